@@ -1,0 +1,65 @@
+# Images are built outside the cluster's network, where pip can reach its index, and handed over as archives.
+
+PAUSE_IMAGE=busybox:1
+
+archive_of() { echo "$CLUSTER_DIR/${1//[:\/]/-}.tar"; }
+
+private_buildah() { # The private mounts keep buildah's caches off the host.
+  unshare --mount sh -ec 'for dir in /run /var/lib /var/cache; do mount -nt tmpfs none $dir; done; exec "$@"' - \
+    buildah --root "$CLUSTER_DIR/images" --runroot "$CLUSTER_DIR/images-run" --storage-driver overlay "$@"
+}
+
+cmd_build() {
+  local image=localhost/$1 archive trusted=/etc/ssl/certs/ca-certificates.crt
+  archive=$(archive_of "$1")
+  mkdir -p "$CLUSTER_DIR"
+  private_buildah build --isolation chroot --pull-never --cni-config-dir /run/cni \
+    -v "$trusted:$trusted:ro" -t "$image" "${@:2}"
+  rm -f "$archive.part"
+  private_buildah push -q "$image" "docker-archive:$archive.part:$image"
+  mv "$archive.part" "$archive"
+  private_buildah rmi --prune >/dev/null
+}
+
+cmd_load() {
+  local n
+  for n in "$RUN"/node*/pid; do
+    cmd_exec nsenter -t "$(<"$n")" --mount ctr -n k8s.io images import - <"$(archive_of "$1")" >/dev/null
+  done
+}
+
+build_from_folder() { # NAME:TAG FOLDER CMD
+  printf 'FROM scratch\nCOPY . /\nENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin\nCMD %s\n' "$3" >"$2.containerfile"
+  cmd_build "$1" -q -f "$2.containerfile" "$2" >/dev/null
+  rm -rf --one-file-system "$2" "$2.containerfile"
+}
+
+cmd_base() { # The host's own release, so that the host's /usr also works when tests mount it into this image.
+  local root=$CLUSTER_DIR/rootfs release mirror components=main
+  [[ ! -f $(archive_of python:stand-in) ]] || return 0
+  release=$(source /etc/os-release && echo "$VERSION_CODENAME")
+  if grep -qx ID=ubuntu /etc/os-release; then components=main,universe; fi
+  apt-get update -qq
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Created-By: Packages' "Codename: $release" | sed -n 1p)
+  [[ -n $mirror ]] || die "apt knows no mirror for $release"
+  rm -rf --one-file-system "$root"
+  mkdir -p "$root"
+  unshare --mount debootstrap --variant=minbase --components="$components" \
+    --include=python3-pip,python3-venv,python-is-python3 "$release" "$root" "$mirror" >"$CLUSTER_DIR/debootstrap.log"
+  rm -rf "$root"/{usr/lib/python3*/EXTERNALLY-MANAGED,var/cache/apt/archives/*.deb,var/lib/apt/lists/*}
+  rm -rf "$root"/{usr/share/{doc,locale}/*,dev/*}
+  build_from_folder python:stand-in "$root" '["python3"]'
+}
+
+make_pause_image() { # Unpacked and not installed: the package would displace the host's own busybox.
+  local root=$CLUSTER_DIR/busybox package=$CLUSTER_DIR/busybox-package
+  [[ ! -f $(archive_of $PAUSE_IMAGE) ]] || return 0
+  rm -rf --one-file-system "$root" "$package"
+  mkdir -p "$root"/{bin,tmp} "$package"
+  chmod 1777 "$root/tmp"
+  (cd "$package" && apt-get update -qq && apt-get download -qq -o APT::Sandbox::User=root busybox-static && dpkg -x ./*.deb .)
+  cp "$(find "$package" -type f -path '*/bin/busybox')" "$root/bin"
+  rm -rf "$package"
+  chroot "$root" /bin/busybox --install -s /bin
+  build_from_folder $PAUSE_IMAGE "$root" '["sh", "-c", "trap exit TERM INT; sleep inf & wait"]'
+}
