@@ -1,0 +1,1 @@
+"""Shares compile caches between pods, so that a kernel is compiled once."""

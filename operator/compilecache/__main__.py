@@ -1,0 +1,3 @@
+from compilecache.cli.main import console
+
+console()

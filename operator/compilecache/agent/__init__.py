@@ -1,0 +1,1 @@
+"""Load and save, in a pod or around a local command."""

@@ -1,0 +1,112 @@
+"""What a load or a save works on."""
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct, structs
+
+from compilecache.agent.root import CacheRoot
+from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.cache.key import Key
+from compilecache.cache.units import Unit
+from compilecache.store.backend import Backend
+from compilecache.store.format import MAX_BYTES, MAX_FILES
+from compilecache.store.retention import Retention
+from compilecache.store.shelf import Shelf
+from compilecache.support.quantities import format_size
+from compilecache.support.text import printable
+from compilecache.support.threads import Task
+
+T = TypeVar("T")
+
+
+class Cache(Struct, frozen=True):
+    backend: Backend
+    root: CacheRoot
+    key: Key
+    read_only: bool = False
+    exclude: tuple[str, ...] = ()
+    size_cap: int = 20 << 30  # Of one key's files, unpacked.
+    retention: Retention = Retention()
+    load_timeout: float = 120
+    save_timeout: float = 600
+
+    @property
+    def shelf(self) -> Shelf:
+        return Shelf(self.backend, self.key.id)
+
+    @property
+    def ledger_scope(self) -> str:
+        return f"{self.backend.location} {self.key.id}"
+
+    def check_limits(self, units: Collection[Unit]) -> tuple[int, int]:
+        """Returns the size and the number of entries."""
+        size, entries = sum(unit.size for unit in units), sum(len(unit.entries) for unit in units)
+        if size > (cap := min(self.size_cap, MAX_BYTES)):
+            raise CacheError(
+                Trouble.TOO_LARGE, f"the cache comes to {format_size(size)}; the cap is {format_size(cap)}"
+            )
+        if entries > MAX_FILES:
+            raise CacheError(Trouble.TOO_LARGE, f"the cache comes to {entries:,} files; the limit is {MAX_FILES:,}")
+        return size, entries
+
+    def reported(self, work: Callable[[], Result]) -> Result:
+        """Turns whatever goes wrong into a result, since no failure of ours may reach the workload."""
+        started = time.monotonic()
+        try:
+            result = work()
+        except Exception as error:
+            result = failure(error)
+        seconds = round(time.monotonic() - started, 3)
+        return structs.replace(result, key=self.key.id, seconds=seconds, message=printable(result.message))
+
+
+def failure(error: Exception) -> Result:
+    if isinstance(error, CacheError):
+        reason, message = error.reason, str(error)
+    elif isinstance(error, OSError):
+        reason = Trouble.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else Trouble.LOCAL_ERROR
+        path = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        message = f"{path}{error.strerror or error}"
+    elif isinstance(error, MemoryError):
+        reason, message = Trouble.OUT_OF_MEMORY, "the cache has too many files for the agent's memory limit"
+    else:
+        reason, message = Trouble.INTERNAL_ERROR, f"{type(error).__name__}: {error}"
+    return Result("error", reason=reason, message=printable(message))
+
+
+class Deadline:
+    """Holds even when the store hangs in a system call: the work runs on a thread that we can walk away from."""
+
+    def __init__(self, what: str, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+        self._expired = CacheError(Trouble.TIMED_OUT, f"the {what} did not finish within {seconds:g}s")
+        self._abandoned = threading.Event()
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+    def run(self, work: Callable[[], T]) -> T:
+        task = Task(work)
+        try:
+            if task.wait(self.remaining):
+                return task.result()
+            raise self._expired
+        except BaseException:
+            self._abandoned.set()
+            raise
+
+    def check(self) -> None:
+        """For the work to call between steps, so that it stops once nobody waits for it."""
+        if self._abandoned.is_set():
+            raise self._expired
+
+    def each(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            self.check()
+            yield item

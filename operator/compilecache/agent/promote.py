@@ -1,0 +1,63 @@
+"""Moves a staged tree into a cache root: all of it, or none."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from compilecache.agent.root import CacheRoot, remove_tree
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.cache.units import STATE_FOLDER
+from compilecache.support.text import shown
+
+Move = tuple[bytes, bytes]
+
+
+def add_missing(staging: bytes, root: CacheRoot) -> None:
+    done: list[Move] = []
+    try:
+        _move(_missing(staging, root.path), done)
+    except BaseException:
+        _undo(done)
+        raise
+
+
+def replace(staging: bytes, root: CacheRoot) -> None:
+    """Swaps what is in the root and not the root itself, which may be a mount point."""
+    backup = root.new_folder(b"backup")
+    done: list[Move] = []
+    try:
+        _move(_missing(root.path, backup), done)
+        _move(_missing(staging, root.path), done)
+    except BaseException as error:
+        try:
+            _undo(done)
+        except OSError as second:
+            raise CacheError(
+                Trouble.LOCAL_ERROR,
+                f"the swap failed ({error}) and so did undoing it ({second.strerror}); "
+                f"what is missing from the old folder is kept in {shown(backup)}",
+            ) from second
+        os.rmdir(backup)
+        raise
+    remove_tree(backup)
+
+
+def _missing(source: bytes, target: bytes) -> Iterator[Move]:
+    """The fewest renames that bring over what the target lacks."""
+    pending = [(source + b"/" + name, target + b"/" + name) for name in os.listdir(source) if name != STATE_FOLDER]
+    for old, new in pending:
+        if not os.path.lexists(new):
+            yield old, new
+        elif stat.S_ISDIR(os.lstat(old).st_mode) and stat.S_ISDIR(os.lstat(new).st_mode):
+            pending += [(old + b"/" + name, new + b"/" + name) for name in os.listdir(old)]
+
+
+def _move(moves: Iterator[Move], done: list[Move]) -> None:
+    for old, new in moves:
+        os.rename(old, new)
+        done.append((old, new))
+
+
+def _undo(done: list[Move]) -> None:
+    for old, new in reversed(done):
+        os.rename(new, old)

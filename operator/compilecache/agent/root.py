@@ -1,0 +1,100 @@
+"""A cache root on local disk, and what we keep in it: a lock, scratch folders and ledgers."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+from msgspec import Struct
+
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.cache.units import STATE_FOLDER, digest
+
+
+class Record(Struct, array_like=True, gc=False, frozen=True):
+    """The stored version that a local unit descends from, and how the unit looked when the two were equal."""
+
+    generation: int
+    revision: int
+    digest: bytes
+    fingerprint: bytes
+
+
+Ledger = dict[bytes, Record]
+
+
+class CacheRoot:
+    def __init__(self, path: str) -> None:
+        self.path = os.fsencode(os.path.abspath(path))
+        self.state = os.path.join(self.path, STATE_FOLDER)
+
+    def __str__(self) -> str:
+        return os.fsdecode(self.path)
+
+    @contextmanager
+    def locked(self, timeout: float) -> Iterator[None]:
+        """Keeps two of our processes from working on one root. Compilers know nothing of it."""
+        from filelock import FileLock, Timeout
+
+        os.makedirs(self.state, exist_ok=True)
+        try:
+            held = FileLock(os.fsdecode(self.state + b"/lock")).acquire(timeout)
+        except Timeout:
+            raise CacheError(Trouble.TIMED_OUT, f"another compilecache process is still working on {self}") from None
+        with held:
+            yield
+
+    def new_folder(self, purpose: bytes) -> bytes:
+        path = b"%s/%s-%s" % (self.state, purpose, os.urandom(6).hex().encode())
+        os.mkdir(path)
+        return path
+
+    @contextmanager
+    def staging(self) -> Iterator[bytes]:
+        """A folder on the root's own mount. Call it with the lock held: it clears what killed loads left."""
+        for name in os.listdir(self.state):
+            if name.startswith(b"staging-"):
+                remove_tree(b"%s/%s" % (self.state, name))
+        path = self.new_folder(b"staging")
+        try:
+            yield path
+        finally:
+            remove_tree(path)
+
+    def read_ledger(self, scope: str) -> Ledger:
+        try:
+            with open(self._ledger_path(scope), "rb") as file:
+                return msgspec.msgpack.decode(file.read(), type=Ledger)
+        except (OSError, ValueError):
+            return {}  # Without it, a saver still adds what the store lacks.
+
+    def write_ledger(self, scope: str, ledger: Ledger) -> None:
+        path = self._ledger_path(scope)
+        with suppress(OSError):
+            with open(path + b".new", "wb") as file:
+                file.write(msgspec.msgpack.encode(ledger))
+            os.replace(path + b".new", path)
+
+    def _ledger_path(self, scope: str) -> bytes:
+        return b"%s/ledger-%s" % (self.state, digest(os.fsencode(scope)).hex().encode())
+
+
+def remove_tree(path: bytes) -> None:
+    """Removes as much as it can, read-only folders included. It follows no link."""
+    with suppress(OSError):
+        os.rmdir(path)
+        return
+    folders = [path]
+    for folder in folders:
+        with suppress(OSError):
+            os.chmod(folder, stat.S_IRWXU)
+        with suppress(OSError), os.scandir(folder) as listing:
+            for item in listing:
+                if item.is_dir(follow_symlinks=False):
+                    folders.append(item.path)
+                else:
+                    os.unlink(item.path)
+    for folder in reversed(folders):
+        with suppress(OSError):
+            os.rmdir(folder)

@@ -1,0 +1,47 @@
+"""How a load or a save went."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Trouble(StrEnum):
+    """Why a load or a save fell short. These are also the reasons of conditions and Events."""
+
+    STORE_FULL = "StoreFull"
+    STORE_UNWRITABLE = "StoreUnwritable"
+    STORE_UNAVAILABLE = "StoreUnavailable"
+    TIMED_OUT = "TimedOut"
+    LAYER_DAMAGED = "LayerDamaged"
+    FORMAT_TOO_NEW = "FormatTooNew"
+    TOO_LARGE = "TooLarge"
+    DISK_FULL = "DiskFull"
+    OUT_OF_MEMORY = "OutOfMemory"
+    UNREADABLE_FILES = "UnreadableFiles"
+    LOCAL_ERROR = "LocalError"
+    INTERNAL_ERROR = "InternalError"
+
+
+class CacheError(Exception):
+    def __init__(self, reason: Trouble, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Result(Struct, frozen=True):
+    """What `--json` prints, and what a pod leaves in its termination message."""
+
+    status: Literal["loaded", "miss", "saved", "skipped", "pruned", "error"]
+    key: str = ""
+    files: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    message: str = ""
+    reason: str = ""  # A Trouble: always with "error", and with another status if part of the work failed.
+
+
+class StoreFigures(Struct, frozen=True):
+    keys: int = 0
+    bytes: int = 0
+    last_save: float | None = None  # By the store's clock.

@@ -1,0 +1,27 @@
+"""A key is a set of named factors. Caches are shared between the processes that agree on all of them."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from compilecache.cache.hardware import hardware_factors
+from compilecache.cache.units import digest
+
+
+class Key(Struct, frozen=True):
+    factors: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return hashed(self.factors)
+
+
+def key_here(workload: Mapping[str, str], root: str, system: str = "/") -> Key:
+    """A workload's key on this hardware. The root counts too, because caches hold absolute paths."""
+    factors = {**workload, **hardware_factors(system), "path": root}
+    return Key({name: value.encode(errors="backslashreplace").decode() for name, value in factors.items()})
+
+
+def hashed(value: object) -> str:
+    return digest(msgspec.json.encode(value, order="sorted")).hex()[:16]

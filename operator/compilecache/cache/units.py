@@ -1,0 +1,69 @@
+"""A unit is what is saved and restored as one: a file, or a group that is only valid together."""
+
+import stat
+from collections.abc import Iterable
+
+import msgspec
+from blake3 import blake3
+from msgspec import Struct
+
+DIGEST_SIZE = 16
+STATE_FOLDER = b".compilecache"  # In a cache root; ours, and never part of the cache.
+
+
+class Entry(Struct, array_like=True, gc=False, frozen=True):
+    """A file, link or folder. Paths are bytes, relative to the cache root, because any name may occur."""
+
+    path: bytes
+    mode: int  # The kind and the permissions, as in st_mode.
+    mtime: int  # Nanoseconds.
+    size: int = 0
+    target: bytes = b""  # Of a link.
+
+
+class Unit(Struct, gc=False):
+    name: bytes
+    entries: list[Entry]  # Sorted by path.
+
+    @property
+    def size(self) -> int:
+        return sum([entry.size for entry in self.entries])
+
+    @property
+    def files(self) -> int:
+        return len([entry for entry in self.entries if not stat.S_ISDIR(entry.mode)])
+
+    def fingerprint(self) -> bytes:
+        """Tells that a unit is untouched without reading it. Modes stay out, since a load may widen them."""
+        return digest(msgspec.msgpack.encode([(e.path, e.size, e.size and e.mtime, e.target) for e in self.entries]))
+
+    def content_digest(self, piece_digests: list[bytes]) -> bytes:
+        return digest(msgspec.msgpack.encode(([(e.path, e.size, e.target) for e in self.entries], piece_digests)))
+
+
+def digest(data: bytes | bytearray | memoryview) -> bytes:
+    return blake3(data).digest(DIGEST_SIZE)
+
+
+def parent(path: bytes) -> bytes:
+    return path.rpartition(b"/")[0]
+
+
+def ancestors(paths: Iterable[bytes]) -> set[bytes]:
+    found = {b""}
+    for path in paths:
+        while (path := path.rpartition(b"/")[0]) not in found:
+            found.add(path)
+    return found - {b""}
+
+
+def link_stays_inside(link: Entry, root: bytes) -> bool:
+    """Whether a link can only ever resolve below the root.
+
+    ".." is allowed only at the start. After a name it could climb out of a folder that another link led into.
+    """
+    if link.target.startswith(b"/"):
+        return (link.target + b"/").startswith(root + b"/") and b".." not in link.target[len(root) :].split(b"/")
+    parts = link.target.split(b"/")
+    climbs = parts.count(b"..")
+    return parts[:climbs] == [b".."] * climbs and climbs <= link.path.count(b"/")

@@ -1,0 +1,1 @@
+"""The operator: admission, status, Events and certificates."""

@@ -1,0 +1,1 @@
+"""Pure functions from a manifest to the manifest with the cache added."""

@@ -1,0 +1,49 @@
+"""What a store asks of the place that holds it: no more than a bucket can do."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from msgspec import Struct
+
+from compilecache.api.outcomes import CacheError, Trouble
+
+
+class Blob(Struct, frozen=True):
+    name: str
+    size: int
+    mtime: float  # By the store's clock.
+
+
+class VanishedError(CacheError):
+    """Something that was listed is gone: a compactor or retention got there first."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Trouble.STORE_UNAVAILABLE, f"{name} was removed from the store while it was being read")
+
+
+class Backend(Protocol):
+    """Names are paths with "/" between their parts. Every failure is a CacheError."""
+
+    location: str
+
+    def blobs(self, folder: str) -> list[Blob]:
+        """Everything below a folder, which need not exist."""
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """A negative offset counts from the end. Returns less only at the end of the blob."""
+
+    def put(self, name: str, chunks: Iterable[bytes]) -> None:
+        """Writes under a name never used before, where the blob appears only once it is complete."""
+
+    def mark(self, name: str) -> None:
+        """Makes an empty blob, unless there is one."""
+
+    def delete(self, name: str) -> None:
+        """Deleting what is not there succeeds."""
+
+    def free_bytes(self) -> int | None:
+        """None if there is no telling."""
+
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        """Yields False if another process seems to hold it. It saves work, and correctness never rests on it."""

@@ -1,0 +1,33 @@
+"""The union of a key's layers."""
+
+from collections.abc import Iterable
+
+from compilecache.cache.units import Entry
+from compilecache.store.format import StoredUnit
+from compilecache.store.reader import Layer
+
+
+def winners(layers: Iterable[Layer]) -> dict[bytes, StoredUnit]:
+    """For each unit, the version that every reader picks: the highest revision, then the lowest digest."""
+    best: dict[bytes, StoredUnit] = {}
+    for layer in layers:
+        for unit in layer.units:
+            rival = best.setdefault(unit.name, unit)
+            if rival is not unit and _precedence(unit) < _precedence(rival):
+                best[unit.name] = unit
+    return best
+
+
+def _precedence(unit: StoredUnit) -> tuple[int, bytes, bytes]:
+    # Equal contents can still differ in their times, and ninja goes by those.
+    return -unit.revision, unit.digest, unit.fingerprint()
+
+
+def by_layer(layers: Iterable[Layer], chosen: dict[bytes, StoredUnit]) -> list[tuple[Layer, list[StoredUnit]]]:
+    return [(layer, [unit for unit in layer.units if chosen.get(unit.name) is unit]) for layer in layers]
+
+
+def folders(layers: Iterable[Layer]) -> dict[bytes, Entry]:
+    """For each folder, its latest mode and time."""
+    ordered = sorted((folder for layer in layers for folder in layer.folders), key=lambda f: (f.mtime, f.mode))
+    return {folder.path: folder for folder in ordered}

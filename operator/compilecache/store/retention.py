@@ -1,0 +1,61 @@
+"""Decides what a store no longer needs. A pure function of one listing and the store's own clock."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from compilecache.api.outcomes import StoreFigures
+from compilecache.store import names
+from compilecache.store.names import Item, Kind
+
+# A live writer moves its file's time with every frame, and a live lease is refreshed every few seconds.
+_ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 3600, Kind.LEASE: 300}
+_EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED)  # Not generation markers: they keep old files from coming back.
+
+
+class Retention(Struct, frozen=True):
+    max_size: int | None = None
+    max_age: float | None = None
+
+
+def expendable(items: list[Item], now: float | None, retention: Retention, spared_key: str = "") -> list[Item]:
+    """Leftovers, old generations, and the least recently used keys. Without `now`, nothing goes by age."""
+
+    def older_than(mtime: float, age: float | None) -> bool:
+        return now is not None and age is not None and now - mtime > age
+
+    doomed = [item for item in items if older_than(item.blob.mtime, _ABANDONED_AFTER.get(item.kind))]
+    live: dict[str, list[Item]] = defaultdict(list)
+    for key_id, own in by_key(items).items():
+        newest = names.newest_generation(own)
+        for item in own:
+            if item.kind in _EVICTABLE:
+                (live[key_id] if item.generation >= newest else doomed).append(item)
+
+    total = sum(map(_size, live.values()))
+    for key_id, own in sorted(live.items(), key=lambda pair: _last_use(pair[1])):
+        too_big = retention.max_size is not None and total > retention.max_size
+        if key_id != spared_key and (too_big or older_than(_last_use(own), retention.max_age)):
+            doomed += own
+            total -= _size(own)
+    return doomed
+
+
+def figures(items: list[Item]) -> StoreFigures:
+    layers = [item for item in items if item.kind == Kind.LAYER]
+    return StoreFigures(len(by_key(layers)), _size(layers), _last_use(layers) if layers else None)
+
+
+def by_key(items: list[Item]) -> dict[str, list[Item]]:
+    grouped: dict[str, list[Item]] = defaultdict(list)
+    for item in items:
+        grouped[item.key_id].append(item)
+    return grouped
+
+
+def _size(items: list[Item]) -> int:
+    return sum(item.blob.size for item in items)
+
+
+def _last_use(items: list[Item]) -> float:
+    return max(item.blob.mtime for item in items)

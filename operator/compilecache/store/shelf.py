@@ -1,0 +1,93 @@
+"""One key's part of a store."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from msgspec import Struct
+
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.store import names
+from compilecache.store.backend import Backend, VanishedError
+from compilecache.store.names import Item, Kind
+from compilecache.store.reader import Layer
+from compilecache.support.threads import in_order
+
+RELISTINGS = 20  # Each one means that a compaction ended under us.
+
+
+class View(Struct):
+    """The newest generation of a key, at one moment."""
+
+    generation: int
+    layers: list[Layer]
+    failures: dict[str, CacheError]  # By the name of the layer that would not open.
+    items: list[Item]
+
+    def named(self, kind: Kind) -> list[str]:
+        return [item.name for item in self.items if item.kind == kind]
+
+
+class Shelf:
+    def __init__(self, backend: Backend, key_id: str) -> None:
+        self.backend = backend
+        self.key_id = key_id
+
+    def view(self, skip: Collection[str] = ()) -> View:
+        for _ in range(RELISTINGS):
+            view = self._view(skip)
+            if not any(isinstance(error, VanishedError) for error in view.failures.values()):
+                break
+        return view
+
+    def _view(self, skip: Collection[str]) -> View:
+        items = names.items(self.backend.blobs(names.folder(self.key_id)))
+        view = View(names.newest_generation(items), [], {}, items)
+        current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, view.generation)]
+        wanted = [name for name in current if name not in skip]
+
+        def attempt(name: str) -> Layer | CacheError:
+            try:
+                return self.open(name, view.generation)
+            except CacheError as error:
+                return error
+
+        for name, opened in zip(wanted, in_order(attempt, wanted, width=4), strict=True):
+            if isinstance(opened, Layer):
+                view.layers.append(opened)
+            else:
+                view.failures[name] = opened
+        return view
+
+    def open(self, name: str, generation: int) -> Layer:
+        return Layer(self.backend, name, self.key_id, generation)
+
+    def add(self, generation: int, chunks: Iterable[bytes]) -> str:
+        name = names.unique(self.key_id, generation, Kind.LAYER)
+        self.backend.put(name, chunks)
+        return name
+
+    def mark_used(self, view: View) -> None:
+        """A new marker and not a touched one, since some mounts cannot overwrite."""
+        self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED))
+        for older in view.named(Kind.USED):
+            self.backend.delete(older)
+
+    def mark_suspect(self, layer_name: str) -> None:
+        """Savers read only indexes, so they learn of a damaged frame from the loader that met it."""
+        self.backend.mark(names.suspect(layer_name))
+
+    def remove_damaged(self, view: View) -> list[CacheError]:
+        """Takes damaged layers out of the view, and out of the store if we may. A suspect is read whole first."""
+        suspects = view.named(Kind.SUSPECT)
+        for layer in [layer for layer in view.layers if names.suspect(layer.name) in suspects]:
+            try:
+                layer.verify()
+            except CacheError as error:
+                view.layers.remove(layer)
+                view.failures[layer.name] = error
+        damaged = {name: error for name, error in view.failures.items() if error.reason == Trouble.LAYER_DAMAGED}
+        undecided = {names.suspect(name) for name in view.failures if name not in damaged}
+        with suppress(CacheError):
+            for name in [*damaged, *(marker for marker in suspects if marker not in undecided)]:
+                self.backend.delete(name)
+        return list(damaged.values())

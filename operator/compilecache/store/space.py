@@ -1,0 +1,38 @@
+"""Stops a transfer before it fills a disk that others need."""
+
+from collections.abc import Callable
+
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.store.backend import Backend
+from compilecache.support.quantities import format_size
+
+_HEADROOM = 1.1
+_CHECK_EVERY = 32 << 20
+
+
+class SpaceWatch:
+    def __init__(self, place: str, free_bytes: Callable[[], int | None], total: int, reason: Trouble) -> None:
+        self._place = place
+        self._free_bytes = free_bytes
+        self._total = total
+        self._reason = reason
+        self._done = self._written = self._next_check = 0
+
+    @classmethod
+    def of_store(cls, backend: Backend, total: int) -> "SpaceWatch":
+        return cls(backend.location, backend.free_bytes, total, Trouble.STORE_FULL)
+
+    def before_writing(self, size: int, stored_size: int) -> None:
+        """`size` of the total is about to be written as `stored_size` bytes. The rest is taken to shrink alike."""
+        remaining = self._total - self._done
+        self._done += size
+        self._written += stored_size
+        if self._done >= self._next_check:
+            self._next_check = self._done + _CHECK_EVERY
+            self.require(remaining * self._written / max(self._done, 1))
+
+    def require(self, size: float) -> None:
+        free = self._free_bytes()
+        if free is not None and free < size * _HEADROOM:
+            needed = format_size(size * _HEADROOM)
+            raise CacheError(self._reason, f"{self._place} has {format_size(free)} free, and {needed} is needed")

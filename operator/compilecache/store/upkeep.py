@@ -1,0 +1,50 @@
+"""Compaction and retention, as savers and `prune` run them. Both are safe beside any number of loads and saves."""
+
+from contextlib import suppress
+
+from compilecache.api.outcomes import CacheError, StoreFigures
+from compilecache.store import names, retention
+from compilecache.store.backend import Backend
+from compilecache.store.compaction import compact
+from compilecache.store.names import Item, Kind
+from compilecache.store.retention import Retention
+from compilecache.store.shelf import Shelf
+
+_CLOCK_KEY = "0" * 16
+
+
+def after_save(shelf: Shelf, limits: Retention) -> None:
+    """Spares the saver's own key, which is in use whatever its size."""
+    try:
+        compact(shelf)
+    finally:
+        expire(shelf.backend, limits, shelf.key_id)
+
+
+def prune(backend: Backend, limits: Retention) -> None:
+    # Retention comes first, because a compacted layer is new and would make its key look recently used.
+    expire(backend, limits)
+    for key_id in retention.by_key(_everything(backend)):
+        compact(Shelf(backend, key_id))
+
+
+def expire(backend: Backend, limits: Retention, spared_key: str = "") -> None:
+    # The time of a file that we have just made is the store's clock; ours may be hours off.
+    clock = names.unique(spared_key or _CLOCK_KEY, 0, Kind.CLOCK)
+    with suppress(CacheError):  # A full store must still be pruned by size.
+        backend.mark(clock)
+    try:
+        items = _everything(backend)
+    finally:
+        backend.delete(clock)
+    now = next((item.blob.mtime for item in items if item.name == clock), None)
+    for item in retention.expendable(items, now, limits, spared_key):
+        backend.delete(item.name)
+
+
+def survey(backend: Backend) -> StoreFigures:
+    return retention.figures(_everything(backend))
+
+
+def _everything(backend: Backend) -> list[Item]:
+    return names.items(backend.blobs(names.KEYS))

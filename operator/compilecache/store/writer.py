@@ -1,0 +1,62 @@
+"""Turns frames and units into the bytes of a layer."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from compilecache.cache.key import Key
+from compilecache.cache.units import Entry, ancestors, digest
+from compilecache.store import format
+from compilecache.store.format import Frame, Index, Manifest, StoredUnit, UnitRow
+
+_LEVEL = 1
+
+
+class Compressed(Struct, frozen=True):
+    data: bytes
+    size: int
+    checksum: bytes
+
+
+def compress(raw: bytes | bytearray | memoryview) -> Compressed:
+    data = zstandard.ZstdCompressor(level=_LEVEL).compress(raw)
+    return Compressed(data, len(raw), digest(data))
+
+
+class LayerWriter:
+    """Call header, frame for each frame, then footer, and store what they return in that order."""
+
+    def __init__(self, key: Key, generation: int) -> None:
+        self._key = key
+        self._generation = generation
+        self._frames: list[Frame] = []
+        self.stored_size = format.HEADER.size
+
+    def header(self) -> bytes:
+        return format.HEADER.pack(format.MAGIC, format.VERSION)
+
+    def frame(self, frame: Compressed) -> bytes:
+        self._frames.append(self._place(frame))
+        return frame.data
+
+    def footer(self, units: Iterable[StoredUnit], folders: Mapping[bytes, Entry]) -> bytes:
+        index = Index(self._frames, [], [], [])
+        for unit in units:
+            index.units.append(UnitRow(unit.name, unit.revision, unit.digest, unit.start, len(unit.entries)))
+            index.entries += unit.entries
+        used = ancestors(entry.path for entry in index.entries)
+        index.folders = [folders[path] for path in sorted(used) if path in folders]
+        packed = compress(msgspec.msgpack.encode(index))
+        total = sum(entry.size for entry in index.entries)
+        manifest = msgspec.json.encode(
+            Manifest(self._key.factors, self._generation, len(index.entries), total, self._place(packed))
+        )
+        trailer = format.TRAILER.pack(len(manifest), digest(manifest), format.VERSION, format.MAGIC)
+        return packed.data + manifest + trailer
+
+    def _place(self, frame: Compressed) -> Frame:
+        placed = Frame(self.stored_size, len(frame.data), frame.size, frame.checksum)
+        self.stored_size += len(frame.data)
+        return placed

@@ -1,0 +1,22 @@
+"""What the os module leaves to its callers."""
+
+import os
+
+
+def free_bytes(path: str) -> int | None:
+    """Of the mount that holds `path` or would hold it; None if it does not say."""
+    import psutil
+
+    while not os.path.exists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    try:
+        usage = psutil.disk_usage(path)
+    except OSError:
+        return None
+    return usage.free if usage.total else None
+
+
+def write_all(fd: int, data: bytes | memoryview) -> None:
+    written = os.write(fd, data)
+    while written < len(data):
+        written += os.write(fd, data[written:])

@@ -1,0 +1,22 @@
+"""Text from files, stores and pods, made safe to show."""
+
+import os
+
+
+def printable(text: str, limit: int = 1000) -> str:
+    """One bounded line, with control characters and undecodable bytes spelled out."""
+    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1])
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def shown(path: bytes) -> str:
+    return printable(os.fsdecode(path), 200)
+
+
+def read_text(path: str) -> str:
+    """A small file that may well not be there, such as one under /proc."""
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
