@@ -1,9 +1,11 @@
 """How a load or a save went."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class Trouble(StrEnum):
@@ -34,14 +36,14 @@ class Result(Struct, frozen=True):
 
     status: Literal["loaded", "miss", "saved", "skipped", "pruned", "error"]
     key: str = ""
-    files: int = 0
-    bytes: int = 0
-    seconds: float = 0.0
+    files: Count = 0
+    bytes: Count = 0
+    seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     message: str = ""
     reason: str = ""  # A Trouble: always with "error", and with another status if part of the work failed.
 
 
 class StoreFigures(Struct, frozen=True):
-    keys: int = 0
-    bytes: int = 0
-    last_save: float | None = None  # By the store's clock.
+    keys: Count = 0
+    bytes: Count = 0
+    last_save: Annotated[float, Meta(ge=0, le=1e11)] | None = None  # By the store's clock.

@@ -7,8 +7,10 @@ import msgspec
 from blake3 import blake3
 from msgspec import Struct
 
+from compilecache.api import names
+
 DIGEST_SIZE = 16
-STATE_FOLDER = b".compilecache"  # In a cache root; ours, and never part of the cache.
+STATE_FOLDER = names.STATE_FOLDER.encode()
 
 
 class Entry(Struct, array_like=True, gc=False, frozen=True):

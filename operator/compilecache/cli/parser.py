@@ -16,7 +16,8 @@ _EXAMPLES = """\
 examples:
   compilecache run --store /shared/caches -- python serve.py
   compilecache load --store /shared/caches --dir /var/cache/compilecache --key llama
-  compilecache prune --store /shared/caches --max-size 100Gi --max-age 30d"""
+  compilecache prune --store /shared/caches --max-size 100Gi --max-age 30d
+  compilecache inject -f cache.yaml -f deployment.yaml"""
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -114,9 +115,17 @@ def _run(command: argparse.ArgumentParser) -> None:
     command.add_argument("command", nargs="+", metavar="COMMAND", help="what to run; put -- before it")
 
 
+def _inject(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("-f", "--file", action="append", required=True, help="YAML or JSON manifests, or - for stdin; may be repeated")
+    add("--image", default="compilecache-agent", help="the agent's image")
+    add("--json", action="store_true", help="print a List in JSON")
+
+
 _COMMANDS = {
     "load": ("transfer.load", "Restore a cache from the store.", [_store, _one_step, _cache, _load, _json]),
     "save": ("transfer.save", "Add what the store lacks.", [_store, _one_step, _cache, _exclude, _retention, _json]),
     "run": ("transfer.run", "Load, run a command, and save as it goes.", [_store, _run, _cache, _exclude, _retention]),
     "prune": ("upkeep.prune", "Compact a store and apply retention.", [_store, _retention, _json]),
+    "inject": ("inject.inject", "Show the pods that workloads would get, without a cluster.", [_inject]),
 }

@@ -1,1 +1,1 @@
-"""Pure functions from a manifest to the manifest with the cache added."""
+"""Admission as pure functions: a pod and its CompileCache in, a pod out."""

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from compilecache.api.outcomes import Count
 from compilecache.cache.units import Entry, Unit
 
 VERSION = 1
@@ -20,7 +21,6 @@ MAX_FRAME_SIZE = 16 << 20
 MAX_INDEX_SIZE = 512 << 20
 MAX_MANIFEST_SIZE = 1 << 20
 
-Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 _bounded = Meta(max_length=MAX_FILES)
 
 

@@ -1,0 +1,35 @@
+{{- define "compilecache.name" -}}
+{{- ternary .Release.Name (printf "%s-compilecache" .Release.Name) (contains "compilecache" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "compilecache.selector" -}}
+app.kubernetes.io/name: compilecache
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "compilecache.labels" -}}
+{{ include "compilecache.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of most objects. */}}
+{{- define "compilecache.metadata" -}}
+name: {{ include "compilecache.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "compilecache.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "compilecache.image" -}}
+{{- $top := index . 0 }}
+{{- trimSuffix "/" $top.Values.image.registry }}/compilecache-{{ index . 1 }}:{{ $top.Values.image.tag | default $top.Chart.AppVersion }}
+{{- end }}
+
+{{- define "compilecache.secret" -}}
+{{- if eq .Values.tls.source "secret" }}
+{{- required "tls.source is secret, so set tls.secretName" .Values.tls.secretName }}
+{{- else }}
+{{- include "compilecache.name" . }}-{{ ternary "ca" "tls" (eq .Values.tls.source "operator") }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,104 @@
+{{- $name := include "compilecache.name" . }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "compilecache.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  minReadySeconds: 3
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "compilecache.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "compilecache.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ include "compilecache.image" (list . "operator") | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          env:
+            - name: COMPILECACHE_CONFIG
+              value: {{ dict
+                "namespace" .Release.Namespace
+                "service" $name
+                "webhookConfiguration" $name
+                "secret" (include "compilecache.secret" .)
+                "ownCertificates" (eq .Values.tls.source "operator")
+                "agentImage" (include "compilecache.image" (list . "agent"))
+                "agentPullPolicy" .Values.image.pullPolicy
+                "agentPullSecrets" .Values.agent.imagePullSecrets
+                "namespaces" .Values.namespaces
+                "debug" .Values.debug
+                | toJson | quote }}
+          ports:
+            - {name: https, containerPort: 9443}
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 180
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          lifecycle:
+            # Keeps answering until every node has stopped sending connections here.
+            preStop: {sleep: {seconds: 5}}
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- if not .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "compilecache.selector" . | nindent 14 }}
+      {{- end }}
+{{- if .Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "compilecache.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "compilecache.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "compilecache.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "compilecache.selector" . | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+    - {name: metrics, port: 8080, targetPort: metrics}

@@ -1,0 +1,62 @@
+{{- define "compilecache.webhook" }}
+{{- $top := index . 0 }}{{ $path := index . 1 }}{{ $attempt := index . 2 }}
+  - name: {{ $path }}{{ with $attempt }}-retry-{{ . }}{{ end }}.compilecache.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: {{ ternary $top.Values.webhook.timeoutSeconds 1 (empty $attempt) }}
+    clientConfig:
+      service: {name: {{ include "compilecache.name" $top }}, namespace: {{ quote $top.Release.Namespace }}, path: /{{ $path }}}
+    {{- with $top.Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+    {{- end }}
+{{- end }}
+{{- define "compilecache.holds" }}
+{{- /* CEL for: this metadata has this label or annotation. Unguarded, an absent field is an error. */}}
+{{- $map := printf "%s.%s" (index . 0) (index . 1) -}}
+has({{ index . 0 }}) && has({{ $map }}) && 'compilecache.dev/{{ index . 2 }}' in {{ $map }}
+{{- end }}
+{{- $template := "(request.kind.kind == 'CronJob' ? %[1]s.spec.jobTemplate : %[1]s).spec.template.metadata" }}
+{{- $annotated := include "compilecache.holds" (list "object.metadata" "annotations" "cache") }}
+# The operator fills in caBundle, so that two renders are identical.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ include "compilecache.name" . }}
+  labels:
+    {{- include "compilecache.labels" . | nindent 4 }}
+webhooks:
+{{- range $attempt := until (int .Values.webhook.attempts) }}
+  {{- include "compilecache.webhook" (list $ "pods" $attempt) }}
+    # A second look, to mend what a later webhook has done to the sidecar.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: annotated
+        expression: {{ quote $annotated }}
+      {{- if $attempt }}
+      - name: unanswered
+        expression: {{ include "compilecache.holds" (list "object.metadata" "labels" "cache") | printf "!(%s)" | quote }}
+      {{- end }}
+  {{- include "compilecache.webhook" (list $ "workloads" $attempt) }}
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
+    matchConditions:
+      {{- if $attempt }}
+      - name: annotated
+        expression: {{ quote $annotated }}
+      - name: unanswered
+        expression: {{ include "compilecache.holds" (list (printf $template "object") "annotations" "cache") | printf "!(%s)" | quote }}
+      {{- else }}
+      - name: annotated-or-holding-our-copy
+        expression: >-
+          {{ $annotated }}
+          || {{ include "compilecache.holds" (list "object.metadata" "annotations" "container") }}
+          || oldObject != null && {{ include "compilecache.holds" (list (printf $template "oldObject") "annotations" "copied") }}
+      {{- end }}
+{{- end }}

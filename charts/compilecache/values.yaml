@@ -1,0 +1,62 @@
+image:
+  # Where `make images REGISTRY=...` pushed compilecache-agent and compilecache-operator. None are published.
+  registry: localhost
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# Names of Secrets in the release's namespace, for the operator's image.
+imagePullSecrets: []
+
+agent:
+  # Names of Secrets that are added to every injected pod. They must exist in that pod's namespace.
+  imagePullSecrets: []
+
+# The namespaces to serve. Empty for all; otherwise the operator gets Roles in these alone.
+namespaces: []
+
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+
+webhook:
+  # The API server never retries a webhook, so ours is listed this many times. Each is asked only if all before it
+  # failed, which carries pods over the second or two in which a crashed replica still gets connections.
+  attempts: 6
+  # For the first attempt. Each later one gets a second.
+  timeoutSeconds: 5
+
+tls:
+  # operator: its own authority. certManager: a Certificate. secret: the Secret named below.
+  source: operator
+  # For source "secret": holds tls.crt, tls.key and ca.crt, for the name RELEASE-SERVICE.NAMESPACE.svc.
+  secretName: ""
+  # For source "certManager": an issuer that fills in ca.crt. If empty, the chart makes one.
+  issuerRef: {}
+
+crd:
+  # The CRD stays when the release is uninstalled.
+  install: true
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # Added to all three.
+  labels: {}
+
+debug: false
+
+resources:
+  requests: {cpu: 100m, memory: 192Mi}
+  limits: {memory: 512Mi}
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# If empty, replicas prefer different nodes.
+topologySpreadConstraints: []

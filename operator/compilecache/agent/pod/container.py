@@ -1,0 +1,63 @@
+"""What the loader and the sidecar find in their container, and what they leave there."""
+
+import os
+import resource
+import sys
+import threading
+from contextlib import suppress
+
+import msgspec
+
+from compilecache.agent.cache import Cache
+from compilecache.agent.root import CacheRoot
+from compilecache.api import names
+from compilecache.api.agent import PodConfig
+from compilecache.cache.key import key_here
+from compilecache.cache.rank import rank_factors
+from compilecache.store.folder import FolderBackend
+from compilecache.store.retention import Retention
+from compilecache.support.container import memory_limit
+from compilecache.support.text import read_text
+
+_SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes beside this one.
+
+
+def set_up() -> tuple[PodConfig, Cache]:
+    _fail_before_the_oom_killer()
+    config = msgspec.json.decode(os.environ[names.CONFIG_VARIABLE], type=PodConfig)
+    factors = config.factors | rank_factors(_labels(), config.rank_labels)
+    return config, Cache(
+        FolderBackend(f"{names.STORE_MOUNT}/{config.sub_path}"),
+        CacheRoot(names.ROOT),
+        key_here(factors, names.ROOT),
+        read_only=config.read_only,
+        exclude=config.exclude,
+        size_cap=config.size_cap,
+        retention=Retention(config.max_size, config.max_age),
+        load_timeout=config.load_timeout,
+    )
+
+
+def _fail_before_the_oom_killer() -> None:
+    """A MemoryError is a cold start, but a killed init container is no start at all."""
+    threading.stack_size(1 << 20)  # Stacks count in full against the limit.
+    if limit := memory_limit():
+        allowed = int((limit - _SPARE_MEMORY) * 0.9)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_DATA, (allowed, allowed))
+
+
+def _labels() -> dict[str, str]:
+    lines = (line.partition("=") for line in read_text(f"{names.POD_MOUNT}/labels").splitlines())
+    return {name: value.strip('"') for name, _, value in lines}
+
+
+def log(what: str, details: msgspec.Struct) -> None:
+    with suppress(OSError):
+        os.write(sys.stdout.fileno(), msgspec.json.encode({"event": what, **msgspec.structs.asdict(details)}) + b"\n")
+
+
+def leave(message: msgspec.Struct) -> None:
+    """The kubelet puts this in the pod's status, where the operator finds it even if it is down now."""
+    with suppress(OSError), open("/dev/termination-log", "wb") as file:
+        file.write(msgspec.json.encode(message))

@@ -1,0 +1,36 @@
+"""How the preStop hook tells the sidecar that the pod is going, and waits for the save that follows."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from compilecache.api.names import STATE
+
+_SOCKET = f"{STATE}/drain"
+_PATIENCE = 10
+
+
+def announce() -> None:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_PATIENCE)
+        connection.connect(_SOCKET)
+        connection.recv(1)
+
+
+def listen(save_now: Callable[[], object]) -> None:
+    """The hook returns when `save_now` does. If there is no room for a socket, SIGTERM still brings a save."""
+
+    def serve() -> None:
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as server:
+            os.makedirs(STATE, exist_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(_SOCKET)
+            server.bind(_SOCKET)
+            server.listen()
+            while True:
+                with server.accept()[0]:
+                    save_now()
+
+    threading.Thread(target=serve, daemon=True).start()

@@ -1,0 +1,56 @@
+"""What the operator and a pod's agent tell each other. Pods outlive operators, so fields are only ever added."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from compilecache.api.outcomes import Result, StoreFigures
+
+REPORT_PATH = "/v1/report"
+MAX_REPORT_SIZE = 64 << 10
+MAX_SAVES_PER_REPORT = 8
+
+
+class PodConfig(Struct, frozen=True, omit_defaults=True):
+    """Fixed at admission, so that loading and saving never depend on the operator."""
+
+    container: str
+    sub_path: str
+    factors: dict[str, str]
+    size_cap: int
+    load_timeout: float
+    max_size: int | None = None
+    max_age: float | None = None
+    read_only: bool = False
+    exclude: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()  # Of extra caches, whose owners may expect them to exist.
+    rank_labels: tuple[str, ...] = ()  # Beside those that always give a rank.
+    any_uid: bool = False  # The model's uid is not known.
+    await_ready: bool = False
+    uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.
+
+
+class OperatorContact(Struct, frozen=True, omit_defaults=True):
+    host: str
+    ca: str
+    address: str = ""  # For pods that do not use the cluster's DNS.
+    port: int = 443
+    maybe_plain: bool = False  # Another webhook has once turned this sidecar into a plain init container.
+
+
+class Save(Struct, frozen=True):
+    """Also the sidecar's termination message."""
+
+    id: Annotated[str, Meta(max_length=32)]  # So that one that arrives twice counts once.
+    result: Result
+
+
+class Report(Struct, frozen=True):
+    saves: Annotated[list[Save], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
+    store: StoreFigures | None = None
+
+
+class Reply(Struct, frozen=True):
+    was_ready: bool
+    restarts: int
+    is_sidecar: bool

@@ -1,0 +1,127 @@
+"""What the user writes in a CompileCache."""
+
+from typing import Annotated, Any, Literal
+
+from compilecache.api.fields import DNS_LABEL, DNS_NAME, Duration, Model, Quantity, Size, doc, matching, rule, schema
+from compilecache.api.names import FRAMEWORK_NAMES
+
+_FEW = schema(maxItems=64)
+_PATH_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
+_FACTOR = r"image|command|envFrom|(arg|env|limit|volume|init|annotation):.+"
+
+ClaimTemplate = Annotated[
+    dict[str, Any],
+    schema(
+        required=["resources"],
+        properties={
+            "accessModes": {"type": "array", "items": {"type": "string"}, "default": ["ReadWriteMany"]},
+            "resources": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+        },
+    ),
+]
+
+
+class Storage(Model, frozen=True):
+    claim_name: Annotated[
+        Annotated[str, matching(DNS_NAME, "must be the name of a PersistentVolumeClaim in this namespace", 253)] | None,
+        doc("A PersistentVolumeClaim in this namespace that every node can mount."),
+    ] = None
+    claim_template: Annotated[
+        ClaimTemplate | None,
+        doc("The spec of a claim to create once, as compilecache-NAME. It outlives the CompileCache."),
+    ] = None
+    sub_path: Annotated[
+        Annotated[str, matching(f"{_PATH_PART}(/{_PATH_PART})*", "write a relative path like team/llama", 200)] | None,
+        doc("The store's folder on the claim. It defaults to the name, so that caches do not prune each other."),
+    ] = None
+    single_node: Annotated[bool, doc("All pods run on one node, so a ReadWriteOnce claim will do.")] = False
+
+
+class ExtraCache(Model, frozen=True):
+    name: Annotated[
+        str,
+        matching(DNS_LABEL, "use lower-case letters, digits and dashes", 63),
+        rule(f"!(self in {[*FRAMEWORK_NAMES, 'tmp']})", "that name is built in; choose another"),
+        doc("Its folder in the cache root."),
+    ]
+    env: Annotated[
+        str,
+        matching("[A-Za-z_][A-Za-z0-9_]*", "write a variable's name, like MY_CACHE_DIR", 128),
+        rule(
+            "!(self in ['TMPDIR', 'HOME', 'PATH'])", "that would share more than a cache; name the cache's own variable"
+        ),
+        doc("The variable to point at that folder."),
+    ]
+
+
+class KeyOptions(Model, frozen=True):
+    salt: Annotated[str, schema(maxLength=256), doc("Change it to start every pod afresh.")] = ""
+    ignore: Annotated[
+        tuple[
+            Annotated[str, matching(_FACTOR, "name a factor like env:GIT_SHA, arg:--port, volume:logs or image", 256)],
+            ...,
+        ],
+        _FEW,
+        doc("Factors that do not change what is compiled, such as env:GIT_SHA or env:OTEL_*."),
+    ] = ()
+    rank_label: Annotated[str, schema(maxLength=317), doc("A pod label that tells the members of a group apart.")] = ""
+
+
+class Limits(Model, frozen=True):
+    pod_size: Annotated[Size, doc("The largest cache, unpacked, that a pod restores or saves.")] = "20Gi"
+    load_timeout: Annotated[Duration, doc("After this long, the pod starts cold.")] = "2m"
+
+
+class Retention(Model, frozen=True):
+    max_size: Annotated[Size, doc("Past this, the least recently used keys are dropped.")] = "100Gi"
+    max_age: Annotated[
+        Duration | None, doc("Keys unused for this long are dropped. Read-only use leaves no trace, so it is off.")
+    ] = None
+
+
+class Amounts(Model, frozen=True):
+    cpu: Annotated[Quantity | None, doc("Cores.")] = None
+    memory: Annotated[Quantity | None, doc("Bytes. A limit is never set below 128Mi.")] = None
+
+
+class Resources(Model, frozen=True):
+    requests: Annotated[Amounts, doc("As in a container.")] = Amounts()
+    limits: Annotated[Amounts, doc("As in a container.")] = Amounts()
+
+
+class Agent(Model, frozen=True):
+    resources: Annotated[
+        Resources, doc("For both injected containers. They are adjusted to keep the pod Guaranteed and admissible.")
+    ] = Resources()
+
+
+class Spec(Model, frozen=True):
+    storage: Annotated[
+        Storage,
+        rule("has(self.claimName) != has(self.claimTemplate)", "set exactly one of claimName and claimTemplate"),
+        doc("Where the shared store lives."),
+    ]
+    mode: Annotated[
+        Literal["ReadWrite", "ReadOnly", "Disabled"],
+        doc("What new pods do. Disabled is a kill switch that needs no edit of a workload."),
+    ] = "ReadWrite"
+    frameworks: Annotated[
+        tuple[Annotated[str, schema(enum=list(FRAMEWORK_NAMES))], ...] | None,
+        _FEW,
+        doc("The caches to share. It defaults to all of them."),
+    ] = None
+    extra_caches: Annotated[
+        tuple[ExtraCache, ...],
+        schema(maxItems=16, x_kubernetes_list_type="map", x_kubernetes_list_map_keys=["name"]),
+        doc("Other caches that a variable can move."),
+    ] = ()
+    override_env: Annotated[bool, doc("Replace cache variables that the model container sets itself.")] = False
+    exclude: Annotated[
+        tuple[Annotated[str, schema(minLength=1, maxLength=256)], ...],
+        _FEW,
+        doc("Never saved: names such as *.log, or paths from the cache root such as vllm/logs/."),
+    ] = ()
+    key: Annotated[KeyOptions, doc("Which pods share a cache.")] = KeyOptions()
+    limits: Annotated[Limits, doc("What the cache may cost a pod.")] = Limits()
+    retention: Annotated[Retention, doc("What the store keeps.")] = Retention()
+    agent: Annotated[Agent, doc("The injected containers.")] = Agent()

@@ -1,0 +1,81 @@
+"""What the operator writes in a CompileCache."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Struct, field
+
+from compilecache.api.fields import Model, Time, doc, schema
+
+
+class Reason(StrEnum):
+    """Why a pod goes without a cache, or without part of one. Failed loads and saves give a Trouble instead."""
+
+    CACHE_NOT_FOUND = "CacheNotFound"
+    DISABLED = "Disabled"
+    CLAIM_NOT_FOUND = "ClaimNotFound"
+    CLAIM_NOT_SHAREABLE = "ClaimNotShareable"
+    CLAIM_UNBOUND = "ClaimUnbound"
+    CONTAINER_NOT_FOUND = "ContainerNotFound"
+    POD_UNSUPPORTED = "PodUnsupported"
+    LIMIT_RANGE_EXCEEDED = "LimitRangeExceeded"
+    WEBHOOK_MISSED = "WebhookMissed"
+    TEMPLATE_NOT_ANNOTATED = "TemplateNotAnnotated"
+    VARIABLE_ALREADY_SET = "VariableAlreadySet"
+    IMAGE_CHANGED = "ImageChanged"
+
+
+class Problem(Struct, frozen=True):
+    reason: str
+    message: str
+
+
+class Condition(Model, frozen=True):
+    type: Annotated[str, doc("Ready, StorageReady, Populated or Degraded.")]
+    status: Annotated[str, schema(enum=["True", "False", "Unknown"]), doc("Whether it holds.")]
+    reason: Annotated[str, doc("The cause, for programs.")]
+    message: Annotated[str, doc("The cause and the remedy, for people.")]
+    last_transition_time: Annotated[Time, doc("When its status last changed.")]
+    observed_generation: Annotated[int, doc("The generation that it speaks of.")]
+
+
+class Pods(Model, frozen=True):
+    warm: Annotated[int, doc("Restored a cache.")] = 0
+    cold: Annotated[int, doc("Found nothing under their key.")] = 0
+    load_failed: Annotated[int, doc("Started cold because the load failed.")] = 0
+    not_injected: Annotated[int, doc("Asked for this cache and run without it.")] = 0
+    not_injected_reasons: Annotated[dict[str, int], doc("The same pods, by reason.")] = field(default_factory=dict)
+
+
+class Store(Model, frozen=True):
+    keys: Annotated[int, doc("Keys that hold layers.")] = 0
+    bytes: Annotated[int, doc("The size of all layers, compressed.")] = 0
+    size: Annotated[str, doc("The same, for people.")] = "0B"
+    last_save_time: Annotated[Time | None, doc("When the newest layer was written, by the store's clock.")] = None
+
+
+class LastSave(Model, frozen=True):
+    pod: Annotated[str, doc("The pod that tried it.")]
+    time: Annotated[Time, doc("When the operator heard of it.")]
+    message: Annotated[str, doc("What happened.")]
+    reason: Annotated[str | None, doc("Set if all or part of it failed.")] = None
+
+
+class Startup(Model, frozen=True):
+    cold_seconds: Annotated[int | None, doc("Of the latest cold pod.")] = None
+    warm_seconds: Annotated[int | None, doc("Of the latest warm pod.")] = None
+
+
+class Status(Model, frozen=True):
+    observed_generation: Annotated[int, doc("The generation that this status speaks of.")] = 0
+    conditions: Annotated[
+        tuple[Condition, ...],
+        schema(x_kubernetes_list_type="map", x_kubernetes_list_map_keys=["type"]),
+        doc("The state of the cache, and what to do about it."),
+    ] = ()
+    pods: Annotated[Pods, doc("The pods that exist now, by how they started.")] = Pods()
+    store: Annotated[Store | None, doc("The store, as a pod last saw it.")] = None
+    last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
+    startup: Annotated[
+        Startup, doc("Time to Ready: the load, plus the model container's time from its start. No image pulls.")
+    ] = Startup()

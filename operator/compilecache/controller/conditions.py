@@ -1,0 +1,116 @@
+"""The four conditions. Ready says that new pods get the cache, and Degraded that some pod got less than it could."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from compilecache.api.outcomes import Trouble
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Condition, Problem, Reason, Status
+from compilecache.controller.facts import Facts
+from compilecache.controller.pods import Pod
+from compilecache.controller.remedies import known, with_remedy
+from compilecache.support.objects import seconds, timestamp
+from compilecache.support.quantities import counted
+from compilecache.support.text import printable
+
+_Verdict = tuple[str, str, str]  # Status, reason, message.
+_STORE_TROUBLE = (Trouble.STORE_FULL, Trouble.STORE_UNWRITABLE, Trouble.STORE_UNAVAILABLE)
+
+
+def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) -> tuple[Condition, ...]:
+    failed_save = _failed_save(cache, status)
+    storage = _storage(cache, facts, failed_save)
+    problems = [*filter(None, [facts.claim_problem, failed_save]), *_pod_problems(status, facts)]
+    verdicts = {
+        "Ready": _ready(cache, storage),
+        "StorageReady": storage,
+        "Populated": _populated(status),
+        "Degraded": _degraded(problems),
+    }
+    since = {(old.type, old.status): old.last_transition_time for old in cache.status.conditions}
+    return tuple(
+        Condition(
+            type=kind,
+            status=holds,
+            reason=str(reason),
+            message=printable(message, 4000),
+            last_transition_time=since.get((kind, holds), timestamp(now)),
+            observed_generation=cache.metadata.generation,
+        )
+        for kind, (holds, reason, message) in verdicts.items()
+    )
+
+
+def _ready(cache: CompileCache, storage: _Verdict) -> _Verdict:
+    if cache.spec.mode == "Disabled":
+        return "False", Reason.DISABLED, with_remedy(Reason.DISABLED, "New pods get no cache")
+    return ("True", cache.spec.mode, "New pods get this cache.") if storage[0] == "True" else storage
+
+
+def _storage(cache: CompileCache, facts: Facts, failed_save: Problem | None) -> _Verdict:
+    if problem := facts.claim_problem or (
+        failed_save if failed_save and failed_save.reason in _STORE_TROUBLE else None
+    ):
+        return "False", problem.reason, with_remedy(problem.reason, problem.message)
+    if facts.claim_phase == "WaitForFirstConsumer":
+        return "True", "WaitForFirstConsumer", f"Claim {cache.claim_name} binds when the first pod uses it."
+    if facts.claim_phase == "Pending":
+        return "Unknown", "ClaimPending", f"Claim {cache.claim_name} is waiting for its volume."
+    return "True", "ClaimBound", f"Claim {cache.claim_name} is bound."
+
+
+def _populated(status: Status) -> _Verdict:
+    if status.store.keys if status.store else status.pods.warm:
+        return "True", "Saved", "The store holds a cache."
+    return "False", "Empty", "Nothing has been saved yet. Start a pod with the annotation compilecache.dev/cache."
+
+
+def _degraded(problems: list[Problem]) -> _Verdict:
+    if not problems:
+        return "False", "None", "Every pod got all that the cache could give."
+    return "True", problems[0].reason, " ".join(with_remedy(p.reason, p.message) for p in problems[:5])
+
+
+def _failed_save(cache: CompileCache, status: Status) -> Problem | None:
+    last = status.last_save
+    if last and last.reason and cache.spec.mode == "ReadWrite":
+        return Problem(last.reason, f"Pod {last.pod} could not save everything: {last.message}")
+    return None
+
+
+def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
+    # In a fixed order, so that every replica names the same pod.
+    pods = sorted(facts.pods, key=lambda pod: (pod.loaded_at, pod.name), reverse=True)
+    if pods and (problem := _failed_load(pods[0], status)):  # An older failure has been outlived.
+        yield problem
+    running = [pod for pod in pods if not pod.finished]
+    for reason in sorted({pod.not_injected for pod in running} - {"", Reason.DISABLED}):
+        left_out = [pod for pod in running if pod.not_injected == reason]
+        yield Problem(
+            reason, f"{counted(len(left_out), 'pod')} started without the cache ({reason}): {_names(left_out)}"
+        )
+    if facts.missed_workloads:
+        missed = ", ".join(sorted(facts.missed_workloads)[:5])
+        yield Problem(Reason.TEMPLATE_NOT_ANNOTATED, f"The annotation never reached the pod template of {missed}")
+    if setting := [pod for pod in running if pod.uncached]:
+        found = ", ".join(f"{framework} ({variable})" for framework, variable in setting[0].uncached.items())
+        yield Problem(Reason.VARIABLE_ALREADY_SET, f"Pod {setting[0].name} sets its own variable for {found}")
+    by_key: dict[str, dict[str, Pod]] = defaultdict(dict)
+    for pod in running:
+        if pod.load and pod.image_id:
+            by_key[pod.load.key].setdefault(pod.image_id, pod)
+    if mixed := next((list(images.values()) for images in by_key.values() if len(images) > 1), None):
+        yield Problem(Reason.IMAGE_CHANGED, f"Pods {_names(mixed)} share a key, but their tag hides different images")
+
+
+def _failed_load(pod: Pod, status: Status) -> Problem | None:
+    if not pod.load or not pod.load.reason:
+        return None
+    last = status.last_save
+    if pod.load.reason == Trouble.LAYER_DAMAGED and last and not last.reason and seconds(last.time) >= pod.loaded_at:
+        return None
+    return Problem(known(pod.load.reason), f"Pod {pod.name} could not load everything: {pod.load.message}")
+
+
+def _names(pods: list[Pod]) -> str:
+    return ", ".join(pod.name for pod in pods[:3]) + (", ..." if len(pods) > 3 else "")

@@ -1,0 +1,30 @@
+"""The operator's settings. The chart writes them into one variable, as JSON."""
+
+import os
+
+import msgspec
+from msgspec import Struct
+
+VARIABLE = "COMPILECACHE_CONFIG"
+TLS_PORT, PLAIN_PORT = 9443, 8080
+
+
+class Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    namespace: str
+    service: str
+    webhook_configuration: str
+    secret: str
+    own_certificates: bool
+    agent_image: str
+    agent_pull_policy: str = "IfNotPresent"
+    agent_pull_secrets: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()  # Empty for all.
+    debug: bool = False
+
+    @classmethod
+    def from_environment(cls) -> "Config":
+        return msgspec.json.decode(os.environ[VARIABLE], type=cls)
+
+    @property
+    def host(self) -> str:
+        return f"{self.service}.{self.namespace}.svc"

@@ -1,0 +1,40 @@
+"""What to do about each reason. Conditions, Events and the troubleshooting page all say it in these words."""
+
+from compilecache.api.outcomes import Trouble
+from compilecache.api.status import Reason
+
+REMEDIES: dict[str, str] = {
+    Reason.CACHE_NOT_FOUND: "Create the CompileCache before its pods, and replace the pods that came first.",
+    Reason.DISABLED: "Set spec.mode to ReadWrite or ReadOnly, then replace the pods that started meanwhile.",
+    Reason.CLAIM_NOT_FOUND: "Create the claim or correct spec.storage, then replace the pods that started without it.",
+    Reason.CLAIM_NOT_SHAREABLE: "Use a ReadWriteMany claim, or set spec.storage.singleNode if all pods share a node.",
+    Reason.CLAIM_UNBOUND: "See why with `kubectl describe pvc`, and replace the pods once it is bound.",
+    Reason.CONTAINER_NOT_FOUND: "Correct the annotation compilecache.dev/container.",
+    Reason.POD_UNSUPPORTED: "`compilecache inject -f` names the cause: Windows, or a name or mount that is ours.",
+    Reason.LIMIT_RANGE_EXCEEDED: "Raise the LimitRange's maximum, or lower spec.agent.resources.",
+    Reason.WEBHOOK_MISSED: "The operator did not answer when they were created. Check its log, and replace the pods.",
+    Reason.TEMPLATE_NOT_ANNOTATED: "Remove the annotation and add it again, or put it on the pod template.",
+    Reason.VARIABLE_ALREADY_SET: "Remove the variable, set spec.overrideEnv, or leave it out of spec.frameworks.",
+    Reason.IMAGE_CHANGED: "Name the image by its digest, or change spec.key.salt.",
+    Trouble.STORE_FULL: "Enlarge the volume, or set spec.retention.maxSize below its size.",
+    Trouble.STORE_UNWRITABLE: "Let that uid write to the volume, or set spec.mode to ReadOnly.",
+    Trouble.STORE_UNAVAILABLE: "Check the volume's server and its mount on the pod's node.",
+    Trouble.TIMED_OUT: "Check the volume's speed, or raise spec.limits.loadTimeout.",
+    Trouble.LAYER_DAMAGED: "The next save replaces it. If this recurs, check the volume.",
+    Trouble.FORMAT_TOO_NEW: "A newer release wrote it. Upgrade, or use another spec.storage.subPath.",
+    Trouble.TOO_LARGE: "Add to spec.exclude, or raise spec.limits.podSize and the model's ephemeral-storage limit.",
+    Trouble.DISK_FULL: "Free disk space on the pod's node.",
+    Trouble.OUT_OF_MEMORY: "Raise spec.agent.resources.limits.memory.",
+    Trouble.UNREADABLE_FILES: "Set runAsUser on the pod, so that the agent runs under the model's uid.",
+    Trouble.LOCAL_ERROR: "See the logs of the pod's containers compile-cache-load and compile-cache-save.",
+    Trouble.INTERNAL_ERROR: "This is a fault in compilecache. Please report it, with the injected containers' logs.",
+}
+
+
+def with_remedy(reason: str, message: str) -> str:
+    return f"{message}. {REMEDIES[reason]}" if reason in REMEDIES else message
+
+
+def known(reason: str) -> str:
+    """Reasons come from pods, and become metric labels and condition reasons."""
+    return reason if not reason or reason in REMEDIES else Trouble.INTERNAL_ERROR

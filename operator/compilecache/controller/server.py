@@ -1,0 +1,109 @@
+"""The operator's two listeners.
+
+kopf's own webhook server denies a pod on any error, refuses large ones, and drops connections to change certificates.
+"""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import kopf
+import msgspec
+import prometheus_client
+from aiohttp import web
+
+from compilecache.api.agent import MAX_REPORT_SIZE, REPORT_PATH
+from compilecache.controller import metrics
+from compilecache.controller.config import PLAIN_PORT, TLS_PORT
+from compilecache.controller.kube import ApiError
+from compilecache.controller.reports import RefusedError, Reports
+from compilecache.support.objects import Object, dig
+from compilecache.support.text import printable
+
+log = logging.getLogger(__name__)
+
+_MAX_REVIEW_SIZE = 8 << 20  # Twice the largest object, as in an update.
+
+
+class Server:
+    """kopf calls this with the function that runs its admission handlers."""
+
+    def __init__(self, tls: ssl.SSLContext, reports: Reports, why_unready: Callable[[], str]) -> None:
+        self._tls = tls
+        self._reports = reports
+        self._why_unready = why_unready
+
+    async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        runners = [web.AppRunner(app, access_log=None, shutdown_timeout=5) for app in (self.secure(fn), self.plain())]
+        try:
+            for runner, port, tls in zip(runners, (TLS_PORT, PLAIN_PORT), (self._tls, None), strict=True):
+                await runner.setup()
+                await web.TCPSite(runner, port=port, ssl_context=tls, backlog=1024).start()
+            yield {}  # The chart owns the webhook configuration.
+            await asyncio.Event().wait()
+        finally:
+            for runner in runners:
+                await runner.cleanup()
+
+    def secure(self, fn: kopf.WebhookFn) -> web.Application:
+        async def review(request: web.Request) -> web.Response:
+            webhook = request.match_info["webhook"]
+            with metrics.ADMISSION_SECONDS.labels(webhook).time():
+                try:
+                    asked = msgspec.json.decode(await request.read(), type=Object)
+                except ValueError:
+                    raise web.HTTPBadRequest from None
+                return _json(await _never_denied(fn, webhook, asked))
+
+        app = web.Application(client_max_size=_MAX_REVIEW_SIZE)
+        app.add_routes([web.post("/{webhook:pods|workloads}", review), web.post(REPORT_PATH, self._report)])
+        return app
+
+    def plain(self) -> web.Application:
+        async def alive(_: web.Request) -> web.Response:
+            return web.Response(text="ok")
+
+        async def ready(_: web.Request) -> web.Response:
+            why = self._why_unready()
+            return web.Response(text=why or "ok", status=503 if why else 200)
+
+        async def exported(_: web.Request) -> web.Response:
+            return web.Response(body=prometheus_client.generate_latest(), content_type="text/plain; version=0.0.4")
+
+        app = web.Application()
+        app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", exported)])
+        return app
+
+    async def _report(self, request: web.Request) -> web.Response:
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        try:
+            body = await request.clone(client_max_size=MAX_REPORT_SIZE).read()
+            response = _json(await self._reports.receive(token, body))
+        except (RefusedError, web.HTTPRequestEntityTooLarge) as error:
+            response = web.Response(status=error.status)
+        except ApiError as error:
+            log.warning("cannot check a report's token: %s", error)
+            response = web.Response(status=503)
+        metrics.REPORTS.labels(response.status).inc()
+        return response
+
+
+async def _never_denied(fn: Any, webhook: str, asked: Object) -> Object:
+    try:
+        answer: Object = await fn(asked, webhook=webhook)
+        if answer["response"]["allowed"]:
+            return answer
+        cause = dig(answer, "response", "status", "message")
+    except Exception as error:
+        log.exception("admission failed")
+        cause = repr(error)
+    metrics.ADMISSIONS.labels("Error").inc()
+    warning = printable(f"no compile cache, because of an error in the operator: {cause}", 250)
+    response = {"uid": dig(asked, "request", "uid"), "allowed": True, "warnings": [warning]}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

@@ -1,0 +1,153 @@
+"""A pod and its CompileCache in, a pod out."""
+
+import copy
+import re
+
+from msgspec import Struct
+
+from compilecache.api import names
+from compilecache.api.agent import PodConfig
+from compilecache.api.resource import CompileCache
+from compilecache.api.spec import Spec
+from compilecache.api.status import Problem, Reason
+from compilecache.cache.environment import Environment, environment
+from compilecache.cache.frameworks import FRAMEWORKS, Framework
+from compilecache.injection import containers
+from compilecache.injection.containers import Installation
+from compilecache.injection.factors import rank_labels, workload_factors
+from compilecache.injection.model import DeclinedError, accelerators, model_of, variables, volume_at
+from compilecache.injection.resources import budget
+from compilecache.injection.security import model_uid, security_context
+from compilecache.support.objects import Object, append, dig, listed, made, named
+from compilecache.support.quantities import parse_duration, parse_quantity, parse_size
+
+_CACHE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
+
+
+class Surroundings(Struct, frozen=True):
+    """What the pod's namespace holds."""
+
+    cache: CompileCache | None
+    obstacle: Problem | None = None  # Why no pod should be given this cache now.
+    limit_ranges: list[Object] = []
+
+
+class Admission(Struct):
+    pod: Object
+    warnings: list[str] = []
+    declined: Problem | None = None
+
+
+def wanted_cache(pod: Object) -> str | None:
+    """The name that the pod asks for, if a CompileCache could have it."""
+    name = dig(pod, "metadata", "annotations", names.CACHE)
+    return name if isinstance(name, str) and _CACHE_NAME.fullmatch(name) else None
+
+
+def inject(original: Object, surroundings: Surroundings, installation: Installation) -> Admission:
+    if not (name := wanted_cache(original)):
+        written = dig(original, "metadata", "annotations", names.CACHE)
+        return Admission(original, [f"no compile cache: {written!r} is not a CompileCache's name"] if written else [])
+    pod = _labelled(original, name)
+    if containers.config_of(pod):
+        containers.repair_sidecar(pod)
+        return Admission(pod)
+    try:
+        return Admission(pod, _add_cache(pod, _usable_cache(name, surroundings), surroundings, installation))
+    except DeclinedError as error:
+        pod = _labelled(original, name)
+        pod["metadata"]["labels"][names.NOT_INJECTED] = str(error.problem.reason)
+        return Admission(pod, [f"no compile cache: {error}"], error.problem)
+
+
+def _labelled(original: Object, name: str) -> Object:
+    pod = copy.deepcopy(original)
+    labels = made(pod, "metadata", "labels")
+    labels[names.CACHE] = name
+    labels.pop(names.NOT_INJECTED, None)
+    return pod
+
+
+def _usable_cache(name: str, surroundings: Surroundings) -> CompileCache:
+    if not surroundings.cache:
+        raise DeclinedError(Reason.CACHE_NOT_FOUND, f"there is no CompileCache {name} in the pod's namespace")
+    if surroundings.cache.spec.mode == "Disabled":
+        raise DeclinedError(Reason.DISABLED, f"CompileCache {name} is Disabled")
+    if surroundings.obstacle:
+        raise DeclinedError(Reason(surroundings.obstacle.reason), surroundings.obstacle.message)
+    return surroundings.cache
+
+
+def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, installation: Installation) -> list[str]:
+    model = model_of(pod)
+    _check_supported(pod, model)
+    plan = _environment(pod, model, cache.spec)
+    config = _config(pod, model, cache, plan)
+    resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
+
+    mounts = containers.add_volumes(pod, cache.claim_name, config.read_only)
+    containers.add_agents(pod, installation, config, mounts, security_context(pod, model), resources)
+    append(model, "volumeMounts", mounts[0])
+    for variable in listed(model, "env"):  # In place, since later variables may refer to it.
+        if variable["name"] in plan.variables:
+            variable.pop("valueFrom", None)
+            variable["value"] = plan.variables[variable["name"]]
+    present = variables(model)
+    append(model, "env", *({"name": name, "value": v} for name, v in plan.variables.items() if name not in present))
+    return [
+        f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
+        for framework, variable in plan.uncached.items()
+    ]
+
+
+def _check_supported(pod: Object, model: Object) -> None:
+    everyone = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
+    paths = [mount["mountPath"] + "/" for mount in listed(model, "volumeMounts")]
+    if "windows" in (dig(pod, "spec", "os", "name"), dig(pod, "spec", "nodeSelector", "kubernetes.io/os")):
+        cause = "the agent runs on Linux only"
+    elif named(everyone, names.LOADER) or named(everyone, names.SIDECAR):
+        cause = f"a container of the pod's own is named {names.LOADER} or {names.SIDECAR}"
+    elif any(path.startswith(f"{names.ROOT}/") for path in paths):
+        cause = f"the container mounts a volume in {names.ROOT}"
+    else:
+        return
+    raise DeclinedError(Reason.POD_UNSUPPORTED, cause)
+
+
+def _environment(pod: Object, model: Object, spec: Spec) -> Environment:
+    frameworks = [f for f in FRAMEWORKS.values() if spec.frameworks is None or f.name in spec.frameworks]
+    frameworks += [Framework(extra.name, {extra.env: ""}) for extra in spec.extra_caches]
+    move_temp = not accelerators(model) and _temp_is_private(pod, model)
+    return environment(names.ROOT, frameworks, variables(model), override=spec.override_env, move_temp=move_temp)
+
+
+def _temp_is_private(pod: Object, model: Object) -> bool:
+    """Whether moving TMPDIR keeps its meaning. It does not if /tmp was made larger, quicker or shared."""
+    if not (volume := volume_at(pod, model, "/tmp")):
+        return True
+    everyone = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
+    users = [container for container in everyone if named(listed(container, "volumeMounts"), volume["name"])]
+    return "emptyDir" in volume and not dig(volume, "emptyDir", "medium") and len(users) == 1
+
+
+def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) -> PodConfig:
+    spec = cache.spec
+    size_cap = parse_size(spec.limits.pod_size)
+    if disk := dig(model, "resources", "limits", "ephemeral-storage"):  # A pod is evicted for exceeding it.
+        size_cap = min(size_cap, int(parse_quantity(disk)) // 4)
+    return PodConfig(
+        container=model["name"],
+        sub_path=spec.storage.sub_path or cache.metadata.name,
+        factors=workload_factors(pod, model, spec.key),
+        size_cap=size_cap,
+        load_timeout=parse_duration(spec.limits.load_timeout),
+        max_size=parse_size(spec.retention.max_size),
+        max_age=parse_duration(spec.retention.max_age) if spec.retention.max_age else None,
+        read_only=spec.mode == "ReadOnly",
+        exclude=spec.exclude,
+        folders=tuple(extra.name for extra in spec.extra_caches),
+        rank_labels=rank_labels(model, spec.key),
+        any_uid=model_uid(pod, model) is None,
+        await_ready=bool(model.get("readinessProbe") or model.get("startupProbe")),
+        uncached=plan.uncached,
+    )

@@ -1,0 +1,54 @@
+"""Finds the model container of a pod, and reads what matters about it."""
+
+import re
+
+from compilecache.api import names
+from compilecache.api.status import Problem, Reason
+from compilecache.support.objects import Object, dig, listed, mapped, named
+from compilecache.support.quantities import parse_quantity
+
+_ACCELERATOR = re.compile(
+    r"(nvidia\.com|gpu\.intel\.com|habana\.ai)/(?!.*(nic|sriov|rdma|hostdev)).*|.*/.*(gpu|tpu|npu|neuron|ascend).*",
+    re.I,
+)
+
+
+class DeclinedError(Exception):
+    """The pod is better off without a cache."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.problem = Problem(reason, message)
+
+
+def model_of(pod: Object) -> Object:
+    containers, annotations = listed(pod, "spec", "containers"), mapped(pod, "metadata", "annotations")
+    if wanted := annotations.get(names.CONTAINER):
+        if not (chosen := named(containers, wanted)):
+            raise DeclinedError(Reason.CONTAINER_NOT_FOUND, f"{names.CONTAINER} names {wanted!r}, which the pod lacks")
+        return chosen
+    candidates = [container for container in containers if accelerators(container)] or containers
+    return named(candidates, annotations.get("kubectl.kubernetes.io/default-container", "")) or candidates[0]
+
+
+def accelerators(container: Object) -> dict[str, float]:
+    asked = mapped(container, "resources", "requests") | mapped(container, "resources", "limits")
+    amounts = {name: parse_quantity(amount) for name, amount in asked.items() if _ACCELERATOR.fullmatch(name)}
+    amounts["claims"] = len(listed(container, "resources", "claims"))  # Dynamic resource allocation.
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def variables(container: Object) -> dict[str, str | None]:
+    """None stands for a value that only the kubelet will know."""
+    return {e["name"]: None if e.get("valueFrom") else e.get("value") or "" for e in listed(container, "env")}
+
+
+def field_read_by(source: Object) -> tuple[str, str]:
+    """For a downward API reference to one label or annotation: "labels" or "annotations", and its name."""
+    match = re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", dig(source, "fieldRef", "fieldPath") or "")
+    return (match[1], match[2]) if match else ("", "")
+
+
+def volume_at(pod: Object, container: Object, path: str) -> Object:
+    mounts = [mount for mount in listed(container, "volumeMounts") if mount["mountPath"].rstrip("/") == path]
+    return named(listed(pod, "spec", "volumes"), mounts[0]["name"]) if mounts else {}

@@ -1,0 +1,91 @@
+"""Resources for our containers that keep the pod's QoS class, its HPA, and its namespace's rules."""
+
+import math
+
+from msgspec import Struct, structs
+
+from compilecache.api.spec import Resources
+from compilecache.api.status import Reason
+from compilecache.injection.model import DeclinedError
+from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.support.quantities import parse_quantity
+
+_LEAST_MEMORY = 128 << 20  # Below this, the loader risks being killed, and then the pod would never start.
+_SIDECAR = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "512Mi"}}
+_GUARANTEED_SIDECAR = {"limits": {"cpu": "250m", "memory": "256Mi"}}
+_KINDS = ("cpu", "memory")
+
+
+class Budget(Struct):
+    loader: Object
+    sidecar: Object
+
+
+def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[Object]) -> Budget:
+    if _has_any(pod["spec"]):
+        return Budget({}, {})  # Our containers share the pod's own budget, and any of their own could exceed it.
+    containers = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
+    guaranteed = all(_is_guaranteed(container, kind) for container in containers for kind in _KINDS)
+    sidecar = _GUARANTEED_SIDECAR if guaranteed else _SIDECAR if any(map(_has_any, containers)) else {}
+    rules = [rule for limit_range in limit_ranges for rule in listed(limit_range, "spec", "limits")]
+    # An init container may take what the model takes at no cost to scheduling or quota.
+    planned = Budget(*(_fitted(base, wanted, guaranteed, rules) for base in (mapped(model, "resources"), sidecar)))
+    _check_pod_maximum(pod, planned, rules)
+    return planned
+
+
+def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Object]) -> Object:
+    fitted: Object = {}
+    rules = [rule for rule in rules if rule.get("type") == "Container"]
+    for kind in _KINDS:
+        request = _amount(structs.asdict(wanted.requests)[kind] or dig(base, "requests", kind))
+        limit = _amount(structs.asdict(wanted.limits)[kind] or dig(base, "limits", kind))
+        least, most = max(_bounds(rules, "min", kind), default=0), min(_bounds(rules, "max", kind), default=math.inf)
+        needed = _LEAST_MEMORY if kind == "memory" else 0
+        if most < needed:
+            raise DeclinedError(
+                Reason.LIMIT_RANGE_EXCEEDED, "a LimitRange allows less than the agent's 128Mi of memory"
+            )
+        if limit:
+            limit = min(max(limit, request, least, needed), most)
+            ratio = 1 if guaranteed else min(_bounds(rules, "maxLimitRequestRatio", kind), default=math.inf)
+            request = max(request or limit, limit / ratio)
+            fitted.setdefault("limits", {})[kind] = _spelled(kind, limit)
+        if request:
+            fitted.setdefault("requests", {})[kind] = _spelled(kind, min(max(request, least), most))
+    return fitted
+
+
+def _check_pod_maximum(pod: Object, planned: Budget, rules: list[Object]) -> None:
+    sidecars = [c for c in listed(pod, "spec", "initContainers") if c.get("restartPolicy") == "Always"]
+    running = [mapped(container, "resources") for container in listed(pod, "spec", "containers") + sidecars]
+    for kind in _KINDS:
+        total = sum(_amount(dig(resources, "limits", kind)) for resources in [*running, planned.sidecar])
+        total = max(total, _amount(dig(planned.loader, "limits", kind)))
+        if total > min(_bounds([rule for rule in rules if rule.get("type") == "Pod"], "max", kind), default=math.inf):
+            raise DeclinedError(
+                Reason.LIMIT_RANGE_EXCEEDED, f"the sidecar would take the pod past a LimitRange's {kind}"
+            )
+
+
+def _has_any(holder: Object) -> bool:
+    return any(_amount(dig(holder, "resources", part, kind)) for part in ("requests", "limits") for kind in _KINDS)
+
+
+def _is_guaranteed(container: Object, kind: str) -> bool:
+    limit, request = (dig(container, "resources", part, kind) for part in ("limits", "requests"))
+    return bool(_amount(limit)) and (request is None or _amount(request) == _amount(limit))
+
+
+def _bounds(rules: list[Object], bound: str, kind: str) -> list[float]:
+    return [amount for rule in rules if (amount := _amount(dig(rule, bound, kind)))]
+
+
+def _amount(quantity: str | float | None) -> float:
+    return parse_quantity(quantity or 0)
+
+
+def _spelled(kind: str, amount: float) -> str:
+    if kind == "cpu":
+        return f"{math.ceil(round(amount * 1000, 6))}m"
+    return f"{int(amount) >> 20}Mi" if amount % (1 << 20) == 0 else str(math.ceil(amount))

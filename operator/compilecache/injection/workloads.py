@@ -1,0 +1,75 @@
+"""Kubernetes does not pass a workload's annotations on to its pods, so ours are copied into its template."""
+
+import copy
+import json
+
+from compilecache.api import names
+from compilecache.support.objects import Object, dig, listed, made, mapped
+
+KINDS = {
+    "Deployment": ("apps", "deployments"),
+    "StatefulSet": ("apps", "statefulsets"),
+    "DaemonSet": ("apps", "daemonsets"),
+    "Job": ("batch", "jobs"),
+    "CronJob": ("batch", "cronjobs"),
+}
+_OURS = (names.CACHE, names.CONTAINER)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def template_path(workload: Object) -> tuple[str, ...]:
+    return ("spec", "jobTemplate", "spec", "template") if workload.get("kind") == "CronJob" else ("spec", "template")
+
+
+def with_annotated_template(workload: Object, old: Object | None = None) -> Object:
+    """What the user wrote in the template wins. An unrelated update changes nothing, or it would start a rollout."""
+    wanted, before = _own_annotations(workload), _template_annotations(workload)
+    if (workload.get("kind") == "Job" or not _concerns_us(workload, old)) if old else not wanted:
+        return workload  # A live Job's template is immutable.
+    earlier = _template_annotations(old or workload)
+    ours = [
+        name
+        for name in before.get(names.COPIED, "").split(",")
+        if before.get(name) in (earlier.get(name), wanted.get(name)) and not _applied_by_the_user(workload, name)
+    ]
+    theirs = {name: value for name, value in before.items() if name not in (*ours, names.COPIED)}
+    added = {name: value for name, value in wanted.items() if name not in theirs and names.CACHE in wanted | theirs}
+    after = theirs | added | ({names.COPIED: ",".join(added)} if added else {})
+    if after == before:
+        return workload
+    workload = copy.deepcopy(workload)
+    made(workload, *template_path(workload), "metadata")["annotations"] = after
+    return workload
+
+
+def missed_its_template(workload: Object) -> bool:
+    wanted = _template_annotations(with_annotated_template(workload)).get(names.CACHE)
+    return wanted != _template_annotations(workload).get(names.CACHE)
+
+
+def _applied_by_the_user(workload: Object, name: str) -> bool:
+    """Moving the annotation from the owner to the template leaves the template as it was. Only apply's records tell."""
+    path = (*template_path(workload), "metadata", "annotations", name)
+    for record in listed(workload, "metadata", "managedFields"):
+        if record.get("operation") == "Apply" and dig(record, "fieldsV1", *(f"f:{part}" for part in path)) is not None:
+            return True
+    try:
+        applied = json.loads(dig(workload, "metadata", "annotations", _LAST_APPLIED) or "{}")
+    except ValueError:
+        return False
+    return bool(dig(applied, *path)) and not dig(applied, *path[:-1], names.COPIED)
+
+
+def _concerns_us(workload: Object, old: Object) -> bool:
+    if _own_annotations(workload) != _own_annotations(old):
+        return True
+    # `kubectl replace` and the like drop our copy, and would start a rollout unless it is put back.
+    return names.COPIED in _template_annotations(old) and _template_annotations(workload) != _template_annotations(old)
+
+
+def _own_annotations(workload: Object) -> Object:
+    return {name: value for name in _OURS if (value := dig(workload, "metadata", "annotations", name))}
+
+
+def _template_annotations(workload: Object) -> Object:
+    return mapped(workload, *template_path(workload), "metadata", "annotations")

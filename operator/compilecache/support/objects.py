@@ -1,0 +1,46 @@
+"""Kubernetes objects stay plain JSON, so that every field that we do not know survives. Any field may be null."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+Object = dict[str, Any]
+
+
+def dig(value: Any, *path: str) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, Mapping) else None
+    return value
+
+
+def listed(value: Any, *path: str) -> list[Any]:
+    return dig(value, *path) or []
+
+
+def mapped(value: Any, *path: str) -> Object:
+    return dig(value, *path) or {}
+
+
+def named(items: list[Object], name: str) -> Object:
+    return next((item for item in items if item.get("name") == name), {})
+
+
+def made(value: Object, *path: str) -> Object:
+    """The object at a path, which is added if it is missing."""
+    for name in path:
+        value[name] = value.get(name) or {}
+        value = value[name]
+    return value
+
+
+def append(value: Object, name: str, *items: object) -> None:
+    if items:
+        value[name] = [*listed(value, name), *items]
+
+
+def seconds(timestamp: str | None) -> float:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
