@@ -1,0 +1,14 @@
+# A model for where torch would add nothing. It "compiles" each kernel that its cache lacks, and says which it did.
+# KERNELS: their names. BYTES: the size of each. ON_DRAIN: one more, at SIGTERM. ONCE: end like a Job.
+dir=${TORCHINDUCTOR_CACHE_DIR:-/dev/shm}/kernels
+compile() {
+  if [ -r "$dir/$1" ]; then echo "hit $1"; return; fi
+  mkdir -p "$dir" && head -c "${BYTES:-1000}" /dev/urandom >"$dir/.$1.tmp" && mv "$dir/.$1.tmp" "$dir/$1" && echo "built $1"
+}
+trap '[ -z "$ON_DRAIN" ] || { sleep 1; compile "$ON_DRAIN"; }; exit 0' TERM
+umask "${UMASK:-022}"
+for kernel in ${KERNELS:-a}; do compile "$kernel" || exit 1; done
+echo serving
+[ -z "$ONCE" ] || exit 0
+sleep infinity &
+wait

@@ -1,0 +1,42 @@
+"""The product's story on a cluster, one step at a time. The demo tells it, and the tests judge it."""
+
+import json
+
+from hack.testbed import manifests
+from hack.testbed.cluster import eventually
+from hack.testbed.space import is_ready
+
+FIRST_SHAPE, DRAIN_SHAPE = 16, 48
+_COMPILE_TIME = 600
+
+
+class Story:
+    def __init__(self, space):
+        self.space = space
+
+    def apply_everything_at_once(self):
+        space = self.space
+        pod = space.torch(FIRST_SHAPE, "--serve", DRAIN_SHAPE, affinity=manifests.apart("model"))
+        space.apply(space.claim(), manifests.compile_cache(), manifests.workload("Deployment", "model", pod))
+        return eventually(lambda: space.pods("model")[0])
+
+    def await_first_call(self, replica):
+        """Returns the pod, and the cost of its first call."""
+        eventually(lambda: is_ready(self.space.pods("model")[replica]), _COMPILE_TIME, interval=1)
+        pod = self.space.pods("model")[replica]
+        return pod, _calls(self.space.log(pod))[0]
+
+    def scale(self, replicas):
+        self.space.cluster.patch("deployments", self.space.name, "model", {"spec": {"replicas": replicas}})
+
+    def drain_all(self):
+        """Returns the cost of the call that one of the pods made while draining."""
+        space, pods = self.space, self.space.pods("model")
+        self.scale(0)
+        call = _calls(space.kubectl("logs", "--follow", pods[0]["metadata"]["name"]).stdout)[-1]
+        eventually(lambda: not space.cluster.items("pods", space.name, "app=model"), 180)
+        return call
+
+
+def _calls(log):
+    return [json.loads(line) for line in log.splitlines() if line.startswith("{")]

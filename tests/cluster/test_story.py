@@ -1,0 +1,83 @@
+"""From `helm install` to a warm replica, with real torch.compile."""
+
+import json
+
+import pytest
+
+from hack.testbed import manifests
+from hack.testbed.cluster import eventually
+from hack.testbed.space import is_injected, is_ready, load_result
+from hack.testbed.story import DRAIN_SHAPE, Story
+
+
+def test_a_second_replica_builds_nothing(space):
+    if not (space.cluster.volumes or space.cluster.torch_image):
+        pytest.skip("it needs --torch-image")
+    story = Story(space)
+
+    assert is_injected(story.apply_everything_at_once())
+    first, cold = story.await_first_call(0)
+    assert load_result(first)["status"] == "miss"
+    assert cold["kernels_built"] > 0
+    assert cold["headers_built"] > 0
+
+    space.await_event("Saved", first)
+    assert [is_ready(pod) for pod in space.pods("model")] == [True]
+
+    story.scale(2)
+    second, warm = story.await_first_call(1)
+    assert second["spec"]["nodeName"] != first["spec"]["nodeName"]
+    assert load_result(second)["status"] == "loaded"
+    assert (warm["kernels_built"], warm["headers_built"], warm["equals_eager"]) == (0, 0, True)
+
+    eventually(lambda: space.status()["startup"].keys() == {"coldSeconds", "warmSeconds"})
+    header, row = space.kubectl("get", "cc").stdout.splitlines()
+    assert header.split() == ["NAME", "READY", "WARM", "COLD", "SIZE", "LAST", "SAVE", "PROBLEM", "AGE"]
+    name, ready, warm_pods, cold_pods, size, last_save, problem, _ = row.split()
+    assert (name, ready, warm_pods, cold_pods, problem) == ("cache", "True", "1", "1", "None")
+    assert size.endswith("Mi")
+    assert last_save.endswith("s")
+    # Two replicas of the operator saw each of these, and the warm pod had nothing to save.
+    told = [(event["reason"], event["related"]["name"]) for event in space.events()]
+    expected = [(first, "Miss StartedCold Saved"), (second, "Restored StartedWarm")]
+    assert sorted(told) == sorted((r, pod["metadata"]["name"]) for pod, reasons in expected for r in reasons.split())
+
+    drained = story.drain_all()
+    assert (drained["rows"], drained["graph_hits"]) == (DRAIN_SHAPE, 0)
+    story.scale(1)
+    story.await_first_call(0)
+    drained = story.drain_all()
+    assert (drained["rows"], drained["graph_hits"], drained["kernels_built"]) == (DRAIN_SHAPE, 1, 0)
+
+
+def test_a_job_completes_and_its_cache_is_saved(space):
+    pod = space.stand_in(ONCE="1")
+    space.apply(space.claim(), manifests.compile_cache(), manifests.workload("Job", "first", pod))
+    space.kubectl("wait", "--for=condition=Complete", "job/first", "--timeout=90s")
+    first, said = space.serving("first")
+    assert said == ["built a"]
+    sidecar = first["status"]["initContainerStatuses"][1]["state"]["terminated"]
+    assert (sidecar["exitCode"], json.loads(sidecar["message"])["result"]["status"]) == (0, "saved")
+    space.await_condition("Populated", "True")
+
+    space.apply(manifests.workload("Job", "second", pod))
+    assert space.serving("second")[1] == ["hit a"]
+    assert len(space.events("Saved")) == 1
+
+
+def test_the_annotation_works_on_the_pod_template_too(space):
+    deployment = manifests.workload("Deployment", "model", space.stand_in())
+    deployment["spec"]["template"]["metadata"]["annotations"] = deployment["metadata"].pop("annotations")
+    space.apply(deployment, manifests.compile_cache(), space.claim())  # In the least helpful order.
+    assert is_injected(space.serving("model")[0])
+
+
+def test_a_model_that_uses_up_its_grace_period_still_shares_what_it_compiled(space):
+    pod = space.stand_in(ON_DRAIN="late", pod={"terminationGracePeriodSeconds": 5})
+    command = pod["containers"][0]["command"]
+    command[2] = command[2].replace("; exit 0' TERM", "; sleep 600' TERM")
+    space.apply(space.claim(), manifests.compile_cache(), manifests.pod("model", pod))
+    space.serving("model")
+    space.kubectl("delete", "pod", "model")
+    assert "saved 1 file" in space.events("Saved")[-1]["message"]
+    assert eventually(lambda: len(space.events("Saved")) == 2)
