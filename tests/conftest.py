@@ -1,3 +1,14 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.helpers import Fleet
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
 def pytest_addoption(parser):
     group = parser.getgroup("compilecache", "cluster tests on an existing cluster, in place of the throwaway one")
     group.addoption("--kube-context", help="the context to use; the tests install and uninstall compilecache there")
@@ -5,3 +16,8 @@ def pytest_addoption(parser):
     group.addoption("--image-tag", default="0.1.0")
     group.addoption("--storage-class", help="one that provisions ReadWriteMany volumes")
     group.addoption("--torch-image", default="", help="an image with torch and g++, for the story")
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    return Fleet(tmp_path)

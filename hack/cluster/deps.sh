@@ -22,15 +22,17 @@ cmd_deps() {
   local -A package_of=(
     [containerd]=containerd [runc]=runc [/usr/lib/cni/bridge]=containernetworking-plugins [buildah]=buildah
     [iptables]=iptables [ip]=iproute2 [debootstrap]=debootstrap [openssl]=openssl [pgrep]=procps [g++]=g++
+    [zstd]=zstd
   )
   local program missing=()
   for program in "${!package_of[@]}"; do
     command -v "$program" >/dev/null || missing+=("${package_of[$program]}")
   done
+  [[ $(ldconfig -p) == *libfuse* ]] || missing+=(fuse3) # For the tests' poor mount.
   if ((${#missing[@]})); then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-remove --no-install-recommends "${missing[@]}" >/dev/null
   fi
-  [[ -x $CLUSTER_DIR/tools/bin/helm ]] || micromamba create -qy -p "$CLUSTER_DIR/tools" -c conda-forge \
-    kubernetes-{server,node,client}="$KUBERNETES_VERSION" etcd coredns kubernetes-helm
+  [[ -x $CLUSTER_DIR/tools/bin/prometheus ]] || micromamba create -qy -p "$CLUSTER_DIR/tools" -c conda-forge \
+    kubernetes-{server,node,client}="$KUBERNETES_VERSION" etcd coredns kubernetes-helm prometheus
 }

@@ -18,6 +18,9 @@ _GROUPS = {
     **dict.fromkeys(("deployments", "statefulsets", "daemonsets", "replicasets"), "apis/apps/v1"),
     **dict.fromkeys(("jobs", "cronjobs"), "apis/batch/v1"),
     "compilecaches": "apis/compilecache.dev/v1alpha1",
+    "customresourcedefinitions": "apis/apiextensions.k8s.io/v1",
+    "apiservices": "apis/apiregistration.k8s.io/v1",
+    "storageclasses": "apis/storage.k8s.io/v1",
     "horizontalpodautoscalers": "apis/autoscaling/v2",
     "mutatingwebhookconfigurations": "apis/admissionregistration.k8s.io/v1",
 }
@@ -64,6 +67,10 @@ class Cluster:
     def agent_image(self):
         return f"{self.registry}/compilecache-agent:{self.tag}"
 
+    @property
+    def operator_image(self):
+        return f"{self.registry}/compilecache-operator:{self.tag}"
+
     def kubectl(self, *arguments, **options):
         return run(*self.prefix, "kubectl", "--context", self.context, *arguments, **options)
 
@@ -73,7 +80,7 @@ class Cluster:
     def install(self, **values):
         values = {"image": {"registry": self.registry, "tag": self.tag}} | values
         settings = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
-        self.helm("upgrade", "--install", "compilecache", CHART, "--create-namespace", "--wait", *settings)
+        self.helm("upgrade", "--install", "compilecache", CHART, "--create-namespace", *settings)
         self.await_operator()
 
     def await_operator(self):
@@ -85,6 +92,14 @@ class Cluster:
             return current and counts == {wanted} == {len(self.items("pods", SYSTEM))}
 
         eventually(settled, 180)
+
+    @contextmanager
+    def installed_with(self, **values):
+        try:
+            self.install(**values)
+            yield
+        finally:
+            self.install()
 
     @contextmanager
     def connected(self):

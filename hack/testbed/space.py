@@ -75,6 +75,14 @@ class Space:
         volumes = [{"name": f"host{n}", "hostPath": {"path": os.path.realpath(path)}} for n, path in enumerate(lent)]
         return {"containers": [model], "volumes": volumes, "terminationGracePeriodSeconds": 120} | pod
 
+    def start(self, name, spec, cache=NAME):
+        """Makes a bare pod, and waits for it as `serving` does."""
+        self.cluster.create("pods", self.name, manifests.pod(name, spec, cache))
+        return self.serving(name)
+
+    def with_cache(self, claim=None, **spec):
+        self.apply(claim or self.claim(), manifests.compile_cache(**spec))
+
     def kubectl(self, *arguments, **options):
         return self.cluster.kubectl("--namespace", self.name, *arguments, **options)
 

@@ -42,4 +42,6 @@ def space(cluster, request):
         if request.session.testsfailed > failures:
             print(space.kubectl("get", "pods,pvc,events", "-o", "wide").stdout)
             print(space.kubectl("get", "cc", "-o", "yaml").stdout)
-            print(cluster.kubectl("logs", "-n", SYSTEM, "-l", "app.kubernetes.io/name=compilecache", check=False).stdout)
+            print(
+                cluster.kubectl("logs", "-n", SYSTEM, "-l", "app.kubernetes.io/name=compilecache", check=False).stdout
+            )

@@ -1,7 +1,7 @@
 """A real torch.compile model that says, one JSON line per shape, what its first call cost.
 
-    model.py ROWS...               call it on batches of these sizes, and end
-    model.py ROWS... --serve ROWS  stay until SIGTERM, and meet one more size while draining
+model.py ROWS...               call it on batches of these sizes, and end
+model.py ROWS... --serve ROWS  stay until SIGTERM, and meet one more size while draining
 """
 
 import json

@@ -43,7 +43,7 @@ def load(cache: Cache, *, replace: bool = False, any_uid: bool = False) -> Resul
 
 def _load(cache: Cache, replace: bool, any_uid: bool) -> Result:
     deadline = Deadline("load", cache.load_timeout)
-    with cache.root.locked(deadline.remaining), cache.root.staging() as scratch:
+    with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as scratch:
         local = Tree() if replace else scan(cache.root.path)
         staged = deadline.run(lambda: _stage(cache, local, scratch, any_uid, deadline))
         if staged.view.layers:

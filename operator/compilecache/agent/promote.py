@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from compilecache.agent.root import CacheRoot, remove_tree
 from compilecache.api.outcomes import CacheError, Trouble
@@ -11,11 +12,30 @@ from compilecache.support.text import shown
 
 Move = tuple[bytes, bytes]
 
+_COMPLETE = b"/complete"
+
+
+@contextmanager
+def staging_area(root: CacheRoot) -> Iterator[bytes]:
+    """A folder on the root's own mount. Call it with the lock held, since it first settles what killed loads left."""
+    for leftover in root.folders(b"staging"):
+        with suppress(OSError):  # One that was killed between two renames may have parted a unit.
+            _move(_missing(leftover + _COMPLETE, root.path), [])
+        remove_tree(leftover)
+    path = root.new_folder(b"staging")
+    try:
+        yield path
+    finally:
+        remove_tree(path)
+
 
 def add_missing(staging: bytes, root: CacheRoot) -> None:
+    """Takes a folder in the staging area."""
+    complete = os.path.dirname(staging) + _COMPLETE
+    os.rename(staging, complete)
     done: list[Move] = []
     try:
-        _move(_missing(staging, root.path), done)
+        _move(_missing(complete, root.path), done)
     except BaseException:
         _undo(done)
         raise

@@ -50,17 +50,8 @@ class CacheRoot:
         os.mkdir(path)
         return path
 
-    @contextmanager
-    def staging(self) -> Iterator[bytes]:
-        """A folder on the root's own mount. Call it with the lock held: it clears what killed loads left."""
-        for name in os.listdir(self.state):
-            if name.startswith(b"staging-"):
-                remove_tree(b"%s/%s" % (self.state, name))
-        path = self.new_folder(b"staging")
-        try:
-            yield path
-        finally:
-            remove_tree(path)
+    def folders(self, purpose: bytes) -> list[bytes]:
+        return [b"%s/%s" % (self.state, name) for name in os.listdir(self.state) if name.startswith(purpose + b"-")]
 
     def read_ledger(self, scope: str) -> Ledger:
         try:

@@ -22,6 +22,7 @@ class Reason(StrEnum):
     WEBHOOK_MISSED = "WebhookMissed"
     TEMPLATE_NOT_ANNOTATED = "TemplateNotAnnotated"
     VARIABLE_ALREADY_SET = "VariableAlreadySet"
+    SIDECAR_DROPPED = "SidecarDropped"
     IMAGE_CHANGED = "ImageChanged"
 
 

@@ -1,6 +1,7 @@
 """Reads Kubernetes manifests as people save them."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from compilecache.support.quantities import format_size
 
 MAX_FILE_SIZE = 16 << 20
 _MAX_VALUES = 2_000_000  # Aliases can make a small file stand for a huge one.
+_NOT_SPACE = re.compile(r"\S")
 
 
 class ManifestError(Exception):
@@ -41,11 +43,16 @@ def read_objects(path: str) -> list[Object]:
 
 
 def _documents(text: str) -> list[object]:
+    """JSON first, since tabs and a stream of objects are fine there and not in YAML."""
+    documents, decoder, position = [], json.JSONDecoder(), 0
     try:
-        return [json.loads(text)]  # Tabs are fine in JSON, and not in YAML.
+        while start := _NOT_SPACE.search(text, position):
+            document, position = decoder.raw_decode(text, start.start())
+            documents.append(document)
     except ValueError:
         _check_depth(text)
         return list(yaml.load_all(text, _Loader))
+    return documents
 
 
 def _check_depth(text: str) -> None:

@@ -51,7 +51,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _nested(*paths: str) -> bool:
-    outer, inner = sorted(os.path.join(os.path.realpath(path), "") for path in paths)
+    """By their names alone: the store may hang, and no deadline runs yet."""
+    outer, inner = sorted(os.path.join(os.path.abspath(path), "") for path in paths)
     return inner.startswith(outer)
 
 

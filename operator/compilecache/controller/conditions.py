@@ -95,6 +95,10 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
     if setting := [pod for pod in running if pod.uncached]:
         found = ", ".join(f"{framework} ({variable})" for framework, variable in setting[0].uncached.items())
         yield Problem(Reason.VARIABLE_ALREADY_SET, f"Pod {setting[0].name} sets its own variable for {found}")
+    if plain := [pod for pod in running if not pod.not_injected and not pod.is_sidecar]:
+        yield Problem(
+            Reason.SIDECAR_DROPPED, f"Another webhook took the sidecar from {_names(plain)}, so nothing is saved"
+        )
     by_key: dict[str, dict[str, Pod]] = defaultdict(dict)
     for pod in running:
         if pod.load and pod.image_id:

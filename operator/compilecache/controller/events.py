@@ -118,7 +118,8 @@ class Announcer:
         except ApiError as error:
             if error.status == 409:
                 return False
-            log.warning("cannot create an Event: %s", error)
+            if "is being terminated" not in str(error):
+                log.warning("cannot create an Event: %s", error)
         log.info("pod %s/%s: %s: %s", pod.namespace, pod.name, reason, told.message)
         return True
 

@@ -15,6 +15,7 @@ REMEDIES: dict[str, str] = {
     Reason.WEBHOOK_MISSED: "The operator did not answer when they were created. Check its log, and replace the pods.",
     Reason.TEMPLATE_NOT_ANNOTATED: "Remove the annotation and add it again, or put it on the pod template.",
     Reason.VARIABLE_ALREADY_SET: "Remove the variable, set spec.overrideEnv, or leave it out of spec.frameworks.",
+    Reason.SIDECAR_DROPPED: "Upgrade the webhook that drops restartPolicy from init containers.",
     Reason.IMAGE_CHANGED: "Name the image by its digest, or change spec.key.salt.",
     Trouble.STORE_FULL: "Enlarge the volume, or set spec.retention.maxSize below its size.",
     Trouble.STORE_UNWRITABLE: "Let that uid write to the volume, or set spec.mode to ReadOnly.",

@@ -57,7 +57,8 @@ def _process(pod: Object, container: Object) -> Object:
         if not _GENERATED_VARIABLES.fullmatch(variable["name"]):
             source = variable.get("valueFrom")
             value = _reference(pod, source) if source else _GENERATED_ADDRESS.sub("", str(variable.get("value", "")))
-            values[f"env:{variable['name']}"] = value
+            unordered = variable["name"] == "KUBERAY_GEN_RAY_START_CMD"  # Its flags come in no fixed order.
+            values[f"env:{variable['name']}"] = sorted(str(value).split()) if unordered else value
     return values | ({"envFrom": container["envFrom"]} if container.get("envFrom") else {})
 
 

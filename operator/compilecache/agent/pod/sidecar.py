@@ -41,8 +41,8 @@ def _is_in_the_way(reporter: Reporter) -> bool:
     marker = f"{STATE}/sidecar-started"
     if not (reporter.contact and reporter.contact.maybe_plain) or os.path.exists(marker):
         return False  # Only a real sidecar is started a second time.
-    with suppress(OSError), open(marker, "w"):
-        pass
+    with suppress(OSError):
+        os.makedirs(marker)
     for pause in (0, 1, 2):
         time.sleep(pause)
         reporter.send()

@@ -1,0 +1,68 @@
+"""`compilecache inject`, on files as people save them."""
+
+import json
+
+import pytest
+import yaml
+
+from hack.testbed.cluster import REPOSITORY
+from hack.testbed.space import is_injected
+from tests.helpers import cli
+
+TEXT = (REPOSITORY / "examples/torch.yaml").read_text()
+OBJECTS = list(yaml.safe_load_all(TEXT))
+LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
+SAVED_AS = {
+    "CRLF and a BOM": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16, as PowerShell redirects": TEXT.encode("utf-16"),
+    "empty documents and comments": f"---\n# nothing\n---\n{TEXT}\n---\n".encode(),
+    "the cache last": yaml.dump_all(OBJECTS[::-1], sort_keys=False).encode(),
+    "a List": yaml.dump(LIST, sort_keys=False).encode(),
+    "JSON with tabs": json.dumps(LIST, indent="\t").encode(),
+    "a JSON array": json.dumps(OBJECTS).encode(),
+    "JSON objects one after another": "\n".join(json.dumps(found, indent=1) for found in OBJECTS).encode(),
+}
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+WRONG = {
+    "not YAML": ("kind: [", "line 2"),
+    "not text": ("\udcff\udcfd" * 9, "decode"),
+    "not an object": ("hello", "not a Kubernetes object"),
+    "no workload": ("kind: Service", "no pod and no workload"),
+    "a wrong type": (TEXT.replace("claimName: compile-cache", "claimName: [a]"), "$.spec.storage.claimName"),
+    "a wrong size": (TEXT.replace("  storage: {claimName", "  limits: {podSize: lots}\n  storage: {claimName"), "lots"),
+    "a container without a name": (TEXT.replace("- name: model\n", "-\n"), "Deployment my-model is not valid"),
+    "too many aliases": (LAUGHS, "more than 2,000,000 values"),
+    "too deep": ("a: " + "[" * 100_000, "nested"),
+    "too large": (" " * (17 << 20), "larger than 16Mi"),
+}
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return cli("inject", "-f", "-", input=TEXT)
+
+
+def test_it_prints_the_pod(clean):
+    [pod] = yaml.safe_load_all(clean.stdout)
+    assert (is_injected(pod), pod["kind"], clean.stderr) == (True, "Pod", "")
+
+
+@pytest.mark.parametrize("data", SAVED_AS.values(), ids=SAVED_AS)
+def test_any_way_of_saving_gives_the_same(tmp_path, clean, data):
+    (tmp_path / "file").write_bytes(data)
+    assert cli("inject", "-f", tmp_path / "file").stdout == clean.stdout
+
+
+@pytest.mark.parametrize(("text", "cause"), WRONG.values(), ids=WRONG)
+def test_a_wrong_file_gets_one_line_with_the_cause(tmp_path, text, cause):
+    (tmp_path / "file").write_bytes(text.encode(errors="surrogateescape"))
+    done = cli("inject", "-f", tmp_path / "file")
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "")
+    assert cause in line
+
+
+def test_it_says_why_a_pod_would_go_without():
+    done = cli("inject", "--json", "-f", "-", input=TEXT.replace("ReadWriteMany", "ReadWriteOnce"))
+    assert not is_injected(json.loads(done.stdout)["items"][0])
+    assert "Deployment my-model: no compile cache: claim compile-cache is ReadWriteOnce" in done.stderr

@@ -1,0 +1,51 @@
+"""What the chart renders. These need the cluster only for its helm."""
+
+import json
+
+import pytest
+import yaml
+
+from hack.testbed.cluster import CHART, CommandError
+
+EVERYTHING = {
+    "imagePullSecrets": ["pull"],
+    "tls": {"source": "certManager"},
+    "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "1"}},
+    "tolerations": [{"operator": "Exists"}],
+    "nodeSelector": {"pool": "system"},
+    "priorityClassName": "high",
+}
+
+
+def render(cluster, **values):
+    settings = (f"--set-json={name}={json.dumps(value)}" for name, value in values.items())
+    return cluster.helm("template", "compilecache", CHART, *settings).stdout
+
+
+def test_two_renders_are_identical(cluster):
+    assert render(cluster) == render(cluster)
+
+
+def test_every_option_reaches_its_object(cluster):
+    objects = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(render(cluster, **EVERYTHING)) if o}
+    pod = objects["Deployment", "compilecache"]["spec"]["template"]["spec"]
+    assert pod["imagePullSecrets"] == [{"name": "pull"}]
+    assert all(pod[name] == EVERYTHING[name] for name in ("tolerations", "nodeSelector", "priorityClassName"))
+
+    config, certificate = json.loads(pod["containers"][0]["env"][0]["value"]), objects["Certificate", "compilecache"]
+    assert (config["secret"], config["ownCertificates"]) == (certificate["spec"]["secretName"], False)
+    assert certificate["spec"]["dnsNames"] == [f"{config['service']}.{config['namespace']}.svc"]
+    assert ("Issuer", certificate["spec"]["issuerRef"]["name"]) in objects
+
+    for kind in ("ServiceMonitor", "PrometheusRule", "ConfigMap"):
+        assert objects[kind, "compilecache"]["metadata"]["labels"]["release"] == "1"
+    dashboard = json.loads(objects["ConfigMap", "compilecache"]["data"]["compilecache.json"])
+    assert dashboard == yaml.safe_load((CHART / "files/dashboard.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"), [({"replicaCount": 2}, "replicaCount"), ({"tls": {"source": "secret"}}, "set tls.secretName")]
+)
+def test_wrong_values_are_refused(cluster, values, cause):
+    with pytest.raises(CommandError, match=f"(?s)Error.*{cause}"):
+        render(cluster, **values)

@@ -1,0 +1,104 @@
+"""Whatever is wrong on our side, the model starts, and the CompileCache says why."""
+
+import pytest
+
+from hack.testbed import local, manifests
+from hack.testbed.cluster import eventually
+from hack.testbed.space import is_injected, is_ready, load_result
+
+
+def test_a_corrupt_store_is_reported_and_then_mended(space):
+    space.with_cache()
+    space.start("first", space.stand_in())
+    space.await_event("Saved")
+    space.on_store("for f in cache/keys/*/*.layer; do printf rubbish | dd of=$f bs=1 seek=50 conv=notrunc; done")
+
+    second, said = space.start("second", space.stand_in())
+    assert said == ["built a"]
+    assert load_result(second)["reason"] == "LayerDamaged"
+    assert space.await_event("LayerDamaged", second)["type"] == "Warning"
+    eventually(lambda: space.status()["pods"]["loadFailed"] == 1)
+
+    space.await_event("Saved", second)
+    assert space.start("third", space.stand_in())[1] == ["hit a"]
+    space.await_condition("Degraded", "False")
+
+
+@pytest.mark.usefixtures("local_only")
+def test_a_full_store_is_reported(space):
+    space.with_cache(space.claim(folder=local.FOLDER / "run/small-volume"))
+    space.start("model", space.stand_in(BYTES=3_000_000))
+    assert "retention.maxSize" in space.await_condition("StorageReady", "False", "StoreFull")["message"]
+    space.await_event("StoreFull")
+    assert is_ready(space.pods("model")[0])
+    assert space.on_store("find . -type f") == ""
+
+
+def test_an_unwritable_store_is_reported_until_it_is_writable(space):
+    space.with_cache()
+    space.on_store("chown 0:0 . && chmod 755 .")
+    space.start("model", space.stand_in(pod={"securityContext": {"runAsUser": 1234}}))
+    assert "as uid 1234" in space.await_condition("Ready", "False", "StoreUnwritable")["message"]
+    assert is_ready(space.pods("model")[0])
+
+    space.on_store("chmod 777 .")
+    space.await_event("Saved")
+    space.await_condition("Ready", "True")
+
+
+def test_a_load_past_its_deadline_is_a_cold_start(space):
+    space.with_cache(limits={"loadTimeout": "1ms"})
+    pod, said = space.start("model", space.stand_in())
+    assert (load_result(pod)["reason"], said) == ("TimedOut", ["built a"])
+    space.await_condition("Degraded", "True", "TimedOut")
+
+
+def test_a_crash_of_the_sidecars_process_restarts_no_container(space):
+    space.with_cache()
+    space.start("model", space.stand_in(ON_DRAIN="late"))
+    space.await_event("Saved")
+    space.kubectl(
+        "exec", "model", "-c", "compile-cache-save", "--", "sh", "-c", "kill -9 $(cat /proc/1/task/1/children)"
+    )
+    space.kubectl("exec", "model", "--", "sh", "-c", "echo x > $TORCHINDUCTOR_CACHE_DIR/kernels/b")
+    eventually(lambda: len(space.events("Saved")) == 2)
+    [pod] = space.pods("model")
+    assert is_ready(pod)
+    assert [status["restartCount"] for status in pod["status"]["initContainerStatuses"]] == [0, 0]
+
+
+def test_a_model_that_is_not_ready_publishes_nothing_until_it_is(space):
+    space.with_cache()
+    probe = {"readinessProbe": {"exec": {"command": ["test", "-e", "/dev/shm/ready"]}, "periodSeconds": 1}}
+    space.start("never", space.stand_in(probe))
+    space.start("late", space.stand_in(probe))
+    space.kubectl("delete", "pod", "never")
+    assert space.on_store("find . -name '*.layer'") == ""
+
+    space.kubectl("exec", "late", "--", "touch", "/dev/shm/ready")
+    assert space.await_event("Saved")["related"]["name"] == "late"
+
+
+def test_with_the_operator_down_pods_start_and_save_and_it_catches_up(space):
+    cluster = space.cluster
+    space.with_cache()
+    space.start("before", space.stand_in(ON_DRAIN="late"))
+    space.await_event("Saved")
+
+    with cluster.installed_with(replicas=0):
+        space.kubectl("delete", "pod", "before")
+        missed, said = space.start("meanwhile", space.stand_in())
+        assert (is_injected(missed), said) == (False, ["built a"])
+        space.apply(manifests.workload("Deployment", "unseen", space.stand_in(), replicas=0))
+
+    eventually(lambda: space.status()["pods"]["notInjectedReasons"] == {"WebhookMissed": 1})
+    message = space.await_condition("Degraded", "True", "WebhookMissed")["message"]
+    assert "meanwhile" in message
+    assert "Deployment unseen. Remove the annotation and add it again" in message
+    after, _ = space.start("after", space.stand_in(ON_DRAIN="late"))
+    assert load_result(after)["files"] == 2
+
+    space.kubectl("delete", "pod", "meanwhile")
+    space.kubectl("annotate", "deployment", "unseen", f"{manifests.CACHE}-")
+    space.kubectl("annotate", "deployment", "unseen", f"{manifests.CACHE}=cache")
+    space.await_condition("Degraded", "False")

@@ -1,0 +1,174 @@
+"""Running the operator: restarts, upgrades, certificates and its own rights."""
+
+import base64
+import json
+import threading
+from contextlib import contextmanager
+
+import pytest
+import yaml
+
+from compilecache.controller.authority import new_authority, new_server
+from hack.testbed import local, manifests
+from hack.testbed.cluster import CHART, SYSTEM, eventually, run
+from hack.testbed.space import is_injected, is_ready, new_space
+
+ACCOUNT = f"--as=system:serviceaccount:{SYSTEM}:compilecache"
+
+
+def admitted(space):
+    return space.cluster.create("pods", space.name, manifests.pod("probe", space.stand_in()), "?dryRun=All")
+
+
+def authority_given_to(pod):
+    return json.loads(pod["spec"]["initContainers"][1]["env"][1]["value"])["ca"]
+
+
+@contextmanager
+def no_injection_is_lost(space):
+    outcomes, done = [], threading.Event()
+
+    def create_pods():
+        while not done.wait(0.05):
+            outcomes.append(is_injected(admitted(space)))
+
+    space.with_cache()
+    space.await_condition("Ready", "True")
+    creator = threading.Thread(target=create_pods)
+    creator.start()
+    try:
+        yield
+    finally:
+        done.set()
+        creator.join()
+    assert len(outcomes) > 20
+    assert outcomes.count(False) == 0
+
+
+def test_replacing_each_replica_and_upgrading_the_chart_loses_no_injection(space):
+    cluster, crd = space.cluster, "crd/compilecaches.compilecache.dev"
+    outdated = yaml.safe_load((CHART / "files/crd.yaml").read_text())
+    del outdated["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["exclude"]
+    outdated["metadata"] = cluster.get("customresourcedefinitions", name=crd.removeprefix("crd/"))["metadata"]
+    del outdated["metadata"]["managedFields"]
+    cluster.kubectl("apply", "--server-side", "--field-manager=helm", "-f", "-", stdin=json.dumps(outdated))
+    with no_injection_is_lost(space):
+        for pod, flags in zip(cluster.items("pods", SYSTEM), ((), ("--force",)), strict=True):
+            cluster.kubectl("delete", "pod", "-n", SYSTEM, pod["metadata"]["name"], *flags)
+            cluster.await_operator()
+        cluster.install(podAnnotations={"upgraded": space.name})
+    assert '"exclude"' in cluster.kubectl("get", crd, "-o", "json").stdout
+    assert cluster.kubectl("get", "pdb", "-n", SYSTEM, "-o", "jsonpath={..disruptionsAllowed}").stdout == "1"
+
+
+@pytest.mark.usefixtures("local_only")
+def test_a_crash_of_either_replica_loses_no_injection(space):
+    cluster = space.cluster
+    with no_injection_is_lost(space):
+        for pod in cluster.items("pods", SYSTEM):
+            name, [status] = pod["metadata"]["name"], pod["status"]["containerStatuses"]
+            node = (local.FOLDER / "run" / pod["spec"]["nodeName"] / "pid").read_text().strip()
+            kill = ("ctr", "-n", "k8s.io", "task", "kill", "-s", "KILL", status["containerID"].partition("//")[2])
+            run(*cluster.prefix, "nsenter", "-t", node, "--mount", *kill)
+
+            def is_back(name=name, before=status["restartCount"]):
+                now = cluster.get("pods", SYSTEM, name)
+                return now["status"]["containerStatuses"][0]["restartCount"] > before and is_ready(now)
+
+            eventually(is_back)
+            cluster.await_operator()
+
+
+def test_rotating_the_authority_loses_no_injection(space):
+    def certificates_served():
+        logs = (cluster.get("pods", SYSTEM, f"{pod['metadata']['name']}/log") for pod in cluster.items("pods", SYSTEM))
+        lines = [json.loads(line) for log in logs for line in log.splitlines()]
+        return sum("serving a certificate" in line["message"] for line in lines)
+
+    cluster = space.cluster
+    with no_injection_is_lost(space):
+        old = authority_given_to(admitted(space))
+        before = certificates_served()
+        cluster.patch("secrets", SYSTEM, "compilecache-ca", {"data": None})
+        eventually(lambda: certificates_served() == before + 2)
+        assert authority_given_to(admitted(space)) != old
+    space.await_event("Saved", space.start("model", space.stand_in())[0])
+
+
+def test_a_given_secret_and_named_namespaces(space):
+    cluster, authority = space.cluster, new_authority()
+
+    def issue():
+        server = new_server(authority, f"compilecache.{SYSTEM}.svc")
+        files = {"ca.crt": authority.certificate, "tls.crt": server.certificate, "tls.key": server.key}
+        return {"data": {name: base64.b64encode(pem).decode() for name, pem in files.items()}}
+
+    cluster.create("secrets", SYSTEM, {"metadata": {"name": space.name}} | issue())
+    values = {"tls": {"source": "secret", "secretName": space.name}, "namespaces": [space.name]}
+    with cluster.installed_with(**values, agent={"imagePullSecrets": ["pull"]}), new_space(cluster) as outside:
+        outside.with_cache()
+        assert not is_injected(admitted(outside))
+        assert cluster.kubectl("auth", "can-i", "list", "pods", "-n", outside.name, ACCOUNT, check=False).returncode
+
+        with no_injection_is_lost(space):
+            authority = new_authority()
+            cluster.patch("secrets", SYSTEM, space.name, issue())
+            eventually(lambda: authority_given_to(admitted(space)) == authority.certificate.decode())
+        pod, _ = space.start("model", space.stand_in())
+        assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
+        space.await_event("Saved", pod)
+
+
+def test_the_operator_can_write_no_workload_and_read_no_other_secret(cluster):
+    rules = cluster.kubectl("auth", "can-i", "--list", "--no-headers", "-n", "default", ACCOUNT).stdout.splitlines()
+    resources = {line.split()[0]: line.rpartition("[")[2].strip("] ").split() for line in rules if line[0] != " "}
+    writable = {
+        name for name, verbs in resources.items() if set(verbs) - {"get", "list", "watch"} and "self" not in name
+    }
+    assert writable == {
+        "compilecaches.compilecache.dev/status",
+        "events",
+        "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+        "persistentvolumeclaims",
+        "tokenreviews.authentication.k8s.io",
+    }
+    assert "secrets" not in resources
+    assert cluster.kubectl("auth", "can-i", "get", "secret/other", "-n", SYSTEM, ACCOUNT, check=False).returncode
+
+
+REPORTER = """
+import http.client, json, os, ssl
+contact = json.loads(os.environ["COMPILECACHE_OPERATOR"])
+def post(body, token="/mnt/compilecache/pod/token"):
+    connection = http.client.HTTPSConnection(contact["host"], context=ssl.create_default_context(cadata=contact["ca"]))
+    connection.request("POST", "/v1/report", json.dumps(body), {"Authorization": "Bearer " + open(token).read()})
+    return connection.getresponse().status
+print(post({}, "/var/run/secrets/kubernetes.io/serviceaccount/token"), post({"padding": "x" * 100_000}))
+print(post({"cache": "other", "store": {"keys": 77}}), {post({}) for _ in range(80)} == {200, 429})
+"""
+
+
+def test_a_pod_reports_on_its_own_cache_alone_and_within_bounds(space):
+    space.with_cache()
+    space.apply(manifests.compile_cache("other"))
+    space.await_event("Saved", space.start("model", space.stand_in())[0])
+    said = space.kubectl("exec", "model", "-c", "compile-cache-save", "--", "python", "-c", REPORTER).stdout
+    assert said.split() == ["401", "413", "200", "True"]
+    eventually(lambda: space.status()["store"]["keys"] == 77)
+    assert "store" not in space.status("other")
+
+
+def test_uninstalling_leaves_workloads_running_and_nothing_stuck(space):
+    cluster = space.cluster
+    space.with_cache()
+    space.apply(manifests.workload("Deployment", "model", space.stand_in()))
+    space.serving("model")
+    cluster.helm("uninstall", "compilecache")
+    try:
+        eventually(lambda: not cluster.items("pods", SYSTEM))
+        assert is_ready(space.pods("model")[0])
+        space.kubectl("scale", "deployment", "model", "--replicas=2")
+        assert not is_injected(space.serving("model", 1)[0])
+        space.kubectl("delete", "cc,deployment,pods,pvc", "--all", "--timeout=60s")
+    finally:
+        cluster.install()

@@ -1,0 +1,53 @@
+"""What `kubectl apply` says to a CompileCache."""
+
+import pytest
+import yaml
+
+from hack.testbed import manifests
+from hack.testbed.cluster import REPOSITORY, CommandError
+from hack.testbed.space import is_injected
+
+WRONG = [
+    ({"storage": {}}, "spec.storage", "set exactly one of claimName and claimTemplate"),
+    ({"storage": {"claimName": "a", "claimTemplate": {"resources": {}}}}, "spec.storage", "set exactly one"),
+    ({"storage": {"claimName": "Not A Name"}}, "spec.storage.claimName", "PersistentVolumeClaim"),
+    ({"storage": {"claimName": "a", "subPath": "a/../.."}}, "spec.storage.subPath", "like team/llama"),
+    ({"mode": "readonly"}, "spec.mode", "ReadOnly"),
+    ({"frameworks": ["torch"]}, "spec.frameworks[0]", "inductor"),
+    ({"extraCaches": [{"name": "triton", "env": "X"}]}, "spec.extraCaches[0].name", "built in"),
+    ({"extraCaches": [{"name": "mine", "env": "A=b"}]}, "spec.extraCaches[0].env", "like MY_CACHE_DIR"),
+    ({"extraCaches": [{"name": "mine", "env": "TMPDIR"}]}, "spec.extraCaches[0].env", "the cache's own variable"),
+    ({"key": {"ignore": ["GIT_SHA"]}}, "spec.key.ignore[0]", "like env:GIT_SHA"),
+    ({"limits": {"podSize": "lots"}}, "spec.limits.podSize", "like 500Mi"),
+    ({"limits": {"loadTimeout": "0s"}}, "spec.limits.loadTimeout", "more than zero"),
+    ({"retention": {"maxAge": "a month"}}, "spec.retention.maxAge", "like 90s"),
+    ({"agent": {"resources": {"limits": {"cpu": "fast"}}}}, "spec.agent.resources.limits.cpu", "250m"),
+    ({"name": "x" * 64}, "", "at most 63 characters"),
+]
+
+
+@pytest.mark.parametrize(("spec", "field", "fix"), WRONG, ids=[f"{field} {fix}" for _, field, fix in WRONG])
+def test_a_wrong_one_is_refused_with_the_field_and_the_fix(cluster, spec, field, fix):
+    with pytest.raises(CommandError) as refusal:
+        cluster.create("compilecaches", "default", manifests.compile_cache(**spec), "?dryRun=All")
+    assert f"{field}: " in str(refusal.value)
+    assert fix in str(refusal.value)
+
+
+def test_the_server_fills_in_the_defaults(cluster):
+    spec = cluster.create("compilecaches", "default", manifests.compile_cache(), "?dryRun=All")["spec"]
+    assert (spec["mode"], spec["limits"]) == ("ReadWrite", {"podSize": "20Gi", "loadTimeout": "2m"})
+
+
+def test_every_example_is_accepted_and_its_pods_are_injected(space):
+    examples = sorted((REPOSITORY / "examples").glob("*.yaml"))
+    assert examples
+    for example in examples:
+        space.kubectl("apply", "--dry-run=server", "-f", example)
+        objects = list(yaml.safe_load_all(example.read_text()))
+        space.apply(*(found for found in objects if found["kind"] in ("CompileCache", "PersistentVolumeClaim")))
+        workload = objects[-1]
+        template = space.cluster.create(f"{workload['kind'].lower()}s", space.name, workload, "?dryRun=All")
+        pod = template["spec"]["template"]
+        pod["metadata"]["name"] = "example"
+        assert is_injected(space.cluster.create("pods", space.name, pod, "?dryRun=All")), example

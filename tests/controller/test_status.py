@@ -1,0 +1,75 @@
+"""Status as a function of pods and news."""
+
+import pytest
+from msgspec import structs
+
+from compilecache.api.outcomes import Result, StoreFigures, Trouble
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Reason
+from compilecache.controller.facts import Facts
+from compilecache.controller.pods import Pod
+from compilecache.controller.remedies import REMEDIES
+from compilecache.controller.status import News, derive
+
+CACHE = CompileCache.parse({"metadata": {"name": "c", "generation": 3}, "spec": {"storage": {"claimName": "c"}}})
+WARM, MISS, SAVED, SKIPPED = (Result(status, "key") for status in ("loaded", "miss", "saved", "skipped"))
+FULL = Result("error", reason="StoreFull", message="no room")
+
+
+def pod(name, load=WARM, **fields):
+    return Pod("ns", name, name, "c", load=load, is_sidecar=True, **fields)
+
+
+def after(pods, *rounds, start=1000):
+    """The status after each round of news has been written, a second apart."""
+    cache = CACHE
+    for now, news in enumerate(rounds or [News()], start):
+        cache = structs.replace(cache, status=derive(cache, Facts(pods), news, now))
+    return cache.status
+
+
+def state(status):
+    return {condition.type: condition.reason for condition in status.conditions}
+
+
+def test_every_reason_has_a_remedy():
+    assert REMEDIES.keys() == {*Reason, *Trouble}
+
+
+def test_a_replica_that_heard_nothing_agrees_with_one_that_did():
+    pods, news = [pod("a"), pod("b", MISS)], News([("b", FULL)], StoreFigures(1, 2048, 900.0), {"cold": 93.6})
+    heard = after(pods, news)
+    assert (heard.store.size, heard.startup.cold_seconds, heard.observed_generation) == ("2Ki", 94, 3)
+    assert after(pods, news, News()) == heard == after(pods[::-1], news)
+
+
+def test_a_transition_time_moves_only_with_the_status():
+    times = {c.type: c.last_transition_time[-3:] for c in after([], News(), News(store=StoreFigures(1))).conditions}
+    assert times == {"Ready": "40Z", "StorageReady": "40Z", "Populated": "41Z", "Degraded": "40Z"}
+
+
+@pytest.mark.parametrize(
+    ("pods", "then", "reason"),
+    [("ab", ("b", SKIPPED), "StoreFull"), ("b", ("b", SKIPPED), "ReadWrite"), ("ab", ("b", SAVED), "ReadWrite")],
+)
+def test_a_failed_save_stands_until_something_shows_that_it_is_over(pods, then, reason):
+    assert state(after(list(map(pod, pods)), News([("a", FULL)]), News([then])))["Ready"] == reason
+
+
+def test_only_the_latest_load_can_degrade_but_every_failed_one_is_counted():
+    failed = pod("a", Result("error", reason="TimedOut"), loaded_at=5)
+    assert state(after([failed, pod("b", loaded_at=4)]))["Degraded"] == "TimedOut"
+    outlived = after([failed, pod("b", loaded_at=6)])
+    assert (state(outlived)["Degraded"], outlived.pods.load_failed) == ("None", 1)
+
+
+def test_a_tag_that_hides_two_images_degrades():
+    other_key = pod("c", Result("loaded", "other"), image_id="sha256:2")
+    assert state(after([pod("a", image_id="sha256:1"), other_key]))["Degraded"] == "None"
+    assert state(after([pod("a", image_id="sha256:1"), pod("b", image_id="sha256:2")]))["Degraded"] == "ImageChanged"
+
+
+def test_what_a_pod_says_cannot_forge_a_reason_or_an_escape():
+    [*_, degraded] = after([pod("a", Result("error", reason="Not A Reason", message="\x1b[2J"))]).conditions
+    assert degraded.reason == "InternalError"
+    assert "\x1b" not in degraded.message

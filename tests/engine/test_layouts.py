@@ -1,0 +1,172 @@
+"""Each framework's folder as its source lays it out: what is saved, and what is held back."""
+
+import fcntl
+import json
+import os
+import struct
+import zlib
+
+import pytest
+import zstandard
+
+from compilecache.api.names import FRAMEWORK_NAMES
+from compilecache.cache.frameworks import FRAMEWORKS
+from tests.helpers import noise
+
+ELF = b"\x7fELF\2\1".ljust(40, b"\0") + struct.pack("<Q10xHH", 100, 64, 2).ljust(188, b"\0")
+JAX = zstandard.compress(noise(9000))
+HEADERS = "tmp/torchinductor_root/precompiled_headers"
+RANK = "torch_compile_cache/5d1f/rank_0_0/backbone"
+AOT = "torch_compile_cache/torch_aot_compile/9ab2"
+FLASH = "flashinfer/.cache/flashinfer/0.7.8/90a"
+
+
+def under(folder, files):
+    return {f"{folder}/{name}": content for name, content in files.items()}
+
+
+def triton_kernel(folder, missing=""):
+    members = {f"add.{stage}": "code" for stage in ("json", "ttir", "ptx", "cubin")}
+    group = {"__grp__add.json": json.dumps({"child_paths": {name: f"/root/{folder}/{name}" for name in members}})}
+    return under(folder, {name: text for name, text in (members | group).items() if name != missing})
+
+
+def rank(engine, folder=RANK):
+    index = {(None, 0, "inductor"): ("artifact_shape_None_subgraph_0", f"{engine}/{folder}/artifact_0")}
+    return under(f"{engine}/{folder}", {f"{engine}_compile_cache.py": repr(index), "artifact_0": "pickle"})
+
+
+def without(files, suffix):
+    return {name: content for name, content in files.items() if not name.endswith(suffix)}
+
+
+def deep_gemm(folder, *names):
+    return under(f"{folder}/cache/kernel.gemm.{len(names)}", dict.fromkeys(names, "code"))
+
+
+# For each: what is saved, and what lies beside it and is not.
+LAYOUTS = {
+    "inductor": (
+        under(
+            "inductor",
+            {"ab/cab.main.so": ELF, "ab/cab.main.cpp": "c", "fxgraph/xy/fxy/one": "p", "cd/x.best_config": "{}"},
+        )
+        | triton_kernel("inductor/triton/0/AAA"),
+        under(
+            "inductor",
+            {"ab/empty.so": b"", "ab/blank.so": bytes(4096), "ab/short.so": ELF[:-1], "cd/y.best_config": "{"},
+        )
+        | under("inductor", {"locks/cab.lock": "", "ab/.12.34.tmp": "half", "fxgraph/xy/fxy/.1.2.tmp": "half"})
+        | triton_kernel("inductor/triton/0/BBB", missing="__grp__add.json"),
+    ),
+    "tmp": (
+        under(HEADERS, {"a.h": "#include", "a.h.gch": "gpch+014"}),
+        under(HEADERS, {"b.h": "#include", "b.h.gch": "gpcWrite", "c.h": "#include", "locks/a.lock": ""})
+        | under("tmp", {"upload.bin": "private", "app/key.pem": "private", "torchinductor_root/other/x": "private"}),
+    ),
+    "triton": (
+        triton_kernel("triton/AAA") | {"triton/LLL/__triton_launcher.so": ELF, "triton/TTT/add.autotune.json": "{}"},
+        triton_kernel("triton/BBB", missing="add.cubin")
+        | triton_kernel("triton/CCC", missing="__grp__add.json")
+        | {"triton/AAA/tmp.pid_7_1f/add.ptx": "half"},
+    ),
+    "jax": (
+        under("jax", {"jit_f-1-cache": JAX, "jit_f-1-atime": "8", "jit_g-2-cache": zlib.compress(b"x" * 99)}),
+        under("jax", {"jit_h-3-cache": JAX[:-1], "jit_i-4-cache": b"", ".lockfile": ""}),
+    ),
+    "extensions": (
+        under(
+            "extensions/done",
+            {"build.ninja": "n", ".ninja_log": "l", ".ninja_deps": "d", "main.o": ELF, "done.so": ELF},
+        ),
+        under("extensions/again", {"lock": "", "again.so": ELF}) | under("extensions/killed", {"build.ninja": "n"}),
+    ),
+    "vllm": (
+        rank("vllm")
+        | deep_gemm("vllm/deep_gemm", "kernel.cu", "kernel.cubin")
+        | under(
+            "vllm", {f"{AOT}/rank_0_0/model": "m", f"{AOT}/inductor_cache/ab/k.so": ELF, "modelinfos/q.json": "{}"}
+        ),
+        without(rank("vllm", "torch_compile_cache/5d1f/rank_1_0/backbone"), "artifact_0")
+        | without(rank("vllm", "torch_compile_cache/5d1f/rank_2_0/backbone"), ".py")
+        | under("vllm", {"torch_compile_cache/5d1f/rank_3_0/backbone/vllm_compile_cache.py": "{(None, 0"})
+        | under("vllm", {"gpu_p2p_access_cache_for_0,1.json": "{}", f"{AOT}/inductor_cache/ab/half.so": b""})
+        | under("vllm", {"modelinfos/half.json": '{"a":', "deep_gemm/tmp/1-2/kernel.cu": "c"}),
+    ),
+    "sglang": (
+        rank("sglang") | under("sglang/jit/sm90/rope/build-1/deps-2", {"rope.so": ELF, "sgl_deps.json": "{}"}),
+        under("sglang", {"paged_experts/0.bin": "weights", "ple/0.bin": "weights", "jit/sm90/rope/.staging-x/a.o": ELF})
+        | under("sglang/jit/sm90/rope/build-1/deps-3", {"rope.so": ELF})
+        | deep_gemm("sglang/deep_gemm", "kernel.cu"),
+    ),
+    "flashinfer": (
+        under(FLASH, {"generated/pre/k.cu": "c", "cached_ops/pre/build.ninja": "n", "cached_ops/pre/pre.so": ELF}),
+        under(FLASH, {"generated/dec/k.cu": "c", "cached_ops/dec/k.cuda.o": ELF, "flashinfer_jit.log": "log"})
+        | under(FLASH, {"cached_ops/tmp/pre.lock": ""}),
+    ),
+    "deepgemm": (
+        deep_gemm("deepgemm", "kernel.cu", "kernel.cubin"),
+        deep_gemm("deepgemm", "kernel.cubin") | {"deepgemm/tmp/1-2/kernel.cu": "c"},
+    ),
+    "tilelang": (
+        under("tilelang/0.1.16/linux-x86_64/kernels/ab", {"kernel_lib.so": ELF, "params.pkl": "p"}),
+        under("tilelang/0.1.16/linux-x86_64", {".staging/cd_1/params.pkl": "p", "kernels/ef/kernel_lib.so": ELF[:70]}),
+    ),
+    "cutedsl": ({"cutedsl/cute_dsl_ab.mlir": "ir"}, {"cutedsl/tmp.pid_7_1f/cute_dsl_cd.mlir": "half"}),
+    "cuda": (under("cuda", {"index": "i", "0/a/b": "e"}), {}),
+    "mine": (
+        {"mine/.config": "c", "mine/locksmith": "l"},
+        {"mine/lock": "", "mine/a.lock": "", "mine/a/b.tmp": "half"},
+    ),
+}
+
+
+def test_every_framework_is_covered_here_and_offered_in_the_crd():
+    assert tuple(FRAMEWORKS) == FRAMEWORK_NAMES
+    assert FRAMEWORKS.keys() <= LAYOUTS.keys()
+
+
+@pytest.mark.parametrize(("saved", "held_back"), LAYOUTS.values(), ids=LAYOUTS)
+def test_only_whole_units_are_saved(fleet, saved, held_back):
+    pod = fleet.pod(saved | held_back)
+    for index in pod.root.rglob("*_compile_cache.py"):  # These name their artifacts by absolute path.
+        index.write_text(index.read_text().replace("_0', '", f"_0', '{pod.root}/"))
+    assert pod.save().status == "saved"
+    assert fleet.warm_pod().files == {name: pod.files[name] for name in saved}
+
+
+@pytest.mark.parametrize(
+    ("files", "lock"),
+    [
+        ({"inductor/ab/cab.main.so": ELF}, "inductor/locks/cab.lock"),
+        (under(HEADERS, {"a.h": "#include", "a.h.gch": "gpch+014"}), f"{HEADERS}/locks/a.lock"),
+        ({f"{FLASH}/cached_ops/pre/pre.so": ELF}, f"{FLASH}/cached_ops/tmp/pre.lock"),
+    ],
+    ids=["inductor", "header", "flashinfer"],
+)
+def test_a_unit_waits_while_its_compiler_holds_the_lock(fleet, files, lock):
+    pod = fleet.pod(files | {lock: ""})
+    with open(pod.root / lock) as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert pod.save().status == "skipped"
+    assert pod.save().files == len(files)
+
+
+def test_files_that_are_not_yet_quiet_wait(fleet):
+    pod = fleet.pod({"mine/old": "a", "mine/new": "b"})
+    os.utime(pod.root / "mine/old", (1e9, 1e9))
+    pod.save(quiet=600)
+    assert fleet.warm_pod().files == {"mine/old": b"a"}
+
+
+def test_exclude_takes_names_and_paths(fleet):
+    files = {
+        "mine/a.log": "",
+        "mine/deep/b.log": "",
+        "mine/logs/c": "",
+        "mine/deep/logs/d": "d",
+        "mine/(e": "",
+        "f": "f",
+    }
+    fleet.pod(files, exclude=("*.log", "mine/logs/", "(e")).save()
+    assert fleet.warm_pod().files == {"mine/deep/logs/d": b"d", "f": b"f"}

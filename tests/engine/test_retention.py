@@ -1,0 +1,54 @@
+"""What the store keeps."""
+
+import os
+import time
+
+from compilecache.cache.key import Key
+from compilecache.store.retention import Retention
+from compilecache.store.upkeep import prune
+from tests.helpers import kernels
+
+DAY = 86400
+A, B, C = (Key({"name": name}) for name in "abc")
+
+
+def saved(fleet, key, days_ago):
+    fleet.pod(kernels("k", 1, 10_000), key=key).save()
+    for path in fleet.store.glob(f"keys/{key.id}/*"):
+        os.utime(path, (time.time() - days_ago * DAY,) * 2)
+
+
+def kept(fleet):
+    return [key for key in (A, B, C) if fleet.pod(key=key, read_only=True).load().status == "loaded"]
+
+
+def test_a_saver_drops_the_least_recently_used_key_and_a_load_counts_as_use(fleet):
+    saved(fleet, A, days_ago=9)
+    saved(fleet, B, days_ago=5)
+    fleet.warm_pod(key=A)
+    fleet.pod(kernels("k", 1, 10_000), key=C, retention=Retention(max_size=25_000)).save()
+    assert kept(fleet) == [A, C]
+
+
+def test_a_saver_never_drops_its_own_key(fleet):
+    fleet.pod(kernels("k"), key=A, retention=Retention(max_size=1)).save()
+    assert kept(fleet) == [A]
+
+
+def test_age_goes_by_the_stores_clock_and_not_ours(fleet, monkeypatch):
+    saved(fleet, A, days_ago=31)
+    saved(fleet, B, days_ago=29)
+    monkeypatch.setattr(time, "time", lambda: 4e9)
+    prune(fleet.pod().cache.backend, Retention(max_age=30 * DAY))
+    assert kept(fleet) == [B]
+    assert [path.name for path in fleet.store.glob("keys/*")] == [B.id]
+
+
+def test_nothing_that_is_not_ours_is_deleted(fleet):
+    saved(fleet, A, days_ago=1)
+    foreign = [fleet.store / name for name in ("weights.bin", "keys/notes.layer", f"keys/{A.id}/notes.txt")]
+    for path in foreign:
+        path.write_text("mine")
+    prune(fleet.pod().cache.backend, Retention(max_size=0, max_age=0))
+    assert kept(fleet) == []
+    assert all(path.exists() for path in foreign)

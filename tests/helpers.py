@@ -1,0 +1,145 @@
+"""Pods without a cluster: cache roots that share a key and a store."""
+
+import json
+import os
+import random
+import stat
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+from msgspec import structs
+
+from compilecache.agent.cache import Cache
+from compilecache.agent.load import load
+from compilecache.agent.root import CacheRoot
+from compilecache.agent.save import save, tidy
+from compilecache.api.names import ROOT, STATE_FOLDER
+from compilecache.cache.key import Key
+from compilecache.store.folder import FolderBackend
+
+KEY = Key({"name": "test", "path": ROOT})
+COMMAND = [sys.executable, "-m", "compilecache"]
+
+
+class Pod:
+    def __init__(self, root, cache):
+        self.root, self.cache = root, cache
+
+    def using(self, **changes):
+        return Pod(self.root, structs.replace(self.cache, **changes))
+
+    def write(self, files):
+        write(self.root, files)
+        return self
+
+    def load(self, **options):
+        return load(self.cache, **options)
+
+    def save(self, **options):
+        result = save(self.cache, **options)
+        tidy(self.cache, result)
+        return result
+
+    @property
+    def files(self):
+        return contents(self.root)
+
+
+class Fleet:
+    def __init__(self, folder, store=None):
+        self.folder, self.store = folder, store or folder / "store"
+
+    def pod(self, files=(), **changes):
+        root = self.folder / f"pod-{os.urandom(4).hex()}"
+        root.mkdir()
+        return self.pod_at(root).using(**changes).write(files)
+
+    def pod_at(self, root):
+        return Pod(root, Cache(FolderBackend(str(self.store)), CacheRoot(str(root)), KEY))
+
+    def warm_pod(self, **changes):
+        pod = self.pod(**changes)
+        result = pod.load()
+        assert not result.reason, result
+        return pod
+
+    @property
+    def layers(self):
+        return sorted(self.store.glob("keys/*/*.layer"))
+
+
+class Faulty:
+    """A backend that calls `before(operation, *arguments)` first. If that returns anything, it is the answer."""
+
+    def __init__(self, backend, before):
+        self._backend, self._before = backend, before
+        self.location = backend.location
+
+    def __getattr__(self, operation):
+        def call(*arguments):
+            answer = self._before(operation, *arguments)
+            return getattr(self._backend, operation)(*arguments) if answer is None else answer
+
+        return call
+
+
+def write(root, files):
+    """A value is a file's content, or a Path for a link's target. A name that ends in "/" is a folder."""
+    for name, content in dict(files).items():
+        path = root / name
+        (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            path.symlink_to(content)
+        elif not name.endswith("/"):
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def paths(root):
+    for folder, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if (Path(folder), name) != (Path(root), STATE_FOLDER)]
+        yield from (Path(folder, name) for name in folders + files)
+
+
+def contents(root):
+    return {str(p.relative_to(root)): p.read_bytes() for p in paths(root) if p.is_file() and not p.is_symlink()}
+
+
+def snapshot(root):
+    """Everything that a program could notice."""
+
+    def describe(path):
+        info = path.lstat()
+        content = path.read_bytes() if stat.S_ISREG(info.st_mode) else path.is_symlink() and os.readlink(path)
+        return oct(info.st_mode), info.st_mtime_ns, content
+
+    return {str(path.relative_to(root)): describe(path) for path in paths(root)}
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def kernels(prefix, count=3, size=200):
+    return {f"inductor/{prefix}/{n}.py": noise(size, f"{prefix}{n}") for n in range(count)}
+
+
+def forked(work):
+    """Starts `work` in a process of its own. Returns a function that waits for it, and gives its exit status."""
+    if not (child := os.fork()):
+        try:
+            work()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    return lambda: os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def cli_json(*arguments):
+    return json.loads(cli(*arguments, "--json").stdout)

@@ -1,0 +1,40 @@
+a container that is not there:
+  in:
+    metadata: {annotations: {compilecache.dev/container: typo}}
+    spec: {containers: [{name: model, image: m}]}
+  declined: ContainerNotFound
+  warnings: ["names 'typo'"]
+
+the kill switch:
+  cache: {mode: Disabled}
+  in:
+    spec: {containers: [{name: model, image: m}]}
+  declined: Disabled
+  warnings: [is Disabled]
+
+Windows:
+  in:
+    spec: {os: {name: windows}, containers: [{name: model, image: m}]}
+  declined: PodUnsupported
+  warnings: [Linux only]
+
+a container with our name:
+  in:
+    spec: {containers: [{name: model, image: m}, {name: compile-cache-save, image: theirs}]}
+  declined: PodUnsupported
+  warnings: [is named]
+
+a mount in our place:
+  in:
+    spec:
+      containers: [{name: model, image: m, volumeMounts: [{name: v, mountPath: /var/cache/compilecache}]}]
+      volumes: [{name: v, emptyDir: {}}]
+  declined: PodUnsupported
+  warnings: [mounts a volume]
+
+a pod that is at its namespace's maximum already:
+  limitRange: [{type: Pod, max: {memory: 1Gi}}]
+  in:
+    spec: {containers: [{name: model, image: m, resources: {limits: {memory: 1Gi}}}]}
+  declined: LimitRangeExceeded
+  warnings: [past a LimitRange's memory]

@@ -1,0 +1,118 @@
+"""YAML in, YAML out. `out` holds only what matters: null means absent, and a map picks a list's items by name."""
+
+import copy
+import json
+from pathlib import Path
+
+import jsonpatch
+import msgspec
+import pytest
+import yaml
+
+from compilecache.api import names
+from compilecache.api.agent import OperatorContact
+from compilecache.api.resource import CompileCache
+from compilecache.cache.rank import rank_factors
+from compilecache.injection.containers import Installation, config_of
+from compilecache.injection.inject import Surroundings, inject
+
+HERE = Path(__file__).parent
+INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
+SHAPES = {
+    name: case for file in sorted(HERE.glob("shapes/*")) for name, case in yaml.safe_load(file.read_text()).items()
+}
+FAMILIES = {file.stem: yaml.safe_load(file.read_text()) for file in sorted(HERE.glob("keys/*"))}
+
+
+def annotated(pod):
+    pod = copy.deepcopy(pod)
+    pod.setdefault("metadata", {}).setdefault("annotations", {})[names.CACHE] = "llama"
+    return pod
+
+
+def admit(pod, case):
+    spec = {"storage": {"claimName": "shared"}} | case.get("cache", {})
+    cache = CompileCache.parse({"metadata": {"name": "llama"}, "spec": spec})
+    return inject(pod, Surroundings(cache, None, [{"spec": {"limits": case.get("limitRange")}}]), INSTALLATION)
+
+
+def narrowed(actual, expected):
+    """The part of `actual` that `expected` speaks of."""
+    if isinstance(expected, dict) and isinstance(actual, list):
+        actual = {item["name"]: item for item in actual}
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return {name: narrowed(actual.get(name), value) for name, value in expected.items()}
+    if isinstance(expected, list) and isinstance(actual, list) and len(actual) == len(expected):
+        return list(map(narrowed, actual, expected))
+    return actual
+
+
+@pytest.mark.parametrize("case", SHAPES.values(), ids=SHAPES)
+def test_the_pod_that_comes_out(case):
+    pod = annotated(case["in"])
+    admission = admit(pod, case)
+    assert pod == annotated(case["in"])
+    assert len(admission.warnings) == len(case.get("warnings", ()))
+    assert all(part in warning for part, warning in zip(case.get("warnings", ()), admission.warnings, strict=True))
+    if reason := case.get("declined"):
+        assert admission.pod["spec"] == pod["spec"]
+        assert admission.pod["metadata"]["labels"] == {names.CACHE: "llama", names.NOT_INJECTED: reason}
+        return
+    actual = {"out": admission.pod, "config": json.loads(json.dumps(msgspec.structs.asdict(config_of(admission.pod))))}
+    expected = {part: case[part] for part in actual if part in case}
+    assert narrowed(actual, expected) == expected
+    assert "$" not in json.dumps([agent["env"] for agent in admission.pod["spec"]["initContainers"][-2:]])
+
+
+@pytest.mark.parametrize("case", SHAPES.values(), ids=SHAPES)
+def test_it_is_idempotent_and_the_patch_only_adds(case):
+    pod = annotated(case["in"])
+    once = admit(pod, case).pod
+    assert admit(once, case).pod == once
+    patch = jsonpatch.JsonPatch.from_diff(pod, once)  # As kopf makes it.
+    assert patch.apply(pod) == once
+    if not case.get("cache", {}).get("overrideEnv"):
+        changed = [step["path"] for step in patch if step["op"] != "add" and "safe-to-evict" not in step["path"]]
+        assert [path for path in changed if jsonpatch.JsonPointer(path).resolve(pod) is not None] == []
+
+
+@pytest.mark.parametrize("name", ["", "Not/A/Name", "x" * 64])
+def test_an_annotation_that_cannot_be_a_label_leaves_the_pod_as_it_is(name):
+    pod = {"metadata": {"annotations": {names.CACHE: name}}, "spec": {"containers": [{"name": "model"}]}}
+    admission = admit(pod, {})
+    assert (admission.pod, bool(admission.warnings)) == (pod, bool(name))
+
+
+def factors(family, replacements=()):
+    text = family["pod"]
+    for old, new in dict(replacements).items():
+        assert str(old) in text
+        text = text.replace(str(old), str(new))
+    pod = admit(annotated(yaml.safe_load(text)), family).pod
+    config = config_of(pod)
+    return config.factors | rank_factors(pod["metadata"]["labels"], config.rank_labels)
+
+
+def variants(kind):
+    found = {f"{name}: {title}": (family, title) for name, family in FAMILIES.items() for title in family[kind]}
+    return pytest.mark.parametrize(("family", "title"), found.values(), ids=found)
+
+
+@variants("same")
+def test_like_pods_get_one_key(family, title):
+    assert factors(family, family["same"][title]) == factors(family)
+
+
+@variants("different")
+def test_other_pods_differ_in_the_named_factors(family, title):
+    changed = factors(family, family["different"][title]).items() ^ factors(family).items()
+    assert {name for name, _ in changed} == set(title.split())
+
+
+def test_a_key_holds_no_value_that_might_be_a_secret():
+    assert not [word for word in ("hunter2", "flash", "weights/a") if word in str(factors(FAMILIES["deployment"]))]
+
+
+def test_a_salt_changes_the_key_and_cannot_be_ignored():
+    salted = FAMILIES["kserve"] | {"cache": {"key": {"salt": "2", "ignore": ["*"]}}}
+    assert factors(salted).keys() == {"salt"}
