@@ -18,6 +18,13 @@ def pytest_addoption(parser):
     group.addoption("--torch-image", default="", help="an image with torch and g++, for the story")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker owns the cluster, and mostly waits for it. The other runs the rest meanwhile."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("cluster" if "cluster" in item.fixturenames else "rest"))
+
+
 @pytest.fixture
 def fleet(tmp_path):
     return Fleet(tmp_path)

@@ -28,7 +28,7 @@ cmd_deps() {
   for program in "${!package_of[@]}"; do
     command -v "$program" >/dev/null || missing+=("${package_of[$program]}")
   done
-  [[ $(ldconfig -p) == *libfuse* ]] || missing+=(fuse3) # For the tests' poor mount.
+  [[ $(ldconfig -p) == *libfuse.so.2* ]] || missing+=(libfuse2) # For the tests' poor mount.
   if ((${#missing[@]})); then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-remove --no-install-recommends "${missing[@]}" >/dev/null

@@ -68,7 +68,8 @@ def serve(backing, mountpoint, delay):
         release = operation(lambda _, fd: os.close(fd) or 0)
         rename = link = symlink = chmod = chown = truncate = flock = utimens = operation(refuse)
 
-    mfusepy.FUSE(Volume(), mountpoint, foreground=True, hard_remove=True)
+    options = {"big_writes": True, "hard_remove": True} if mfusepy.fuse_version_major == 2 else {}
+    mfusepy.FUSE(Volume(), mountpoint, foreground=True, **options)
 
 
 if __name__ == "__main__":

@@ -92,8 +92,8 @@ def test_the_command_does_not_outlive_a_killed_run(flags):
 
 def test_a_load_imports_nothing_of_the_operator(flags):
     imported = cli("load", *flags, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "zstandard" in imported
-    assert not [name for name in ("kopf", "kubernetes", "yaml", "compilecache.api.spec") if name in imported]
+    modules = {line.split()[-1] for line in imported.splitlines()}
+    assert modules & {"zstandard", "kopf", "kubernetes", "yaml", "compilecache.api.spec"} == {"zstandard"}
 
 
 def test_json_is_valid_whatever_a_path_holds(tmp_path):

@@ -32,7 +32,7 @@ WRONG = {
     "a wrong size": (TEXT.replace("  storage: {claimName", "  limits: {podSize: lots}\n  storage: {claimName"), "lots"),
     "a container without a name": (TEXT.replace("- name: model\n", "-\n"), "Deployment my-model is not valid"),
     "too many aliases": (LAUGHS, "more than 2,000,000 values"),
-    "too deep": ("a: " + "[" * 100_000, "nested"),
+    "too deep": ("a: " + "[" * 100_000, "nest"),
     "too large": (" " * (17 << 20), "larger than 16Mi"),
 }
 

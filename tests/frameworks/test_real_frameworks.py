@@ -13,10 +13,10 @@ import pytest
 
 from compilecache.cache.environment import environment
 from compilecache.cache.frameworks import FRAMEWORKS
-from hack.testbed.space import PROGRAMS as TESTBED
+from hack.testbed.space import PROGRAMS
 from tests.helpers import Fleet, cli, contents, paths
 
-PROGRAMS = Path(__file__).parent / "programs"
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they expect Triton and GCC")
 
 
 @pytest.fixture
@@ -82,17 +82,17 @@ def built(call):
 
 
 def test_inductor_saved_at_any_moment_of_a_compile(machine):
-    moments, finished = machine.compile_while_saving(TESTBED / "model.py", 16)
+    moments, finished = machine.compile_while_saving(PROGRAMS / "model.py", 16)
     machine.assert_every_moment_is_whole(moments, finished)
     machine.resume_from(moments[-2])
-    assert machine.run(TESTBED / "model.py", 16)["equals_eager"]
+    assert machine.run(PROGRAMS / "model.py", 16)["equals_eager"]
 
-    warm = machine.run(TESTBED / "model.py", 16)
+    warm = machine.run(PROGRAMS / "model.py", 16)
     assert (built(warm), warm["graph_hits"], machine.saved) == ((0, 0), 1, False)
 
 
 def test_inductor_with_distilgpt2(machine):
-    cold, warm = (machine.run(TESTBED / "model.py", 16, MODEL="distilbert/distilgpt2") for _ in range(2))
+    cold, warm = (machine.run(PROGRAMS / "model.py", 16, MODEL="distilbert/distilgpt2") for _ in range(2))
     assert min(built(cold)) > 0
     assert (built(warm), warm["graph_hits"] > 0, machine.saved) == ((0, 0), True, False)
 

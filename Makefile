@@ -1,0 +1,47 @@
+PYTHON ?= python3
+# Anything that builds and pushes like docker does, such as podman.
+BUILDER ?= docker
+TAG ?= 0.1.0
+
+READY := .venv/ready
+CLUSTER := hack/cluster/cluster
+HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
+
+.PHONY: demo test lint generate bench images tools
+
+demo: $(READY)
+	@.venv/bin/python -m hack.demo
+
+# ARGS go to pytest: make test ARGS=tests/engine
+test: $(READY) tools
+	.venv/bin/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+lint: $(READY) tools
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+	.venv/bin/python hack/generate.py --check
+	$(HELM) lint --strict charts/compilecache
+
+generate: $(READY)
+	.venv/bin/python hack/generate.py
+
+bench: $(READY) tools
+	.venv/bin/python -m benchmarks $(ARGS)
+
+images:
+	@test -n "$(REGISTRY)" || { echo "usage: make images REGISTRY=registry.example.com/team" >&2; exit 2; }
+	for part in agent operator; do \
+	  image="$(REGISTRY)/compilecache-$$part:$(TAG)"; \
+	  $(BUILDER) build $(if $(BASE),--build-arg "BASE=$(BASE)") -f images/$$part/Containerfile -t "$$image" . \
+	    && $(BUILDER) push "$$image" || exit 1; \
+	done
+
+tools:
+	@if $(CLUSTER) check >/dev/null 2>&1; then $(CLUSTER) deps; fi
+
+$(READY): pyproject.toml constraints.txt
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[operator,dev]'
+	touch $@

@@ -1,0 +1,22 @@
+"""python -m benchmarks [NAME...] prints the tables of docs/benchmarks.md."""
+
+import sys
+from contextlib import ExitStack
+
+from benchmarks import first_call, pod_cost, scale, transfer
+from hack.testbed.local import local_cluster
+
+LOCAL = {"transfer": transfer.ordinary, "transfer-10x": transfer.ten_times, "slow-store": transfer.slow_store}
+ON_A_CLUSTER = {"first-call": first_call.run, "pod-cost": pod_cost.run, "scale": scale.run}
+
+chosen = sys.argv[1:] or [*LOCAL, *ON_A_CLUSTER]
+if unknown := set(chosen) - {*LOCAL, *ON_A_CLUSTER}:
+    sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join([*LOCAL, *ON_A_CLUSTER])}")
+with ExitStack() as stack:
+    cluster = None
+    for name in sorted(chosen, key=ON_A_CLUSTER.__contains__):  # The cluster must not run beside the others.
+        if name in ON_A_CLUSTER and not cluster:
+            cluster = stack.enter_context(local_cluster())
+            cluster.install()
+        print(f"\n## {name}", flush=True)
+        ON_A_CLUSTER[name](cluster) if name in ON_A_CLUSTER else LOCAL[name]()
