@@ -10,7 +10,7 @@ import numpy
 
 from hack.testbed.space import PROGRAMS
 
-CHANGED_BYTES = 0.004  # So that copies compress about as well as different kernels do.
+CHANGED_BYTES = 0.02  # So that the copies shrink about twelvefold under zstd, and not fiftyfold.
 
 
 def real_units(folder):

@@ -124,7 +124,8 @@ def latency(space):
         },
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
         "objectSelector": {"matchLabels": {"peer": space.name}},
-        "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
     }
     cluster.create("mutatingwebhookconfigurations", "", {"metadata": {"name": space.name}, "webhooks": [webhook]})
 

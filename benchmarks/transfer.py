@@ -1,5 +1,6 @@
 """Loads and saves as whole commands, beside other ways to move the same tree."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.report import interleaved, table
+from hack.testbed.cluster import REPOSITORY
 from hack.testbed.mount import poor_mount
 
 WORK = Path(os.environ.get("BENCH_DIR", "/var/tmp/compilecache-bench"))
@@ -60,6 +62,7 @@ def timed(command):
 
 
 def corpus(files, size):
+    compileall.compile_dir(REPOSITORY / "operator", quiet=1)  # As an install does.
     folder = WORK / f"corpus-{files}"
     if not folder.exists():
         WORK.mkdir(parents=True, exist_ok=True)

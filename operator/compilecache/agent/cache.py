@@ -4,7 +4,7 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from msgspec import Struct, structs
@@ -12,7 +12,6 @@ from msgspec import Struct, structs
 from compilecache.agent.root import CacheRoot
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.key import Key
-from compilecache.cache.units import Unit
 from compilecache.store.backend import Backend
 from compilecache.store.format import MAX_BYTES, MAX_FILES
 from compilecache.store.retention import Retention
@@ -43,16 +42,13 @@ class Cache(Struct, frozen=True):
     def ledger_scope(self) -> str:
         return f"{self.backend.location} {self.key.id}"
 
-    def check_limits(self, units: Collection[Unit]) -> tuple[int, int]:
-        """Returns the size and the number of entries."""
-        size, entries = sum(unit.size for unit in units), sum(len(unit.entries) for unit in units)
+    def check_limits(self, size: int, entries: int) -> None:
         if size > (cap := min(self.size_cap, MAX_BYTES)):
             raise CacheError(
                 Trouble.TOO_LARGE, f"the cache comes to {format_size(size)}; the cap is {format_size(cap)}"
             )
         if entries > MAX_FILES:
             raise CacheError(Trouble.TOO_LARGE, f"the cache comes to {entries:,} files; the limit is {MAX_FILES:,}")
-        return size, entries
 
     def reported(self, work: Callable[[], Result]) -> Result:
         """Turns whatever goes wrong into a result, since no failure of ours may reach the workload."""

@@ -51,7 +51,7 @@ def _load(cache: Cache, replace: bool, any_uid: bool) -> Result:
             _stamp_new_folders(cache, staged, local, any_uid)
             ledger = {} if replace else cache.root.read_ledger(cache.ledger_scope)
             for unit in staged.units:
-                ledger[unit.name] = Record(staged.view.generation, unit.revision, unit.digest, unit.fingerprint())
+                ledger[unit.name] = Record.of(unit, staged.view.generation)
             cache.root.write_ledger(cache.ledger_scope, ledger)
     if not cache.read_only:  # The files are in place, whatever becomes of this.
         Task(lambda: _leave_markers(cache, staged.view)).wait(min(deadline.remaining, _MARKER_PATIENCE))
@@ -119,7 +119,8 @@ def _restorable(stored: dict[bytes, StoredUnit], local: Tree) -> dict[bytes, Sto
 
 
 def _checked_space(cache: Cache, units: list[StoredUnit]) -> SpaceWatch:
-    size, entries = cache.check_limits(units)
+    size, entries = sum(unit.size for unit in units), sum(len(unit.entries) for unit in units)
+    cache.check_limits(size, entries)
     root = str(cache.root)
     space = SpaceWatch(root, lambda: disk.free_bytes(root), size, Trouble.DISK_FULL)
     if units:

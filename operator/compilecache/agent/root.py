@@ -1,7 +1,9 @@
-"""A cache root on local disk, and what we keep in it: a lock, scratch folders and ledgers."""
+"""A cache root on local disk, and what we keep in it: scratch folders and ledgers."""
 
+import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -10,6 +12,7 @@ from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.units import STATE_FOLDER, digest
+from compilecache.store.format import StoredUnit
 
 
 class Record(Struct, array_like=True, gc=False, frozen=True):
@@ -19,6 +22,10 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
     revision: int
     digest: bytes
     fingerprint: bytes
+
+    @classmethod
+    def of(cls, unit: StoredUnit, generation: int) -> "Record":
+        return cls(generation, unit.revision, unit.digest, unit.fingerprint())
 
 
 Ledger = dict[bytes, Record]
@@ -35,15 +42,17 @@ class CacheRoot:
     @contextmanager
     def locked(self, timeout: float) -> Iterator[None]:
         """Keeps two of our processes from working on one root. Compilers know nothing of it."""
-        from filelock import FileLock, Timeout
-
         os.makedirs(self.state, exist_ok=True)
+        # The folder itself, which any uid can open. And not with filelock, whose import is a fifth of a small load.
+        fd, deadline = os.open(self.state, os.O_RDONLY), time.monotonic() + timeout
         try:
-            held = FileLock(os.fsdecode(self.state + b"/lock")).acquire(timeout)
-        except Timeout:
-            raise CacheError(Trouble.TIMED_OUT, f"another compilecache process is still working on {self}") from None
-        with held:
+            while not _try_lock(fd):
+                if time.monotonic() > deadline:
+                    raise CacheError(Trouble.TIMED_OUT, f"another compilecache process is still working on {self}")
+                time.sleep(0.02)
             yield
+        finally:
+            os.close(fd)
 
     def new_folder(self, purpose: bytes) -> bytes:
         path = b"%s/%s-%s" % (self.state, purpose, os.urandom(6).hex().encode())
@@ -69,6 +78,14 @@ class CacheRoot:
 
     def _ledger_path(self, scope: str) -> bytes:
         return b"%s/ledger-%s" % (self.state, digest(os.fsencode(scope)).hex().encode())
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # On a mount without locks, each step is still safe on its own.
+    return True
 
 
 def remove_tree(path: bytes) -> None:

@@ -3,19 +3,23 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.pack import Packer
-from compilecache.agent.root import Ledger, Record
-from compilecache.agent.selection import Selection, select
+from compilecache.agent.root import Record
+from compilecache.agent.selection import Selection, rivals
 from compilecache.api.outcomes import CacheError, Result, Trouble
-from compilecache.cache.scan import Tree, scan
+from compilecache.cache.scan import scan
+from compilecache.cache.units import Entry, Unit
 from compilecache.store import merge, upkeep
 from compilecache.store.format import StoredUnit
 from compilecache.store.space import SpaceWatch
 from compilecache.store.writer import LayerWriter
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
+
+_Units = Iterator[tuple[Unit, int]]
 
 
 class _NothingLeftError(Exception):
@@ -41,52 +45,53 @@ def _save(cache: Cache, quiet: float) -> Result:
         raise CacheError(Trouble.LOCAL_ERROR, f"{cache.root} is not a folder")
     deadline = Deadline("save", cache.save_timeout)
     with cache.root.locked(deadline.remaining):
-        ledger = cache.root.read_ledger(cache.ledger_scope)
-        before = dict(ledger)
-        result = deadline.run(lambda: _publish(cache, ledger, quiet, deadline))
-        if ledger != before:
-            cache.root.write_ledger(cache.ledger_scope, ledger)
-    return result
+        return deadline.run(lambda: _publish(cache, quiet, deadline))
 
 
-def _publish(cache: Cache, ledger: Ledger, quiet: float, deadline: Deadline) -> Result:
-    tree = scan(cache.root.path, cache.exclude)
+def _publish(cache: Cache, quiet: float, deadline: Deadline) -> Result:
     view = cache.shelf.view()
-    damage = cache.shelf.remove_damaged(view)
-    stored = merge.winners(view.layers)
-    selection = select(cache.root.path, tree, stored, ledger, view.generation, quiet)
-    published: list[StoredUnit] = []
-    if any(unit.files for unit in selection.units):  # Empty folders ride along, but are not worth a layer.
-        # On what a loader would restore, so that nothing is saved that could not be loaded.
-        cache.check_limits((stored | {unit.name: unit for unit in selection.units}).values())
+    damage, generation = cache.shelf.remove_damaged(view), view.generation
+    ledger = cache.root.read_ledger(cache.ledger_scope)
+    stored = rivals(merge.winners(view.layers), ledger, generation)
+    del view  # Before the scan, which needs as much memory again.
+    tree = scan(cache.root.path, cache.exclude)
+    selection, folders = Selection(cache.root.path, tree, stored, ledger, generation), tree.folders
+    del tree, stored
+    packer = Packer(cache.root.path)
+    if units := _unless_only_folders(selection.finished_units(quiet)):
+        cache.check_limits(selection.total_size, selection.total_entries)  # Nothing is saved that could not be loaded.
+        space = SpaceWatch.of_store(cache.backend, selection.new_size)
         with suppress(_NothingLeftError):
-            cache.shelf.add(view.generation, deadline.each(_layer(cache, view.generation, tree, selection, published)))
-    for unit in published:
-        ledger[unit.name] = Record(view.generation, unit.revision, unit.digest, unit.fingerprint())
-    return _result(published, selection, damage)
+            layer = _layer(LayerWriter(cache.key, generation), packer, units, folders, space)
+            cache.shelf.add(generation, deadline.each(layer))
+    deadline.check()  # Past it, the root's lock is no longer ours.
+    ledger |= {unit.name: Record.of(unit, generation) for unit in packer.packed}
+    cache.root.write_ledger(cache.ledger_scope, ledger)
+    selection.unreadable += packer.unreadable
+    return _result(packer.packed, selection, damage)
+
+
+def _unless_only_folders(units: _Units) -> _Units | None:
+    """Empty folders ride along, but are not worth a layer."""
+    first = []
+    for unit, revision in units:
+        first.append((unit, revision))
+        if unit.files:
+            return chain(first, units)
+    return None
 
 
 def _layer(
-    cache: Cache, generation: int, tree: Tree, selection: Selection, published: list[StoredUnit]
+    writer: LayerWriter, packer: Packer, units: _Units, folders: dict[bytes, Entry], space: SpaceWatch
 ) -> Iterator[bytes]:
-    """The layer's bytes. By the last of them, `published` holds the units that made it in."""
-    packer = Packer(cache.root.path, selection.units)
-    writer = LayerWriter(cache.key, generation)
-    space = SpaceWatch.of_store(cache.backend, sum(unit.size for unit in selection.units))
     yield writer.header()
-    for frame in packer.frames():
+    for frame in packer.frames(units):
         space.before_writing(frame.size, len(frame.data))
         yield writer.frame(frame)
-    selection.unreadable += packer.unreadable
-    start = 0
-    for unit, revision, digest in zip(selection.units, selection.revisions, packer.digests(), strict=True):
-        if digest:
-            published.append(StoredUnit(unit.name, unit.entries, revision, digest, start))
-        start += unit.size
-    if not any(unit.files for unit in published):
-        published.clear()
+    if not any(unit.files for unit in packer.packed):
+        packer.packed.clear()
         raise _NothingLeftError
-    yield writer.footer(published, tree.folders)
+    yield writer.footer(packer.packed, folders)
 
 
 def _result(published: list[StoredUnit], selection: Selection, damage: list[CacheError]) -> Result:

@@ -1,8 +1,9 @@
 """Decides which local units a save publishes, and as which revision."""
 
 import time
+from collections.abc import Iterator
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
 from compilecache.agent.pack import Packer
 from compilecache.agent.root import Ledger, Record
@@ -11,36 +12,61 @@ from compilecache.cache.units import ancestors
 from compilecache.cache.whole import is_whole
 from compilecache.store.format import StoredUnit
 
-
-class Selection(Struct):
-    units: list[LocalUnit] = field(default_factory=list)
-    revisions: list[int] = field(default_factory=list)
-    unreadable: list[bytes] = field(default_factory=list)
-    unfinished: int = 0
+_BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 
 
-def select(
-    root: bytes, tree: Tree, stored: dict[bytes, StoredUnit], ledger: Ledger, generation: int, quiet: float
-) -> Selection:
-    """Also brings the ledger up to date on units that turn out to equal their stored versions."""
-    selection = Selection(unreadable=list(tree.unreadable))
-    # A unit with a folder that cannot be listed may lack members.
-    hidden = {folder + b"/" for folder in ancestors(tree.unreadable)}
-    now = time.time_ns()
-    for name in sorted(tree.units):
-        unit = tree.units[name]
-        revision = _new_revision(root, unit, stored.get(name), ledger, generation)
-        if not revision or (hidden and not hidden.isdisjoint(_folders(unit))):
-            continue
+class Rival(Struct, gc=False):
+    """What a saver needs of a stored unit. Keeping its entries too would double the saver's memory."""
+
+    revision: int
+    size: int
+    entry_count: int
+    record: Record | None  # Only for a unit that the ledger does not know.
+
+
+def rivals(stored: dict[bytes, StoredUnit], ledger: Ledger, generation: int) -> dict[bytes, Rival]:
+    return {
+        name: Rival(u.revision, u.size, len(u.entries), None if name in ledger else Record.of(u, generation))
+        for name, u in stored.items()
+    }
+
+
+class Selection:
+    """Making one also brings the ledger up to date on units that turn out to equal their stored versions."""
+
+    def __init__(self, root: bytes, tree: Tree, stored: dict[bytes, Rival], ledger: Ledger, generation: int) -> None:
+        self._root = root
+        self._news: list[tuple[LocalUnit, int]] = []
+        self.unreadable = list(tree.unreadable)
+        self.unfinished = 0
+        # A unit with a folder that cannot be listed may lack members.
+        hidden = {folder + b"/" for folder in ancestors(tree.unreadable)}
+        kept = dict(stored)
+        for name in sorted(tree.units):
+            unit = tree.units[name]
+            revision = _new_revision(root, unit, stored.get(name), ledger, generation)
+            if revision and not (hidden and not hidden.isdisjoint(_folders(unit))):
+                self._news.append((unit, revision))
+                kept.pop(name, None)
+        self.new_size = sum(unit.size for unit, _ in self._news)
+        # What a loader would restore afterwards.
+        self.total_size = self.new_size + sum(rival.size for rival in kept.values())
+        self.total_entries = sum(len(u.entries) for u, _ in self._news) + sum(r.entry_count for r in kept.values())
+
+    def finished_units(self, quiet: float) -> Iterator[tuple[LocalUnit, int]]:
+        """With their revisions. They are checked as they are asked for, so that the checks overlap the packing."""
+        now = time.time_ns()
+        for first in range(0, len(self._news), _BATCH):
+            yield from [pair for pair in self._news[first : first + _BATCH] if self._is_finished(pair[0], now, quiet)]
+
+    def _is_finished(self, unit: LocalUnit, now: int, quiet: float) -> bool:
         try:
-            if is_quiet(unit, now, quiet) and is_whole(root, unit, unit.rule.whole):
-                selection.units.append(unit)
-                selection.revisions.append(revision)
-            else:
-                selection.unfinished += 1
+            finished = is_quiet(unit, now, quiet) and is_whole(self._root, unit, unit.rule.whole)
         except OSError:
-            selection.unreadable.append(name)
-    return selection
+            self.unreadable.append(unit.name)
+            return False
+        self.unfinished += not finished
+        return finished
 
 
 def is_quiet(unit: LocalUnit, now: int, quiet: float) -> bool:
@@ -51,12 +77,12 @@ def _folders(unit: LocalUnit) -> set[bytes]:
     return {unit.name} | {entry.path + b"/" for entry in unit.entries}
 
 
-def _new_revision(root: bytes, unit: LocalUnit, rival: StoredUnit | None, ledger: Ledger, generation: int) -> int:
+def _new_revision(root: bytes, unit: LocalUnit, rival: Rival | None, ledger: Ledger, generation: int) -> int:
     """Zero if the store is as well off without this unit."""
     record = ledger.get(unit.name)
     if not record:
-        if rival and rival.fingerprint() == unit.fingerprint():
-            ledger[unit.name] = Record(generation, rival.revision, rival.digest, rival.fingerprint())
+        if rival and rival.record and rival.record.fingerprint == unit.fingerprint():
+            ledger[unit.name] = rival.record
         return 0 if rival else 1
     if record.generation < generation:
         return 0  # The key was started afresh to be rid of files like this one.
@@ -70,10 +96,7 @@ def _has_changed(root: bytes, unit: LocalUnit, record: Record, ledger: Ledger) -
     fingerprint = unit.fingerprint()
     if fingerprint == record.fingerprint:
         return False
-    # Some frameworks touch or rewrite what they have only used.
-    packer = Packer(root, [unit])
-    packer.read_without_packing()
-    if packer.digests() != [record.digest]:
+    if Packer(root).digest_of(unit) != record.digest:  # Some frameworks touch or rewrite what they have only used.
         return True
     ledger[unit.name] = structs.replace(record, fingerprint=fingerprint)
     return False

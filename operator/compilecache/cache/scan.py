@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec import Struct, field
@@ -12,6 +12,8 @@ from compilecache.cache.layout import Matcher, UnitRule
 from compilecache.cache.units import STATE_FOLDER, Entry, Unit, link_stays_inside
 
 _ANY_FILE = UnitRule("*")
+_PATH = attrgetter("path")
+_Owner = tuple[bytes, UnitRule]  # A unit's name, and the rule that gave it.
 
 
 class LocalUnit(Unit, gc=False):
@@ -27,14 +29,15 @@ class Tree(Struct):
 def scan(root: bytes, exclude: Sequence[str] = ()) -> Tree:
     scanner = _Scanner(root)
     general = Matcher(b"", GENERAL, exclude)
-    for entry in scanner.children(b"", general):
-        if entry.path == STATE_FOLDER:
-            continue
-        is_folder = stat.S_ISDIR(entry.mode)
-        own = Matcher(entry.path + b"/", layout_of(os.fsdecode(entry.path)), exclude) if is_folder else general
-        scanner.visit(entry, own)
+    leaves, folders = scanner.children(b"", general)
+    for leaf in leaves:
+        if leaf.path != STATE_FOLDER:
+            scanner.add([leaf], (leaf.path, _ANY_FILE))
+    for top in folders:
+        if top.path != STATE_FOLDER:
+            scanner.visit(top, Matcher(top.path + b"/", layout_of(os.fsdecode(top.path)), exclude))
     for unit in scanner.tree.units.values():
-        unit.entries.sort(key=attrgetter("path"))
+        unit.entries.sort(key=_PATH)
     return scanner.tree
 
 
@@ -45,38 +48,44 @@ class _Scanner:
 
     def visit(self, top: Entry, matcher: Matcher) -> None:
         # A stack and not recursion, so that no depth of folders is too much.
-        pending: list[tuple[Entry, tuple[bytes, UnitRule] | None]] = [(top, None)]
+        pending: list[tuple[Entry, _Owner | None]] = [(top, None)]
         while pending:
             entry, owner = pending.pop()
-            if not stat.S_ISDIR(entry.mode):
-                self._add(entry, owner or matcher.unit_of(entry.path) or (entry.path, _ANY_FILE))
-                continue
             folder = entry.path + b"/"
             owner = owner or matcher.unit_of(folder)
             self.tree.folders[entry.path] = entry
-            children = [(child, owner) for child in self.children(folder, matcher)]
-            if not children:
-                self._add(entry, owner or (folder, _ANY_FILE))
-            pending += children
+            leaves, folders = self.children(folder, matcher)
+            pending += [(child, owner) for child in folders]
+            if not leaves and not folders:
+                self.add([entry], owner or (folder, _ANY_FILE))
+            elif owner:
+                self.add(leaves, owner)
+            else:
+                for leaf in leaves:
+                    self.add([leaf], matcher.unit_of(leaf.path) or (leaf.path, _ANY_FILE))
 
-    def _add(self, entry: Entry, owner: tuple[bytes, UnitRule]) -> None:
+    def add(self, entries: list[Entry], owner: _Owner) -> None:
         name, rule = owner
         if unit := self.tree.units.get(name):
-            unit.entries.append(entry)
-        else:
-            self.tree.units[name] = LocalUnit(name, [entry], rule)
+            unit.entries += entries
+        elif entries:
+            self.tree.units[name] = LocalUnit(name, entries, rule)
 
-    def children(self, folder: bytes, matcher: Matcher) -> Iterator[Entry]:
+    def children(self, folder: bytes, matcher: Matcher) -> tuple[list[Entry], list[Entry]]:
+        """Files and links, and folders."""
+        leaves: list[Entry] = []
+        folders: list[Entry] = []
         try:
             with os.scandir(b"%s/%s" % (self.root, folder)) as listing:
                 for item in listing:
                     path, slash = folder + item.name, b"/" if item.is_dir(follow_symlinks=False) else b""
                     if not matcher.skips(path + slash, item.name + slash) and (entry := self._entry(path, item)):
-                        yield entry
+                        (folders if stat.S_ISDIR(entry.mode) else leaves).append(entry)
         except (FileNotFoundError, NotADirectoryError):
             pass  # Compilers remove folders as they go.
         except OSError:
             self.tree.unreadable.append(folder)
+        return leaves, folders
 
     def _entry(self, path: bytes, item: "os.DirEntry[bytes]") -> Entry | None:
         try:

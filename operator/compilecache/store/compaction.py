@@ -22,6 +22,12 @@ _MAX_WASTE = 0.2  # The share of stored bytes that no reader would pick.
 _ROUNDS = 10
 
 
+def may_need_compaction(shelf: Shelf) -> bool:
+    """From a listing alone. Small layers beside one large one are the usual case, and need no index read."""
+    sizes = [item.blob.size for item in shelf.items() if item.kind == names.Kind.LAYER]
+    return len(sizes) > MAX_LAYERS or sum(sizes) - max(sizes, default=0) > _MAX_WASTE / 2 * sum(sizes)
+
+
 def worth_merging(layers: list[Layer]) -> list[Layer]:
     if len(layers) < 2:
         return []

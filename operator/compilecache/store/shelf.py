@@ -32,6 +32,9 @@ class Shelf:
         self.backend = backend
         self.key_id = key_id
 
+    def items(self) -> list[Item]:
+        return names.items(self.backend.blobs(names.folder(self.key_id)))
+
     def view(self, skip: Collection[str] = ()) -> View:
         for _ in range(RELISTINGS):
             view = self._view(skip)
@@ -40,7 +43,7 @@ class Shelf:
         return view
 
     def _view(self, skip: Collection[str]) -> View:
-        items = names.items(self.backend.blobs(names.folder(self.key_id)))
+        items = self.items()
         view = View(names.newest_generation(items), [], {}, items)
         current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, view.generation)]
         wanted = [name for name in current if name not in skip]

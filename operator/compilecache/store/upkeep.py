@@ -5,7 +5,7 @@ from contextlib import suppress
 from compilecache.api.outcomes import CacheError, StoreFigures
 from compilecache.store import names, retention
 from compilecache.store.backend import Backend
-from compilecache.store.compaction import compact
+from compilecache.store.compaction import compact, may_need_compaction
 from compilecache.store.names import Item, Kind
 from compilecache.store.retention import Retention
 from compilecache.store.shelf import Shelf
@@ -16,7 +16,8 @@ _CLOCK_KEY = "0" * 16
 def after_save(shelf: Shelf, limits: Retention) -> None:
     """Spares the saver's own key, which is in use whatever its size."""
     try:
-        compact(shelf)
+        if may_need_compaction(shelf):
+            compact(shelf)
     finally:
         expire(shelf.backend, limits, shelf.key_id)
 

@@ -8,13 +8,16 @@ from compilecache.store.format import MAX_FRAME_SIZE, Index, Manifest, StoredUni
 from compilecache.support.text import shown
 
 _MAX_PATH = 4096
+_BATCH = 4096
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 def checked_units(index: Index, manifest: Manifest) -> list[StoredUnit]:
     """Raises ValueError with the first thing that is wrong."""
     stream_size = _check_frames(index, manifest)
-    _check_paths([entry.path for entry in index.entries + index.folders])
+    for entries in (index.entries, index.folders):
+        for first in range(0, len(entries), _BATCH):
+            _check_paths([entry.path for entry in entries[first : first + _BATCH]])
     root = manifest.factors.get("path", "\0").encode()
     for entry in index.entries:
         _check_entry(entry, root)
@@ -22,8 +25,12 @@ def checked_units(index: Index, manifest: Manifest) -> list[StoredUnit]:
         _check_entry(folder, root)
 
     units, first, end, total = [], 0, 0, 0
-    for row in index.units:
-        unit = StoredUnit(row.name, index.entries[first : first + row.entry_count], row.revision, row.digest, row.start)
+    index.units.reverse()
+    while index.units:  # Each row is freed as it goes, so that its unit can take its place in memory.
+        row = index.units.pop()
+        entries = index.entries[first : first + row.entry_count]
+        name = entries[0].path if entries and entries[0].path == row.name else row.name
+        unit = StoredUnit(name, entries, row.revision, row.digest, row.start)
         size = unit.size
         # Units may not overlap, or a few stored bytes could be written out again and again.
         if not unit.entries or row.start < end or row.start + size > stream_size:
@@ -45,7 +52,7 @@ def _check_frames(index: Index, manifest: Manifest) -> int:
 
 
 def _check_paths(paths: list[bytes]) -> None:
-    # All at once, since a search per path would cost more than the rest of the checks together.
+    # Many at once, since a search per path would cost more than the rest of the checks together.
     joined = b"/\0/".join([b"", *paths, b""])
     bad = re.compile(rb"/\.{0,2}/|\0/%s/" % re.escape(STATE_FOLDER))
     if joined.count(b"\0") != len(paths) + 1 or bad.search(joined) or max(map(len, paths), default=0) > _MAX_PATH:

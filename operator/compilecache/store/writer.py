@@ -11,7 +11,8 @@ from compilecache.cache.units import Entry, ancestors, digest
 from compilecache.store import format
 from compilecache.store.format import Frame, Index, Manifest, StoredUnit, UnitRow
 
-_LEVEL = 1
+# Kernels resemble each other, so matching across a whole frame is both smaller and quicker than level 1's own window.
+_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22, hash_log=16)
 
 
 class Compressed(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Compressed(Struct, frozen=True):
 
 
 def compress(raw: bytes | bytearray | memoryview) -> Compressed:
-    data = zstandard.ZstdCompressor(level=_LEVEL).compress(raw)
+    data = zstandard.ZstdCompressor(compression_params=_PARAMETERS).compress(raw)
     return Compressed(data, len(raw), digest(data))
 
 
