@@ -203,8 +203,16 @@ spec:
                     type: string
                     maxLength: 317
                     description: A pod label that tells the members of a group apart.
+                  inherit:
+                    type: boolean
+                    description: On a miss, restore what is safe from the nearest key.
+                    default: true
                 description: Which pods share a cache.
                 default: {}
+              liveSharing:
+                type: boolean
+                description: Running pods pick up what others compile. Never within a group.
+                default: false
               limits:
                 type: object
                 properties:
@@ -355,7 +363,7 @@ spec:
                 properties:
                   warm:
                     type: integer
-                    description: Restored a cache.
+                    description: Restored a cache, their own key's or an inherited one.
                   cold:
                     type: integer
                     description: Found nothing under their key.
@@ -409,6 +417,41 @@ spec:
                 - time
                 - message
                 description: The latest save that wrote something or failed to.
+              recompiled:
+                type: object
+                properties:
+                  pod:
+                    type: string
+                    description: The latest such pod.
+                  message:
+                    type: string
+                    description: Which frameworks did, and the likely cause where they record one.
+                required:
+                - pod
+                - message
+                description: Set while a pod that compiled its restored cache anew exists.
+              paused:
+                type: object
+                properties:
+                  reason:
+                    type: string
+                    description: What pods were stuck on.
+                  message:
+                    type: string
+                    description: The same for people, with the pods to delete.
+                  since:
+                    type: string
+                    format: date-time
+                    description: When it began.
+                  nextTrialTime:
+                    type: string
+                    format: date-time
+                    description: The first pod after this is injected, to see if it works again.
+                required:
+                - reason
+                - message
+                - since
+                description: Set while new pods are not injected, because others were stuck.
               startup:
                 type: object
                 properties:

@@ -9,20 +9,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    group = parser.getgroup("compilecache", "cluster tests on an existing cluster, in place of the throwaway one")
-    group.addoption("--kube-context", help="the context to use; the tests install and uninstall compilecache there")
-    group.addoption("--registry", help="where `make images` pushed the images")
-    group.addoption("--image-tag", default="0.1.0")
-    group.addoption("--storage-class", help="one that provisions ReadWriteMany volumes")
-    group.addoption("--torch-image", default="", help="an image with torch and g++, for the story")
+pytest_plugins = ["tests.shared_cluster"]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker owns the cluster, and mostly waits for it. The other runs the rest meanwhile."""
+    """Cluster tests mostly wait, so they spread over the workers. The rest want a core, so they keep to one."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("cluster" if "cluster" in item.fixturenames else "rest"))
+        if "cluster" not in item.fixturenames or item.get_closest_marker("compiles"):
+            item.add_marker(pytest.mark.xdist_group("compute"))
+        elif item.get_closest_marker("disruptive"):
+            item.add_marker(pytest.mark.xdist_group("disruptive"))
 
 
 @pytest.fixture

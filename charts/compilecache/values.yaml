@@ -9,6 +9,8 @@ image:
 imagePullSecrets: []
 
 agent:
+  # The whole reference, such as one with a digest. If empty, it follows `image`.
+  image: ""
   # Names of Secrets that are added to every injected pod. They must exist in that pod's namespace.
   imagePullSecrets: []
 

@@ -89,7 +89,9 @@ class Cluster:
             status, wanted = deployment["status"], deployment["spec"]["replicas"]
             current = status["observedGeneration"] == deployment["metadata"]["generation"]
             counts = {status.get(name, 0) for name in ("updatedReplicas", "availableReplicas")}
-            return current and counts == {wanted} == {len(self.items("pods", SYSTEM))}
+            pods = self.items("pods", SYSTEM)
+            leaving = any("deletionTimestamp" in pod["metadata"] for pod in pods)
+            return current and not leaving and counts == {wanted} == {len(pods)}
 
         eventually(settled, 180)
 

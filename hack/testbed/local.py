@@ -21,26 +21,42 @@ def obstacle():
     return (checked.stdout + checked.stderr).strip() if checked.returncode else ""
 
 
-@contextmanager
-def local_cluster(say=print):
-    """One that is up already is used and left up, which makes working on a test quick."""
+def is_up():
+    return run(SCRIPT, "status", check=False).returncode == 0
+
+
+def start(say=print):
+    """One that is up already only gets the new images, which makes working on a test quick."""
     say("Installing the cluster's programs and building the images. The first time takes a few minutes.")
     run(SCRIPT, "deps")
     run(SCRIPT, "base")
-    tag = _source_hash()
-    images = [_built(part, tag) for part in ("agent", "operator")]
-    was_up = run(SCRIPT, "status", check=False).returncode == 0
+    images = [_built(part, _source_hash()) for part in ("agent", "operator")]
+    if not is_up():
+        say("Starting a two-node cluster.")
+        run(SCRIPT, "up")
+    for image in (BASE_IMAGE, *images):
+        run(SCRIPT, "load", image)
+
+
+def stop():
+    run(SCRIPT, "down")
+
+
+def handle():
+    return Cluster((SCRIPT, "exec"), "test", "localhost", _source_hash(), volumes=FOLDER / "run/volumes")
+
+
+@contextmanager
+def local_cluster(say=print):
+    """Leaves it as it found it: up or down."""
+    was_up = is_up()
     try:
-        if not was_up:
-            say("Starting a two-node cluster.")
-            run(SCRIPT, "up")
-        for image in (BASE_IMAGE, *images):
-            run(SCRIPT, "load", image)
-        with Cluster((SCRIPT, "exec"), "test", "localhost", tag, volumes=FOLDER / "run/volumes").connected() as cluster:
+        start(say)
+        with handle().connected() as cluster:
             yield cluster
     finally:
         if not was_up:
-            run(SCRIPT, "down")
+            stop()
 
 
 def _built(part, tag):

@@ -44,7 +44,7 @@ class Space:
             folder.chmod(permissions)
         spec = {"accessModes": [mode], "storageClassName": own, "capacity": {"storage": "1Gi"}}
         volume = {"metadata": {"name": own, "labels": {"space": self.name}}, "spec": spec}
-        spec["hostPath"] = {"path": str(folder)}
+        spec["hostPath"] = {"path": str(folder), "type": "Directory"}
         self.cluster.create("persistentvolumes", "", volume)
         return own
 
@@ -79,6 +79,10 @@ class Space:
         """Makes a bare pod, and waits for it as `serving` does."""
         self.cluster.create("pods", self.name, manifests.pod(name, spec, cache))
         return self.serving(name)
+
+    def compile_in(self, pod, kernel):
+        """As if a running stand-in had met a new shape."""
+        self.kubectl("exec", pod, "--", "sh", "-c", f"echo x > $TORCHINDUCTOR_CACHE_DIR/kernels/{kernel}")
 
     def with_cache(self, claim=None, **spec):
         self.apply(claim or self.claim(), manifests.compile_cache(**spec))

@@ -29,6 +29,14 @@ class Story:
     def scale(self, replicas):
         self.space.cluster.patch("deployments", self.space.name, "model", {"spec": {"replicas": replicas}})
 
+    def roll_out(self, **change):
+        """Changes the model container, starts one pod, and returns as `await_first_call` does."""
+        if self.space.pods("model"):
+            self.drain_all()
+        spec = {"replicas": 1, "template": {"spec": {"containers": [{"name": "model"} | change]}}}
+        self.space.kubectl("patch", "deployment", "model", "-p", json.dumps({"spec": spec}))
+        return self.await_first_call(0)
+
     def drain_all(self):
         """Returns the cost of the call that one of the pods made while draining."""
         space, pods = self.space, self.space.pods("model")

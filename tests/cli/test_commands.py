@@ -29,7 +29,7 @@ def test_miss_save_load_and_prune(flags):
     assert cli("save", *flags).stdout.startswith("skipped: nothing new to save")
 
     root.rename(root.with_name("old"))
-    assert cli_json("load", *flags, "--key", "other")["status"] == "miss"
+    assert cli_json("load", *flags, "--key", "other", "--no-inherit")["status"] == "miss"
     assert (cli("load", *flags).returncode, contents(root)) == (0, kernels("a"))
     assert "0B remain under 0 keys" in cli("prune", "--store", store, "--max-size", "0").stdout
 

@@ -60,7 +60,7 @@ def test_a_crash_of_the_sidecars_process_restarts_no_container(space):
     space.kubectl(
         "exec", "model", "-c", "compile-cache-save", "--", "sh", "-c", "kill -9 $(cat /proc/1/task/1/children)"
     )
-    space.kubectl("exec", "model", "--", "sh", "-c", "echo x > $TORCHINDUCTOR_CACHE_DIR/kernels/b")
+    space.compile_in("model", "b")
     eventually(lambda: len(space.events("Saved")) == 2)
     [pod] = space.pods("model")
     assert is_ready(pod)
@@ -79,6 +79,7 @@ def test_a_model_that_is_not_ready_publishes_nothing_until_it_is(space):
     assert space.await_event("Saved")["related"]["name"] == "late"
 
 
+@pytest.mark.disruptive
 def test_with_the_operator_down_pods_start_and_save_and_it_catches_up(space):
     cluster = space.cluster
     space.with_cache()
@@ -94,7 +95,7 @@ def test_with_the_operator_down_pods_start_and_save_and_it_catches_up(space):
     eventually(lambda: space.status()["pods"]["notInjectedReasons"] == {"WebhookMissed": 1})
     message = space.await_condition("Degraded", "True", "WebhookMissed")["message"]
     assert "meanwhile" in message
-    assert "Deployment unseen. Remove the annotation and add it again" in message
+    assert "of Deployment unseen. Remove the annotation and add it again" in message
     after, _ = space.start("after", space.stand_in(ON_DRAIN="late"))
     assert load_result(after)["files"] == 2
 

@@ -41,6 +41,7 @@ def prometheus(cluster, local_only, tmp_path):
         yield query
 
 
+@pytest.mark.disruptive
 def test_every_query_finds_data_and_loads_are_counted_once(space, prometheus):
     def value(expression):
         return float(prometheus(expression)[0]["value"][1])

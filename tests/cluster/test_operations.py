@@ -13,6 +13,8 @@ from hack.testbed import local, manifests
 from hack.testbed.cluster import CHART, SYSTEM, eventually, run
 from hack.testbed.space import is_injected, is_ready, new_space
 
+pytestmark = pytest.mark.disruptive
+
 ACCOUNT = f"--as=system:serviceaccount:{SYSTEM}:compilecache"
 
 
@@ -104,8 +106,12 @@ def test_a_given_secret_and_named_namespaces(space):
         return {"data": {name: base64.b64encode(pem).decode() for name, pem in files.items()}}
 
     cluster.create("secrets", SYSTEM, {"metadata": {"name": space.name}} | issue())
-    values = {"tls": {"source": "secret", "secretName": space.name}, "namespaces": [space.name]}
+    gone = cluster.create("namespaces", "", {"metadata": {"name": f"{space.name}-gone"}})["metadata"]["name"]
+    values = {"tls": {"source": "secret", "secretName": space.name}, "namespaces": [gone, space.name]}
     with cluster.installed_with(**values, agent={"imagePullSecrets": ["pull"]}), new_space(cluster) as outside:
+        cluster.kubectl("delete", "namespace", gone)  # The others must still be served, also after a restart.
+        cluster.delete("pods", SYSTEM)
+        cluster.await_operator()
         outside.with_cache()
         assert not is_injected(admitted(outside))
         assert cluster.kubectl("auth", "can-i", "list", "pods", "-n", outside.name, ACCOUNT, check=False).returncode

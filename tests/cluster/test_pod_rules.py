@@ -60,6 +60,15 @@ def test_a_guaranteed_pod_under_a_quota_and_a_limit_range(space):
     assert space.kubectl("logs", "warm").stdout.splitlines() == ["hit a", "serving"]
 
 
+def test_a_pod_that_fills_its_quota_alone_starts_uncached(space):
+    space.apply(manifests.core("ResourceQuota", "quota", {"hard": {"limits.cpu": "1"}}))
+    eventually(lambda: space.cluster.get("resourcequotas", space.name, "quota")["status"]["used"])
+    space.with_cache()
+    space.await_condition("Ready", "True")
+    assert not is_injected(space.start("model", space.stand_in({"resources": {"limits": {"cpu": "1"}}}))[0])
+    space.await_condition("Degraded", "True", "QuotaExceeded")
+
+
 def test_a_pod_that_mounts_the_claim_itself_starts(space):
     space.with_cache()
     mount = {"volumeMounts": [{"name": "compile-cache", "mountPath": "/models", "readOnly": True}]}
@@ -77,6 +86,7 @@ def start_neighbour(space, *pods):
     return {"service": {"namespace": space.name, "name": "neighbour"}, "caBundle": authority}
 
 
+@pytest.mark.disruptive
 @pytest.mark.usefixtures("local_only")
 def test_an_autoscaler_can_still_compute_utilization(space):
     space.with_cache()

@@ -10,7 +10,8 @@ from hack.testbed.space import is_injected, is_ready, load_result
 from hack.testbed.story import DRAIN_SHAPE, Story
 
 
-def test_a_second_replica_builds_nothing(space):
+@pytest.mark.compiles
+def test_a_second_replica_and_a_rollout_build_nothing(space):
     if not (space.cluster.volumes or space.cluster.torch_image):
         pytest.skip("it needs --torch-image")
     story = Story(space)
@@ -49,6 +50,16 @@ def test_a_second_replica_builds_nothing(space):
     drained = story.drain_all()
     assert (drained["rows"], drained["graph_hits"], drained["kernels_built"]) == (DRAIN_SHAPE, 1, 0)
 
+    pod, flagged = story.roll_out(env=[{"name": "ATTENTION_BACKEND", "value": "a secret"}])
+    assert (flagged["kernels_built"], flagged["headers_built"], flagged["equals_eager"]) == (0, 0, True)
+    assert space.await_event("Inherited", pod)["message"].split("differs in: ")[1].startswith("env:ATTENTION_BACKEND (")
+    if space.cluster.volumes:  # Where torch comes from the host, any image will do.
+        pod, upgraded = story.roll_out(image=space.cluster.agent_image, securityContext={"runAsUser": 0})
+        assert load_result(pod)["differs"] == ["image"]
+        assert (upgraded["graph_hits"], upgraded["kernels_built"] > 0, upgraded["equals_eager"]) == (1, True, True)
+    assert space.condition("Degraded")["status"] == "False"
+    assert not space.events("Recompiled")
+
 
 def test_a_job_completes_and_its_cache_is_saved(space):
     pod = space.stand_in(ONCE="1")
@@ -72,6 +83,7 @@ def test_the_annotation_works_on_the_pod_template_too(space):
     assert is_injected(space.serving("model")[0])
 
 
+@pytest.mark.disruptive  # Only in that two seconds are too few on a busy machine.
 def test_a_model_that_uses_up_its_grace_period_still_shares_what_it_compiled(space):
     pod = space.stand_in(ON_DRAIN="late", pod={"terminationGracePeriodSeconds": 5})
     command = pod["containers"][0]["command"]

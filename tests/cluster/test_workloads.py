@@ -73,7 +73,7 @@ def test_read_only_loads_and_never_writes_and_disabled_does_neither(space):
 
     set_mode("ReadOnly")
     assert space.start("reader", space.stand_in(ON_DRAIN=""))[1] == ["hit a"]
-    space.kubectl("exec", "reader", "--", "sh", "-c", "echo x > $TORCHINDUCTOR_CACHE_DIR/kernels/b")
+    space.compile_in("reader", "b")
     space.kubectl("delete", "pod", "reader")
     assert space.on_store(listing) == before
 

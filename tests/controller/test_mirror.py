@@ -21,3 +21,14 @@ def test_a_listing_drops_what_the_watch_missed_and_never_undoes_what_it_saw():
 
     asyncio.run(mirror.resync(listing()))
     assert dict(mirror.everything()) == {"updated": 3, "created": 3, "new unseen": 2}
+
+
+def test_an_object_that_cannot_be_read_stops_nothing():
+    mirror = Mirror(lambda found: 1 / found["version"], lambda *_: None)
+
+    async def listing():
+        for version in (0, 1):
+            yield body(str(version), version)
+
+    asyncio.run(mirror.resync(listing()))
+    assert mirror.everything() == [1]

@@ -4,12 +4,12 @@ import pytest
 from msgspec import structs
 
 from compilecache.api.outcomes import Result, StoreFigures, Trouble
+from compilecache.api.remedies import REMEDIES
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.controller.facts import Facts
-from compilecache.controller.pods import Pod
-from compilecache.controller.remedies import REMEDIES
 from compilecache.controller.status import News, derive
+from compilecache.injection.summary import Model, Pod
 
 CACHE = CompileCache.parse({"metadata": {"name": "c", "generation": 3}, "spec": {"storage": {"claimName": "c"}}})
 WARM, MISS, SAVED, SKIPPED = (Result(status, "key") for status in ("loaded", "miss", "saved", "skipped"))
@@ -64,9 +64,12 @@ def test_only_the_latest_load_can_degrade_but_every_failed_one_is_counted():
 
 
 def test_a_tag_that_hides_two_images_degrades():
-    other_key = pod("c", Result("loaded", "other"), image_id="sha256:2")
-    assert state(after([pod("a", image_id="sha256:1"), other_key]))["Degraded"] == "None"
-    assert state(after([pod("a", image_id="sha256:1"), pod("b", image_id="sha256:2")]))["Degraded"] == "ImageChanged"
+    other_key = pod("c", Result("loaded", "other"), model=Model("sha256:2"))
+    assert state(after([pod("a", model=Model("sha256:1")), other_key]))["Degraded"] == "None"
+    assert (
+        state(after([pod("a", model=Model("sha256:1")), pod("b", model=Model("sha256:2"))]))["Degraded"]
+        == "ImageChanged"
+    )
 
 
 def test_what_a_pod_says_cannot_forge_a_reason_or_an_escape():

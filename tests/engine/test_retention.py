@@ -19,7 +19,7 @@ def saved(fleet, key, days_ago):
 
 
 def kept(fleet):
-    return [key for key in (A, B, C) if fleet.pod(key=key, read_only=True).load().status == "loaded"]
+    return [key for key in (A, B, C) if fleet.pod(key=key, read_only=True, inherit=False).load().status == "loaded"]
 
 
 def test_a_saver_drops_the_least_recently_used_key_and_a_load_counts_as_use(fleet):

@@ -4,7 +4,6 @@ import itertools
 import os
 import time
 
-from compilecache.store import names
 from compilecache.store.compaction import MAX_LAYERS
 from tests.helpers import KEY, Fleet, forked, kernels, noise
 
@@ -84,7 +83,7 @@ def test_rival_versions_never_mix_and_every_reader_picks_the_same(fleet):
 def test_a_new_generation_is_not_refilled_from_the_old_one(fleet):
     fleet.pod(kernels("bad")).save()
     running = fleet.warm_pod()
-    running.cache.backend.mark(names.fixed(KEY.id, 2, names.Kind.GENERATION))
+    running.cache.shelf.start_generation(2)
     assert fleet.pod().load().status == "miss"
     running.write(kernels("new")).save()
     assert fleet.warm_pod().files == kernels("new")

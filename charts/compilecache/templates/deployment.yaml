@@ -35,7 +35,7 @@ spec:
                 "webhookConfiguration" $name
                 "secret" (include "compilecache.secret" .)
                 "ownCertificates" (eq .Values.tls.source "operator")
-                "agentImage" (include "compilecache.image" (list . "agent"))
+                "agentImage" (.Values.agent.image | default (include "compilecache.image" (list . "agent")))
                 "agentPullPolicy" .Values.image.pullPolicy
                 "agentPullSecrets" .Values.agent.imagePullSecrets
                 "namespaces" .Values.namespaces

@@ -62,9 +62,9 @@ rules:
   - {apiGroups: [compilecache.dev], resources: [compilecaches], verbs: [get, list, watch]}
   - {apiGroups: [compilecache.dev], resources: [compilecaches/status], verbs: [update]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
 ---

@@ -2,7 +2,7 @@
 {{- $top := index . 0 }}{{ $path := index . 1 }}{{ $attempt := index . 2 }}
   - name: {{ $path }}{{ with $attempt }}-retry-{{ . }}{{ end }}.compilecache.dev
     admissionReviewVersions: [v1]
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     failurePolicy: Ignore
     timeoutSeconds: {{ ternary $top.Values.webhook.timeoutSeconds 1 (empty $attempt) }}
     clientConfig:
@@ -37,9 +37,15 @@ webhooks:
     matchConditions:
       - name: annotated
         expression: {{ quote $annotated }}
+      {{- $labelled := include "compilecache.holds" (list "object.metadata" "labels" "cache") }}
       {{- if $attempt }}
       - name: unanswered
-        expression: {{ include "compilecache.holds" (list "object.metadata" "labels" "cache") | printf "!(%s)" | quote }}
+        expression: {{ printf "!(%s)" $labelled | quote }}
+      {{- else }}
+      - name: no-whole-sidecar
+        expression: >-
+          !({{ $labelled }} && has(object.spec.initContainers)
+          && object.spec.initContainers.exists(c, c.name == 'compile-cache-save' && has(c.restartPolicy)))
       {{- end }}
   {{- include "compilecache.webhook" (list $ "workloads" $attempt) }}
     rules:

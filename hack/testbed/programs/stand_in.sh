@@ -1,13 +1,17 @@
 # A model for where torch would add nothing. It "compiles" each kernel that its cache lacks, and says which it did.
 # KERNELS: their names. BYTES: the size of each. ON_DRAIN: one more, at SIGTERM. ONCE: end like a Job.
+# It fails on a file named "poison" (with HANG, it hangs), and in a pod named picky* on any cache, or doomed* always.
 dir=${TORCHINDUCTOR_CACHE_DIR:-/dev/shm}/kernels
 compile() {
   if [ -r "$dir/$1" ]; then echo "hit $1"; return; fi
   mkdir -p "$dir" && head -c "${BYTES:-1000}" /dev/urandom >"$dir/.$1.tmp" && mv "$dir/.$1.tmp" "$dir/$1" && echo "built $1"
 }
 trap '[ -z "$ON_DRAIN" ] || { sleep 1; compile "$ON_DRAIN"; }; exit 0' TERM
+if [ -e "$dir/poison" ]; then [ -z "$HANG" ] || { sleep infinity & wait; }; exit 1; fi
+case $HOSTNAME in doomed*) exit 1 ;; picky*) [ ! -e "$dir/a" ] || exit 1 ;; esac
 umask "${UMASK:-022}"
 for kernel in ${KERNELS:-a}; do compile "$kernel" || exit 1; done
+touch /dev/shm/serving
 echo serving
 [ -z "$ONCE" ] || exit 0
 sleep infinity &

@@ -19,7 +19,7 @@ class Autosaver:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._seen = self._saved = 0
-        self._settled = True
+        self._settled, self._failed = True, False
         self._waiting_since = time.monotonic()
         self._retry_at = self._retry_after = 0.0
         self.interval = _SHORTEST_INTERVAL  # How long to sleep before the next look.
@@ -30,24 +30,27 @@ class Autosaver:
         units = scan(self._cache.root.path, self._cache.exclude).units.values()
         self._seen = sum(hash(entry) for unit in units if unit.files for entry in unit.entries)
         clock, now = time.time_ns(), time.monotonic()
-        if self._seen == self._saved:
-            self._waiting_since = now
-        else:
+        changed = self._seen != self._saved
+        if changed:
             self._settled = all(is_quiet(unit, clock, quiet) for unit in units)
+        else:
+            self._waiting_since = now
         self.interval = max(_SHORTEST_INTERVAL, (time.thread_time() - started) / _CPU_SHARE)
-        if self._seen == self._saved or now < self._retry_at:
-            return False
+        if self._failed or not changed:
+            return 0 < self._retry_at <= now
         return self._settled or now - self._waiting_since >= _PATIENCE
 
     def save(self, quiet: float = QUIET) -> Result:
         result = save(self._cache, quiet=quiet)
         self._waiting_since = time.monotonic()
-        if result.status == "error":
+        # An unfinished unit may be waiting for a lock, and no scan shows when that is released.
+        if result.status == "error" or (result.unfinished and self._settled):
             self._retry_after = min(max(2 * self._retry_after, _FIRST_RETRY), _LAST_RETRY)
             self._retry_at = self._waiting_since + self._retry_after
         else:
             self._retry_after = self._retry_at = 0.0
-            self._saved = self._seen if self._settled else 0
+        self._failed = result.status == "error"
+        self._saved = self._seen if self._settled and not self._failed else 0
         return result
 
     def forget(self) -> None:

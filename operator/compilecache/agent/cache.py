@@ -28,6 +28,8 @@ class Cache(Struct, frozen=True):
     root: CacheRoot
     key: Key
     read_only: bool = False
+    inherit: bool = True
+    any_uid: bool = False  # Opens restored files to all, for a private root whose user's uid is not known.
     exclude: tuple[str, ...] = ()
     size_cap: int = 20 << 30  # Of one key's files, unpacked.
     retention: Retention = Retention()

@@ -1,142 +1,87 @@
-"""Restores a key's files into a cache root."""
+"""Restores a key's files into a cache root, or on a miss what is safe to inherit from the nearest key."""
 
 import os
 import stat
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import structs
 
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.root import Record, remove_tree
-from compilecache.agent.unpack import Unpacker, folders_of, permissions
+from compilecache.agent.root import Record
+from compilecache.agent.stage import Staged, Stager, Units
+from compilecache.agent.unpack import folders_of, permissions
 from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.cache.key import spoken
+from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
-from compilecache.cache.units import Entry, ancestors
-from compilecache.store import merge
-from compilecache.store.backend import VanishedError
-from compilecache.store.format import StoredUnit
-from compilecache.store.reader import Layer
-from compilecache.store.shelf import RELISTINGS, View
-from compilecache.store.space import SpaceWatch
-from compilecache.support import disk
+from compilecache.cache.units import Entry, digest
+from compilecache.store import kin, merge
+from compilecache.store.kin import Kin
+from compilecache.store.shelf import Shelf, View
 from compilecache.support.quantities import counted, format_size
+from compilecache.support.text import printable
 from compilecache.support.threads import Task
 
-_BLOCK_SIZE = 4096
 _MARKER_PATIENCE = 2.0
+_FACTORS_NAMED = 8
 
 
-class _Staged(Struct):
-    view: View
-    units: list[StoredUnit]
-    folder: bytes
+def load(cache: Cache, *, replace: bool = False) -> Result:
+    """Adds what the root lacks, or with `replace` swaps its contents. On a miss or an error it stays as it was."""
+    return cache.reported(lambda: _load(cache, replace))
 
 
-def load(cache: Cache, *, replace: bool = False, any_uid: bool = False) -> Result:
-    """Adds what the root lacks, or with `replace` swaps its contents. On a miss or an error it stays as it was.
-
-    `any_uid` opens the restored files to all, for a private root whose user's uid is not known.
-    """
-    return cache.reported(lambda: _load(cache, replace, any_uid))
-
-
-def _load(cache: Cache, replace: bool, any_uid: bool) -> Result:
+def _load(cache: Cache, replace: bool) -> Result:
     deadline = Deadline("load", cache.load_timeout)
-    with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as scratch:
-        local = Tree() if replace else scan(cache.root.path)
-        staged = deadline.run(lambda: _stage(cache, local, scratch, any_uid, deadline))
-        if staged.view.layers:
-            (promote.replace if replace else promote.add_missing)(staged.folder, cache.root)
-            _stamp_new_folders(cache, staged, local, any_uid)
-            ledger = {} if replace else cache.root.read_ledger(cache.ledger_scope)
-            for unit in staged.units:
-                ledger[unit.name] = Record.of(unit, staged.view.generation)
-            cache.root.write_ledger(cache.ledger_scope, ledger)
+    with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
+        stager = Stager(cache, Tree() if replace else scan(cache.root.path), folder, deadline)
+        own = deadline.run(lambda: stager.stage(cache.shelf, lambda units: _for_this_rank(cache, units)))
+        missed = not (own.view.layers or own.view.failures)
+        nearest, inherited = deadline.run(lambda: _inherit(stager, own.view)) if missed else (None, None)
+        if inherited or own.view.layers:
+            (promote.replace if replace else promote.add_missing)(folder, cache.root)
+            settle(stager, inherited or own, own.view.generation, inherited=bool(inherited), afresh=replace)
     if not cache.read_only:  # The files are in place, whatever becomes of this.
-        Task(lambda: _leave_markers(cache, staged.view)).wait(min(deadline.remaining, _MARKER_PATIENCE))
-    return _result(staged)
+        Task(lambda: _leave_markers(cache, own.view)).wait(min(deadline.remaining, _MARKER_PATIENCE))
+    return _miss(nearest, inherited) if missed else _hit(own)
 
 
-def _stage(cache: Cache, local: Tree, scratch: bytes, any_uid: bool, deadline: Deadline) -> _Staged:
-    """Starts afresh whenever a layer fails midway, since another layer may hold other versions of its units."""
-    failures: dict[str, CacheError] = {}
-    folder = scratch + b"/tree"
-    relistings = 0
-    while True:
-        view = cache.shelf.view(skip=failures)
-        chosen = _restorable(merge.winners(view.layers), local)
-        space = _checked_space(cache, list(chosen.values()))
-
-        def before_frame(size: int, space: SpaceWatch = space) -> None:
-            deadline.check()
-            space.before_writing(size, size)
-
-        deadline.check()
-        os.mkdir(folder)
-        failed = _unpack(Unpacker(folder, any_uid, before_frame), merge.by_layer(view.layers, chosen))
-        if not failed:
-            view.failures |= failures
-            return _Staged(view, list(chosen.values()), folder)
-        remove_tree(folder)
-        name, error = failed
-        if isinstance(error, VanishedError) and relistings < RELISTINGS:
-            relistings += 1
-        else:
-            failures[name] = error
+def _for_this_rank(cache: Cache, units: Units) -> Units:
+    """If one rank finds its autotune results and another does not, they wait for each other for ever."""
+    if not cache.key.in_group:
+        return units
+    rules = Rules()
+    return {name: unit for name, unit in units.items() if not rules.of(unit).by_agreement}
 
 
-def _unpack(unpacker: Unpacker, plan: list[tuple[Layer, list[StoredUnit]]]) -> tuple[str, CacheError] | None:
-    for layer, units in plan:
-        try:
-            unpacker.unpack(layer, units)
-        except CacheError as error:
-            if error.reason not in (Trouble.LAYER_DAMAGED, Trouble.STORE_UNAVAILABLE):
-                raise
-            return layer.name, error
-    return None
+def _inherit(stager: Stager, own: View) -> tuple[Kin | None, Staged | None]:
+    cache, nearest = stager.cache, None
+    with suppress(CacheError):  # A miss is a miss, whatever is wrong with the other keys.
+        # A later generation was started to be rid of bad files, which may have been inherited in the first place.
+        if own.generation == 1 and (nearest := kin.nearest(cache.backend, cache.key)):
+            needed = nearest.reuse
+            if cache.inherit and needed:
+                staged = stager.stage(Shelf(cache.backend, nearest.key.id), lambda units: kin.heritage(units, needed))
+                return nearest, staged if staged.units else None
+    return nearest, None
 
 
-def _restorable(stored: dict[bytes, StoredUnit], local: Tree) -> dict[bytes, StoredUnit]:
-    """Leaves out units that have a local member, and those that need a folder where a file or link is."""
-    present = {name for name, unit in local.units.items() if unit.files or name not in stored or not stored[name].files}
-    chosen = {name: unit for name, unit in stored.items() if name not in present}
-    groups = [unit.entries for unit in chosen.values()] + [unit.entries for unit in local.units.values()]
-    leaves: set[bytes] = set()
-    clashes: set[bytes] = set()
-    for entries in groups:
-        for entry in entries:
-            if not stat.S_ISDIR(entry.mode):
-                (clashes if entry.path in leaves else leaves).add(entry.path)
-    clashes |= leaves & (folders_of(chosen.values()) | local.folders.keys())
-    if not clashes:
-        return chosen
-
-    def touches_a_clash(unit: StoredUnit) -> bool:
-        return not clashes.isdisjoint(ancestors(entry.path + b"/" for entry in unit.entries))
-
-    return {name: unit for name, unit in chosen.items() if not touches_a_clash(unit)}
-
-
-def _checked_space(cache: Cache, units: list[StoredUnit]) -> SpaceWatch:
-    size, entries = sum(unit.size for unit in units), sum(len(unit.entries) for unit in units)
-    cache.check_limits(size, entries)
-    root = str(cache.root)
-    space = SpaceWatch(root, lambda: disk.free_bytes(root), size, Trouble.DISK_FULL)
-    if units:
-        space.require(size + entries * _BLOCK_SIZE / 2)
-    return space
-
-
-def _stamp_new_folders(cache: Cache, staged: _Staged, local: Tree, any_uid: bool) -> None:
-    """After the move, because moving things in changes a folder's time and its mode may forbid it."""
+def settle(stager: Stager, staged: Staged, generation: int, *, inherited: bool = False, afresh: bool = False) -> None:
+    """For after the move: moving things in changes a folder's time, and its mode may forbid it."""
+    cache = stager.cache
     known = merge.folders(staged.view.layers)
     known |= {e.path: e for unit in staged.units for e in unit.entries if stat.S_ISDIR(e.mode)}
-    for path in sorted(folders_of(staged.units) - local.folders.keys(), reverse=True):
+    for path in sorted(folders_of(staged.units) - stager.local.folders.keys(), reverse=True):
         folder = known.get(path) or Entry(path, stat.S_IFDIR | 0o755, 0)
         with suppress(OSError):
             os.utime(b"%s/%s" % (cache.root.path, path), ns=(folder.mtime, folder.mtime))
-            os.chmod(b"%s/%s" % (cache.root.path, path), permissions(folder, any_uid))
+            os.chmod(b"%s/%s" % (cache.root.path, path), permissions(folder, cache.any_uid))
+    ledger = {} if afresh else cache.root.read_ledger(cache.ledger_scope)
+    for unit in staged.units:
+        record = Record.of(unit, generation)
+        ledger[unit.name] = structs.replace(record, revision=1, age=unit.age + 1) if inherited else record
+    cache.root.write_ledger(cache.ledger_scope, ledger)
 
 
 def _leave_markers(cache: Cache, view: View) -> None:
@@ -147,14 +92,30 @@ def _leave_markers(cache: Cache, view: View) -> None:
         cache.shelf.mark_used(view)
 
 
-def _result(staged: _Staged) -> Result:
-    failures = list(staged.view.failures.values())
-    trouble = f"skipped {counted(len(failures), 'layer')}: {failures[0]}" if failures else ""
-    reason = failures[0].reason if failures else ""
+def _hit(staged: Staged) -> Result:
+    result = restored(staged, "restored", staged.view.generation)
+    if not (failures := list(staged.view.failures.values())):
+        return result
+    trouble = f"skipped {counted(len(failures), 'layer')}: {failures[0]}"
     if not staged.view.layers:
-        if failures:
-            return Result("error", message=trouble, reason=reason)
+        return Result("error", message=trouble, reason=failures[0].reason)
+    return structs.replace(result, message=f"{result.message}; {trouble}", reason=failures[0].reason)
+
+
+def _miss(nearest: Kin | None, inherited: Staged | None) -> Result:
+    if not nearest:
         return Result("miss", message="the store holds nothing under this key yet")
+    differs = tuple(printable(name, 80) for name in nearest.differs[:_FACTORS_NAMED])
+    words = "; ".join(map(spoken, differs)) + ("; and more" if len(nearest.differs) > _FACTORS_NAMED else "")
+    if not inherited:
+        return Result("miss", message=f"the nearest key, {nearest.key.id}, differs in: {words}", differs=differs)
+    result = restored(inherited, "inherited", generation=1)
+    message = f"{result.message} from the nearest key, {nearest.key.id}, which differs in: {words}"
+    return structs.replace(result, message=message, differs=differs, inherited_from=nearest.key.id)
+
+
+def restored(staged: Staged, verb: str, generation: int) -> Result:
     files, size = sum(unit.files for unit in staged.units), sum(unit.size for unit in staged.units)
-    message = f"restored {counted(files, 'file')} ({format_size(size)})" if files else "every file is here already"
-    return Result("loaded", files=files, bytes=size, message="; ".join(filter(None, (message, trouble))), reason=reason)
+    message = f"{verb} {counted(files, 'file')} ({format_size(size)})" if files else "every file is here already"
+    contents = digest(b"".join(sorted(unit.digest for unit in staged.units))).hex()[:16]
+    return Result("loaded", files=files, bytes=size, message=message, generation=generation, contents=contents)

@@ -4,6 +4,9 @@ import errno
 import os
 from collections.abc import Generator, Iterable, Iterator
 
+from msgspec import Struct
+
+from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Entry, Unit, digest
 from compilecache.store.format import PIECE_SIZE, StoredUnit
 from compilecache.store.writer import Compressed, compress
@@ -15,6 +18,14 @@ _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.ENXIO)
 
 
+class Offer(Struct, gc=False):
+    """A unit, as the version that it would be published as."""
+
+    unit: LocalUnit
+    revision: int
+    age: int
+
+
 class Packer:
     """The stream holds the units back to back. One that changed keeps its place there, but is not in `packed`."""
 
@@ -24,20 +35,19 @@ class Packer:
         self.packed: list[StoredUnit] = []
         self.unreadable: list[bytes] = []
 
-    def frames(self, units: Iterable[tuple[Unit, int]]) -> Generator[Compressed, None, None]:
-        """Takes each unit with its revision."""
+    def frames(self, offers: Iterable[Offer]) -> Generator[Compressed, None, None]:
         # One thread reads, since several would only take turns at the interpreter's lock. The others compress.
-        yield from in_order(self._compressed, self._filled_buffers(units), thread_count())
+        yield from in_order(self._compressed, self._filled_buffers(offers), thread_count())
         self._spare.clear()
 
     def digest_of(self, unit: Unit) -> bytes:
         digests = [self._read(entry, offset, memoryview(bytearray(size))) for entry, offset, size in _pieces(unit)]
         return unit.content_digest(digests)
 
-    def _filled_buffers(self, units: Iterable[tuple[Unit, int]]) -> Iterator[tuple[memoryview, int]]:
+    def _filled_buffers(self, offers: Iterable[Offer]) -> Iterator[tuple[memoryview, int]]:
         buffer, used, position = self._buffer(), 0, 0
-        for unit, revision in units:
-            start, digests = position, []
+        for offer in offers:
+            unit, start, digests = offer.unit, position, []
             for entry, offset, size in _pieces(unit):
                 if used + size > PIECE_SIZE:
                     yield buffer, used
@@ -45,7 +55,8 @@ class Packer:
                 digests.append(self._read(entry, offset, buffer[used : used + size]))
                 used, position = used + size, position + size
             if all(digests):
-                self.packed.append(StoredUnit(unit.name, unit.entries, revision, unit.content_digest(digests), start))
+                content = unit.content_digest(digests)
+                self.packed.append(StoredUnit(unit.name, unit.entries, offer.revision, content, start, offer.age))
         if used:
             yield buffer, used
 

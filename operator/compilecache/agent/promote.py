@@ -17,20 +17,19 @@ _COMPLETE = b"/complete"
 
 @contextmanager
 def staging_area(root: CacheRoot) -> Iterator[bytes]:
-    """A folder on the root's own mount. Call it with the lock held, since it first settles what killed loads left."""
+    """Names a folder on the root's own mount. Call it with the lock held: it first settles what killed loads left."""
     for leftover in root.folders(b"staging"):
         with suppress(OSError):  # One that was killed between two renames may have parted a unit.
             _move(_missing(leftover + _COMPLETE, root.path), [])
         remove_tree(leftover)
     path = root.new_folder(b"staging")
     try:
-        yield path
+        yield path + b"/tree"
     finally:
         remove_tree(path)
 
 
 def add_missing(staging: bytes, root: CacheRoot) -> None:
-    """Takes a folder in the staging area."""
     complete = os.path.dirname(staging) + _COMPLETE
     os.rename(staging, complete)
     done: list[Move] = []

@@ -22,10 +22,11 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
     revision: int
     digest: bytes
     fingerprint: bytes
+    age: int
 
     @classmethod
     def of(cls, unit: StoredUnit, generation: int) -> "Record":
-        return cls(generation, unit.revision, unit.digest, unit.fingerprint())
+        return cls(generation, unit.revision, unit.digest, unit.fingerprint(), unit.age)
 
 
 Ledger = dict[bytes, Record]
@@ -88,21 +89,19 @@ def _try_lock(fd: int) -> bool:
     return True
 
 
-def remove_tree(path: bytes) -> None:
+def remove_tree(path: bytes, keep_top: bool = False) -> None:
     """Removes as much as it can, read-only folders included. It follows no link."""
-    with suppress(OSError):
-        os.rmdir(path)
-        return
-    folders = [path]
+    folders = [] if os.path.islink(path) else [path]
     for folder in folders:
         with suppress(OSError):
-            os.chmod(folder, stat.S_IRWXU)
+            os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
         with suppress(OSError), os.scandir(folder) as listing:
             for item in listing:
                 if item.is_dir(follow_symlinks=False):
                     folders.append(item.path)
                 else:
-                    os.unlink(item.path)
-    for folder in reversed(folders):
+                    with suppress(OSError):
+                        os.unlink(item.path)
+    for folder in reversed(folders[keep_top:]):
         with suppress(OSError):
             os.rmdir(folder)

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
+from msgspec import structs
+
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.pack import Packer
+from compilecache.agent.pack import Offer, Packer
 from compilecache.agent.root import Record
 from compilecache.agent.selection import Selection, rivals
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.scan import scan
-from compilecache.cache.units import Entry, Unit
+from compilecache.cache.units import Entry
 from compilecache.store import merge, upkeep
 from compilecache.store.format import StoredUnit
 from compilecache.store.space import SpaceWatch
 from compilecache.store.writer import LayerWriter
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
-
-_Units = Iterator[tuple[Unit, int]]
 
 
 class _NothingLeftError(Exception):
@@ -31,11 +31,12 @@ def save(cache: Cache, *, quiet: float = 0) -> Result:
     return cache.reported(lambda: _save(cache, quiet))
 
 
-def tidy(cache: Cache, after: Result) -> None:
-    """Compaction and retention, if a save added a layer or had no room for one. The next such save tries again."""
+def tidy(cache: Cache, after: Result) -> bool:
+    """Compaction and retention, if a save added a layer or had no room for one. Returns whether it freed any."""
     if after.status == "saved" or after.reason == Trouble.STORE_FULL:
         with suppress(CacheError, MemoryError):
-            Deadline("upkeep", cache.save_timeout).run(lambda: upkeep.after_save(cache.shelf, cache.retention))
+            return Deadline("upkeep", cache.save_timeout).run(lambda: upkeep.after_save(cache.shelf, cache.retention))
+    return False
 
 
 def _save(cache: Cache, quiet: float) -> Result:
@@ -71,18 +72,18 @@ def _publish(cache: Cache, quiet: float, deadline: Deadline) -> Result:
     return _result(packer.packed, selection, damage)
 
 
-def _unless_only_folders(units: _Units) -> _Units | None:
+def _unless_only_folders(offers: Iterator[Offer]) -> Iterator[Offer] | None:
     """Empty folders ride along, but are not worth a layer."""
     first = []
-    for unit, revision in units:
-        first.append((unit, revision))
-        if unit.files:
-            return chain(first, units)
+    for offer in offers:
+        first.append(offer)
+        if offer.unit.files:
+            return chain(first, offers)
     return None
 
 
 def _layer(
-    writer: LayerWriter, packer: Packer, units: _Units, folders: dict[bytes, Entry], space: SpaceWatch
+    writer: LayerWriter, packer: Packer, units: Iterator[Offer], folders: dict[bytes, Entry], space: SpaceWatch
 ) -> Iterator[bytes]:
     yield writer.header()
     for frame in packer.frames(units):
@@ -106,4 +107,5 @@ def _result(published: list[StoredUnit], selection: Selection, damage: list[Cach
         reason = Trouble.UNREADABLE_FILES
         paths = counted(len(set(selection.unreadable)), "path")
         notes.append(f"uid {os.getuid()} cannot read {paths}, such as {shown(min(selection.unreadable))}")
-    return Result("saved" if files else "skipped", files=files, bytes=size, message="; ".join(notes), reason=reason)
+    result = Result("saved" if files else "skipped", files=files, bytes=size, message="; ".join(notes), reason=reason)
+    return structs.replace(result, unfinished=selection.unfinished)

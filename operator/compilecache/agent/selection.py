@@ -1,11 +1,12 @@
 """Decides which local units a save publishes, and as which revision."""
 
+import os
 import time
 from collections.abc import Iterator
 
 from msgspec import Struct, structs
 
-from compilecache.agent.pack import Packer
+from compilecache.agent.pack import Offer, Packer
 from compilecache.agent.root import Ledger, Record
 from compilecache.cache.scan import LocalUnit, Tree
 from compilecache.cache.units import ancestors
@@ -36,7 +37,7 @@ class Selection:
 
     def __init__(self, root: bytes, tree: Tree, stored: dict[bytes, Rival], ledger: Ledger, generation: int) -> None:
         self._root = root
-        self._news: list[tuple[LocalUnit, int]] = []
+        self._news: list[Offer] = []
         self.unreadable = list(tree.unreadable)
         self.unfinished = 0
         # A unit with a folder that cannot be listed may lack members.
@@ -46,18 +47,20 @@ class Selection:
             unit = tree.units[name]
             revision = _new_revision(root, unit, stored.get(name), ledger, generation)
             if revision and not (hidden and not hidden.isdisjoint(_folders(unit))):
-                self._news.append((unit, revision))
+                record = ledger.get(name)
+                unused = record and record.age and revision == record.revision and not was_read(root, unit)
+                self._news.append(Offer(unit, revision, record.age if record and unused else 0))
                 kept.pop(name, None)
-        self.new_size = sum(unit.size for unit, _ in self._news)
+        self.new_size = sum(offer.unit.size for offer in self._news)
         # What a loader would restore afterwards.
         self.total_size = self.new_size + sum(rival.size for rival in kept.values())
-        self.total_entries = sum(len(u.entries) for u, _ in self._news) + sum(r.entry_count for r in kept.values())
+        self.total_entries = sum(len(o.unit.entries) for o in self._news) + sum(r.entry_count for r in kept.values())
 
-    def finished_units(self, quiet: float) -> Iterator[tuple[LocalUnit, int]]:
-        """With their revisions. They are checked as they are asked for, so that the checks overlap the packing."""
+    def finished_units(self, quiet: float) -> Iterator[Offer]:
+        """They are checked as they are asked for, so that the checks overlap the packing."""
         now = time.time_ns()
         for first in range(0, len(self._news), _BATCH):
-            yield from [pair for pair in self._news[first : first + _BATCH] if self._is_finished(pair[0], now, quiet)]
+            yield from [o for o in self._news[first : first + _BATCH] if self._is_finished(o.unit, now, quiet)]
 
     def _is_finished(self, unit: LocalUnit, now: int, quiet: float) -> bool:
         try:
@@ -71,6 +74,14 @@ class Selection:
 
 def is_quiet(unit: LocalUnit, now: int, quiet: float) -> bool:
     return not quiet or all(abs(now - entry.mtime) >= quiet * 1e9 for entry in unit.entries)
+
+
+def was_read(root: bytes, unit: LocalUnit) -> bool:
+    """Since it was restored, which sets a file's access time to its mtime. Never true on a noatime mount."""
+    try:
+        return any(os.lstat(b"%s/%s" % (root, e.path)).st_atime_ns != e.mtime for e in unit.entries if e.size)
+    except OSError:
+        return False
 
 
 def _folders(unit: LocalUnit) -> set[bytes]:

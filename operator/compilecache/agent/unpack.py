@@ -35,8 +35,10 @@ class Unpacker:
 
     def unpack(self, layer: Layer, units: list[StoredUnit]) -> None:
         for folder in sorted(folders_of(units)):
-            try:  # noqa: SIM105 (this loop is hot)
+            try:
                 os.mkdir(self._prefix + folder)
+                if self._any_uid:  # At once, since a running model may write here as soon as it is moved into place.
+                    os.chmod(self._prefix + folder, 0o777)
             except FileExistsError:
                 pass
 

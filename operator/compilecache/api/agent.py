@@ -1,5 +1,6 @@
 """What the operator and a pod's agent tell each other. Pods outlive operators, so fields are only ever added."""
 
+from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -27,6 +28,9 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     rank_labels: tuple[str, ...] = ()  # Beside those that always give a rank.
     any_uid: bool = False  # The model's uid is not known.
     await_ready: bool = False
+    inherit: bool = True
+    live_sharing: bool = False
+    on_trial: bool = False  # It starts cold, to show whether the cache is what made the pods before it fail.
     uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.
 
 
@@ -42,15 +46,41 @@ class Save(Struct, frozen=True):
     """Also the sidecar's termination message."""
 
     id: Annotated[str, Meta(max_length=32)]  # So that one that arrives twice counts once.
+    at: float
     result: Result
+
+
+class Healing(StrEnum):
+    SET_ASIDE = "SetAside"
+    QUARANTINED = "Quarantined"
+    CACHE_KEPT = "CacheKept"
+
+
+class Notice(Struct, frozen=True):
+    id: Annotated[str, Meta(max_length=32)]
+    reason: str  # A Healing, or Recompiled.
+    message: str
 
 
 class Report(Struct, frozen=True):
     saves: Annotated[list[Save], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
+    notices: Annotated[list[Notice], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
     store: StoreFigures | None = None
+
+
+class Health(Struct, frozen=True):
+    """Of the model, which the sidecar cannot see."""
+
+    failures: int = 0
+    is_down: bool = False
+    set_aside: bool = False
+    works: bool = False
+    bad_generation: int = 0  # The one to replace if it took a cold attempt to work. Zero if others run well on it.
 
 
 class Reply(Struct, frozen=True):
     was_ready: bool
     restarts: int
     is_sidecar: bool
+    health: Health
+    ask_again_in: float

@@ -8,7 +8,7 @@ PLURAL = "compilecaches"
 CACHE = f"{GROUP}/cache"  # The annotation that opts in, and the label that we answer it with.
 CONTAINER = f"{GROUP}/container"
 COPIED = f"{GROUP}/copied"  # On a pod template: which of the two annotations came from its owner.
-NOT_INJECTED = f"{GROUP}/not-injected"  # A label, whose value is the reason.
+NOT_INJECTED = f"{GROUP}/not-injected"  # A label with the reason, and an annotation with the message.
 
 LOADER = "compile-cache-load"
 SIDECAR = "compile-cache-save"

@@ -41,6 +41,11 @@ class Result(Struct, frozen=True):
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     message: str = ""
     reason: str = ""  # A Trouble: always with "error", and with another status if part of the work failed.
+    unfinished: Count = 0  # Of a save: the units that were left for a later one.
+    generation: Count = 0  # Of a load, as is all that follows.
+    contents: str = ""  # Equal for loads that restored the same files.
+    differs: tuple[str, ...] = ()  # After a miss: the factors in which the nearest key differs.
+    inherited_from: str = ""  # That key, if the files came from it.
 
 
 class StoreFigures(Struct, frozen=True):

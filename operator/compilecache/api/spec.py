@@ -65,6 +65,7 @@ class KeyOptions(Model, frozen=True):
         doc("Factors that do not change what is compiled, such as env:GIT_SHA or env:OTEL_*."),
     ] = ()
     rank_label: Annotated[str, schema(maxLength=317), doc("A pod label that tells the members of a group apart.")] = ""
+    inherit: Annotated[bool, doc("On a miss, restore what is safe from the nearest key.")] = True
 
 
 class Limits(Model, frozen=True):
@@ -122,6 +123,7 @@ class Spec(Model, frozen=True):
         doc("Never saved: names such as *.log, or paths from the cache root such as vllm/logs/."),
     ] = ()
     key: Annotated[KeyOptions, doc("Which pods share a cache.")] = KeyOptions()
+    live_sharing: Annotated[bool, doc("Running pods pick up what others compile. Never within a group.")] = False
     limits: Annotated[Limits, doc("What the cache may cost a pod.")] = Limits()
     retention: Annotated[Retention, doc("What the store keeps.")] = Retention()
     agent: Annotated[Agent, doc("The injected containers.")] = Agent()

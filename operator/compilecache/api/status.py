@@ -19,11 +19,15 @@ class Reason(StrEnum):
     CONTAINER_NOT_FOUND = "ContainerNotFound"
     POD_UNSUPPORTED = "PodUnsupported"
     LIMIT_RANGE_EXCEEDED = "LimitRangeExceeded"
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    AGENT_IMAGE_UNAVAILABLE = "AgentImageUnavailable"
+    VOLUME_UNMOUNTABLE = "VolumeUnmountable"
     WEBHOOK_MISSED = "WebhookMissed"
     TEMPLATE_NOT_ANNOTATED = "TemplateNotAnnotated"
     VARIABLE_ALREADY_SET = "VariableAlreadySet"
     SIDECAR_DROPPED = "SidecarDropped"
     IMAGE_CHANGED = "ImageChanged"
+    RECOMPILED = "Recompiled"
 
 
 class Problem(Struct, frozen=True):
@@ -41,7 +45,7 @@ class Condition(Model, frozen=True):
 
 
 class Pods(Model, frozen=True):
-    warm: Annotated[int, doc("Restored a cache.")] = 0
+    warm: Annotated[int, doc("Restored a cache, their own key's or an inherited one.")] = 0
     cold: Annotated[int, doc("Found nothing under their key.")] = 0
     load_failed: Annotated[int, doc("Started cold because the load failed.")] = 0
     not_injected: Annotated[int, doc("Asked for this cache and run without it.")] = 0
@@ -62,6 +66,20 @@ class LastSave(Model, frozen=True):
     reason: Annotated[str | None, doc("Set if all or part of it failed.")] = None
 
 
+class Recompiled(Model, frozen=True):
+    pod: Annotated[str, doc("The latest such pod.")]
+    message: Annotated[str, doc("Which frameworks did, and the likely cause where they record one.")]
+
+
+class Pause(Model, frozen=True):
+    reason: Annotated[str, doc("What pods were stuck on.")]
+    message: Annotated[str, doc("The same for people, with the pods to delete.")]
+    since: Annotated[Time, doc("When it began.")]
+    next_trial_time: Annotated[Time | None, doc("The first pod after this is injected, to see if it works again.")] = (
+        None
+    )
+
+
 class Startup(Model, frozen=True):
     cold_seconds: Annotated[int | None, doc("Of the latest cold pod.")] = None
     warm_seconds: Annotated[int | None, doc("Of the latest warm pod.")] = None
@@ -77,6 +95,10 @@ class Status(Model, frozen=True):
     pods: Annotated[Pods, doc("The pods that exist now, by how they started.")] = Pods()
     store: Annotated[Store | None, doc("The store, as a pod last saw it.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
+    recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled its restored cache anew exists.")] = (
+        None
+    )
+    paused: Annotated[Pause | None, doc("Set while new pods are not injected, because others were stuck.")] = None
     startup: Annotated[
         Startup, doc("Time to Ready: the load, plus the model container's time from its start. No image pulls.")
     ] = Startup()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from compilecache.cache import whole
-from compilecache.cache.layout import Layout, UnitRule
+from compilecache.cache.layout import Layout, Reuse, UnitRule
 
 
 class Framework(Struct, frozen=True):
@@ -26,48 +26,74 @@ GENERAL = Layout(
     )
 )
 
-TRITON = Layout(units=(UnitRule("*/", whole.triton_kernel),))
+SAME_IMAGE, ANY_IMAGE = Reuse.SAME_IMAGE, Reuse.ANY_IMAGE
 
-INDUCTOR = TRITON.under("triton/*/") + Layout(
+TRITON = Layout(units=(UnitRule("*/", whole.triton_kernel, reuse=ANY_IMAGE, product=True),))
+
+INDUCTOR = Layout(
     units=(
+        UnitRule("triton/*/*/", whole.triton_kernel, reuse=ANY_IMAGE),
         # Each cold run gives the same graph a new file name, so it is the folder that counts.
-        UnitRule("fxgraph/*/*/", whole.has_files),
-        UnitRule("aotautograd/*/", whole.has_files),
-        UnitRule("*/*.so", whole.inductor_binary),
-        UnitRule("*/*.best_config", whole.json_file),
+        UnitRule("fxgraph/*/*/", whole.has_files, reuse=ANY_IMAGE, product=True),
+        UnitRule("aotautograd/*/", whole.has_files, reuse=ANY_IMAGE),
+        UnitRule("*/*.so", whole.inductor_binary, reuse=SAME_IMAGE),
+        UnitRule("*/*.best_config", whole.json_file, reuse=SAME_IMAGE),
+        UnitRule("**", reuse=SAME_IMAGE),
     )
 )
 
-DEEP_GEMM = Layout(never=("tmp/",), units=(UnitRule("cache/*/", whole.has("kernel.cu", "kernel.cubin")),))
+DEEP_GEMM = Layout(
+    never=("tmp/",),
+    units=(UnitRule("cache/*/", whole.has("kernel.cu", "kernel.cubin"), reuse=SAME_IMAGE, product=True),),
+)
 
-TILELANG = Layout(units=(UnitRule("**/kernels/*/", whole.has_files), UnitRule("**/autotuner/*/", whole.has_files)))
+TILELANG = Layout(
+    units=(
+        UnitRule("**/kernels/*/", whole.has_files, reuse=SAME_IMAGE, product=True),
+        UnitRule("**/autotuner/*/", whole.has_files),
+    )
+)
 
-# ninja compares the times of sources and objects, so both must come from one build.
-FLASHINFER = Layout(
-    never=("*/*/cached_ops/tmp/", "*/*/flashinfer_jit.log"),
-    units=(UnitRule("*/*/{cached_ops,generated}/*/", whole.flashinfer_module),),
+AUTOTUNE = Layout(units=(UnitRule("**/*.json", whole.json_file, by_agreement=True), UnitRule("**", by_agreement=True)))
+
+# ninja compares the times of sources and objects, so both must come from one build. It also rebuilds what is stale.
+FLASHINFER = (
+    AUTOTUNE.under("autotune/")
+    + AUTOTUNE.under("*/*/autotune/")
+    + Layout(
+        never=("*/*/cached_ops/tmp/", "*/*/flashinfer_jit.log"),
+        units=(UnitRule("*/*/{cached_ops,generated}/*/", whole.flashinfer_module, reuse=SAME_IMAGE),),
+    )
 ).under(".cache/flashinfer/")
 
+# Their own keys leave out settings that matter, so their compiled graphs are valid under our exact key alone.
 SERVING_ENGINE = DEEP_GEMM.under("deep_gemm/") + Layout(
     never=("gpu_p2p_access_cache_for_*",),  # The wiring of one node.
-    units=(UnitRule("torch_compile_cache/*/rank_*/", whole.compiled_rank),),
+    units=(UnitRule("torch_compile_cache/*/rank_*/", whole.compiled_rank, product=True),),
 )
 
 VLLM = (
     SERVING_ENGINE
     + INDUCTOR.under("torch_compile_cache/torch_aot_compile/*/inductor_cache/")
+    + AUTOTUNE.under("flashinfer_autotune_cache/")
     + Layout(never=("dummy_cache/", "assets/"), units=(UnitRule("*/**/*.json", whole.json_file),))
 )
 
-SGLANG = SERVING_ENGINE + Layout(
-    never=("paged_experts/", "ple/", "model_streamer/", "humming/tmp/"),  # The first three hold weights.
-    units=(
-        UnitRule("jit/*/*/build-*/deps-*/", whole.has("sgl_deps.json")),
-        UnitRule("flashinfer/**/*.json", whole.json_file),
-    ),
+SGLANG = (
+    SERVING_ENGINE
+    + AUTOTUNE.under("flashinfer/autotune/")
+    + Layout(
+        never=("paged_experts/", "ple/", "model_streamer/", "humming/tmp/"),  # The first three hold weights.
+        units=(UnitRule("jit/*/*/build-*/deps-*/", whole.has("sgl_deps.json"), reuse=SAME_IMAGE),),
+    )
 )
 
-JAX = Layout(units=(UnitRule("*-cache", whole.jax_entry), UnitRule("*-atime", write_once=True)))
+JAX = Layout(
+    units=(
+        UnitRule("*-cache", whole.jax_entry, reuse=ANY_IMAGE, product=True),
+        UnitRule("*-atime", write_once=True, reuse=ANY_IMAGE),
+    )
+)
 
 FRAMEWORKS = {
     framework.name: framework
@@ -85,7 +111,7 @@ FRAMEWORKS = {
         Framework("flashinfer", {"FLASHINFER_WORKSPACE_BASE": ""}, FLASHINFER),
         Framework("deepgemm", {"DG_JIT_CACHE_DIR": ""}, DEEP_GEMM),
         Framework("tilelang", {"TILELANG_CACHE_DIR": ""}, TILELANG),
-        Framework("cutedsl", {"CUTE_DSL_CACHE_DIR": ""}),
+        Framework("cutedsl", {"CUTE_DSL_CACHE_DIR": ""}, Layout(units=(UnitRule("*", reuse=SAME_IMAGE),))),
         # The driver's index is undocumented, so it is never parted from the entries that it was written with.
         Framework("cuda", {"CUDA_CACHE_PATH": ""}, Layout(units=(UnitRule("", whole.has_files),))),
     )
@@ -98,7 +124,7 @@ TEMP = Framework(
     {"TMPDIR": ""},
     Layout(
         only="torchinductor_*/precompiled_headers/",
-        units=(UnitRule("*/*/*.h{,.gch,.pch}", whole.precompiled_header),),
+        units=(UnitRule("*/*/*.h{,.gch,.pch}", whole.precompiled_header, reuse=SAME_IMAGE),),
     ),
 )
 

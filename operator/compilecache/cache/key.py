@@ -8,6 +8,15 @@ from msgspec import Struct
 from compilecache.cache.hardware import hardware_factors
 from compilecache.cache.units import digest
 
+_WORDS = {
+    "accelerator": "GPU model",
+    "driver": "driver version",
+    "cpu": "CPU features",
+    "path": "cache root",
+    "group": "group revision",
+    "name": "key name",
+}
+
 
 class Key(Struct, frozen=True):
     factors: dict[str, str]
@@ -16,11 +25,20 @@ class Key(Struct, frozen=True):
     def id(self) -> str:
         return hashed(self.factors)
 
+    @property
+    def in_group(self) -> bool:
+        return "rank" in self.factors
+
 
 def key_here(workload: Mapping[str, str], root: str, system: str = "/") -> Key:
     """A workload's key on this hardware. The root counts too, because caches hold absolute paths."""
     factors = {**workload, **hardware_factors(system), "path": root}
     return Key({name: value.encode(errors="backslashreplace").decode() for name, value in factors.items()})
+
+
+def spoken(factor: str) -> str:
+    """Those that `key.ignore` can name stay as it would name them."""
+    return _WORDS.get(factor, factor)
 
 
 def hashed(value: object) -> str:

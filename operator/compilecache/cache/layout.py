@@ -7,6 +7,7 @@ final `/` means a folder. In a unit's pattern, paths that differ only in a `{a,b
 import os
 import re
 from collections.abc import Callable, Iterable
+from enum import IntEnum
 
 from msgspec import Struct, structs
 
@@ -15,10 +16,24 @@ from compilecache.cache.units import Unit
 WholeCheck = Callable[[bytes, Unit], bool]  # Takes the cache root.
 
 
+class Reuse(IntEnum):
+    """Where a unit is valid. Beyond its own key, that takes a name which covers all of its inputs."""
+
+    EXACT_KEY = 0
+    SAME_IMAGE = 1
+    ANY_IMAGE = 2  # Its name covers the versions of the tools too.
+
+
 class UnitRule(Struct, frozen=True):
     pattern: str
     whole: WholeCheck | None = None
     write_once: bool = False  # Rewritten on every hit, which is no reason to save it again.
+    reuse: Reuse = Reuse.EXACT_KEY
+    product: bool = False  # The result of one compile, which a hit reads.
+    by_agreement: bool = False  # Tuned by all ranks of a group together.
+
+
+ANY_FILE = UnitRule("*")
 
 
 class Layout(Struct, frozen=True):

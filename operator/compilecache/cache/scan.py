@@ -8,10 +8,9 @@ from operator import attrgetter
 from msgspec import Struct, field
 
 from compilecache.cache.frameworks import GENERAL, layout_of
-from compilecache.cache.layout import Matcher, UnitRule
+from compilecache.cache.layout import ANY_FILE, Matcher, UnitRule
 from compilecache.cache.units import STATE_FOLDER, Entry, Unit, link_stays_inside
 
-_ANY_FILE = UnitRule("*")
 _PATH = attrgetter("path")
 _Owner = tuple[bytes, UnitRule]  # A unit's name, and the rule that gave it.
 
@@ -32,7 +31,7 @@ def scan(root: bytes, exclude: Sequence[str] = ()) -> Tree:
     leaves, folders = scanner.children(b"", general)
     for leaf in leaves:
         if leaf.path != STATE_FOLDER:
-            scanner.add([leaf], (leaf.path, _ANY_FILE))
+            scanner.add([leaf], (leaf.path, ANY_FILE))
     for top in folders:
         if top.path != STATE_FOLDER:
             scanner.visit(top, Matcher(top.path + b"/", layout_of(os.fsdecode(top.path)), exclude))
@@ -57,12 +56,12 @@ class _Scanner:
             leaves, folders = self.children(folder, matcher)
             pending += [(child, owner) for child in folders]
             if not leaves and not folders:
-                self.add([entry], owner or (folder, _ANY_FILE))
+                self.add([entry], owner or (folder, ANY_FILE))
             elif owner:
                 self.add(leaves, owner)
             else:
                 for leaf in leaves:
-                    self.add([leaf], matcher.unit_of(leaf.path) or (leaf.path, _ANY_FILE))
+                    self.add([leaf], matcher.unit_of(leaf.path) or (leaf.path, ANY_FILE))
 
     def add(self, entries: list[Entry], owner: _Owner) -> None:
         name, rule = owner

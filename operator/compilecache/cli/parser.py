@@ -17,7 +17,8 @@ examples:
   compilecache run --store /shared/caches -- python serve.py
   compilecache load --store /shared/caches --dir /var/cache/compilecache --key llama
   compilecache prune --store /shared/caches --max-size 100Gi --max-age 30d
-  compilecache inject -f cache.yaml -f deployment.yaml"""
+  compilecache inject -f cache.yaml -f deployment.yaml
+  compilecache explain llama-5d9c-x7k2p -n serving"""
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -96,6 +97,16 @@ def _json(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
+def _inherit(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--no-inherit", action="store_true", help="on a miss, take nothing from the nearest key")
+
+
+def _explain(command: argparse.ArgumentParser) -> None:
+    command.add_argument("pod", metavar="POD")
+    command.add_argument("-n", "--namespace", help="as for kubectl")
+    command.add_argument("--context", help="as for kubectl")
+
+
 def _load(command: argparse.ArgumentParser) -> None:
     command.add_argument("--replace", action="store_true", help="on a hit, swap out all that --dir holds")
 
@@ -124,9 +135,10 @@ def _inject(command: argparse.ArgumentParser) -> None:
 
 
 _COMMANDS = {
-    "load": ("transfer.load", "Restore a cache from the store.", [_store, _one_step, _cache, _load, _json]),
+    "load": ("transfer.load", "Restore a cache from the store.", [_store, _one_step, _cache, _inherit, _load, _json]),
     "save": ("transfer.save", "Add what the store lacks.", [_store, _one_step, _cache, _exclude, _retention, _json]),
-    "run": ("transfer.run", "Load, run a command, and save as it goes.", [_store, _run, _cache, _exclude, _retention]),
+    "run": ("transfer.run", "Load, run a command, and save.", [_store, _run, _cache, _inherit, _exclude, _retention]),
     "prune": ("upkeep.prune", "Compact a store and apply retention.", [_store, _retention, _json]),
     "inject": ("inject.inject", "Show the pods that workloads would get, without a cluster.", [_inject]),
+    "explain": ("explain.explain", "Tell what the cache did for a pod, or why it did nothing.", [_explain]),
 }

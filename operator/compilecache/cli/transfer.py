@@ -52,6 +52,7 @@ def _cache(options: Namespace) -> Cache:
         root,
         key_here({"name": options.key}, str(root)),
         read_only=options.read_only,
+        inherit=not given.get("no_inherit"),
         exclude=tuple(given.get("exclude") or ()),
         retention=Retention(given.get("max_size"), given.get("max_age")),
         **{name: value for name, value in limits.items() if value is not None},

@@ -1,18 +1,20 @@
 """Gathers what injection needs to know, and answers for it: whatever goes wrong, the object is admitted."""
 
 import asyncio
-import logging
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from msgspec import structs
+
 from compilecache.api.resource import CompileCache
-from compilecache.controller import kube, metrics
+from compilecache.api.status import Pause, Problem
+from compilecache.controller import kube, metrics, stuck
 from compilecache.controller.cluster import Cluster
+from compilecache.controller.kube import ApiError
 from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.inject import Admission, Surroundings, inject, wanted_cache
-from compilecache.support.objects import Object, dig
-
-log = logging.getLogger(__name__)
+from compilecache.support.objects import Object, dig, seconds, timestamp
 
 T = TypeVar("T")
 
@@ -21,19 +23,19 @@ _PAUSES = (0.1, 0.2, 0.4, 0.8)
 _LOOKUP_TIMEOUT = 3.5  # Within the webhook's own, so that the user gets a warning.
 
 
-async def admit_pod(cluster: Cluster, installation: Installation, namespace: str, pod: Object) -> Admission:
+async def admit_pod(cluster: Cluster, installation: Installation, pod: Object, dry_run: bool) -> Admission:
     name, again = wanted_cache(pod), bool(config_of(pod))
     surroundings = Surroundings(None)
     if name and not again:
         async with asyncio.timeout(_LOOKUP_TIMEOUT):
-            surroundings = await _surroundings(cluster, namespace, name)
+            surroundings = await _surroundings(cluster, pod["metadata"]["namespace"], name, dry_run)
     admission = inject(pod, surroundings, installation)
     if name and not again:
         metrics.ADMISSIONS.labels(admission.declined.reason if admission.declined else "Injected").inc()
     return admission
 
 
-async def _surroundings(cluster: Cluster, namespace: str, name: str) -> Surroundings:
+async def _surroundings(cluster: Cluster, namespace: str, name: str, dry_run: bool) -> Surroundings:
     async def fetch_cache() -> CompileCache | None:
         body = await cluster.kube.get(kube.CACHES.path(namespace, name))
         return CompileCache.parse(body) if body else None
@@ -46,7 +48,27 @@ async def _surroundings(cluster: Cluster, namespace: str, name: str) -> Surround
         path = kube.CLAIMS.path(namespace, cache.claim_name)
         claim = await _patiently(lambda: cluster.kube.get(path))
     problem, _ = await cluster.judge_claim(cache, claim)
-    return Surroundings(cache, problem, cluster.limit_ranges.within(namespace))
+    if not problem and (pause := cache.status.paused) and (dry_run or not await _wins_the_trial(cluster, cache, pause)):
+        problem = Problem(pause.reason, f"injection is paused, because {pause.message.partition('. ')[0]}")
+    return Surroundings(
+        cache,
+        problem,
+        cluster.limit_ranges.within(namespace),
+        cluster.quotas.within(namespace),
+        lambda scope: cluster.history.scope(namespace, name, scope).wants_cold_start(),
+    )
+
+
+async def _wins_the_trial(cluster: Cluster, cache: CompileCache, pause: Pause) -> bool:
+    """Of all the pods that all replicas see, the one whose write goes through."""
+    if not pause.next_trial_time or time.time() < seconds(pause.next_trial_time):
+        return False
+    later = structs.replace(pause, next_trial_time=timestamp(time.time() + stuck.TRIAL_INTERVAL))
+    try:
+        await cluster.kube.write_status(cache, structs.replace(cache.status, paused=later))
+    except ApiError:
+        return False
+    return True
 
 
 async def _patiently(fetch: Callable[[], Awaitable[T | None]]) -> T | None:

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from compilecache.api.outcomes import Trouble
+from compilecache.api.remedies import known, with_remedy
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Condition, Problem, Reason, Status
 from compilecache.controller.facts import Facts
-from compilecache.controller.pods import Pod
-from compilecache.controller.remedies import known, with_remedy
+from compilecache.injection.summary import Pod
 from compilecache.support.objects import seconds, timestamp
 from compilecache.support.quantities import counted
 from compilecache.support.text import printable
@@ -20,9 +20,11 @@ _STORE_TROUBLE = (Trouble.STORE_FULL, Trouble.STORE_UNWRITABLE, Trouble.STORE_UN
 def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) -> tuple[Condition, ...]:
     failed_save = _failed_save(cache, status)
     storage = _storage(cache, facts, failed_save)
-    problems = [*filter(None, [facts.claim_problem, failed_save]), *_pod_problems(status, facts)]
+    pause = status.paused
+    paused = Problem(pause.reason, f"Injection is paused, because {pause.message}") if pause else None
+    problems = [*filter(None, [paused, facts.claim_problem, failed_save]), *_pod_problems(status, facts)]
     verdicts = {
-        "Ready": _ready(cache, storage),
+        "Ready": _ready(cache, storage, paused),
         "StorageReady": storage,
         "Populated": _populated(status),
         "Degraded": _degraded(problems),
@@ -41,9 +43,11 @@ def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) ->
     )
 
 
-def _ready(cache: CompileCache, storage: _Verdict) -> _Verdict:
+def _ready(cache: CompileCache, storage: _Verdict, paused: Problem | None) -> _Verdict:
     if cache.spec.mode == "Disabled":
         return "False", Reason.DISABLED, with_remedy(Reason.DISABLED, "New pods get no cache")
+    if paused:
+        return "False", paused.reason, with_remedy(paused.reason, paused.message)
     return ("True", cache.spec.mode, "New pods get this cache.") if storage[0] == "True" else storage
 
 
@@ -91,7 +95,12 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         )
     if facts.missed_workloads:
         missed = ", ".join(sorted(facts.missed_workloads)[:5])
-        yield Problem(Reason.TEMPLATE_NOT_ANNOTATED, f"The annotation never reached the pod template of {missed}")
+        yield Problem(
+            Reason.TEMPLATE_NOT_ANNOTATED,
+            f"The annotation never reached the pod template ({Reason.TEMPLATE_NOT_ANNOTATED}) of {missed}",
+        )
+    if again := status.recompiled:
+        yield Problem(Reason.RECOMPILED, f"Pod {again.pod} did not use what it restored: {again.message}")
     if setting := [pod for pod in running if pod.uncached]:
         found = ", ".join(f"{framework} ({variable})" for framework, variable in setting[0].uncached.items())
         yield Problem(Reason.VARIABLE_ALREADY_SET, f"Pod {setting[0].name} sets its own variable for {found}")
@@ -101,8 +110,8 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         )
     by_key: dict[str, dict[str, Pod]] = defaultdict(dict)
     for pod in running:
-        if pod.load and pod.image_id:
-            by_key[pod.load.key].setdefault(pod.image_id, pod)
+        if pod.load and pod.model.image_id:
+            by_key[pod.load.key].setdefault(pod.model.image_id, pod)
     if mixed := next((list(images.values()) for images in by_key.values() if len(images) > 1), None):
         yield Problem(Reason.IMAGE_CHANGED, f"Pods {_names(mixed)} share a key, but their tag hides different images")
 

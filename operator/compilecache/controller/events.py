@@ -11,16 +11,16 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from compilecache.api import names
-from compilecache.api.agent import Save
+from compilecache.api.agent import Healing, Notice, Save
 from compilecache.api.outcomes import Result
+from compilecache.api.remedies import REMEDIES, known, with_remedy
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Reason
+from compilecache.api.status import Reason, Recompiled
 from compilecache.cache.key import hashed
 from compilecache.controller import metrics
 from compilecache.controller.kube import EVENTS, ApiError, Kube
-from compilecache.controller.pods import Pod
-from compilecache.controller.remedies import known, with_remedy
 from compilecache.controller.status import News
+from compilecache.injection.summary import Pod
 from compilecache.support.objects import timestamp
 from compilecache.support.text import printable
 
@@ -55,14 +55,16 @@ class Announcer:
             self._announce(pod, "admission", pod.not_injected, "started without the cache", lambda: None)
         if pod.load and not old.load and pod.loaded_at > recently:
             self._loaded(pod, _cleaned(pod.load))
-        if pod.last_save and not old.last_save and pod.saved_at > recently:
+        if pod.last_save and not old.last_save and pod.last_save.at > recently:
             self.saved(pod, pod.last_save)
         # Any later, and it may be Ready for a second time, with the Event of the first time expired.
         if pod.startup_seconds is not None and old.startup_seconds is None and pod.loaded_at > recently:
             self._started(pod, pod.startup_seconds)
 
     def _loaded(self, pod: Pod, result: Result) -> None:
-        reason = result.reason or {"loaded": "Restored"}.get(result.status, "Miss")
+        reason = result.reason or (
+            "Miss" if result.status != "loaded" else "Inherited" if result.inherited_from else "Restored"
+        )
         self._announce(pod, "load", reason, _told(result), lambda: _count(pod, "load", result))
 
     def saved(self, pod: Pod, save: Save) -> None:
@@ -74,6 +76,18 @@ class Announcer:
 
         reason = result.reason or ("Saved" if result.status == "saved" else "")
         self._announce(pod, f"save {save.id}", reason, _told(result), record)
+
+    def noticed(self, pod: Pod, notice: Notice) -> None:
+        message = printable(notice.message, 600)
+
+        def record() -> None:
+            if notice.reason == Reason.RECOMPILED:
+                self._heard(pod, News(recompiled=Recompiled(pod=pod.name, message=message)))
+            else:
+                metrics.HEALINGS.labels(pod.namespace, pod.cache, notice.reason).inc()
+
+        if notice.reason in (*Healing, Reason.RECOMPILED):
+            self._announce(pod, f"notice {notice.id}", notice.reason, message, record)
 
     def _started(self, pod: Pod, seconds: float) -> None:
         start = "warm" if pod.start == "warm" else "cold"
@@ -104,8 +118,14 @@ class Announcer:
         event = {
             "metadata": {"name": f"{pod.cache}.{hashed([pod.uid, told.occasion])}"},
             "involvedObject": about | {"namespace": pod.namespace, "name": pod.cache},
-            "related": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name},
-            "type": "Warning" if known(reason) == reason else "Normal",
+            "related": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.uid,
+            },
+            "type": "Warning" if reason in (*REMEDIES, *Healing) else "Normal",
             "reason": str(reason),
             "message": with_remedy(reason, f"Pod {pod.name}: {told.message}"),
             "source": {"component": "compilecache"},

@@ -3,11 +3,12 @@
 from msgspec import Struct, field
 
 from compilecache.api.status import Problem
-from compilecache.controller.pods import Pod
+from compilecache.injection.summary import Pod
 
 
 class Facts(Struct):
     pods: list[Pod] = field(default_factory=list)
     claim_problem: Problem | None = None
     claim_phase: str = "Bound"  # Or "Pending", or "WaitForFirstConsumer".
+    stuck: Problem | None = None
     missed_workloads: list[str] = field(default_factory=list)

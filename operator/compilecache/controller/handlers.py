@@ -28,10 +28,11 @@ def handlers(cluster: Cluster, installation: Callable[[], Installation]) -> kopf
     mirror(kube.PODS, cluster.pods)
     mirror(kube.CLAIMS, cluster.claims)
     mirror(kube.LIMIT_RANGES, cluster.limit_ranges)
+    mirror(kube.QUOTAS, cluster.quotas)
 
     @kopf.on.mutate("", "v1", "pods", id="pods", registry=registry)
-    async def inject(body: kopf.Body, patch: kopf.Patch, warnings: list[str], **_: Any) -> None:
-        admission = await admit_pod(cluster, installation(), body["metadata"]["namespace"], dict(body))
+    async def inject(body: kopf.Body, patch: kopf.Patch, warnings: list[str], dryrun: bool, **_: Any) -> None:
+        admission = await admit_pod(cluster, installation(), dict(body), dryrun)
         warnings += admission.warnings
         _become(patch, admission.pod)
 

@@ -9,6 +9,8 @@ from kubernetes.aio.client import ApiClient
 from msgspec import Struct
 
 from compilecache.api import names
+from compilecache.api.resource import CompileCache, without_nulls
+from compilecache.api.status import Status
 from compilecache.injection import workloads
 from compilecache.support.objects import Object, dig, listed
 
@@ -29,6 +31,7 @@ class Resource(Struct, frozen=True):
 
 CACHES = Resource(names.GROUP, names.PLURAL, names.VERSION)
 PODS, CLAIMS, LIMIT_RANGES = Resource("", "pods"), Resource("", "persistentvolumeclaims"), Resource("", "limitranges")
+QUOTAS = Resource("", "resourcequotas")
 SECRETS, EVENTS = Resource("", "secrets"), Resource("", "events")
 STORAGE_CLASSES = Resource("storage.k8s.io", "storageclasses")
 TOKEN_REVIEWS = Resource("authentication.k8s.io", "tokenreviews")
@@ -54,8 +57,10 @@ class Kube:
                 raise
         return None
 
-    async def each(self, path: str, *, label: str = "", metadata_only: bool = False) -> AsyncIterator[Object]:
-        query = {"limit": str(_PAGE_SIZE)} | ({"labelSelector": label} if label else {})
+    async def each(
+        self, path: str, *, label: str = "", fields: str = "", metadata_only: bool = False
+    ) -> AsyncIterator[Object]:
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": label, "fieldSelector": fields}
         while True:
             page = await self._call("GET", path, query=query, accept=_METADATA_ONLY if metadata_only else "")
             for item in listed(page, "items"):
@@ -70,6 +75,16 @@ class Kube:
     async def replace(self, path: str, body: Object) -> Object:
         """Fails with 409 if the object has changed since the body's resourceVersion."""
         return await self._call("PUT", path, body)
+
+    async def write_status(self, cache: CompileCache, status: Status) -> None:
+        namespace, name = cache.metadata.namespace, cache.metadata.name
+        body = {
+            "apiVersion": f"{names.GROUP}/{names.VERSION}",
+            "kind": names.KIND,
+            "metadata": {"name": name, "resourceVersion": cache.metadata.resource_version},
+            "status": without_nulls(msgspec.to_builtins(status)),
+        }
+        await self.replace(CACHES.path(namespace, name) + "/status", body)
 
     async def _call(
         self, method: str, path: str, body: Any = None, query: dict[str, str] | None = None, accept: str = ""

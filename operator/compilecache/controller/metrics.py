@@ -23,6 +23,7 @@ STARTUP = Histogram(
     [*_CACHE, "start"],
     buckets=(2, 5, 10, 20, 40, 60, 120, 240, 480, 900, 1800, 3600),
 )
+HEALINGS = Counter("compilecache_healings", "Steps of self-healing", [*_CACHE, "step"])
 ADMISSIONS = Counter("compilecache_admissions", "Pods that the webhook saw, by outcome", ["outcome"])
 ADMISSION_SECONDS = Histogram(
     "compilecache_webhook_seconds",
@@ -43,7 +44,7 @@ def start_at_zero(cache: CompileCache) -> None:
 
 
 def forget(cache: CompileCache) -> None:
-    for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP):
+    for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, HEALINGS):
         metric.remove_by_labels({"namespace": cache.metadata.namespace, "cache": cache.metadata.name})
 
 

@@ -1,10 +1,13 @@
 """A copy of watched objects, in a dict of our own: kopf's indices take five times as long to fill."""
 
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 from compilecache.support.objects import Object
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -28,7 +31,7 @@ class Mirror(Generic[T]):
 
     def observe(self, body: Object, deleted: bool = False) -> None:
         self._news.add(_identity(body))
-        self._set(*_identity(body), None if deleted else self._keep(body))
+        self._set(*_identity(body), None if deleted else self._kept(body))
 
     async def resync(self, listing: AsyncIterator[Object]) -> None:
         """A restarted watch never tells what was deleted meanwhile. What it does tell is newer, and stays."""
@@ -37,9 +40,16 @@ class Mirror(Generic[T]):
         async for body in listing:
             unlisted.discard(_identity(body))
             if _identity(body) not in self._news:
-                self._set(*_identity(body), self._keep(body))
+                self._set(*_identity(body), self._kept(body))
         for namespace, name in unlisted - self._news:
             self._set(namespace, name, None)
+
+    def _kept(self, body: Object) -> T | None:
+        try:
+            return self._keep(body)
+        except Exception:  # One user's object must not stop the operator for all.
+            log.exception("cannot read %s/%s", *_identity(body))
+            return None
 
     def _set(self, namespace: str, name: str, new: T | None) -> None:
         old = self._objects[namespace].pop(name, None)

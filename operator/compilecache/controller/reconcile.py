@@ -2,23 +2,23 @@
 
 import asyncio
 import logging
+import re
 import time
 
-import msgspec
-
 from compilecache.api import names
-from compilecache.api.resource import CompileCache, without_nulls
-from compilecache.api.status import Problem, Reason
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Problem, Reason, Status
 from compilecache.controller import kube
 from compilecache.controller.cluster import Cluster, Ref
 from compilecache.controller.kube import ApiError
 from compilecache.controller.status import News, derive
+from compilecache.controller.sweep import sweep
 
 log = logging.getLogger(__name__)
 
 _TICK = 0.1
 _WRITE_INTERVAL = 1.0
-_REVISIT_INTERVAL = 30.0  # A claim becomes overdue with no event to say so.
+_REVISIT_INTERVAL = 5.0  # Claims and mounts become overdue with no event to say so.
 _AT_ONCE = 8
 
 
@@ -46,29 +46,38 @@ async def reconcile(cluster: Cluster, ref: Ref) -> None:
         return
     try:
         await _update(cluster, cache, news)
-    except ApiError as error:
-        if error.status not in (404, 409):
-            log.warning("cannot update CompileCache %s/%s: %s", *ref, error)
+    except Exception as error:
+        if not (isinstance(error, ApiError) and error.status in (404, 409)):
+            log.warning("cannot update CompileCache %s/%s: %r", *ref, error)
         cluster.news[ref] = news.then(cluster.news.get(ref, News()))
         cluster.status_changed_at[ref] = time.monotonic()
         cluster.stale.add(ref)
 
 
 async def _update(cluster: Cluster, cache: CompileCache, news: News) -> None:
-    namespace, name = cache.metadata.namespace, cache.metadata.name
     refusal = await _provision(cluster, cache)
-    facts = await cluster.facts(cache)
-    facts.claim_problem = refusal or facts.claim_problem
-    status = derive(cache, facts, news, time.time())
+
+    async def derived() -> Status:
+        facts = await cluster.facts(cache)
+        facts.claim_problem = refusal or facts.claim_problem
+        return derive(cache, facts, news, time.time())
+
+    status = await derived()
+    if _swept_up(status) != _swept_up(cache.status):  # The other replica may have looked more recently than we have.
+        await sweep(cluster, cache.metadata.namespace)
+        status = await derived()
     if status != cache.status:
-        body = {
-            "apiVersion": f"{names.GROUP}/{names.VERSION}",
-            "kind": names.KIND,
-            "metadata": {"name": name, "resourceVersion": cache.metadata.resource_version},
-            "status": without_nulls(msgspec.to_builtins(status)),
-        }
-        await cluster.kube.replace(kube.CACHES.path(namespace, name) + "/status", body)
-        cluster.status_changed_at[namespace, name] = time.monotonic()
+        await cluster.kube.write_status(cache, status)
+        cluster.status_changed_at[cache.metadata.namespace, cache.metadata.name] = time.monotonic()
+
+
+def _swept_up(status: Status) -> object:
+    """The part of a status that comes from sweeps and not from watches."""
+    pattern = rf"\((?:{Reason.WEBHOOK_MISSED}|{Reason.TEMPLATE_NOT_ANNOTATED})\).*?\. "
+    mentions = [
+        re.findall(pattern, condition.message) for condition in status.conditions if condition.type == "Degraded"
+    ]
+    return status.pods.not_injected_reasons.get(Reason.WEBHOOK_MISSED), [found for found in mentions if found]
 
 
 async def _provision(cluster: Cluster, cache: CompileCache) -> Problem | None:

@@ -11,8 +11,8 @@ from compilecache.api.agent import Reply, Report
 from compilecache.cache.key import hashed
 from compilecache.controller import kube
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.pods import Pod
 from compilecache.controller.status import News
+from compilecache.injection.summary import Pod
 from compilecache.support.objects import dig, listed, mapped
 
 _REMEMBER_FOR = 600.0
@@ -56,12 +56,16 @@ class Reports:
             report = msgspec.json.decode(body, type=Report)
         except (ValueError, RecursionError):
             raise RefusedError(HTTPStatus.BAD_REQUEST) from None
-        allowance.take(len(report.saves))  # Each may become an Event.
+        allowance.take(len(report.saves) + len(report.notices))  # Each may become an Event.
         for save in report.saves:
             self._cluster.announcer.saved(pod, save)
+        for notice in report.notices:
+            self._cluster.announcer.noticed(pod, notice)
         if report.store:
             self._cluster.heard(pod, News(store=report.store))
-        return Reply(pod.uid in self._cluster.were_ready, pod.restarts, pod.is_sidecar)
+        scope = self._cluster.history.scope(pod.namespace, pod.cache, pod.scope)
+        was_ready = pod.uid in self._cluster.were_ready
+        return Reply(was_ready, pod.model.restarts, pod.is_sidecar, scope.health(pod), scope.ask_again_in(pod))
 
     async def _sender(self, token: str) -> Pod:
         if time.monotonic() >= self._forget_at:

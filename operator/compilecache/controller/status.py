@@ -9,10 +9,11 @@ from msgspec import Struct, field, structs
 
 from compilecache.api.outcomes import Result, StoreFigures
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import LastSave, Pods, Startup, Status, Store
+from compilecache.api.status import LastSave, Pods, Recompiled, Startup, Status, Store
+from compilecache.controller import stuck
 from compilecache.controller.conditions import conditions
 from compilecache.controller.facts import Facts
-from compilecache.controller.pods import Pod
+from compilecache.injection.summary import Pod
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import format_size
 
@@ -23,9 +24,11 @@ class News(Struct):
     saves: list[tuple[str, Result]] = field(default_factory=list)  # With the pod's name.
     store: StoreFigures | None = None
     startup: dict[str, float] = field(default_factory=dict)  # By "cold" and "warm".
+    recompiled: Recompiled | None = None
 
     def then(self, later: "News") -> "News":
-        return News((self.saves + later.saves)[-100:], later.store or self.store, self.startup | later.startup)
+        saves, startup = (self.saves + later.saves)[-100:], self.startup | later.startup
+        return News(saves, later.store or self.store, startup, later.recompiled or self.recompiled)
 
 
 def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
@@ -33,11 +36,14 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
     last_save = old.last_save
     for pod, result in news.saves:
         last_save = _after(last_save, pod, result, facts.pods, now)
+    recompiled = news.recompiled or old.recompiled
     status = Status(
         observed_generation=cache.metadata.generation,
         pods=_counts(facts.pods),
         store=_store(news.store) if news.store else old.store,
         last_save=last_save,
+        recompiled=recompiled if recompiled and any(pod.name == recompiled.pod for pod in facts.pods) else None,
+        paused=stuck.pause(cache, facts.stuck, facts.pods, now),
         startup=Startup(
             cold_seconds=round(news.startup["cold"]) if "cold" in news.startup else old.startup.cold_seconds,
             warm_seconds=round(news.startup["warm"]) if "warm" in news.startup else old.startup.warm_seconds,

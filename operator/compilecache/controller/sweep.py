@@ -8,8 +8,8 @@ from compilecache.api import names
 from compilecache.controller import kube
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.kube import ApiError
-from compilecache.controller.pods import summarize
 from compilecache.injection.inject import wanted_cache
+from compilecache.injection.summary import summarize
 from compilecache.injection.workloads import missed_its_template
 from compilecache.support.objects import dig
 
@@ -29,17 +29,26 @@ async def keep_in_step(cluster: Cluster) -> None:
                 resync_at = time.monotonic() + _LONGEST
             in_use = {cache.metadata.namespace for cache in cluster.caches.everything()}
             for namespace in schedule.keys() - in_use:
-                del schedule[namespace], cluster.missed_pods[namespace], cluster.missed_workloads[namespace]
+                for kept in (schedule, cluster.missed_pods, cluster.missed_workloads):
+                    kept.pop(namespace, None)
             for namespace in in_use:
                 due, pause = schedule.get(namespace, (0, _SHORTEST / 2))
                 if time.monotonic() >= due:
-                    pause = _SHORTEST if await sweep(cluster, namespace) else min(2 * pause, _LONGEST)
+                    pause = _SHORTEST if await _is_amiss(cluster, namespace) else min(2 * pause, _LONGEST)
                     schedule[namespace] = (time.monotonic() + pause, pause)
             cluster.synced = True
         except ApiError as error:
             log.warning("cannot list the cluster's objects: %s", error)
             await asyncio.sleep(4)
         await asyncio.sleep(1)
+
+
+async def _is_amiss(cluster: Cluster, namespace: str) -> bool:
+    try:
+        return await sweep(cluster, namespace)
+    except Exception as error:  # One namespace must not stop the operator for all.
+        log.warning("cannot look through namespace %s: %r", namespace, error)
+        return True
 
 
 async def sweep(cluster: Cluster, namespace: str) -> bool:

@@ -28,6 +28,7 @@ def add_volumes(pod: Object, claim_name: str, read_only: bool) -> list[Object]:
     annotations = made(pod, "metadata", "annotations")
     annotations[_SAFE_TO_EVICT] = ",".join(filter(None, (annotations.get(_SAFE_TO_EVICT), root)))
 
+    access = {"readOnly": True} if read_only else {}
     # The kubelet waits for ever on a pod that lists one claim twice.
     store = next(
         (
@@ -36,7 +37,7 @@ def add_volumes(pod: Object, claim_name: str, read_only: bool) -> list[Object]:
             if dig(v, "persistentVolumeClaim", "claimName") == claim_name
         ),
         None,
-    ) or _add_volume(pod, "compile-cache-store", {"persistentVolumeClaim": {"claimName": claim_name}})
+    ) or _add_volume(pod, "compile-cache-store", {"persistentVolumeClaim": {"claimName": claim_name} | access})
 
     sources = [
         {"downwardAPI": {"items": [{"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}]}},
@@ -45,7 +46,7 @@ def add_volumes(pod: Object, claim_name: str, read_only: bool) -> list[Object]:
     about = _add_volume(pod, "compile-cache-pod", {"projected": {"sources": sources}})
     return [
         {"name": root, "mountPath": names.ROOT},
-        {"name": store, "mountPath": names.STORE_MOUNT} | ({"readOnly": True} if read_only else {}),
+        {"name": store, "mountPath": names.STORE_MOUNT} | access,
         {"name": about, "mountPath": names.POD_MOUNT, "readOnly": True},
     ]
 
@@ -86,7 +87,10 @@ def add_agents(
 def config_of(pod: Object) -> PodConfig | None:
     """None unless the pod is injected."""
     value = named(listed(_agent(pod, names.LOADER), "env"), names.CONFIG_VARIABLE).get("value")
-    return msgspec.json.decode(value, type=PodConfig) if value else None
+    try:
+        return msgspec.json.decode(value, type=PodConfig) if value else None
+    except (ValueError, RecursionError):
+        return None
 
 
 def is_sidecar(pod: Object) -> bool:

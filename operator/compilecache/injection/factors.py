@@ -22,7 +22,7 @@ _GENERATED_VARIABLES = re.compile(
 )
 _GENERATED_ADDRESS = re.compile(r"[a-z0-9][-a-z0-9]{0,62}-head-svc\b")  # KubeRay's, in commands too.
 _GENERATED_METADATA = re.compile(
-    r"([^/]*\.)?(kubernetes\.io|k8s\.io|ray\.io|kubeflow\.org|knative\.dev|kserve\.io)/.*"
+    r"(?!app\.)([^/]*\.)?(kubernetes\.io|k8s\.io|ray\.io|kubeflow\.org|knative\.dev|kserve\.io)/.*"
     r"|app|pod-template-(hash|generation)|controller-(revision-hash|uid)|job-name"
 )
 # KServe's own webhook turns this into an init container, but after ours has run.

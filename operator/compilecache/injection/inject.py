@@ -2,8 +2,9 @@
 
 import copy
 import re
+from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
@@ -15,8 +16,9 @@ from compilecache.cache.frameworks import FRAMEWORKS, Framework
 from compilecache.injection import containers
 from compilecache.injection.containers import Installation
 from compilecache.injection.factors import rank_labels, workload_factors
+from compilecache.injection.groups import scope_of
 from compilecache.injection.model import DeclinedError, accelerators, model_of, variables, volume_at
-from compilecache.injection.resources import budget
+from compilecache.injection.resources import budget, check_room
 from compilecache.injection.security import model_uid, security_context
 from compilecache.support.objects import Object, append, dig, listed, made, named
 from compilecache.support.quantities import parse_duration, parse_quantity, parse_size
@@ -30,6 +32,8 @@ class Surroundings(Struct, frozen=True):
     cache: CompileCache | None
     obstacle: Problem | None = None  # Why no pod should be given this cache now.
     limit_ranges: list[Object] = []
+    quotas: list[Object] = []
+    wants_cold_start: Callable[[str], bool] = lambda scope: False
 
 
 class Admission(Struct):
@@ -57,6 +61,7 @@ def inject(original: Object, surroundings: Surroundings, installation: Installat
     except DeclinedError as error:
         pod = _labelled(original, name)
         pod["metadata"]["labels"][names.NOT_INJECTED] = str(error.problem.reason)
+        pod["metadata"]["annotations"][names.NOT_INJECTED] = str(error)
         return Admission(pod, [f"no compile cache: {error}"], error.problem)
 
 
@@ -64,7 +69,8 @@ def _labelled(original: Object, name: str) -> Object:
     pod = copy.deepcopy(original)
     labels = made(pod, "metadata", "labels")
     labels[names.CACHE] = name
-    labels.pop(names.NOT_INJECTED, None)
+    for marks in (labels, pod["metadata"]["annotations"]):
+        marks.pop(names.NOT_INJECTED, None)
     return pod
 
 
@@ -83,7 +89,10 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     _check_supported(pod, model)
     plan = _environment(pod, model, cache.spec)
     config = _config(pod, model, cache, plan)
+    if surroundings.wants_cold_start(scope_of(pod["metadata"]["labels"], config.factors)):
+        config = structs.replace(config, on_trial=True)
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
+    check_room(pod, resources, surroundings.limit_ranges, surroundings.quotas)
 
     mounts = containers.add_volumes(pod, cache.claim_name, config.read_only)
     containers.add_agents(pod, installation, config, mounts, security_context(pod, model), resources)
@@ -102,13 +111,17 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
 
 def _check_supported(pod: Object, model: Object) -> None:
     everyone = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
-    paths = [mount["mountPath"] + "/" for mount in listed(model, "volumeMounts")]
+    mounts = {mount["mountPath"].rstrip("/") + "/": mount for mount in listed(model, "volumeMounts")}
     if "windows" in (dig(pod, "spec", "os", "name"), dig(pod, "spec", "nodeSelector", "kubernetes.io/os")):
         cause = "the agent runs on Linux only"
     elif named(everyone, names.LOADER) or named(everyone, names.SIDECAR):
         cause = f"a container of the pod's own is named {names.LOADER} or {names.SIDECAR}"
-    elif any(path.startswith(f"{names.ROOT}/") for path in paths):
+    elif any(path.startswith(f"{names.ROOT}/") for path in mounts):
         cause = f"the container mounts a volume in {names.ROOT}"
+    elif any(names.ROOT.startswith(path) and mount.get("readOnly") for path, mount in mounts.items()):
+        cause = f"{names.ROOT} lies in a read-only volume"
+    elif dig(pod, "spec", "hostUsers") is False:
+        cause = "most shared filesystems cannot be mounted into a user namespace"
     else:
         return
     raise DeclinedError(Reason.POD_UNSUPPORTED, cause)
@@ -149,5 +162,7 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         rank_labels=rank_labels(model, spec.key),
         any_uid=model_uid(pod, model) is None,
         await_ready=bool(model.get("readinessProbe") or model.get("startupProbe")),
+        inherit=spec.key.inherit,
+        live_sharing=spec.live_sharing,
         uncached=plan.uncached,
     )

@@ -27,16 +27,13 @@ def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[Obj
     containers = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
     guaranteed = all(_is_guaranteed(container, kind) for container in containers for kind in _KINDS)
     sidecar = _GUARANTEED_SIDECAR if guaranteed else _SIDECAR if any(map(_has_any, containers)) else {}
-    rules = [rule for limit_range in limit_ranges for rule in listed(limit_range, "spec", "limits")]
+    rules = _rules(limit_ranges, "Container")
     # An init container may take what the model takes at no cost to scheduling or quota.
-    planned = Budget(*(_fitted(base, wanted, guaranteed, rules) for base in (mapped(model, "resources"), sidecar)))
-    _check_pod_maximum(pod, planned, rules)
-    return planned
+    return Budget(*(_fitted(base, wanted, guaranteed, rules) for base in (mapped(model, "resources"), sidecar)))
 
 
 def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Object]) -> Object:
     fitted: Object = {}
-    rules = [rule for rule in rules if rule.get("type") == "Container"]
     for kind in _KINDS:
         request = _amount(structs.asdict(wanted.requests)[kind] or dig(base, "requests", kind))
         limit = _amount(structs.asdict(wanted.limits)[kind] or dig(base, "limits", kind))
@@ -56,16 +53,31 @@ def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Objec
     return fitted
 
 
-def _check_pod_maximum(pod: Object, planned: Budget, rules: list[Object]) -> None:
+def check_room(pod: Object, planned: Budget, limit_ranges: list[Object], quotas: list[Object]) -> None:
+    """Declines a pod that would be admitted without our containers, and refused with them."""
     sidecars = [c for c in listed(pod, "spec", "initContainers") if c.get("restartPolicy") == "Always"]
     running = [mapped(container, "resources") for container in listed(pod, "spec", "containers") + sidecars]
+    rules = _rules(limit_ranges, "Pod")
     for kind in _KINDS:
-        total = sum(_amount(dig(resources, "limits", kind)) for resources in [*running, planned.sidecar])
-        total = max(total, _amount(dig(planned.loader, "limits", kind)))
-        if total > min(_bounds([rule for rule in rules if rule.get("type") == "Pod"], "max", kind), default=math.inf):
+        bare = {part: sum(_amount(dig(own, part, kind)) for own in running) for part in ("requests", "limits")}
+        ours = {
+            part: max(total + _amount(dig(planned.sidecar, part, kind)), _amount(dig(planned.loader, part, kind)))
+            for part, total in bare.items()
+        }
+        ratios = (ratio * ours["requests"] for ratio in _bounds(rules, "maxLimitRequestRatio", kind))
+        if ours["limits"] > min([*_bounds(rules, "max", kind), *ratios], default=math.inf):
             raise DeclinedError(
                 Reason.LIMIT_RANGE_EXCEEDED, f"the sidecar would take the pod past a LimitRange's {kind}"
             )
+        for part, name in (("requests", kind), ("requests", f"requests.{kind}"), ("limits", f"limits.{kind}")):
+            for status in (mapped(quota, "status") for quota in quotas if dig(quota, "status", "hard", name)):
+                room = round(_amount(status["hard"][name]) - _amount(dig(status, "used", name)), 6)
+                if round(bare[part], 6) <= room < round(ours[part], 6):
+                    raise DeclinedError(Reason.QUOTA_EXCEEDED, f"the quota on {name} has no room for the sidecar")
+
+
+def _rules(limit_ranges: list[Object], kind: str) -> list[Object]:
+    return [rule for found in limit_ranges for rule in listed(found, "spec", "limits") if rule.get("type") == kind]
 
 
 def _has_any(holder: Object) -> bool:

@@ -55,7 +55,7 @@ def _applied_by_the_user(workload: Object, name: str) -> bool:
             return True
     try:
         applied = json.loads(dig(workload, "metadata", "annotations", _LAST_APPLIED) or "{}")
-    except ValueError:
+    except (ValueError, RecursionError):
         return False
     return bool(dig(applied, *path)) and not dig(applied, *path[:-1], names.COPIED)
 

@@ -39,6 +39,7 @@ class UnitRow(Struct, array_like=True, gc=False):
     digest: bytes
     start: Count  # In the layer's stream: all frames decompressed and joined. The files follow one another.
     entry_count: Count  # How many of the index's entries are this unit's, after those of the rows before.
+    age: Count  # How many times it has been inherited since it was compiled or seen to be read.
 
 
 class Index(Struct, array_like=True):
@@ -64,3 +65,4 @@ class StoredUnit(Unit, gc=False):
     revision: int
     digest: bytes
     start: int
+    age: int = 0

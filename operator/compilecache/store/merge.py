@@ -18,9 +18,9 @@ def winners(layers: Iterable[Layer]) -> dict[bytes, StoredUnit]:
     return best
 
 
-def _precedence(unit: StoredUnit) -> tuple[int, bytes, bytes]:
+def _precedence(unit: StoredUnit) -> tuple[int, bytes, int, bytes]:
     # Equal contents can still differ in their times, and ninja goes by those.
-    return -unit.revision, unit.digest, unit.fingerprint()
+    return -unit.revision, unit.digest, unit.age, unit.fingerprint()
 
 
 def by_layer(layers: Iterable[Layer], chosen: dict[bytes, StoredUnit]) -> list[tuple[Layer, list[StoredUnit]]]:

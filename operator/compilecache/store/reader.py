@@ -72,7 +72,7 @@ class Layer:
 
     def _open(self, key_id: str, generation: int) -> tuple[Manifest, Index, list[StoredUnit]]:
         tail = self._backend.read(self.name, -_TAIL_SIZE, _TAIL_SIZE)
-        manifest, footer_size = self._manifest(tail)
+        manifest, footer_size = _manifest(self._backend, self.name, tail)
         if (Key(manifest.factors).id, manifest.generation) != (key_id, generation):
             raise ValueError("it was made for another key or generation")
         self._check_limits(manifest)
@@ -80,28 +80,6 @@ class Layer:
         stored = tail[-before:-footer_size] if before <= len(tail) else self._stored(manifest.index)
         index = msgspec.msgpack.decode(_decompress(manifest.index, stored), type=Index)
         return manifest, index, checked_units(index, manifest)
-
-    def _manifest(self, tail: bytes) -> tuple[Manifest, int]:
-        size, checksum, version, magic = format.TRAILER.unpack(tail[-format.TRAILER.size :].rjust(format.TRAILER.size))
-        if (magic, version) != (format.MAGIC, format.VERSION):
-            self._refuse_newer_format()
-            raise ValueError("its end is missing")
-        if size > format.MAX_MANIFEST_SIZE:
-            raise ValueError("its manifest has an impossible size")
-        footer_size = size + format.TRAILER.size
-        footer = tail[-footer_size:] if footer_size <= len(tail) else self._backend.read(self.name, -footer_size, size)
-        if digest(footer[:size]) != checksum:
-            raise ValueError("its manifest fails its checksum")
-        return msgspec.json.decode(footer[:size], type=Manifest), footer_size
-
-    def _refuse_newer_format(self) -> None:
-        header = self._backend.read(self.name, 0, format.HEADER.size)
-        magic, version = format.HEADER.unpack(header.ljust(format.HEADER.size, b"\0"))
-        if magic == format.MAGIC and version > format.VERSION:
-            raise CacheError(
-                Trouble.FORMAT_TOO_NEW,
-                f"{self.name} has format version {version}, and this release reads up to {format.VERSION}",
-            )
 
     def _check_limits(self, manifest: Manifest) -> None:
         if manifest.entries > format.MAX_FILES:
@@ -131,6 +109,38 @@ class Layer:
                     raise
                 failures.insert(0, error)
         raise failures[0]
+
+
+def read_manifest(backend: Backend, name: str) -> Manifest:
+    """Without the index, and without a second try."""
+    try:
+        return _manifest(backend, name, backend.read(name, -_TAIL_SIZE, _TAIL_SIZE))[0]
+    except (ValueError, RecursionError) as error:
+        raise CacheError(Trouble.LAYER_DAMAGED, f"{name} is damaged: {error}") from error
+
+
+def _manifest(backend: Backend, name: str, tail: bytes) -> tuple[Manifest, int]:
+    size, checksum, version, magic = format.TRAILER.unpack(tail[-format.TRAILER.size :].rjust(format.TRAILER.size))
+    if (magic, version) != (format.MAGIC, format.VERSION):
+        _refuse_newer_format(backend, name)
+        raise ValueError("its end is missing")
+    if size > format.MAX_MANIFEST_SIZE:
+        raise ValueError("its manifest has an impossible size")
+    footer_size = size + format.TRAILER.size
+    footer = tail[-footer_size:] if footer_size <= len(tail) else backend.read(name, -footer_size, size)
+    if digest(footer[:size]) != checksum:
+        raise ValueError("its manifest fails its checksum")
+    return msgspec.json.decode(footer[:size], type=Manifest), footer_size
+
+
+def _refuse_newer_format(backend: Backend, name: str) -> None:
+    header = backend.read(name, 0, format.HEADER.size)
+    magic, version = format.HEADER.unpack(header.ljust(format.HEADER.size, b"\0"))
+    if magic == format.MAGIC and version > format.VERSION:
+        raise CacheError(
+            Trouble.FORMAT_TOO_NEW,
+            f"{name} has format version {version}, and this release reads up to {format.VERSION}",
+        )
 
 
 def _decompress(frame: Frame, stored: bytes) -> bytes:

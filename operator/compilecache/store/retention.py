@@ -33,9 +33,9 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
                 (live[key_id] if item.generation >= newest else doomed).append(item)
 
     total = sum(map(_size, live.values()))
-    for key_id, own in sorted(live.items(), key=lambda pair: _last_use(pair[1])):
+    for key_id, own in sorted(live.items(), key=lambda pair: last_use(pair[1])):
         too_big = retention.max_size is not None and total > retention.max_size
-        if key_id != spared_key and (too_big or older_than(_last_use(own), retention.max_age)):
+        if key_id != spared_key and (too_big or older_than(last_use(own), retention.max_age)):
             doomed += own
             total -= _size(own)
     return doomed
@@ -43,7 +43,7 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
 
 def figures(items: list[Item]) -> StoreFigures:
     layers = [item for item in items if item.kind == Kind.LAYER]
-    return StoreFigures(len(by_key(layers)), _size(layers), _last_use(layers) if layers else None)
+    return StoreFigures(len(by_key(layers)), _size(layers), last_use(layers) if layers else None)
 
 
 def by_key(items: list[Item]) -> dict[str, list[Item]]:
@@ -57,5 +57,5 @@ def _size(items: list[Item]) -> int:
     return sum(item.blob.size for item in items)
 
 
-def _last_use(items: list[Item]) -> float:
+def last_use(items: list[Item]) -> float:
     return max(item.blob.mtime for item in items)

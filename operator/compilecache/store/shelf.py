@@ -69,6 +69,9 @@ class Shelf:
         self.backend.put(name, chunks)
         return name
 
+    def start_generation(self, generation: int) -> None:
+        self.backend.mark(names.fixed(self.key_id, generation, Kind.GENERATION))
+
     def mark_used(self, view: View) -> None:
         """A new marker and not a touched one, since some mounts cannot overwrite."""
         self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED))

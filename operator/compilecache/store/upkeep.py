@@ -13,13 +13,14 @@ from compilecache.store.shelf import Shelf
 _CLOCK_KEY = "0" * 16
 
 
-def after_save(shelf: Shelf, limits: Retention) -> None:
-    """Spares the saver's own key, which is in use whatever its size."""
+def after_save(shelf: Shelf, limits: Retention) -> bool:
+    """Spares the saver's own key, which is in use whatever its size. Returns whether the store may have shrunk."""
     try:
-        if may_need_compaction(shelf):
+        if compacted := may_need_compaction(shelf):
             compact(shelf)
     finally:
-        expire(shelf.backend, limits, shelf.key_id)
+        expired = expire(shelf.backend, limits, shelf.key_id)
+    return compacted or expired
 
 
 def prune(backend: Backend, limits: Retention) -> None:
@@ -29,7 +30,7 @@ def prune(backend: Backend, limits: Retention) -> None:
         compact(Shelf(backend, key_id))
 
 
-def expire(backend: Backend, limits: Retention, spared_key: str = "") -> None:
+def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
     # The time of a file that we have just made is the store's clock; ours may be hours off.
     clock = names.unique(spared_key or _CLOCK_KEY, 0, Kind.CLOCK)
     with suppress(CacheError):  # A full store must still be pruned by size.
@@ -39,8 +40,10 @@ def expire(backend: Backend, limits: Retention, spared_key: str = "") -> None:
     finally:
         backend.delete(clock)
     now = next((item.blob.mtime for item in items if item.name == clock), None)
-    for item in retention.expendable(items, now, limits, spared_key):
+    doomed = retention.expendable(items, now, limits, spared_key)
+    for item in doomed:
         backend.delete(item.name)
+    return bool(doomed)
 
 
 def survey(backend: Backend) -> StoreFigures:

@@ -45,7 +45,7 @@ class LayerWriter:
     def footer(self, units: Iterable[StoredUnit], folders: Mapping[bytes, Entry]) -> bytes:
         index = Index(self._frames, [], [], [])
         for unit in units:
-            index.units.append(UnitRow(unit.name, unit.revision, unit.digest, unit.start, len(unit.entries)))
+            index.units.append(UnitRow(unit.name, unit.revision, unit.digest, unit.start, len(unit.entries), unit.age))
             index.entries += unit.entries
         used = ancestors(entry.path for entry in index.entries)
         index.folders = [folders[path] for path in sorted(used) if path in folders]

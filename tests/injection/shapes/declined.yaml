@@ -38,3 +38,24 @@ a pod that is at its namespace's maximum already:
     spec: {containers: [{name: model, image: m, resources: {limits: {memory: 1Gi}}}]}
   declined: LimitRangeExceeded
   warnings: [past a LimitRange's memory]
+
+a pod that is at its namespace's ratio already:
+  limitRange: [{type: Pod, maxLimitRequestRatio: {cpu: 2}}]
+  in:
+    spec: {containers: [{name: model, image: m, resources: {requests: {cpu: 1}, limits: {cpu: 2}}}]}
+  declined: LimitRangeExceeded
+  warnings: [past a LimitRange's cpu]
+
+a read-only volume around our place:
+  in:
+    spec:
+      containers: [{name: model, image: m, volumeMounts: [{name: v, mountPath: /var/cache, readOnly: true}]}]
+      volumes: [{name: v, hostPath: {path: /var/cache}}]
+  declined: PodUnsupported
+  warnings: [read-only volume]
+
+a user namespace:
+  in:
+    spec: {hostUsers: false, containers: [{name: model, image: m}]}
+  declined: PodUnsupported
+  warnings: [user namespace]

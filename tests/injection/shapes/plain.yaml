@@ -69,5 +69,6 @@ the options of the CompileCache reach the agent, and users' text stays text:
         - env: [{name: TRITON_CACHE_DIR}, {name: MY_CACHE_DIR, value: /var/cache/compilecache/mine}]
       initContainers:
         compile-cache-load: {volumeMounts: {compile-cache-store: {readOnly: true}}}
+      volumes: {compile-cache-store: {persistentVolumeClaim: {readOnly: true}}}
   config:
     {sub_path: team/llama, read_only: true, exclude: ["$(SECRET)"], size_cap: 1000000000, load_timeout: 90, max_age: 2592000}

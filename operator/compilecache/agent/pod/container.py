@@ -12,6 +12,7 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.root import CacheRoot
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
+from compilecache.api.outcomes import Result
 from compilecache.cache.key import key_here
 from compilecache.cache.rank import rank_factors
 from compilecache.store.folder import FolderBackend
@@ -19,6 +20,7 @@ from compilecache.store.retention import Retention
 from compilecache.support.container import memory_limit
 from compilecache.support.text import read_text
 
+_LOAD_RESULT = f"{names.STATE}/loaded"
 _SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes beside this one.
 
 
@@ -31,6 +33,8 @@ def set_up() -> tuple[PodConfig, Cache]:
         CacheRoot(names.ROOT),
         key_here(factors, names.ROOT),
         read_only=config.read_only,
+        inherit=config.inherit,
+        any_uid=config.any_uid,
         exclude=config.exclude,
         size_cap=config.size_cap,
         retention=Retention(config.max_size, config.max_age),
@@ -55,6 +59,20 @@ def _labels() -> dict[str, str]:
 def log(what: str, details: msgspec.Struct) -> None:
     with suppress(OSError):
         os.write(sys.stdout.fileno(), msgspec.json.encode({"event": what, **msgspec.structs.asdict(details)}) + b"\n")
+
+
+def pass_on(result: Result) -> None:
+    with suppress(OSError):
+        os.makedirs(names.STATE, exist_ok=True)
+        with open(_LOAD_RESULT, "wb") as file:
+            file.write(msgspec.json.encode(result))
+
+
+def load_result() -> Result | None:
+    try:
+        return msgspec.json.decode(read_text(_LOAD_RESULT), type=Result)
+    except ValueError:
+        return None
 
 
 def leave(message: msgspec.Struct) -> None:

@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from compilecache.api import names
-from compilecache.api.agent import MAX_SAVES_PER_REPORT, REPORT_PATH, OperatorContact, Reply, Report, Save
+from compilecache.api.agent import MAX_SAVES_PER_REPORT, REPORT_PATH, Notice, OperatorContact, Reply, Report, Save
 from compilecache.api.outcomes import StoreFigures
 from compilecache.support.text import read_text
 from compilecache.support.threads import Task
@@ -22,20 +22,26 @@ class Reporter:
         self.contact = msgspec.json.decode(written, type=OperatorContact) if written else None
         self.reply: Reply | None = None  # To the latest attempt.
         self.saves: list[Save] = []
+        self.notices: list[Notice] = []
         self._next_at, self._pause = 0.0, _SHORTEST_PAUSE
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.saves or self.notices)
 
     @property
     def is_resting(self) -> bool:
         return time.monotonic() < self._next_at
 
     def send(self, store: StoreFigures | None = None) -> None:
-        """Saves are kept until they arrive. Figures are not: by then, other pods may have reported newer ones."""
+        """News is kept until it arrives. Figures are not: by then, other pods may have reported newer ones."""
         del self.saves[:-MAX_SAVES_PER_REPORT]
-        report = Report(list(self.saves), store)
+        report = Report(list(self.saves), self.notices[-MAX_SAVES_PER_REPORT:], store)
         attempt = Task(lambda: self._post(report))  # A name lookup heeds no timeout.
         self.reply = attempt.result() if attempt.wait(2 * _TIMEOUT) else None
         if self.reply:
             self.saves.clear()
+            self.notices.clear()
         self._pause = _SHORTEST_PAUSE if self.reply else min(2 * self._pause, _LONGEST_PAUSE)
         self._next_at = time.monotonic() + self._pause
 

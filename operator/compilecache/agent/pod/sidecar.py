@@ -6,98 +6,118 @@ import threading
 import time
 from contextlib import suppress
 
+from compilecache.agent import follow
 from compilecache.agent.autosave import QUIET, Autosaver
 from compilecache.agent.cache import Cache, Deadline, failure
 from compilecache.agent.pod import container, drain
+from compilecache.agent.pod.demotion import is_in_the_way
+from compilecache.agent.pod.healer import Healer
 from compilecache.agent.pod.reporter import Reporter
 from compilecache.agent.save import tidy
-from compilecache.api.agent import PodConfig, Save
-from compilecache.api.names import STATE
+from compilecache.agent.usage import Usage
+from compilecache.api.agent import Notice, PodConfig, Save
 from compilecache.api.outcomes import CacheError, Result
+from compilecache.api.status import Reason
 from compilecache.store import upkeep
 from compilecache.support.threads import Task
 
+_TICK = 1.0
 _LONG_QUIET = 30.0  # Stands in for readiness while the operator is out of reach.
-_DRAIN_QUIET = _DRAIN_INTERVAL = 1.0  # If the model uses up the grace period, we are left with two seconds.
+_DRAIN_QUIET = 1.0  # If the model uses up the grace period, we are left with two seconds.
 _SURVEY_EVERY, _RENEW_EVERY = 300.0, 3600.0
+_START_UP = 900.0  # Of a model with no probe to say so. What it compiles later is taken for new work.
 _LISTING_TIMEOUT = 30.0
 _TIME_TO_FINISH = 120.0  # A hung store must not hold on to the pod's GPU for a long grace period.
-_TIME_TO_TIDY = 10.0
+_TIME_TO_TIDY, _TIME_FOR_A_VERDICT = 10.0, 5.0
 
 
 def main() -> None:
     reporter = Reporter()
-    if _is_in_the_way(reporter):
+    if is_in_the_way(reporter):
         return
     sidecar = Sidecar(*container.set_up(), reporter)
     drain.listen(sidecar.drain)
-    Task(sidecar.keep_saving)
+    Task(sidecar.keep_working)
     signal.sigwait({signal.SIGTERM})
     Task(sidecar.finish).wait(_TIME_TO_FINISH)
 
 
-def _is_in_the_way(reporter: Reporter) -> bool:
-    """A plain init container that kept running would keep the model from starting."""
-    marker = f"{STATE}/sidecar-started"
-    if not (reporter.contact and reporter.contact.maybe_plain) or os.path.exists(marker):
-        return False  # Only a real sidecar is started a second time.
-    with suppress(OSError):
-        os.makedirs(marker)
-    for pause in (0, 1, 2):
-        time.sleep(pause)
-        reporter.send()
-        if reporter.reply:
-            return not reporter.reply.is_sidecar
-    return True
+class Timer:
+    def __init__(self, seconds: float = 0) -> None:
+        self.set(seconds)
+
+    def set(self, seconds: float) -> None:
+        self._at = time.monotonic() + seconds
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._at
 
 
 class Sidecar:
     def __init__(self, config: PodConfig, cache: Cache, reporter: Reporter) -> None:
+        self._config = config
         self._cache = cache
         self._reporter = reporter
         self._saver = Autosaver(cache)
+        self._healer = Healer(config, cache, self._tell)
+        self._follower = follow.Follower(cache) if config.live_sharing and not cache.key.in_group else None
+        loaded = container.load_result()
+        self._usage = Usage(cache) if loaded and loaded.files and not loaded.inherited_from else None
         self._trusted = not config.await_ready
         self._turn = threading.Lock()
-        self._draining = threading.Event()
-        self._survey_at = 0.0
-        self._renew_at = time.monotonic() + _RENEW_EVERY
+        self._draining = False
+        self._tidying: Task[None] | None = None
+        self._look, self._survey, self._ask = Timer(), Timer(), Timer()
+        self._follow, self._renew, self._start_up = Timer(follow.INTERVAL), Timer(_RENEW_EVERY), Timer(_START_UP)
 
-    def keep_saving(self) -> None:
+    def keep_working(self) -> None:
         while True:
-            with self._turn:
-                try:
-                    self.step()
-                except Exception as error:
-                    container.log("error", failure(error))
-            if self._draining.wait(self._saver.interval):
-                time.sleep(_DRAIN_INTERVAL)
-
-    def step(self) -> None:
-        quiet = _DRAIN_QUIET if self._draining.is_set() else QUIET
-        if not self._cache.read_only and self._saver.due(quiet) and (result := self._save(quiet)):
-            tidy(self._cache, result)
-        if not self._cache.read_only and time.monotonic() >= self._renew_at:
-            self._renew()
-        if (self._reporter.saves or time.monotonic() >= self._survey_at) and not self._reporter.is_resting:
-            self._report()
+            for step in (self._save_if_due, self._report_if_due, self._follow_if_due, self._renew_if_due):
+                with self._turn:
+                    try:
+                        step()
+                    except Exception as error:
+                        container.log("error", failure(error))
+            time.sleep(_TICK)
 
     def drain(self) -> None:
-        self._draining.set()
+        self._draining = True
         with self._turn:
-            if not self._cache.read_only:
+            if not self._healer.on_trial:
                 self._save(0)
 
     def finish(self) -> None:
-        self._draining.set()
+        self._draining = True
         self._turn.acquire()  # For good: this save is the last.
-        result = None if self._cache.read_only else self._save(0)
-        if result:
+        patience = Timer(_TIME_FOR_A_VERDICT)
+        while self._healer.on_trial and not patience.due:  # The operator may not have seen a Job's model end yet.
+            with suppress(CacheError):
+                self._report()
+            time.sleep(0.5)
+        if result := self._save(0):
             Task(lambda: tidy(self._cache, result)).wait(_TIME_TO_TIDY)
-        if self._reporter.saves:
-            self._report()
+        if self._reporter.has_news:
+            self._report(survey=True)
+
+    def _save_if_due(self) -> None:
+        if self._healer.on_trial or not (self._look.due or self._draining):
+            return
+        quiet = _DRAIN_QUIET if self._draining else QUIET
+        due = not self._cache.read_only and self._saver.due(quiet)
+        self._look.set(self._saver.interval)
+        idle = not self._tidying or self._tidying.wait(0)
+        if due and (result := self._save(quiet)) and idle and not self._draining:
+            self._tidying = Task(lambda: self._tidy(result))  # Beside us, so that it never holds up the last save.
+
+    def _tidy(self, after: Result) -> None:
+        if tidy(self._cache, after):
+            self._survey.set(0)
 
     def _save(self, quiet: float) -> Result | None:
         """The files of a model that never gets Ready may be the very reason, so they are held back."""
+        if self._cache.read_only:
+            return None
         if not self._trusted:
             if not quiet or not self._reporter.is_resting:
                 self._reporter.send()
@@ -105,25 +125,56 @@ class Sidecar:
             self._trusted = bool(reply and reply.was_ready)
             if not self._trusted and (reply or not self._saver.due(quiet := _LONG_QUIET)):
                 return None
+        self._judge_usage()
         result = self._saver.save(quiet)
-        save = Save(os.urandom(8).hex(), result)
+        save = Save(os.urandom(8).hex(), time.time(), result)
         self._reporter.saves.append(save)
         if result.status != "skipped" or result.reason:
             container.leave(save)
             container.log("save", result)
         return result
 
-    def _report(self) -> None:
-        figures = None
-        with suppress(CacheError):
-            figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(self._cache.backend))
-        self._reporter.send(figures)
-        self._survey_at = time.monotonic() + _SURVEY_EVERY if self._reporter.reply else 0.0
+    def _judge_usage(self) -> None:
+        usage = None if self._start_up.due and not self._config.await_ready else self._usage
+        if usage and (found := usage.recompiled()):
+            self._tell(Reason.RECOMPILED, found)
+            usage = None
+        self._usage = None if self._config.await_ready and self._trusted else usage
 
-    def _renew(self) -> None:
-        """Tells retention that the key is in use, and has the next look put back whatever the store has lost."""
-        self._renew_at = time.monotonic() + _RENEW_EVERY
+    def _tell(self, reason: str, message: str) -> None:
+        notice = Notice(os.urandom(8).hex(), reason, message[:1000])
+        container.log("notice", notice)
+        self._reporter.notices.append(notice)
+        self._usage = None  # After a cold attempt, nothing that was restored is left to judge.
         self._saver.forget()
-        shelf = self._cache.shelf
-        with suppress(CacheError):
+
+    def _report_if_due(self) -> None:
+        if (self._reporter.has_news or self._survey.due or self._ask.due) and not self._reporter.is_resting:
+            self._report(survey=self._survey.due or bool(self._reporter.saves))
+
+    def _report(self, survey: bool = False) -> None:
+        figures = None
+        if survey:
+            self._survey.set(_SURVEY_EVERY)
+            with suppress(CacheError):
+                figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(self._cache.backend))
+        self._reporter.send(figures)
+        if reply := self._reporter.reply:
+            self._ask.set(0 if self._healer.on_trial else reply.ask_again_in)
+            self._healer.heed(reply.health)
+        elif survey:
+            self._survey.set(_SURVEY_EVERY / 5)
+
+    def _follow_if_due(self) -> None:
+        if self._follower and self._follow.due and not (self._draining or self._healer.on_trial):
+            self._follow.set(follow.INTERVAL)
+            if (result := self._follower.pick_up()).status != "skipped":
+                container.log("share", result)
+
+    def _renew_if_due(self) -> None:
+        """Tells retention that the key is in use, and has the next look put back whatever the store has lost."""
+        if self._renew.due and not self._cache.read_only:
+            self._renew.set(_RENEW_EVERY)
+            self._saver.forget()
+            shelf = self._cache.shelf
             Deadline("listing", _LISTING_TIMEOUT).run(lambda: shelf.mark_used(shelf.view()))

@@ -1,0 +1,64 @@
+"""Live sharing: picks up what other pods have published under our key, while our own compilers are running."""
+
+import os
+import stat
+from contextlib import suppress
+
+from compilecache.agent import promote
+from compilecache.agent.cache import Cache, Deadline
+from compilecache.agent.load import restored, settle
+from compilecache.agent.stage import Stager, Units
+from compilecache.api.outcomes import Result, Trouble
+from compilecache.cache.rules import Rules
+from compilecache.cache.scan import Tree, scan
+from compilecache.store.format import StoredUnit
+from compilecache.store.names import Kind
+
+INTERVAL = 20.0
+
+
+class Follower:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._seen: set[str] = set()
+
+    def pick_up(self) -> Result:
+        """Unless there is a new layer, this is one listing."""
+        return self._cache.reported(self._pick_up)
+
+    def _pick_up(self) -> Result:
+        cache, deadline = self._cache, Deadline("load", self._cache.load_timeout)
+        layers = {item.name for item in deadline.run(cache.shelf.items) if item.kind == Kind.LAYER}
+        if layers <= self._seen:
+            return Result("skipped")
+        with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
+            stager = Stager(cache, scan(cache.root.path), folder, deadline)
+            staged = deadline.run(
+                lambda: stager.stage(cache.shelf, lambda u: self._wanted(u, stager.local), self._seen)
+            )
+            if staged.units:
+                begun = scan(cache.root.path).units  # Again, since a compiler may have started on one meanwhile.
+                for unit in (unit for unit in staged.units if unit.name in begun):
+                    _unstage(folder, unit)
+                staged.units = [unit for unit in staged.units if unit.name not in begun]
+                promote.add_missing(folder, cache.root)
+                settle(stager, staged, staged.view.generation)
+        self._seen = layers - {
+            name for name, e in staged.view.failures.items() if e.reason == Trouble.STORE_UNAVAILABLE
+        }
+        return restored(staged, "picked up", staged.view.generation) if staged.units else Result("skipped")
+
+    def _wanted(self, units: Units, local: Tree) -> Units:
+        """Only what is named by its inputs. Even an empty folder may be one that a compiler has just made."""
+        rules = Rules()
+        wanted = {name: unit for name, unit in units.items() if name not in local.units and rules.reuse(unit)}
+        everything = [*wanted.values(), *local.units.values()] if wanted else []
+        self._cache.check_limits(sum(unit.size for unit in everything), sum(len(unit.entries) for unit in everything))
+        return wanted
+
+
+def _unstage(folder: bytes, unit: StoredUnit) -> None:
+    for entry in unit.entries:
+        if not stat.S_ISDIR(entry.mode):
+            with suppress(FileNotFoundError):
+                os.unlink(b"%s/%s" % (folder, entry.path))

@@ -1,0 +1,27 @@
+"""Another webhook may have turned the sidecar into a plain init container, which would block the model for ever."""
+
+import os
+import time
+from contextlib import suppress
+
+from compilecache.agent.pod.reporter import Reporter
+from compilecache.api.names import STATE
+from compilecache.cache.key import hashed
+from compilecache.support.text import read_text
+
+
+def is_in_the_way(reporter: Reporter) -> bool:
+    if not (reporter.contact and reporter.contact.maybe_plain):
+        return False
+    # Only a real sidecar is started twice in one sandbox.
+    sandbox = [os.readlink("/proc/self/ns/ipc"), read_text("/proc/sys/kernel/random/boot_id")]
+    marker = f"{STATE}/started-in-{hashed(sandbox)}"
+    started_before = os.path.exists(marker)
+    with suppress(OSError):
+        os.makedirs(marker)
+    for pause in (0, 1, 2):
+        time.sleep(pause)
+        reporter.send()
+        if reporter.reply:
+            return not reporter.reply.is_sidecar
+    return not started_before

@@ -1,0 +1,104 @@
+"""Brings stored units into a staging folder, where nothing can see them yet."""
+
+import os
+import stat
+from collections.abc import Callable, Collection
+
+from msgspec import Struct
+
+from compilecache.agent.cache import Cache, Deadline
+from compilecache.agent.root import remove_tree
+from compilecache.agent.unpack import Unpacker, folders_of
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.cache.scan import Tree
+from compilecache.cache.units import ancestors
+from compilecache.store import merge
+from compilecache.store.backend import VanishedError
+from compilecache.store.format import StoredUnit
+from compilecache.store.reader import Layer
+from compilecache.store.shelf import RELISTINGS, Shelf, View
+from compilecache.store.space import SpaceWatch
+from compilecache.support import disk
+
+Units = dict[bytes, StoredUnit]
+
+_BLOCK_SIZE = 4096
+
+
+class Staged(Struct):
+    view: View
+    units: list[StoredUnit]
+
+
+class Stager(Struct, frozen=True):
+    cache: Cache
+    local: Tree
+    folder: bytes
+    deadline: Deadline
+
+    def stage(self, shelf: Shelf, pick: Callable[[Units], Units], skip: Collection[str] = ()) -> Staged:
+        """Starts afresh whenever a layer fails midway, since another layer may hold other versions of its units."""
+        failures: dict[str, CacheError] = {}
+        relistings = 0
+        while True:
+            view = shelf.view(skip={*skip, *failures})
+            chosen = _restorable(pick(merge.winners(view.layers)), self.local)
+            unpacker = Unpacker(self.folder, self.cache.any_uid, self._watch(chosen.values()))
+            self.deadline.check()
+            remove_tree(self.folder)
+            os.mkdir(self.folder)
+            if not (failed := _unpack(unpacker, merge.by_layer(view.layers, chosen))):
+                view.failures |= failures
+                return Staged(view, list(chosen.values()))
+            name, error = failed
+            if isinstance(error, VanishedError) and relistings < RELISTINGS:
+                relistings += 1
+            else:
+                failures[name] = error
+
+    def _watch(self, units: Collection[StoredUnit]) -> Callable[[int], None]:
+        """Checks the limits now, and returns what checks space and time before each frame."""
+        size, entries = sum(unit.size for unit in units), sum(len(unit.entries) for unit in units)
+        self.cache.check_limits(size, entries)
+        root = str(self.cache.root)
+        space = SpaceWatch(root, lambda: disk.free_bytes(root), size, Trouble.DISK_FULL)
+        if units:
+            space.require(size + entries * _BLOCK_SIZE / 2)
+
+        def before_frame(size: int) -> None:
+            self.deadline.check()
+            space.before_writing(size, size)
+
+        return before_frame
+
+
+def _unpack(unpacker: Unpacker, plan: list[tuple[Layer, list[StoredUnit]]]) -> tuple[str, CacheError] | None:
+    for layer, units in plan:
+        try:
+            unpacker.unpack(layer, units)
+        except CacheError as error:
+            if error.reason not in (Trouble.LAYER_DAMAGED, Trouble.STORE_UNAVAILABLE):
+                raise
+            return layer.name, error
+    return None
+
+
+def _restorable(stored: Units, local: Tree) -> Units:
+    """Leaves out units that have a local member, and those that need a folder where a file or link is."""
+    present = {name for name, unit in local.units.items() if unit.files or name not in stored or not stored[name].files}
+    chosen = {name: unit for name, unit in stored.items() if name not in present}
+    groups = [unit.entries for unit in chosen.values()] + [unit.entries for unit in local.units.values()]
+    leaves: set[bytes] = set()
+    clashes: set[bytes] = set()
+    for entries in groups:
+        for entry in entries:
+            if not stat.S_ISDIR(entry.mode):
+                (clashes if entry.path in leaves else leaves).add(entry.path)
+    clashes |= leaves & (folders_of(chosen.values()) | local.folders.keys())
+    if not clashes:
+        return chosen
+
+    def touches_a_clash(unit: StoredUnit) -> bool:
+        return not clashes.isdisjoint(ancestors(entry.path + b"/" for entry in unit.entries))
+
+    return {name: unit for name, unit in chosen.items() if not touches_a_clash(unit)}

@@ -1,0 +1,94 @@
+"""explain: one pod's story. It asks through kubectl, and so sees what its user sees."""
+
+import json
+import subprocess
+from argparse import Namespace
+from collections.abc import Iterator
+
+from compilecache.api import names
+from compilecache.api.agent import PodConfig
+from compilecache.api.remedies import with_remedy
+from compilecache.cache.rank import rank_factors
+from compilecache.cli.output import say
+from compilecache.injection.containers import config_of
+from compilecache.injection.inject import wanted_cache
+from compilecache.injection.summary import Pod, summarize
+from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.support.text import printable
+
+_EVENTS_SHOWN = 10
+_Rows = Iterator[tuple[str, str]]
+
+
+class KubectlError(Exception):
+    pass
+
+
+def explain(options: Namespace) -> int:
+    flags = [f"--{name}={value}" for name in ("namespace", "context") if (value := getattr(options, name))]
+    try:
+        body, cache, events = _get(flags, "--", f"pod/{options.pod.removeprefix('pod/')}"), None, []
+        if name := wanted_cache(body):
+            cache = _get(flags, "--ignore-not-found", f"{names.PLURAL}.{names.GROUP}/{name}")
+            about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
+            events = listed(_get(flags, about, "events"), "items")
+    except KubectlError as error:
+        say(str(error))
+        return 1
+    for title, text in story(body, cache, events):
+        print(f"{title:14}{printable(text, 2000)}")
+    return 0
+
+
+def _get(flags: list[str], *what: str) -> Object:
+    try:
+        done = subprocess.run(["kubectl", "get", "--output=json", *flags, *what], capture_output=True, text=True)
+    except OSError as error:
+        raise KubectlError(f"cannot run kubectl: {error.strerror}") from None
+    if done.returncode:
+        raise KubectlError((done.stderr.strip().splitlines() or ["kubectl failed"])[-1])
+    found: Object = json.loads(done.stdout or "{}")
+    return found
+
+
+def story(body: Object, cache: Object | None, events: list[Object]) -> _Rows:
+    pod = summarize(body)
+    yield "Pod", f"{pod.namespace}/{pod.name}, on {dig(body, 'spec', 'nodeName') or 'no node yet'}"
+    if not wanted_cache(body):
+        written = dig(body, "metadata", "annotations", names.CACHE)
+        cause = f"{written!r} is not a CompileCache's name" if written else f"it has no annotation {names.CACHE}"
+        yield "Not injected", f"{cause}. A pod gets one only when it is created, from its owner's template."
+        return
+    conditions = listed(cache, "status", "conditions")
+    states = ", ".join(f"{c['type']}={c['status']}" for c in conditions)
+    yield "CompileCache", f"{pod.cache}: {states if cache else 'it does not exist'}"
+    if config := config_of(body):
+        yield from _injected(pod, config, mapped(body, "metadata", "labels"))
+    else:
+        cause = dig(body, "metadata", "annotations", names.NOT_INJECTED) or "no answer came from the operator"
+        yield "Not injected", with_remedy(pod.not_injected, f"{pod.not_injected}: {cause}")
+    own = [event for event in events if dig(event, "related", "uid") == pod.uid]
+    for event in sorted(own, key=lambda event: int(event["metadata"]["resourceVersion"]))[-_EVENTS_SHOWN:]:
+        yield event["lastTimestamp"][11:], f"{event['reason']}: {event['message'].removeprefix(f'Pod {pod.name}: ')}"
+    for condition in conditions:
+        if (condition["type"], condition["status"]) in (("Ready", "False"), ("Degraded", "True")):
+            yield "Not Ready" if condition["type"] == "Ready" else "Degraded", condition["message"]
+
+
+def _injected(pod: Pod, config: PodConfig, labels: Object) -> _Rows:
+    model, rank = pod.model, rank_factors(labels, config.rank_labels).get("rank")
+    state = "has succeeded" if model.succeeded else "is Ready" if model.ready else "is not Ready"
+    yield "Model", f"container {config.container} {state}, after {model.failures} failed attempts"
+    yield "Key", f"{pod.load.key if pod.load else 'not known yet'}{f', rank {rank}' if rank else ''}"
+    yield "Factors", " ".join(config.factors) + ", with the node's hardware"
+    for framework, variable in config.uncached.items():
+        yield "Not cached", f"{framework}, because the container sets {variable}"
+    if pod.load:
+        yield "Load", with_remedy(pod.load.reason, f"{pod.start}, in {pod.load.seconds:.2f}s: {pod.load.message}")
+    else:
+        waits = pod.no_image or pod.unscheduled or ("its volumes are not mounted" if pod.mounting else "")
+        yield "Load", f"not done yet{f': {waits}' if waits else ''}"
+    if config.read_only or not pod.is_sidecar:
+        yield "Saves", "none, because " + ("the cache is ReadOnly" if config.read_only else "the sidecar was dropped")
+    elif config.await_ready and not (model.ready or model.succeeded):
+        yield "Saves", "held back until the model has been Ready"

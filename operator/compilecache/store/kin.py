@@ -1,0 +1,71 @@
+"""The key nearest to one that missed: it explains the miss, and may have something to pass on."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from compilecache.api.outcomes import CacheError
+from compilecache.cache.key import Key
+from compilecache.cache.layout import Reuse
+from compilecache.cache.rules import Rules
+from compilecache.store import names, retention
+from compilecache.store.backend import Backend
+from compilecache.store.format import StoredUnit
+from compilecache.store.names import Item, Kind
+from compilecache.store.reader import read_manifest
+from compilecache.support.threads import in_order
+
+_MOST_KEYS = 64  # The most recently used ones. Each costs one small read.
+_NEVER_CROSSED = {"architecture", "cpu", "accelerator", "driver", "path", "rank", "salt"}
+_MOST_CARRIED = 1.75
+
+
+class Kin(Struct, frozen=True):
+    key: Key
+    differs: tuple[str, ...]  # The names of factors.
+
+    @property
+    def reuse(self) -> Reuse | None:
+        """What a unit must allow for it to be passed on. None if nothing may be."""
+        if not _NEVER_CROSSED.isdisjoint(self.differs):
+            return None
+        return Reuse.ANY_IMAGE if "image" in self.differs else Reuse.SAME_IMAGE
+
+
+def nearest(backend: Backend, key: Key) -> Kin | None:
+    shelves = retention.by_key(names.items(backend.blobs(names.KEYS)))
+    shelves.pop(key.id, None)
+    recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[:_MOST_KEYS]
+    others = filter(None, in_order(lambda items: _key_of(backend, items), recent, width=8))
+    found = [Kin(other, tuple(sorted(dict(other.factors.items() ^ key.factors.items())))) for other in others]
+    return min(found, key=lambda kin: (kin.reuse is None, kin.reuse or 0, len(kin.differs)), default=None)
+
+
+def _key_of(backend: Backend, items: list[Item]) -> Key | None:
+    generation = names.newest_generation(items)
+    for layer in (item for item in items if (item.kind, item.generation) == (Kind.LAYER, generation)):
+        try:
+            if (key := Key(read_manifest(backend, layer.name).factors)).id == layer.key_id:
+                return key
+        except CacheError:
+            continue
+    return None
+
+
+def heritage(units: dict[bytes, StoredUnit], needed: Reuse) -> dict[bytes, StoredUnit]:
+    """What is safe to pass on. Once a framework nears two models' worth, only what was last compiled or read is.
+
+    The largest group of one age stands for a model's worth. So a cache outlives any number of rollouts that compile
+    nothing, and falls away once rollouts have compiled its like, even where nothing shows what was read.
+    """
+    rules = Rules()
+    frameworks: dict[bytes, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
+    for unit in units.values():
+        if rules.reuse(unit) >= needed:
+            frameworks[unit.name.partition(b"/")[0]][unit.age].append(unit)
+    passed_on: dict[bytes, StoredUnit] = {}
+    for by_age in frameworks.values():
+        sizes = [sum(unit.size for unit in group) for group in by_age.values()]
+        ages = by_age if sum(sizes) <= _MOST_CARRIED * max(sizes) else [min(by_age)]
+        passed_on |= {unit.name: unit for age in ages for unit in by_age[age]}
+    return passed_on

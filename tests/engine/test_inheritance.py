@@ -1,0 +1,116 @@
+"""What a key that misses takes from the nearest one."""
+
+import pytest
+
+from compilecache.cache.key import Key
+from tests.engine.test_layouts import AOT, ELF, FLASH, HEADERS, JAX, deep_gemm, rank, triton_kernel, under
+from tests.helpers import kernels
+
+PARENT = {"image": "a", "arg:--x": "1", "accelerator": "10de:2330", "path": "/cache"}
+
+NAMED_WITH_TOOL_VERSIONS = (
+    triton_kernel("triton/AAA")
+    | {"inductor/fxgraph/xy/fxy/one": "p", "inductor/aotautograd/a/one": "p", "jax/jit_f-1-cache": JAX}
+    | {f"vllm/{AOT}/inductor_cache/fxgraph/xy/fxy/one": "p"}
+)
+NAMED_BY_INPUTS = (
+    {"inductor/ab/cab.main.so": ELF, "inductor/ab/cab.main.cpp": "c", "triton/LLL/__triton_launcher.so": ELF}
+    | {
+        f"vllm/{AOT}/inductor_cache/ab/k.so": ELF,
+        f"{FLASH}/cached_ops/pre/pre.so": ELF,
+        "cutedsl/cute_dsl_ab.mlir": "ir",
+    }
+    | under(HEADERS, {"a.h": "#include", "a.h.gch": "gpch+014"})
+    | deep_gemm("deepgemm", "kernel.cu", "kernel.cubin")
+)
+AUTOTUNED = {
+    "vllm/flashinfer_autotune_cache/0.7.8/90a/f3/autotune_configs_dp0_rank0.json": "{}",
+    "sglang/flashinfer/autotune/0.7.8/sm90/f3/rank_tp0.json": "{}",
+    "flashinfer/.cache/flashinfer/autotune/v2/store.db": "db",
+}
+EXACT = rank("vllm") | {f"vllm/{AOT}/rank_0_0/model": "m", "extensions/e/e.so": ELF, "cuda/index": "i", "mine/a": "a"}
+EVERYTHING = NAMED_WITH_TOOL_VERSIONS | NAMED_BY_INPUTS | AUTOTUNED | EXACT
+
+
+def key(**changes):
+    return Key(PARENT | changes)
+
+
+@pytest.mark.parametrize(
+    ("change", "inherited", "words"),
+    [
+        ({"arg:--x": "2", "env:NEW": "1"}, NAMED_WITH_TOOL_VERSIONS | NAMED_BY_INPUTS, "arg:--x; env:NEW"),
+        ({"image": "b"}, NAMED_WITH_TOOL_VERSIONS, "image"),
+        ({"accelerator": "10de:20b0", "image": "b"}, {}, "GPU model; image"),
+        ({"rank": "1"}, {}, "rank"),
+        ({"salt": "1"}, {}, "salt"),
+        ({"path": "/other"}, {}, "cache root"),
+    ],
+)
+def test_only_what_is_safe_is_inherited_and_the_difference_is_named(fleet, change, inherited, words):
+    assert fleet.pod(EVERYTHING, key=key()).save().files == len(EVERYTHING)
+    pod = fleet.pod(key=key(**change))
+    result = pod.load()
+    assert pod.files.keys() == inherited.keys()
+    assert (result.status, result.inherited_from) == (("loaded", key().id) if inherited else ("miss", ""))
+    assert result.message.endswith(f"differs in: {words}")
+
+
+def test_the_same_image_beats_fewer_differences_and_other_hardware_is_never_picked(fleet):
+    candidates = {
+        "image": key(image="b"),
+        "gpu": key(accelerator="x"),
+        "flags": key(a="1", b="2"),
+        "far": key(a="1", b="2", c="3"),
+    }
+    for name, candidate in candidates.items():
+        fleet.pod({f"jax/{name}-cache": JAX}, key=candidate).save()
+    assert list(fleet.warm_pod(key=key()).files) == ["jax/flags-cache"]
+
+
+def test_inheritance_can_be_turned_off_and_never_refills_a_quarantined_key(fleet):
+    fleet.pod(kernels("a"), key=key()).save()
+    assert fleet.pod(key=key(a="1"), inherit=False).load().status == "miss"
+    quarantined = fleet.pod(key=key(a="2"))
+    quarantined.cache.shelf.start_generation(2)
+    assert quarantined.load().status == "miss"
+
+
+def test_a_damaged_parent_is_a_plain_miss(fleet):
+    fleet.pod(kernels("a"), key=key()).save()
+    [layer] = fleet.layers
+    layer.write_bytes(bytes(100) + layer.read_bytes()[100:])
+    result = fleet.pod(key=key(a="1")).load()
+    assert (result.status, result.reason) == ("miss", "")
+
+
+def roll_out(fleet, number, needed, reads):
+    """Returns how many files the new key's first pod had to build, and how many its second pod restores."""
+    pod = fleet.warm_pod(key=key(rollout=str(number)))
+    missing = {name: content for name, content in needed.items() if not (pod.root / name).exists()}
+    for name in needed.keys() - missing.keys() if reads else ():
+        (pod.root / name).read_bytes()
+    pod.write(missing).save()
+    return len(missing), fleet.pod(key=pod.cache.key).load().files
+
+
+@pytest.mark.parametrize("reads", [True, False], ids=["relatime", "noatime"])
+def test_twenty_new_models_leave_two_models_worth_and_twenty_new_flags_build_nothing(fleet, reads):
+    models = [roll_out(fleet, n, kernels(f"model{n}", 10), reads) for n in range(20)]
+    assert models[-1] == (10, 20)
+    flags = [roll_out(fleet, n, kernels("model19", 10), reads) for n in range(20, 40)]
+    assert set(flags) == {(0, 10)}
+
+
+@pytest.mark.parametrize("reads", [True, False], ids=["relatime", "noatime"])
+def test_a_model_that_changes_a_little_each_time_stays_bounded_and_mostly_warm(fleet, reads):
+    files = list(kernels("k", 60).items())
+    built, restored = zip(*(roll_out(fleet, n, dict(files[2 * n : 2 * n + 20]), reads) for n in range(20)), strict=True)
+    assert max(restored) <= 2 * 20
+    assert sum(built) <= 20 * 20 / 3
+
+
+def test_autotune_results_are_not_restored_in_a_group(fleet):
+    for ranked, expected in ((key(), EVERYTHING.keys()), (key(rank="1"), EVERYTHING.keys() - AUTOTUNED.keys())):
+        fleet.pod(EVERYTHING, key=ranked).save()
+        assert fleet.warm_pod(key=ranked).files.keys() == expected

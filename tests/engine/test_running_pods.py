@@ -1,0 +1,85 @@
+"""What a sidecar does beside a running model: saving, picking up, and judging what was used."""
+
+import time
+
+import pytest
+
+from compilecache.agent import autosave, usage
+from compilecache.agent.autosave import Autosaver
+from compilecache.agent.follow import Follower
+from compilecache.agent.usage import Usage
+from tests.engine.test_layouts import ELF, triton_kernel
+from tests.helpers import Faulty, kernels
+
+
+def test_a_unit_that_only_waits_for_its_lock_is_saved_once_that_goes(fleet, monkeypatch):
+    monkeypatch.setattr(autosave, "_FIRST_RETRY", 0.01)
+    pod = fleet.pod({"extensions/e/e.so": ELF, "extensions/e/lock": ""})
+    saver = Autosaver(pod.cache)
+    assert (saver.due(0), saver.save(0).status) == (True, "skipped")
+    (pod.root / "extensions/e/lock").unlink()
+    time.sleep(0.02)
+    assert (saver.due(0), saver.save(0).status, saver.due(0)) == (True, "saved", False)
+
+
+def test_only_input_named_units_without_a_local_member_are_picked_up(fleet):
+    pod = fleet.pod({"triton/BEGUN/add.ttir": "local", "triton/JUST_MADE/": None})
+    published = [triton_kernel(f"triton/{name}") for name in ("NEW", "BEGUN", "JUST_MADE")]
+    fleet.pod(published[0] | published[1] | published[2] | {"cuda/index": "i", "mine/a": "a"}).save()
+    assert Follower(pod.cache).pick_up().files == len(published[0])
+    assert pod.files.keys() == {"triton/BEGUN/add.ttir", *published[0]}
+    assert pod.save().status == "skipped"
+
+
+def test_a_unit_that_a_compiler_begins_during_the_download_is_left_to_it(fleet):
+    def begin(operation, *_):
+        if operation == "read":
+            pod.write({"triton/RACE/add.ttir": "local"})
+
+    pod = fleet.pod()
+    fleet.pod(triton_kernel("triton/RACE")).save()
+    Follower(pod.using(backend=Faulty(pod.cache.backend, begin)).cache).pick_up()
+    assert pod.files == {"triton/RACE/add.ttir": b"local"}
+
+
+def test_an_idle_pod_costs_one_listing_per_look(fleet):
+    fleet.pod(kernels("a")).save()
+    calls, pod = [], fleet.warm_pod()
+    follower = Follower(pod.using(backend=Faulty(pod.cache.backend, lambda name, *_: calls.append(name))).cache)
+    follower.pick_up()
+    calls.clear()
+    assert [follower.pick_up().status for _ in range(3)] == ["skipped"] * 3
+    assert calls == ["blobs"] * 3
+
+
+def test_picking_up_never_takes_a_pod_past_its_size_cap(fleet):
+    pod = fleet.pod(kernels("own"), size_cap=1000)
+    fleet.pod(kernels("theirs")).save()
+    assert (Follower(pod.cache).pick_up().reason, pod.files) == ("TooLarge", kernels("own"))
+
+
+def graphs(*numbers):
+    return {f"inductor/fxgraph/ab/{n}/pickle": "graph" for n in numbers}
+
+
+@pytest.mark.parametrize(
+    ("access_times", "read", "built", "verdict"),
+    [
+        (True, 0, 5, "inductor was given 5 compiled results and built 5 anew"),
+        (True, 5, 5, ""),
+        (True, 0, 0, ""),
+        (False, 0, 5, "inductor was given 5 compiled results and built 5 anew"),
+        (False, 0, 2, ""),
+    ],
+)
+def test_new_shapes_are_not_taken_for_an_ignored_cache(fleet, monkeypatch, access_times, read, built, verdict):
+    fleet.pod(graphs(*range(5))).save()
+    pod = fleet.warm_pod()
+    if access_times and not usage._keeps_access_times(bytes(pod.root)):
+        pytest.skip("this disk keeps no access times")
+    monkeypatch.setattr(usage, "_keeps_access_times", lambda _: access_times)
+    judge = Usage(pod.cache)
+    for name in graphs(*range(read)):
+        (pod.root / name).read_bytes()
+    pod.write(graphs(*range(100, 100 + built)))
+    assert judge.recompiled() == verdict
