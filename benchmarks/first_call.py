@@ -1,6 +1,9 @@
-"""What a torch.compile model's first call costs in a new pod, beside the limit: a second process on a warm disk."""
+"""What a torch.compile model's first call costs in a pod, beside the limit: a second process on a warm disk."""
 
+import itertools
 import json
+import subprocess
+from contextlib import contextmanager
 
 from benchmarks.report import interleaved, table
 from hack.testbed import manifests
@@ -8,49 +11,97 @@ from hack.testbed.cluster import eventually
 from hack.testbed.space import is_ready, new_space
 
 ROUNDS = 5
+LIMIT = "second process on a warm disk"
 
 
 class Pods:
+    """They idle until the model is run in them, so that its arguments are no part of their key."""
+
     def __init__(self, space):
         self.space = space
-        self.spec = space.torch(16, terminationGracePeriodSeconds=10)
+        self.spec = space.torch(terminationGracePeriodSeconds=10)
         [self.model] = self.spec["containers"]
-        self.program = self.model.pop("command") + self.model.pop("args")
+        self.program = self.model["command"]
         self.model["command"] = ["sh", "-c", "trap exit TERM; sleep infinity & wait"]
 
     def start(self, name, cache=manifests.NAME, **env):
-        model = self.model | {"env": [{"name": variable, "value": value} for variable, value in env.items()]}
+        model = self.model | {"env": [{"name": variable, "value": str(value)} for variable, value in env.items()]}
         self.space.apply(manifests.pod(name, self.spec | {"containers": [model]}, cache))
         eventually(lambda: is_ready(self.space.pods(name)[0]))
 
-    def call(self, name):
-        output = self.space.kubectl("exec", name, "-c", "model", "--", *self.program).stdout
-        return json.loads(output)["cpu_seconds"]
+    @contextmanager
+    def serving(self, name):
+        """Yields a function from a batch size to the CPU seconds of that call."""
+
+        def call(rows):
+            print(rows, file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())["cpu_seconds"]
+
+        command = [*self.space.cluster.prefix, "kubectl", "exec", "-i", "-n", self.space.name, name, "-c", "model"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*command, "--", *self.program], **pipes) as process:
+            yield call
+
+    def calls(self, name, *sizes):
+        """The cost of a new process's last call."""
+        with self.serving(name) as call:
+            return [call(rows) for rows in sizes][-1]
 
     def call_in_a_new_pod(self, **options):
         self.start("new", **options)
         try:
-            return self.call("new")
+            return self.calls("new", 16)
         finally:
             self.space.kubectl("delete", "pod", "new")
 
 
+def report(title, found):
+    table([title, "CPU seconds", "of the limit"], *((name, s, f"{s / found[LIMIT]:.2f}x") for name, s in found.items()))
+
+
 def run(cluster):
     with new_space(cluster, "bench") as space:
-        space.with_cache()
-        pods = Pods(space)
+        space.with_cache(liveSharing=True)
+        space.apply(manifests.compile_cache("folder-only"))
+        pods, flags = Pods(space), itertools.count()
         pods.start("warm-disk", cache=None)
-        pods.call("warm-disk")
-        for env in ({}, {"TMPDIR": "/tmp"}):
-            pods.call_in_a_new_pod(**env)
+        pods.calls("warm-disk", 16)
+        contenders = {
+            "cold": lambda: pods.call_in_a_new_pod(cache=None),
+            "new pod, Inductor's folder alone restored": lambda: pods.call_in_a_new_pod(
+                cache="folder-only", TMPDIR="/tmp"
+            ),
+            "new pod, restored": pods.call_in_a_new_pod,
+            "first pod after a changed flag": lambda: pods.call_in_a_new_pod(FLAG=next(flags)),
+            LIMIT: lambda: pods.calls("warm-disk", 16),
+        }
+        for fill_the_store in list(contenders.values())[1:3]:
+            fill_the_store()
+        report("First call", interleaved(ROUNDS, contenders))
+        report("First call on a new shape", new_shapes(pods))
+
+
+def new_shapes(pods):
+    def shared():
+        rows, before = next(sizes), pick_ups()
+        first(rows)
+        eventually(lambda: pick_ups() > before, interval=2)
+        return second(rows)
+
+    def pick_ups():
+        return pods.space.log(pods.space.pods("second")[0], "compile-cache-save").count("picked up")
+
+    def compiled_then_found(rows):
+        costs.append(pods.calls("warm-disk", 16, rows))
+        return pods.calls("warm-disk", 16, rows)
+
+    for name in ("first", "second"):
+        pods.start(name)
+    sizes, costs = itertools.count(100), []
+    with pods.serving("first") as first, pods.serving("second") as second:
+        for call in (first, second):
+            call(16)
         found = interleaved(
-            ROUNDS,
-            {
-                "cold": lambda: pods.call_in_a_new_pod(cache=None),
-                "new pod, Inductor's folder alone restored": lambda: pods.call_in_a_new_pod(TMPDIR="/tmp"),
-                "new pod, restored by compilecache": pods.call_in_a_new_pod,
-                "second process on a warm disk": lambda: pods.call("warm-disk"),
-            },
+            ROUNDS, {"running replica, with live sharing": shared, LIMIT: lambda: compiled_then_found(next(sizes))}
         )
-    limit = found["second process on a warm disk"]
-    table(["First call", "CPU seconds", "of the limit"], *((name, s, f"{s / limit:.2f}x") for name, s in found.items()))
+    return {"cold": sorted(costs)[ROUNDS // 2]} | found

@@ -1,6 +1,6 @@
 """A real torch.compile model that says, one JSON line per shape, what its first call cost.
 
-model.py ROWS...               call it on batches of these sizes, and end
+model.py ROWS...               call it on batches of these sizes, or of those on stdin, and end
 model.py ROWS... --serve ROWS  stay until SIGTERM, and meet one more size while draining
 """
 
@@ -58,7 +58,7 @@ sys.addaudithook(note_builds)
 eager, make_batch = network()
 compiled = torch.compile(eager, dynamic=False)
 now, _, while_draining = " ".join(sys.argv[1:]).partition("--serve")
-for size in now.split():
+for size in now.split() or sys.stdin:
     first_call(size)
 if while_draining:
     signal.signal(signal.SIGTERM, lambda *_: None)

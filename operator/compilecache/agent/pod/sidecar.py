@@ -73,7 +73,7 @@ class Sidecar:
 
     def keep_working(self) -> None:
         while True:
-            for step in (self._save_if_due, self._report_if_due, self._follow_if_due, self._renew_if_due):
+            for step in (self._report_if_due, self._save_if_due, self._follow_if_due, self._renew_if_due):
                 with self._turn:
                     try:
                         step()
@@ -119,7 +119,7 @@ class Sidecar:
         if self._cache.read_only:
             return None
         if not self._trusted:
-            if not quiet or not self._reporter.is_resting:
+            if not quiet:  # Otherwise the latest reply will do, as another comes soon.
                 self._reporter.send()
             reply = self._reporter.reply
             self._trusted = bool(reply and reply.was_ready)
