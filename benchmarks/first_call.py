@@ -10,7 +10,7 @@ from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.space import is_ready, new_space
 
-ROUNDS = 5
+ROUNDS = 3
 LIMIT = "second process on a warm disk"
 
 

@@ -8,8 +8,8 @@ from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.space import new_space
 
-ROUNDS = 15
-IDLE_SECONDS = 120
+ROUNDS = 9
+IDLE_SECONDS = 90
 
 MANY_FILES = """
 import os

@@ -45,7 +45,7 @@ def run(cluster):
             (f"pods missed in a burst of {BURST} from {CLIENTS} clients", burst.count(False)),
             (f"pods missed among the other {PODS - BURST:,}", rest.count(False)),
             ("seconds from the last pod's load result to a settled status", settled),
-            ("most status writes to one CompileCache in a second, over any ten", gap),
+            ("most status writes to one CompileCache a second, over any four in a row", gap),
             ("peak MB of a replica", max(map(peak_memory(cluster), cluster.items("pods", SYSTEM)))),
             ("creating a pod through our webhook, ms", ours[0]),
             ("creating a pod through an empty kopf webhook, ms", empty[0]),
@@ -106,7 +106,7 @@ def settle(space):
         list(threads.map(finish_loading, range(PODS)))
         last = time.monotonic()
         settled = watching.result(300) - last
-    return settled, max(10 / (times[n + 10] - times[n]) for times in writes.values() for n in range(len(times) - 10))
+    return settled, max(3 / (times[n + 3] - times[n]) for times in writes.values() for n in range(len(times) - 3))
 
 
 def latency(space):

@@ -144,12 +144,12 @@ def small_load():
 
 
 def ordinary():
-    report(compare(corpus(10_000, 500_000_000), 5, commands()))
+    report(compare(corpus(10_000, 500_000_000), 3, commands()))
     small_load()
 
 
 def ten_times():
-    report(compare(corpus(100_000, 5_000_000_000), 3, commands()))
+    report(compare(corpus(100_000, 5_000_000_000), 1, commands()))
 
 
 def slow_store():

@@ -66,11 +66,11 @@ def test_a_job_whose_pods_are_replaced_heals(space):
     assert space.start("healed", space.stand_in(ONCE="1") | {"restartPolicy": "Never"})[1] == ["hit a"]
 
 
-def group(space, name, ranks=(0, 1)):
+def group(space, name, container=None):
     """The pods of one LeaderWorkerSet group. The tests play its controller."""
     labels = {f"{LWS}/name": "lws", f"{LWS}/group-index": name, f"{LWS}/template-revision-hash": "1"}
-    for rank in ranks:
-        pod = manifests.pod(f"{name}{rank}", space.stand_in(), **labels, **{f"{LWS}/worker-index": str(rank)})
+    for rank in (0, 1):
+        pod = manifests.pod(f"{name}{rank}", space.stand_in(container), **labels, **{f"{LWS}/worker-index": str(rank)})
         space.cluster.create("pods", space.name, pod)
 
 
@@ -100,7 +100,7 @@ def test_the_ranks_of_a_group_that_is_recreated_go_cold_together(space):
 
 def test_the_ranks_of_a_group_that_restarts_in_place_go_cold_together(space):
     poisoned_group(space)
-    group(space, "victim")
+    group(space, "victim", {"readinessProbe": {"tcpSocket": {"port": 1}}})  # No rank is Ready without the others.
     for rank in (0, 1):
         space.await_event("SetAside", eventually(lambda rank=rank: space.pods(f"victim{rank}")[0]))
     assert {event["related"]["name"] for event in space.events("SetAside")} == {"victim0", "victim1"}

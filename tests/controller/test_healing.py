@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 from msgspec import structs
 
+from compilecache.api.agent import PickUp
 from compilecache.api.outcomes import Result
 from compilecache.controller.healing import History, Scope
 from compilecache.injection.summary import Model, Pod
@@ -84,3 +85,35 @@ def test_a_failure_while_a_pod_is_being_deleted_or_evicted_does_not_count():
         return found.scope("ns", "c", "s").wants_cold_start()
 
     assert [history("starting"), history("failed")] == [False, True]
+
+
+LOOPING = structs.replace(CRASHED, failures=2)
+
+
+def test_a_rank_that_is_serving_keeps_its_files():
+    ranks = [pod(name, model, group="") for name, model in (("serving", SERVING), ("starting", Model(up_since=1)))]
+    failing = pod("failing", LOOPING, structs.replace(WARM, key="other"), group="")
+    assert [scope(failing, *ranks).health(rank).set_aside for rank in ranks] == [False, True]
+
+
+def test_a_cold_pod_that_picked_files_up_heals_like_a_warm_one():
+    looping = pod("a", LOOPING, COLD)
+    assert [scope(looping).health_after(looping, picked).set_aside for picked in (None, PickUp(NOW, 1))] == [
+        False,
+        True,
+    ]
+
+
+def test_a_cold_attempt_condemns_nothing_that_a_later_pod_runs_well_on():
+    trial = pod("trial", SERVING, COLD, at=2, on_trial=True)
+    assert scope(*TWICE, trial).health(trial).bad_generation == 3
+    assert scope(*TWICE, pod("well", SERVING, at=1), trial).health(trial).bad_generation == 0
+
+
+def test_failures_before_a_long_run_are_forgiven():
+    history, before, verdicts = History(), None, []
+    for failures, ran_for in ((5, 9e4), (6, 10), (7, 10)):
+        now = pod("a", Model(failures=failures, failed_at=time.time(), failed_after=ran_for))
+        history.pod_changed(before, before := now)
+        verdicts.append(history.scope("ns", "c", "s").health(now).set_aside)
+    assert verdicts == [False, False, True]

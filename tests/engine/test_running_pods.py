@@ -1,5 +1,6 @@
 """What a sidecar does beside a running model: saving, picking up, and judging what was used."""
 
+import os
 import time
 
 import pytest
@@ -7,8 +8,10 @@ import pytest
 from compilecache.agent import autosave, usage
 from compilecache.agent.autosave import Autosaver
 from compilecache.agent.follow import Follower
+from compilecache.agent.pod.healer import Healer
 from compilecache.agent.usage import Usage
-from tests.engine.test_layouts import ELF, triton_kernel
+from compilecache.api.agent import Health, PodConfig
+from tests.engine.test_layouts import ELF, HEADERS, triton_kernel
 from tests.helpers import Faulty, kernels
 
 
@@ -83,3 +86,31 @@ def test_new_shapes_are_not_taken_for_an_ignored_cache(fleet, monkeypatch, acces
         (pod.root / name).read_bytes()
     pod.write(graphs(*range(100, 100 + built)))
     assert judge.recompiled() == verdict
+
+
+def healer_of(pod):
+    told = []
+    return Healer(PodConfig("model", "", {}, 0, 0), pod.cache, lambda reason, _: told.append(reason)), told
+
+
+def test_setting_aside_spares_only_the_applications_own_files(fleet):
+    fleet.pod(kernels("a") | {"other/z": "z", "loose": "l", f"{HEADERS}/a.h": "h", f"{HEADERS}/a.h.gch": "gpch"}).save()
+    pod = fleet.warm_pod().write({"tmp/upload": "private"})
+    healer_of(pod)[0].heed(Health(failures=2, is_down=True, set_aside=True))
+    assert pod.files == {"tmp/upload": b"private"}
+
+
+@pytest.mark.parametrize(("generation", "verdict", "stays_cold"), [(1, "Quarantined", False), (0, "CacheKept", True)])
+def test_without_a_probe_there_is_no_verdict_until_the_compiling_is_over(fleet, generation, verdict, stays_cold):
+    pod, works = fleet.pod(), Health(failures=2, works=True, quiet_needed=600, bad_generation=generation)
+    healer, told = healer_of(pod)
+    healer.heed(Health(failures=2, is_down=True, set_aside=True))
+    healer.heed(works)
+    pod.write({"mine/a": "a"})
+    healer.heed(works)
+    assert told == ["SetAside"]
+
+    os.utime(pod.root / "mine/a", (1e9, 1e9))
+    healer.heed(works)
+    assert (told, pod.cache.shelf.view().generation) == (["SetAside", verdict], generation + 1)
+    assert healer_of(pod)[0].stays_cold == stays_cold  # Also for a sidecar that has been restarted.

@@ -62,10 +62,16 @@ class Notice(Struct, frozen=True):
     message: str
 
 
+class PickUp(Struct, frozen=True):
+    at: float
+    generation: int
+
+
 class Report(Struct, frozen=True):
     saves: Annotated[list[Save], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
     notices: Annotated[list[Notice], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
     store: StoreFigures | None = None
+    picked_up: PickUp | None = None  # The latest, in every report: it makes even a cold pod a warm one.
 
 
 class Health(Struct, frozen=True):
@@ -75,6 +81,7 @@ class Health(Struct, frozen=True):
     is_down: bool = False
     set_aside: bool = False
     works: bool = False
+    quiet_needed: float = 0  # Without a probe, only a quiet cache root shows that the model is past its compiling.
     bad_generation: int = 0  # The one to replace if it took a cold attempt to work. Zero if others run well on it.
 
 

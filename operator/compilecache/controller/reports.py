@@ -64,8 +64,8 @@ class Reports:
         if report.store:
             self._cluster.heard(pod, News(store=report.store))
         scope = self._cluster.history.scope(pod.namespace, pod.cache, pod.scope)
-        was_ready = pod.uid in self._cluster.were_ready
-        return Reply(was_ready, pod.model.restarts, pod.is_sidecar, scope.health(pod), scope.ask_again_in(pod))
+        was_ready, health = pod.uid in self._cluster.were_ready, scope.health_after(pod, report.picked_up)
+        return Reply(was_ready, pod.model.restarts, pod.is_sidecar, health, scope.ask_again_in(pod))
 
     async def _sender(self, token: str) -> Pod:
         if time.monotonic() >= self._forget_at:

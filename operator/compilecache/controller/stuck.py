@@ -14,6 +14,7 @@ from compilecache.support.objects import Object, dig, seconds, timestamp
 
 TRIAL_INTERVAL = 300.0
 _TIME_TO_MOUNT, _TIME_TO_BIND = 15.0, 120.0
+_NOTICED_WITHIN = 5.0
 _PODS_ASKED_ABOUT, _PODS_NAMED = 3, 20
 
 
@@ -49,8 +50,11 @@ def pause(cache: CompileCache, stuck: Problem | None, pods: list[Pod], now: floa
     old = cache.status.paused
     if stuck:
         return Pause(reason=str(stuck.reason), message=stuck.message, since=old.since if old else timestamp(now))
-    edited = cache.status.observed_generation != cache.metadata.generation
-    if not old or edited or any(pod.loaded_at >= seconds(old.since) for pod in pods):
+    if not old or cache.status.observed_generation != cache.metadata.generation:
         return None
-    message, next_trial = old.message.partition(". ")[0], old.next_trial_time or timestamp(now + TRIAL_INTERVAL)
-    return Pause(reason=old.reason, message=message, since=old.since, next_trial_time=next_trial)
+    next_trial = old.next_trial_time or timestamp(now + TRIAL_INTERVAL)
+    # A load from while pods were stuck proves nothing: it may have been on a luckier node.
+    unstuck_at = seconds(next_trial) - TRIAL_INTERVAL - _NOTICED_WITHIN
+    if any(pod.load and pod.loaded_at >= unstuck_at for pod in pods):
+        return None
+    return Pause(reason=old.reason, message=old.message.partition(". ")[0], since=old.since, next_trial_time=next_trial)

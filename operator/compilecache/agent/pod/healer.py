@@ -9,10 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.load import load
+from compilecache.agent.follow import Follower
 from compilecache.agent.root import remove_tree
+from compilecache.agent.selection import is_quiet
 from compilecache.api.agent import Healing, Health, PodConfig
-from compilecache.cache.frameworks import FRAMEWORKS, TEMP
+from compilecache.cache.frameworks import TEMP
+from compilecache.cache.scan import scan
 from compilecache.support.text import read_text
 
 _LONGEST_TRIAL = 3600.0  # Nothing is saved during one, so it must end even if the operator never answers.
@@ -22,6 +24,7 @@ class _Trial(Struct):
     failures: int = 0  # Of the model, before its cold attempt.
     began: float = 0
     over: bool = False
+    stays_cold: bool = False  # It took a cold attempt to work, and the store still has the files that it failed on.
 
 
 class Healer:
@@ -38,6 +41,10 @@ class Healer:
     def on_trial(self) -> bool:
         return bool(self._trial and not self._trial.over and time.time() - self._trial.began < _LONGEST_TRIAL)
 
+    @property
+    def stays_cold(self) -> bool:
+        return self.on_trial or bool(self._trial and self._trial.stays_cold)
+
     def heed(self, health: Health) -> None:
         if not self._trial and health.set_aside:
             # A rank that is still running has yet to fail with the rest of its group.
@@ -47,30 +54,38 @@ class Healer:
         elif self._trial and self.on_trial:
             if health.failures > self._trial.failures:
                 self._record(_Trial(over=True))
-                load(self._cache)
+                Follower(self._cache).pick_up()  # Not a load, since the model may be running again.
                 self._tell(Healing.CACHE_KEPT, "the cold attempt failed too, so the cache is not the cause")
-            elif health.works and health.failures == self._trial.failures:
-                self._condemn(health.bad_generation)
-                self._record(_Trial(over=True))
+            elif health.works and health.failures == self._trial.failures and self._is_past_compiling(health):
+                self._record(_Trial(over=True, stays_cold=not self._condemn(health.bad_generation)))
 
-    def _condemn(self, generation: int) -> None:
+    def _is_past_compiling(self, health: Health) -> bool:
+        if self._config.await_ready or not health.quiet_needed:
+            return True
+        units = [unit for unit in scan(self._cache.root.path, self._cache.exclude).units.values() if unit.files]
+        return bool(units) and all(is_quiet(unit, time.time_ns(), health.quiet_needed) for unit in units)
+
+    def _condemn(self, generation: int) -> bool:
         if not generation or self._cache.read_only:
             why = "this pod may not write to the store" if generation else "other pods run well on the stored cache"
             self._tell(Healing.CACHE_KEPT, f"the cold attempt worked, but {why}")
-            return
+            return False
         Deadline("quarantine", self._cache.load_timeout).run(lambda: self._cache.shelf.start_generation(generation + 1))
         self._tell(
             Healing.QUARANTINED, f"the cold attempt worked, so its files replace generation {generation} for all"
         )
+        return True
 
     def _set_aside(self) -> None:
         """The store still has them. Keeping a second copy here could get the pod evicted for its disk use."""
         root = self._cache.root
         with root.locked(self._cache.load_timeout):
             root.write_ledger(self._cache.ledger_scope, {})
-            for name in (*FRAMEWORKS, *self._config.folders):
-                remove_tree(b"%s/%s" % (root.path, name.encode()), keep_top=True)
             temp = b"%s/%s" % (root.path, TEMP.name.encode())
+            for path in {b"%s/%s" % (root.path, name) for name in os.listdir(root.path)} - {root.state, temp}:
+                with suppress(OSError):
+                    os.unlink(path)
+                remove_tree(path, keep_top=True)
             with suppress(OSError):
                 for folder in (name for name in os.listdir(temp) if name.startswith(b"torchinductor_")):
                     remove_tree(b"%s/%s/precompiled_headers" % (temp, folder), keep_top=True)

@@ -7,7 +7,16 @@ import time
 import msgspec
 
 from compilecache.api import names
-from compilecache.api.agent import MAX_SAVES_PER_REPORT, REPORT_PATH, Notice, OperatorContact, Reply, Report, Save
+from compilecache.api.agent import (
+    MAX_SAVES_PER_REPORT,
+    REPORT_PATH,
+    Notice,
+    OperatorContact,
+    PickUp,
+    Reply,
+    Report,
+    Save,
+)
 from compilecache.api.outcomes import StoreFigures
 from compilecache.support.text import read_text
 from compilecache.support.threads import Task
@@ -23,6 +32,7 @@ class Reporter:
         self.reply: Reply | None = None  # To the latest attempt.
         self.saves: list[Save] = []
         self.notices: list[Notice] = []
+        self.picked_up: PickUp | None = None
         self._next_at, self._pause = 0.0, _SHORTEST_PAUSE
 
     @property
@@ -36,7 +46,7 @@ class Reporter:
     def send(self, store: StoreFigures | None = None) -> None:
         """News is kept until it arrives. Figures are not: by then, other pods may have reported newer ones."""
         del self.saves[:-MAX_SAVES_PER_REPORT]
-        report = Report(list(self.saves), self.notices[-MAX_SAVES_PER_REPORT:], store)
+        report = Report(list(self.saves), self.notices[-MAX_SAVES_PER_REPORT:], store, self.picked_up)
         attempt = Task(lambda: self._post(report))  # A name lookup heeds no timeout.
         self.reply = attempt.result() if attempt.wait(2 * _TIMEOUT) else None
         if self.reply:

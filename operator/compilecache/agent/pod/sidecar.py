@@ -15,7 +15,7 @@ from compilecache.agent.pod.healer import Healer
 from compilecache.agent.pod.reporter import Reporter
 from compilecache.agent.save import tidy
 from compilecache.agent.usage import Usage
-from compilecache.api.agent import Notice, PodConfig, Save
+from compilecache.api.agent import Notice, PickUp, PodConfig, Save
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.api.status import Reason
 from compilecache.store import upkeep
@@ -104,7 +104,7 @@ class Sidecar:
         if self._healer.on_trial or not (self._look.due or self._draining):
             return
         quiet = _DRAIN_QUIET if self._draining else QUIET
-        due = not self._cache.read_only and self._saver.due(quiet)
+        due = self._saver.due(quiet)
         self._look.set(self._saver.interval)
         idle = not self._tidying or self._tidying.wait(0)
         if due and (result := self._save(quiet)) and idle and not self._draining:
@@ -116,8 +116,6 @@ class Sidecar:
 
     def _save(self, quiet: float) -> Result | None:
         """The files of a model that never gets Ready may be the very reason, so they are held back."""
-        if self._cache.read_only:
-            return None
         if not self._trusted:
             if not quiet:  # Otherwise the latest reply will do, as another comes soon.
                 self._reporter.send()
@@ -166,10 +164,12 @@ class Sidecar:
             self._survey.set(_SURVEY_EVERY / 5)
 
     def _follow_if_due(self) -> None:
-        if self._follower and self._follow.due and not (self._draining or self._healer.on_trial):
+        if self._follower and self._follow.due and not (self._draining or self._healer.stays_cold):
             self._follow.set(follow.INTERVAL)
             if (result := self._follower.pick_up()).status != "skipped":
                 container.log("share", result)
+            if result.files:
+                self._reporter.picked_up = PickUp(time.time(), result.generation)
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next look put back whatever the store has lost."""
