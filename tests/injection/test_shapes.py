@@ -15,6 +15,7 @@ from compilecache.api.resource import CompileCache
 from compilecache.cache.rank import rank_factors
 from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.inject import Surroundings, inject
+from compilecache.support.objects import json_patch
 
 HERE = Path(__file__).parent
 INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
@@ -69,8 +70,9 @@ def test_it_is_idempotent_and_the_patch_only_adds(case):
     pod = annotated(case["in"])
     once = admit(pod, case).pod
     assert admit(once, case).pod == once
-    patch = jsonpatch.JsonPatch.from_diff(pod, once)  # As kopf makes it.
-    assert patch.apply(pod) == once
+    for old, new in ((pod, once), (once, pod)):
+        assert jsonpatch.apply_patch(old, list(json_patch(old, new))) == new
+    patch = jsonpatch.JsonPatch.from_diff(pod, once)
     if not case.get("cache", {}).get("overrideEnv"):
         changed = [step["path"] for step in patch if step["op"] != "add" and "safe-to-evict" not in step["path"]]
         assert [path for path in changed if jsonpatch.JsonPointer(path).resolve(pod) is not None] == []

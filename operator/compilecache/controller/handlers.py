@@ -12,7 +12,7 @@ from compilecache.controller.cluster import Cluster
 from compilecache.controller.mirror import Mirror
 from compilecache.injection.containers import Installation
 from compilecache.injection.workloads import with_annotated_template
-from compilecache.support.objects import Object
+from compilecache.support.objects import Object, json_patch
 
 
 def handlers(cluster: Cluster, installation: Callable[[], Installation]) -> kopf.OperatorRegistry:
@@ -34,10 +34,10 @@ def handlers(cluster: Cluster, installation: Callable[[], Installation]) -> kopf
     async def inject(body: kopf.Body, patch: kopf.Patch, warnings: list[str], dryrun: bool, **_: Any) -> None:
         admission = await admit_pod(cluster, installation(), dict(body), dryrun)
         warnings += admission.warnings
-        _become(patch, admission.pod)
+        _become(patch, body, admission.pod)
 
     async def annotate(body: kopf.Body, old: kopf.Body | None, patch: kopf.Patch, **_: Any) -> None:
-        _become(patch, with_annotated_template(dict(body), dict(old) if old else None))
+        _become(patch, body, with_annotated_template(dict(body), dict(old) if old else None))
 
     handler: Callable[..., Awaitable[None]] = annotate
     for resource in kube.WORKLOADS.values():
@@ -45,9 +45,10 @@ def handlers(cluster: Cluster, installation: Callable[[], Installation]) -> kopf
     return registry
 
 
-def _become(patch: kopf.Patch, wanted: Object) -> None:
-    """kopf sends the difference. A merge patch would replace the user's lists whole."""
-    patch.fns.append(lambda body: body.update(wanted))  # type: ignore[typeddict-item]
+def _become(patch: kopf.Patch, body: kopf.Body, wanted: Object) -> None:
+    """kopf's own way to find the difference takes longer than all the rest of an admission."""
+    operations = list(json_patch(dict(body), wanted))
+    patch.as_json_patch = lambda body=None: operations  # type: ignore[method-assign, assignment, return-value]
 
 
 def settings(server: kopf.WebhookServerProtocol) -> kopf.OperatorSettings:
