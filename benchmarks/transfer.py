@@ -142,6 +142,13 @@ def small_load():
     found = interleaved(31, {"load": load, "bare": lambda: timed([sys.executable, "-c", "pass"])[0]})
     print(f"A load of 20 files: {found['load'] * 1000:.0f} ms, {found['load'] / found['bare']:.1f}x `python -c pass`.")
 
+    def wrapped():
+        shutil.rmtree(ROOT)
+        return timed([OURS, "run", "--store", SHARED, "--dir", ROOT, "--", sys.executable, "-c", "pass"])[0]
+
+    found = interleaved(31, {"run": wrapped, "bare": lambda: timed([sys.executable, "-c", "pass"])[0]})
+    print(f"`run` on the same cache adds {found['run'] - found['bare']:.2f} s to a command.")
+
 
 def ordinary():
     report(compare(corpus(10_000, 500_000_000), 3, commands()))

@@ -13,9 +13,9 @@ import atheris
 import msgspec
 
 with atheris.instrument_imports(include=["compilecache"]):
-    from compilecache.cache.units import digest
     from compilecache.store import format, reader
-    from compilecache.store.writer import compress
+    from compilecache.store.signing import Keyring
+    from compilecache.store.writer import compress, sealed
     from tests.helpers import KEY, Fleet, paths
 
 reader._PAUSES = (0,)
@@ -39,7 +39,7 @@ def vouched_for(index):
     packed = compress(index)
     place = format.Frame(INDEX_AT, len(packed.data), packed.size, packed.checksum)
     text = msgspec.json.encode(format.Manifest(KEY.factors, 1, len(entries), sum(e.size for e in entries), place))
-    return LAYER[:INDEX_AT] + packed.data + text + format.TRAILER.pack(len(text), digest(text), 1, format.MAGIC)
+    return LAYER[:INDEX_AT] + packed.data + sealed(text, Keyring())
 
 
 def try_one(data):

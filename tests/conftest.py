@@ -1,6 +1,9 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from hack.testbed import servers
 from tests.helpers import Fleet
 
 settings.register_profile(
@@ -8,6 +11,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+
+# No test may use the user's own settings, or fall back on a cloud's metadata service.
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "COMPILECACHE_"))]:
+    if name != "COMPILECACHE_TEST_NOTES":
+        del os.environ[name]
+os.environ["AWS_METADATA_ENDPOINT"] = os.environ["AZURE_MSI_ENDPOINT"] = "http://127.0.0.1:9"
+os.environ["GCE_METADATA_HOST"] = os.environ["GCE_METADATA_IP"] = "127.0.0.1:9"
 
 pytest_plugins = ["tests.shared_cluster"]
 
@@ -25,3 +35,19 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def fleet(tmp_path):
     return Fleet(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3():
+    if not servers.program("weed"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("NO S3 TEST RAN, because SeaweedFS is not installed")
+    with servers.seaweedfs() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azure():
+    if not servers.program("azurite-blob"):
+        pytest.skip("Azurite is not on the PATH")
+    with servers.azurite() as server:
+        yield server

@@ -7,8 +7,10 @@ import stat
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from msgspec import structs
 
 from compilecache.agent.cache import Cache
@@ -17,7 +19,8 @@ from compilecache.agent.root import CacheRoot
 from compilecache.agent.save import save, tidy
 from compilecache.api.names import ROOT, STATE_FOLDER
 from compilecache.cache.key import Key
-from compilecache.store.folder import FolderBackend
+from compilecache.store.address import open_store
+from compilecache.store.signing import public_keys
 
 KEY = Key({"name": "test", "path": ROOT})
 COMMAND = [sys.executable, "-m", "compilecache"]
@@ -57,7 +60,7 @@ class Fleet:
         return self.pod_at(root).using(**changes).write(files)
 
     def pod_at(self, root):
-        return Pod(root, Cache(FolderBackend(str(self.store)), CacheRoot(str(root)), KEY))
+        return Pod(root, Cache(open_store(str(self.store)), CacheRoot(str(root)), KEY))
 
     def warm_pod(self, **changes):
         pod = self.pod(**changes)
@@ -123,6 +126,34 @@ def noise(size, seed=0):
 
 def kernels(prefix, count=3, size=200):
     return {f"inductor/{prefix}/{n}.py": noise(size, f"{prefix}{n}") for n in range(count)}
+
+
+def damage(layer):
+    """In its first frame, where only reading it whole shows."""
+    data = layer.read_bytes()
+    layer.write_bytes(data[:20] + bytes([data[20] ^ 1]) + data[21:])
+
+
+def new_signing_key(folder):
+    """Returns the private key's path, and the public key."""
+    path = str(folder / f"{os.urandom(4).hex()}.pem")
+    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", path], check=True)
+    return path, public_keys(subprocess.check_output(["openssl", "pkey", "-pubout", "-in", path], text=True))[0]
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def read_terminal(terminal, until=None):
+    text = ""
+    with suppress(OSError):  # How a terminal ends.
+        while not (until and until in text) and (data := os.read(terminal, 4096)):
+            text += data.decode(errors="replace")
+    assert not until or until in text, text
+    return text
 
 
 def forked(work):

@@ -22,7 +22,7 @@ cmd_deps() {
   local -A package_of=(
     [containerd]=containerd [runc]=runc [/usr/lib/cni/bridge]=containernetworking-plugins [buildah]=buildah
     [iptables]=iptables [ip]=iproute2 [debootstrap]=debootstrap [openssl]=openssl [pgrep]=procps [g++]=g++
-    [zstd]=zstd
+    [zstd]=zstd [curl]=curl
   )
   local program missing=()
   for program in "${!package_of[@]}"; do
@@ -33,6 +33,6 @@ cmd_deps() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-remove --no-install-recommends "${missing[@]}" >/dev/null
   fi
-  [[ -x $CLUSTER_DIR/tools/bin/prometheus ]] || micromamba create -qy -p "$CLUSTER_DIR/tools" -c conda-forge \
-    kubernetes-{server,node,client}="$KUBERNETES_VERSION" etcd coredns kubernetes-helm prometheus
+  [[ -x $CLUSTER_DIR/tools/bin/weed ]] || micromamba create -qy -p "$CLUSTER_DIR/tools" -c conda-forge \
+    kubernetes-{server,node,client}="$KUBERNETES_VERSION" etcd coredns kubernetes-helm prometheus seaweedfs
 }

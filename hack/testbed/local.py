@@ -11,6 +11,7 @@ from hack.testbed.cluster import REPOSITORY, Cluster, run
 SCRIPT = REPOSITORY / "hack/cluster/cluster"
 FOLDER = Path(os.environ.get("CLUSTER_DIR", "/var/tmp/compilecache-cluster"))
 BASE_IMAGE = "python:stand-in"
+HUB_ADDRESS = "10.200.0.1"  # Where pods find what `cluster exec` runs.
 
 
 def obstacle():

@@ -17,6 +17,10 @@ def core(kind, name, spec):
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
+def secret(name, files):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}
+
+
 def pod(name, spec, cache=NAME, **labels):
     metadata = {"name": name, "labels": {"app": name} | labels, "annotations": {CACHE: cache} if cache else {}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

@@ -1,1 +1,13 @@
-"""Shares compile caches between pods, so that a kernel is compiled once."""
+"""Shares compile caches between pods, so that a kernel is compiled once. docs/python.md describes these names."""
+
+TYPE_CHECKING = False  # Every pod's start passes through this file, so it imports nothing.
+if TYPE_CHECKING:
+    from compilecache.library import Result, clear_local_cache, compile_cache, load_compile_cache, save_compile_cache
+
+__all__ = ["Result", "clear_local_cache", "compile_cache", "load_compile_cache", "save_compile_cache"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(__import__("compilecache.library", fromlist=[name]), name)

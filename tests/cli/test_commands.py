@@ -2,17 +2,16 @@
 
 import json
 import os
-import signal
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
-import psutil
 import pytest
 
-from hack.testbed.cluster import eventually
-from tests.helpers import COMMAND, cli, cli_json, contents, kernels, write
-
-COMPILE = 'mkdir -p "$TRITON_CACHE_DIR/k" && echo built >> "$TRITON_CACHE_DIR/k/launcher"'
+from compilecache.cli.flags import COMMANDS
+from compilecache.cli.parser import parse
+from tests.helpers import cli, cli_json, contents, kernels, write
 
 
 @pytest.fixture
@@ -31,15 +30,21 @@ def test_miss_save_load_and_prune(flags):
     root.rename(root.with_name("old"))
     assert cli_json("load", *flags, "--key", "other", "--no-inherit")["status"] == "miss"
     assert (cli("load", *flags).returncode, contents(root)) == (0, kernels("a"))
-    assert "0B remain under 0 keys" in cli("prune", "--store", store, "--max-size", "0").stdout
+    assert "leaving 0 keys (0B)" in cli("prune", "--store", store, "--max-size", "0").stdout
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        ("load --store s", 2, "required: --dir"),
+        ("load --store s", 2, "--dir is required"),
         ("load --store s --dir d --size-cap lots", 2, "write it like 500Mi"),
-        ("load --store s3://bucket --dir d", 2, "not the path of a folder"),
+        ("load --store ftp://host --dir d", 2, "write a bucket like s3://"),
+        ("ls --store s3://bucket?endpont=x", 2, "and not 'endpont'"),
+        ("load --store s --dir d --trusted-key file", 2, "holds no Ed25519 public key"),
+        ("run --replicas 0 -- true", 2, "from 1 to 256"),
+        ("run --follow ( -- true", 2, "not a regular expression"),
+        ("sync a b --move --delete", 2, "would empty the target"),
+        ("clear --dir file", 1, "Not a directory"),
         ("save --store d/s --dir d", 2, "inside one another"),
         ("save --store s --dir missing", 1, "missing is not a folder"),
         ("load --store file --dir d", 1, "Not a directory"),
@@ -56,44 +61,38 @@ def test_an_error_is_one_line_that_names_the_cause(tmp_path, arguments, status, 
     assert "Traceback" not in done.stderr
 
 
-def test_run_passes_input_output_and_status_through_and_saves(flags):
-    done = cli("run", *flags, "--", "sh", "-c", f"{COMPILE}; cat; exit 7", input="hello")
-    assert (done.returncode, done.stdout) == (7, "hello")
-    assert [line.split(": ")[1] for line in done.stderr.splitlines()] == ["miss", "saved"]
+def test_options_come_from_variables_unless_they_are_given(flags, monkeypatch):
+    write(flags[3], kernels("a") | {"inductor/a.log": "x", "inductor/a.txt": "x"})
+    variables = {"STORE": flags[1], "DIR": flags[3], "JSON": "yes", "EXCLUDE": "*.log,*.txt", "SIZE_CAP": "lots"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"COMPILECACHE_{name}", str(value))
+    assert "COMPILECACHE_SIZE_CAP: 'lots' is not a size" in cli("save").stderr
+    assert json.loads(cli("save", "--size-cap", "10GB", "--timeout", "90s").stdout)["files"] == 3
 
 
-def test_run_runs_the_command_whatever_is_wrong_with_the_store_or_the_root(tmp_path):
-    (tmp_path / "file").touch()
-    for store, root in (("file", "root"), ("store", "file")):
-        done = cli("run", "--store", store, "--dir", root, "--", "echo", "ran", cwd=tmp_path)
-        assert (done.returncode, done.stdout) == (0, "ran\n")
-
-
-def serving(flags):
-    script = f"{COMPILE}; echo $$; exec sleep 600"
-    return subprocess.Popen([*COMMAND, "run", *flags, "--", "sh", "-c", script], stdout=subprocess.PIPE)
-
-
-def test_run_saves_while_the_command_runs_and_ends_by_the_same_signal(flags):
-    with serving(flags) as process:
-        eventually(lambda: list(flags[1].glob("keys/*/*.layer")), 60)
-        process.terminate()
-    assert process.returncode == -signal.SIGTERM
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a child of its parent's death")
-def test_the_command_does_not_outlive_a_killed_run(flags):
-    with serving(flags) as process:
-        child = psutil.Process(int(process.stdout.readline()))
-        os.kill(process.pid, signal.SIGKILL)
-        assert process.stdout.read() == b""  # Ends only once the command, which shares it, has gone.
-    eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_examples_that_parse(name):
+    plugin = Path(sys.executable).with_name("kubectl-compilecache")
+    shown = subprocess.check_output([plugin, name, "--help"], text=True)
+    examples = [shlex.split(line)[2:] for line in shown.splitlines() if line.startswith("  kubectl compilecache ")]
+    assert examples
+    for example in examples:
+        assert parse(example)[0] == COMMANDS[name]
 
 
 def test_a_load_imports_nothing_of_the_operator(flags):
     imported = cli("load", *flags, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = {line.split()[-1] for line in imported.splitlines()}
-    assert modules & {"zstandard", "kopf", "kubernetes", "yaml", "compilecache.api.spec"} == {"zstandard"}
+    assert modules & {
+        "zstandard",
+        "kopf",
+        "kubernetes",
+        "yaml",
+        "obstore",
+        "cryptography",
+        "rich",
+        "compilecache.api.spec",
+    } == {"zstandard"}
 
 
 def test_json_is_valid_whatever_a_path_holds(tmp_path):

@@ -31,7 +31,7 @@ def test_a_full_store_is_reported(space):
     assert "retention.maxSize" in space.await_condition("StorageReady", "False", "StoreFull")["message"]
     space.await_event("StoreFull")
     assert is_ready(space.pods("model")[0])
-    assert space.on_store("find . -type f") == ""
+    assert space.on_store("find . -type f -size +0") == ""
 
 
 def test_an_unwritable_store_is_reported_until_it_is_writable(space):

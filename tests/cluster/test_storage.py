@@ -57,3 +57,15 @@ def test_a_claim_that_binds_on_first_use_is_injected(space):
     space.await_condition("StorageReady", "True", "WaitForFirstConsumer")
     assert is_injected(space.start("model", space.stand_in())[0])
     space.await_condition("StorageReady", "True", "ClaimBound")
+
+
+@pytest.mark.usefixtures("local_only")
+def test_a_volume_that_each_node_has_for_itself_is_named(space):
+    space.with_cache(
+        space.claim(folder="/var/lib"), storage={"claimName": "cache", "subPath": space.name}
+    )  # As each of the local cluster's nodes has.
+    for node in ("node1", "node2"):
+        pod, said = space.start(node, space.stand_in({"securityContext": {"runAsUser": 0}}, {"nodeName": node}))
+        assert said == ["built a"]
+        space.await_event("Saved", pod)
+    assert "Nodes node1 and node2" in space.await_condition("StorageReady", "False", "StoreNotShared")["message"]

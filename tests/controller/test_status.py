@@ -17,7 +17,9 @@ FULL = Result("error", reason="StoreFull", message="no room")
 
 
 def pod(name, load=WARM, **fields):
-    return Pod("ns", name, name, "c", load=load, is_sidecar=True, **fields)
+    return Pod(
+        "ns", name, name, "c", load=load, is_sidecar=True, store=(CACHE.claim_name, CACHE.store_address), **fields
+    )
 
 
 def after(pods, *rounds, start=1000):
@@ -76,3 +78,10 @@ def test_what_a_pod_says_cannot_forge_a_reason_or_an_escape():
     [*_, degraded] = after([pod("a", Result("error", reason="Not A Reason", message="\x1b[2J"))]).conditions
     assert degraded.reason == "InternalError"
     assert "\x1b" not in degraded.message
+
+
+def test_a_load_that_failed_on_the_store_counts_until_a_save_works_or_the_store_is_another():
+    denied = pod("a", Result("error", reason="AccessDenied"), loaded_at=900)
+    assert state(after([denied]))["StorageReady"] == "AccessDenied"
+    assert state(after([denied], News([("a", SAVED)])))["StorageReady"] == "ClaimBound"
+    assert state(after([structs.replace(denied, store=("", "s3://former"))]))["StorageReady"] == "ClaimBound"

@@ -156,10 +156,10 @@ def test_running_short_of_space_midway_stops_cleanly(fleet, monkeypatch, operati
     large = {f"mine/{n}": noise(PIECE_SIZE, n) for n in range(20)}
     pod = fleet.pod({"mine/local": "x"})
     fleet.pod(large).save() if operation == "load" else pod.write(large)
-    before, answers = (pod.files, contents(fleet.store)), iter([1 << 40] * (2 if operation == "load" else 1))
+    before, answers = (pod.files, contents(fleet.store / "keys")), iter([1 << 40] * (2 if operation == "load" else 1))
     monkeypatch.setattr(disk, "free_bytes", lambda _: next(answers, 1000))
     assert getattr(pod, operation)().reason == reason
-    assert (pod.files, contents(fleet.store)) == before
+    assert (pod.files, contents(fleet.store / "keys")) == before
     assert not list(pod.root.glob(".compilecache/staging-*"))
 
 

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from compilecache.api.names import ROOT
 from compilecache.cache.key import Key
-from compilecache.cache.units import Entry, digest
+from compilecache.cache.units import Entry
 from compilecache.store import format
 from compilecache.store.format import StoredUnit
-from compilecache.store.writer import Compressed, LayerWriter, compress
+from compilecache.store.signing import Keyring
+from compilecache.store.writer import Compressed, LayerWriter, compress, sealed
 from tests.helpers import KEY, Fleet, kernels, paths
 
 FILE, FOLDER, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
@@ -30,14 +31,14 @@ def link(path, target):
 
 
 def forge(*units, frame=None, key=KEY, starts=None, **manifest):
-    writer, stored, start = LayerWriter(key, 1), [], 0
+    writer, stored, start = LayerWriter(key, 1, Keyring()), [], 0
     for number, entries in enumerate(units):
         stored.append(StoredUnit(b"unit%d" % number, entries, 1, b"", starts[number] if starts else start))
         start += max(0, stored[-1].size)
     data = writer.header() + writer.frame(frame or compress(b"x" * 100)) + writer.footer(stored, {})
-    size = format.TRAILER.unpack(data[-format.TRAILER.size :])[0] + format.TRAILER.size
+    size = format.TRAILER.unpack(data[-format.TRAILER.size :])[2] + format.TRAILER.size
     text = msgspec.json.encode(msgspec.json.decode(data[-size : -format.TRAILER.size]) | manifest)
-    return data[:-size] + text + format.TRAILER.pack(len(text), digest(text), format.VERSION, format.MAGIC)
+    return data[:-size] + sealed(text, Keyring())
 
 
 def plant(fleet, *layers):

@@ -9,6 +9,7 @@ import pytest
 
 from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.retention import Retention
+from compilecache.store.signing import Keyring
 from compilecache.store.upkeep import prune
 from hack.testbed.mount import can_mount, poor_mount
 from tests.helpers import COMMAND, Fleet, cli, kernels, write
@@ -35,7 +36,7 @@ def test_saves_loads_compaction_and_retention_all_work(tmp_path, mount):
     assert 0 < len(list(fleet.store.glob("keys/*/*.done"))) < MAX_LAYERS
     assert fleet.warm_pod().files == pod.files
 
-    prune(pod.cache.backend, Retention(max_size=1))
+    prune(pod.cache.backend, Keyring(), Retention(max_size=1))
     assert list((tmp_path / "backing/store/keys").iterdir()) == []
 
 

@@ -5,6 +5,7 @@ import time
 
 from compilecache.cache.key import Key
 from compilecache.store.retention import Retention
+from compilecache.store.signing import Keyring
 from compilecache.store.upkeep import prune
 from tests.helpers import kernels
 
@@ -39,7 +40,7 @@ def test_age_goes_by_the_stores_clock_and_not_ours(fleet, monkeypatch):
     saved(fleet, A, days_ago=31)
     saved(fleet, B, days_ago=29)
     monkeypatch.setattr(time, "time", lambda: 4e9)
-    prune(fleet.pod().cache.backend, Retention(max_age=30 * DAY))
+    prune(fleet.pod().cache.backend, Keyring(), Retention(max_age=30 * DAY))
     assert kept(fleet) == [B]
     assert [path.name for path in fleet.store.glob("keys/*")] == [B.id]
 
@@ -49,6 +50,6 @@ def test_nothing_that_is_not_ours_is_deleted(fleet):
     foreign = [fleet.store / name for name in ("weights.bin", "keys/notes.layer", f"keys/{A.id}/notes.txt")]
     for path in foreign:
         path.write_text("mine")
-    prune(fleet.pod().cache.backend, Retention(max_size=0, max_age=0))
+    prune(fleet.pod().cache.backend, Keyring(), Retention(max_size=0, max_age=0))
     assert kept(fleet) == []
     assert all(path.exists() for path in foreign)

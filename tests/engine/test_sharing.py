@@ -104,7 +104,7 @@ def test_loads_are_whole_while_others_save_compact_and_prune(fleet):
         from compilecache.store.upkeep import prune
 
         for _ in range(25):
-            prune(fleet.pod().cache.backend, Retention(max_size=1 << 30))
+            prune(fleet.pod().cache.backend, Keyring(), Retention(max_size=1 << 30))
             time.sleep(0.02)
 
     def keep_loading():

@@ -41,6 +41,11 @@ class Machine:
         self.saved = "saved: " in done.stderr
         return json.loads(done.stdout.splitlines()[-1])
 
+    def python(self, code, *arguments):
+        shutil.rmtree(self.root, ignore_errors=True)
+        command = [sys.executable, "-c", code, *arguments]
+        return subprocess.check_output(command, env=self.env, cwd=self.root.parent, text=True)
+
     def compile_while_saving(self, program, *arguments):
         """Saves without a pause, each time into a store of its own. Returns those stores, and the finished files."""
         variables = environment(str(self.root), FRAMEWORKS.values(), {}, override=False, move_temp=True).variables
@@ -126,3 +131,22 @@ def test_ninja_rebuilds_nothing_of_a_restored_extension(machine, tmp_path):
     source.write_text('extern "C" int answer() { return 6 * 7; }')
     assert machine.run(PROGRAMS / "extension.py", source) == {"builds": 2}
     assert machine.run(PROGRAMS / "extension.py", source) == {"builds": 0}
+
+
+@pytest.mark.parametrize(
+    ("first", "program", "count"),
+    [("import torch", "model.py", "headers_built"), ("import jax; jax.jit(abs)(1)", "jax_function.py", "builds")],
+)
+def test_the_python_api_works_after_the_framework_was_imported(machine, first, program, count):
+    block = f"with compilecache.compile_cache(store='store', dir='root'): runpy.run_path('{PROGRAMS / program}')"
+    cold, warm = (json.loads(machine.python(f"{first}\nimport compilecache, runpy\n{block}", "4")) for _ in range(2))
+    assert (cold[count] > 0, warm[count], warm.get("kernels_built", 0)) == (True, 0, 0)
+
+
+def test_the_python_api_moves_inductor_even_late_and_says_what_it_cannot_move(machine):
+    code = """
+import compilecache, torch._inductor.compile_fx
+from torch._inductor.codecache import cache_dir
+cache_dir()
+print(compilecache.load_compile_cache(store="store", dir="root").reason, cache_dir())"""
+    assert machine.python(code).split() == ["ImportedFirst", f"{machine.root}/inductor"]

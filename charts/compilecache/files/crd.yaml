@@ -96,11 +96,45 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     description: The spec of a claim to create once, as compilecache-NAME. It outlives the CompileCache.
+                  bucket:
+                    type: object
+                    properties:
+                      url:
+                        type: string
+                        maxLength: 512
+                        description: The bucket, and a prefix in it.
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^((s3|gs|az)://[a-z0-9][-a-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.=]*)*/?)$')
+                          message: write s3://bucket/prefix, gs://bucket/prefix or az://container/prefix
+                      secretName:
+                        type: string
+                        maxLength: 253
+                        description: Credentials such as AWS_ACCESS_KEY_ID, and a ca.crt. Without any, the pod's identity
+                          is used.
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?)$')
+                          message: must be the name of a Secret in this namespace
+                      endpoint:
+                        type: string
+                        maxLength: 512
+                        description: For a server other than the cloud's own.
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^((https?://[-A-Za-z0-9_.:/\[\]]+)?)$')
+                          message: write a URL like https://s3.example.com
+                      region:
+                        type: string
+                        maxLength: 64
+                        description: For S3.
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([-A-Za-z0-9_]*)$')
+                          message: write a region like us-east-1
+                    required:
+                    - url
+                    description: A bucket, for clusters with no volume that every node can mount.
                   subPath:
                     type: string
                     maxLength: 200
-                    description: The store's folder on the claim. It defaults to the name, so that caches do not prune each
-                      other.
+                    description: The store's folder in either. It defaults to the name, so that caches do not prune each other.
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*)$')
                       message: write a relative path like team/llama
@@ -110,8 +144,8 @@ spec:
                     default: false
                 description: Where the shared store lives.
                 x-kubernetes-validations:
-                - rule: has(self.claimName) != has(self.claimTemplate)
-                  message: set exactly one of claimName and claimTemplate
+                - rule: '[has(self.claimName), has(self.claimTemplate), has(self.bucket)].exists_one(given, given)'
+                  message: set exactly one of claimName, claimTemplate and bucket
               mode:
                 type: string
                 enum:
@@ -262,6 +296,31 @@ spec:
                       message: must be more than zero
                 description: What the store keeps.
                 default: {}
+              signing:
+                type: object
+                properties:
+                  secretName:
+                    type: string
+                    maxLength: 253
+                    description: Holds the Ed25519 private key that pods sign with, and trust. Without one, pods only read.
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?)$')
+                      message: must be the name of a Secret in this namespace
+                  trustedKeys:
+                    type: array
+                    items:
+                      type: string
+                      maxLength: 256
+                      x-kubernetes-validations:
+                      - rule: self.matches('MCowBQYDK2VwAyEA[A-Za-z0-9+/]{43}=')
+                        message: 'give an Ed25519 public key: openssl pkey -pubout -in KEY'
+                    maxItems: 64
+                    description: Other public keys whose layers load, as PEM or as its one line of base64.
+                description: Only layers that a trusted key has signed are loaded.
+                x-kubernetes-validations:
+                - rule: has(self.secretName) && self.secretName != '' || has(self.trustedKeys) && size(self.trustedKeys) >
+                    0
+                  message: set secretName, trustedKeys or both
               agent:
                 type: object
                 properties:
@@ -396,6 +455,29 @@ spec:
                     format: date-time
                     description: When the newest layer was written, by the store's clock.
                 description: The store, as a pod last saw it.
+              sharing:
+                type: object
+                properties:
+                  sightings:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        marker:
+                          type: string
+                          description: The marker that identifies a store.
+                        node:
+                          type: string
+                          description: The node from which it was seen.
+                      required:
+                      - marker
+                      - node
+                    description: The different markers that pods have seen, the latest last.
+                  splitTime:
+                    type: string
+                    format: date-time
+                    description: When two of them last proved to exist side by side.
+                description: Whether all pods see one store.
               lastSave:
                 type: object
                 properties:

@@ -16,6 +16,8 @@ from compilecache.store.backend import Backend
 from compilecache.store.format import MAX_BYTES, MAX_FILES
 from compilecache.store.retention import Retention
 from compilecache.store.shelf import Shelf
+from compilecache.store.signing import Keyring
+from compilecache.support.progress import Progress, unseen
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable
 from compilecache.support.threads import Task
@@ -27,6 +29,7 @@ class Cache(Struct, frozen=True):
     backend: Backend
     root: CacheRoot
     key: Key
+    keyring: Keyring = Keyring()
     read_only: bool = False
     inherit: bool = True
     any_uid: bool = False  # Opens restored files to all, for a private root whose user's uid is not known.
@@ -35,10 +38,11 @@ class Cache(Struct, frozen=True):
     retention: Retention = Retention()
     load_timeout: float = 120
     save_timeout: float = 600
+    progress: Progress = unseen
 
     @property
     def shelf(self) -> Shelf:
-        return Shelf(self.backend, self.key.id)
+        return Shelf(self.backend, self.keyring, self.key.id)
 
     @property
     def ledger_scope(self) -> str:

@@ -37,14 +37,15 @@ def _load(cache: Cache, replace: bool) -> Result:
     with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
         stager = Stager(cache, Tree() if replace else scan(cache.root.path), folder, deadline)
         own = deadline.run(lambda: stager.stage(cache.shelf, lambda units: _for_this_rank(cache, units)))
-        missed = not (own.view.layers or own.view.failures)
+        missed = not own.view.layers and all(e.reason == Trouble.LAYER_UNTRUSTED for e in own.view.failures.values())
         nearest, inherited = deadline.run(lambda: _inherit(stager, own.view)) if missed else (None, None)
         if inherited or own.view.layers:
             (promote.replace if replace else promote.add_missing)(folder, cache.root)
             settle(stager, inherited or own, own.view.generation, inherited=bool(inherited), afresh=replace)
     if not cache.read_only:  # The files are in place, whatever becomes of this.
         Task(lambda: _leave_markers(cache, own.view)).wait(min(deadline.remaining, _MARKER_PATIENCE))
-    return _miss(nearest, inherited) if missed else _hit(own)
+    result = _miss(nearest, inherited) if missed else restored(own, "restored", own.view.generation)
+    return _with_failures(result, own.view, fatal=not (missed or own.view.layers))
 
 
 def _for_this_rank(cache: Cache, units: Units) -> Units:
@@ -59,10 +60,11 @@ def _inherit(stager: Stager, own: View) -> tuple[Kin | None, Staged | None]:
     cache, nearest = stager.cache, None
     with suppress(CacheError):  # A miss is a miss, whatever is wrong with the other keys.
         # A later generation was started to be rid of bad files, which may have been inherited in the first place.
-        if own.generation == 1 and (nearest := kin.nearest(cache.backend, cache.key)):
+        if own.generation == 1 and (nearest := kin.nearest(cache.backend, cache.keyring, cache.key)):
             needed = nearest.reuse
             if cache.inherit and needed:
-                staged = stager.stage(Shelf(cache.backend, nearest.key.id), lambda units: kin.heritage(units, needed))
+                shelf = Shelf(cache.backend, cache.keyring, nearest.key.id)
+                staged = stager.stage(shelf, lambda units: kin.heritage(units, needed))
                 return nearest, staged if staged.units else None
     return nearest, None
 
@@ -92,19 +94,18 @@ def _leave_markers(cache: Cache, view: View) -> None:
         cache.shelf.mark_used(view)
 
 
-def _hit(staged: Staged) -> Result:
-    result = restored(staged, "restored", staged.view.generation)
-    if not (failures := list(staged.view.failures.values())):
+def _with_failures(result: Result, view: View, fatal: bool) -> Result:
+    if not (failures := list(view.failures.values())):
         return result
     trouble = f"skipped {counted(len(failures), 'layer')}: {failures[0]}"
-    if not staged.view.layers:
+    if fatal:
         return Result("error", message=trouble, reason=failures[0].reason)
     return structs.replace(result, message=f"{result.message}; {trouble}", reason=failures[0].reason)
 
 
 def _miss(nearest: Kin | None, inherited: Staged | None) -> Result:
     if not nearest:
-        return Result("miss", message="the store holds nothing under this key yet")
+        return Result("miss", message="the store holds nothing for this key yet")
     differs = tuple(printable(name, 80) for name in nearest.differs[:_FACTORS_NAMED])
     words = "; ".join(map(spoken, differs)) + ("; and more" if len(nearest.differs) > _FACTORS_NAMED else "")
     if not inherited:

@@ -5,64 +5,76 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from compilecache.agent.autosave import Autosaver
 from compilecache.agent.cache import Cache
 from compilecache.agent.load import load
 from compilecache.agent.save import save, tidy
+from compilecache.agent.variables import variables_for
 from compilecache.api.outcomes import Result
-from compilecache.cache.environment import environment
-from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.support.threads import Task
 
+Tell = Callable[[Result], None]
+
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-_PR_SET_PDEATHSIG = 1
+_FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
-def run(cache: Cache, command: Sequence[str], tell: Callable[[Result], None], warn: Callable[[str], None]) -> int:
+def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], None]) -> int:
     """Returns the command's exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
+    with loaded_and_saved(cache, tell):
+        variables, gaps = variables_for(cache, os.environ)
+        for gap in gaps:
+            warn(gap.message)
+        child = subprocess.Popen(kept(command), env=os.environ | variables, close_fds=False)
+        with handling(_FORWARDED, lambda number: _forward(number, child)):
+            return child.wait()
+
+
+@contextmanager
+def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
+    """It tells of the load first, and then of each save that did something or failed to."""
     tell(load(cache))
-    env = {**os.environ, **_variables(cache, warn)}
-    child = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=_die_with_us())
     ended = threading.Event()
-    previous = {number: signal.signal(number, lambda number, _: _forward(number, child)) for number in _FORWARDED}
     saving = Task(lambda: _save_until(ended, cache, tell))
-    status = child.wait()
-    for number, handler in previous.items():
-        signal.signal(number, handler)
-    ended.set()
+    try:
+        yield
+    finally:
+        ended.set()
     saving.wait()
     if not cache.read_only:
         _saved(cache, save(cache), tell)
-    return status
 
 
-def _variables(cache: Cache, warn: Callable[[str], None]) -> dict[str, str]:
-    on_cpu = "accelerator" not in cache.key.factors
-    plan = environment(str(cache.root), FRAMEWORKS.values(), os.environ, override=False, move_temp=on_cpu)
-    for framework, variable in plan.uncached.items():
-        warn(f"{framework} is not cached, because {variable} is set")
+def kept(command: Sequence[str], private: str = "", root: str = "") -> list[str]:
+    """The command under keeper.py, which explains the arguments."""
+    keeper = os.path.join(os.path.dirname(__file__), "keeper.py")
+    prefix = [sys.executable, "-I", "-S", keeper, str(os.getpid()), private, root] if sys.platform == "linux" else []
+    return [*prefix, *command]
+
+
+@contextmanager
+def handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator[None]:
+    """Signals that we were told to ignore, as by nohup, stay ignored."""
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, lambda number, _: handler(number)) for number in heeded}
     try:
-        os.makedirs(plan.variables.get("TMPDIR", str(cache.root)), mode=0o700, exist_ok=True)
-        if os.access(cache.root.path, os.W_OK):
-            return plan.variables
-    except OSError:
-        pass
-    warn(f"running without a cache, because {cache.root} is not a folder that you may write to")
-    return {}
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old)
 
 
-def _save_until(ended: threading.Event, cache: Cache, tell: Callable[[Result], None]) -> None:
+def _save_until(ended: threading.Event, cache: Cache, tell: Tell) -> None:
     saver = Autosaver(cache)
     while not cache.read_only and not ended.wait(saver.interval):
         if saver.due():
             _saved(cache, saver.save(), tell)
 
 
-def _saved(cache: Cache, result: Result, tell: Callable[[Result], None]) -> None:
+def _saved(cache: Cache, result: Result, tell: Tell) -> None:
     if result.status != "skipped" or result.reason:
         tell(result)
     tidy(cache, result)
@@ -74,12 +86,3 @@ def _forward(number: int, child: "subprocess.Popen[bytes]") -> None:
             if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
                 return  # The terminal has sent it to the command as well.
     child.send_signal(number)
-
-
-def _die_with_us() -> Callable[[], object] | None:
-    if sys.platform != "linux":
-        return None
-    import ctypes
-
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

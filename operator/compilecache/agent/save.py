@@ -14,10 +14,11 @@ from compilecache.agent.selection import Selection, rivals
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.scan import scan
 from compilecache.cache.units import Entry
-from compilecache.store import merge, upkeep
+from compilecache.store import marker, merge, upkeep
 from compilecache.store.format import StoredUnit
 from compilecache.store.space import SpaceWatch
 from compilecache.store.writer import LayerWriter
+from compilecache.support.progress import Advance
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
@@ -41,7 +42,8 @@ def tidy(cache: Cache, after: Result) -> bool:
 
 def _save(cache: Cache, quiet: float) -> Result:
     if cache.read_only:
-        return Result("skipped", message="the store is used read-only")
+        cause = "there is no key to sign with" if cache.keyring.only_reads else "the store is used read-only"
+        return Result("skipped", message=cause)
     if not os.path.isdir(cache.root.path):
         raise CacheError(Trouble.LOCAL_ERROR, f"{cache.root} is not a folder")
     deadline = Deadline("save", cache.save_timeout)
@@ -61,9 +63,11 @@ def _publish(cache: Cache, quiet: float, deadline: Deadline) -> Result:
     packer = Packer(cache.root.path)
     if units := _unless_only_folders(selection.finished_units(quiet)):
         cache.check_limits(selection.total_size, selection.total_entries)  # Nothing is saved that could not be loaded.
+        writer = LayerWriter(cache.key, generation, cache.keyring)
         space = SpaceWatch.of_store(cache.backend, selection.new_size)
+        marker.ensure(cache.backend)
         with suppress(_NothingLeftError):
-            layer = _layer(LayerWriter(cache.key, generation), packer, units, folders, space)
+            layer = _layer(writer, packer, units, folders, space, cache.progress("saving", selection.new_size))
             cache.shelf.add(generation, deadline.each(layer))
     deadline.check()  # Past it, the root's lock is no longer ours.
     ledger |= {unit.name: Record.of(unit, generation) for unit in packer.packed}
@@ -83,12 +87,18 @@ def _unless_only_folders(offers: Iterator[Offer]) -> Iterator[Offer] | None:
 
 
 def _layer(
-    writer: LayerWriter, packer: Packer, units: Iterator[Offer], folders: dict[bytes, Entry], space: SpaceWatch
+    writer: LayerWriter,
+    packer: Packer,
+    units: Iterator[Offer],
+    folders: dict[bytes, Entry],
+    space: SpaceWatch,
+    advance: Advance,
 ) -> Iterator[bytes]:
     yield writer.header()
     for frame in packer.frames(units):
         space.before_writing(frame.size, len(frame.data))
         yield writer.frame(frame)
+        advance(frame.size)
     if not any(unit.files for unit in packer.packed):
         packer.packed.clear()
         raise _NothingLeftError

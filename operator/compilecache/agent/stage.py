@@ -65,9 +65,12 @@ class Stager(Struct, frozen=True):
         if units:
             space.require(size + entries * _BLOCK_SIZE / 2)
 
+        advance = self.cache.progress("loading", size)
+
         def before_frame(size: int) -> None:
             self.deadline.check()
             space.before_writing(size, size)
+            advance(size)
 
         return before_frame
 

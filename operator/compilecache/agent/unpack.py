@@ -4,9 +4,10 @@ import os
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from itertools import tee
 
 from compilecache.cache.units import Entry, ancestors
-from compilecache.store.format import StoredUnit
+from compilecache.store.format import Frame, StoredUnit
 from compilecache.store.reader import Layer, Piece
 from compilecache.support.container import thread_count
 from compilecache.support.disk import write_all
@@ -42,14 +43,13 @@ class Unpacker:
             except FileExistsError:
                 pass
 
-        def announced() -> Iterable[tuple[int, list[Piece]]]:
-            for number, pieces in layer.pieces(units):
+        def jobs() -> Iterable[tuple[tuple[Frame, bytes], list[Piece]]]:
+            plan, ahead = tee(layer.pieces(units))
+            for (_, pieces), fetched in zip(plan, layer.fetch(number for number, _ in ahead), strict=True):
                 self._before_frame(sum(piece.size for piece in pieces))
-                yield number, pieces
+                yield fetched, pieces
 
-        with closing(
-            in_order(lambda job: self._write(layer.frame(job[0]), job[1]), announced(), thread_count())
-        ) as done:
+        with closing(in_order(lambda job: self._write(layer.content(*job[0]), job[1]), jobs(), thread_count())) as done:
             unfinished = {entry.path: entry for entries in done for entry in entries}
         unfinished |= {e.path: e for unit in units for e in unit.entries if not e.size and not stat.S_ISDIR(e.mode)}
         for entry in unfinished.values():

@@ -16,10 +16,14 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     """Fixed at admission, so that loading and saving never depend on the operator."""
 
     container: str
-    sub_path: str
+    store: str  # A folder or a URL.
     factors: dict[str, str]
     size_cap: int
     load_timeout: float
+    claim: str = ""
+    grace_period: float = 30
+    signs: bool = False
+    trusted_keys: tuple[str, ...] = ()
     max_size: int | None = None
     max_age: float | None = None
     read_only: bool = False
@@ -91,3 +95,4 @@ class Reply(Struct, frozen=True):
     is_sidecar: bool
     health: Health
     ask_again_in: float
+    marker: str = ""  # The store's, as another pod saw it last. A pod that saw no such marker looks again.

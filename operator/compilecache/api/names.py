@@ -18,9 +18,15 @@ STATE_FOLDER = ".compilecache"  # In a cache root; ours, and never part of the c
 STATE = f"{ROOT}/{STATE_FOLDER}"
 STORE_MOUNT = "/mnt/compilecache/store"
 POD_MOUNT = "/mnt/compilecache/pod"  # Holds "labels" and "token".
+CREDENTIALS_MOUNT = "/mnt/compilecache/credentials"
+SIGNING_MOUNT = "/mnt/compilecache/signing"
 CONFIG_VARIABLE = "COMPILECACHE_POD"
 OPERATOR_VARIABLE = "COMPILECACHE_OPERATOR"
 TOKEN_AUDIENCE = GROUP
+
+# These two also validate the CRD's fields, so they keep to the syntax that Python and Go share.
+BUCKET_PATTERN = r"(s3|gs|az)://[a-z0-9][-a-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.=]*)*/?"
+PUBLIC_KEY_PATTERN = r"MCowBQYDK2VwAyEA[A-Za-z0-9+/]{43}="  # An Ed25519 key, as in a PEM file.
 
 FRAMEWORK_NAMES = (
     *("inductor", "triton", "jax", "extensions", "vllm", "sglang"),

@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
+MAX_MARKERS = 16
+
 
 class Trouble(StrEnum):
     """Why a load or a save fell short. These are also the reasons of conditions and Events."""
@@ -14,8 +16,12 @@ class Trouble(StrEnum):
     STORE_FULL = "StoreFull"
     STORE_UNWRITABLE = "StoreUnwritable"
     STORE_UNAVAILABLE = "StoreUnavailable"
+    BUCKET_NOT_FOUND = "BucketNotFound"
+    ACCESS_DENIED = "AccessDenied"
     TIMED_OUT = "TimedOut"
     LAYER_DAMAGED = "LayerDamaged"
+    LAYER_UNTRUSTED = "LayerUntrusted"
+    SIGNING_KEY_UNUSABLE = "SigningKeyUnusable"
     FORMAT_TOO_NEW = "FormatTooNew"
     TOO_LARGE = "TooLarge"
     DISK_FULL = "DiskFull"
@@ -34,7 +40,9 @@ class CacheError(Exception):
 class Result(Struct, frozen=True):
     """What `--json` prints, and what a pod leaves in its termination message."""
 
-    status: Literal["loaded", "miss", "saved", "skipped", "pruned", "error"]
+    status: Literal[
+        "loaded", "miss", "saved", "skipped", "error", "listed", "verified", "pruned", "purged", "synced", "cleared"
+    ]
     key: str = ""
     files: Count = 0
     bytes: Count = 0
@@ -47,8 +55,12 @@ class Result(Struct, frozen=True):
     differs: tuple[str, ...] = ()  # After a miss: the factors in which the nearest key differs.
     inherited_from: str = ""  # That key, if the files came from it.
 
+    def describe(self) -> str:
+        return f"{self.reason or self.status}: {self.message}" + (f" ({self.seconds:.2f}s)" if self.seconds else "")
+
 
 class StoreFigures(Struct, frozen=True):
     keys: Count = 0
     bytes: Count = 0
     last_save: Annotated[float, Meta(ge=0, le=1e11)] | None = None  # By the store's clock.
+    markers: Annotated[tuple[Annotated[str, Meta(pattern="^[0-9a-f]{16}$")], ...], Meta(max_length=MAX_MARKERS)] = ()

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import msgspec
 
+from compilecache.api import names
 from compilecache.api.fields import Model, doc
 from compilecache.api.spec import Spec
 from compilecache.api.status import Status
@@ -29,7 +31,24 @@ class CompileCache(Model, frozen=True):
 
     @property
     def claim_name(self) -> str:
-        return self.spec.storage.claim_name or f"compilecache-{self.metadata.name}"
+        """Empty for a bucket."""
+        storage = self.spec.storage
+        return "" if storage.bucket else storage.claim_name or f"compilecache-{self.metadata.name}"
+
+    @property
+    def store_address(self) -> str:
+        """As our containers see it."""
+        bucket, folder = self.spec.storage.bucket, self.spec.storage.sub_path or self.metadata.name
+        if not bucket:
+            return f"{names.STORE_MOUNT}/{folder}"
+        credentials = bucket.secret_name and names.CREDENTIALS_MOUNT
+        options = {"endpoint": bucket.endpoint, "region": bucket.region, "credentials": credentials}
+        query = urlencode({name: value for name, value in options.items() if value}, safe=":/")
+        return f"{bucket.url.rstrip('/')}/{folder}?{query}".rstrip("?")
+
+    @property
+    def only_reads(self) -> bool:
+        return self.spec.mode == "ReadOnly" or bool(self.spec.signing and not self.spec.signing.secret_name)
 
 
 def without_nulls(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from compilecache.api.fields import DNS_LABEL, DNS_NAME, Duration, Model, Quantity, Size, doc, matching, rule, schema
-from compilecache.api.names import FRAMEWORK_NAMES
+from compilecache.api.names import BUCKET_PATTERN, FRAMEWORK_NAMES, PUBLIC_KEY_PATTERN
 
 _FEW = schema(maxItems=64)
 _PATH_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
@@ -21,6 +21,26 @@ ClaimTemplate = Annotated[
 ]
 
 
+SecretName = Annotated[str, matching(f"({DNS_NAME})?", "must be the name of a Secret in this namespace", 253)]
+
+
+class Bucket(Model, frozen=True):
+    url: Annotated[
+        str,
+        matching(BUCKET_PATTERN, "write s3://bucket/prefix, gs://bucket/prefix or az://container/prefix", 512),
+        doc("The bucket, and a prefix in it."),
+    ]
+    secret_name: Annotated[
+        SecretName, doc("Credentials such as AWS_ACCESS_KEY_ID, and a ca.crt. Without any, the pod's identity is used.")
+    ] = ""
+    endpoint: Annotated[
+        str,
+        matching(r"(https?://[-A-Za-z0-9_.:/\[\]]+)?", "write a URL like https://s3.example.com", 512),
+        doc("For a server other than the cloud's own."),
+    ] = ""
+    region: Annotated[str, matching("[-A-Za-z0-9_]*", "write a region like us-east-1", 64), doc("For S3.")] = ""
+
+
 class Storage(Model, frozen=True):
     claim_name: Annotated[
         Annotated[str, matching(DNS_NAME, "must be the name of a PersistentVolumeClaim in this namespace", 253)] | None,
@@ -30,9 +50,10 @@ class Storage(Model, frozen=True):
         ClaimTemplate | None,
         doc("The spec of a claim to create once, as compilecache-NAME. It outlives the CompileCache."),
     ] = None
+    bucket: Annotated[Bucket | None, doc("A bucket, for clusters with no volume that every node can mount.")] = None
     sub_path: Annotated[
         Annotated[str, matching(f"{_PATH_PART}(/{_PATH_PART})*", "write a relative path like team/llama", 200)] | None,
-        doc("The store's folder on the claim. It defaults to the name, so that caches do not prune each other."),
+        doc("The store's folder in either. It defaults to the name, so that caches do not prune each other."),
     ] = None
     single_node: Annotated[bool, doc("All pods run on one node, so a ReadWriteOnce claim will do.")] = False
 
@@ -80,6 +101,26 @@ class Retention(Model, frozen=True):
     ] = None
 
 
+class Signing(Model, frozen=True):
+    secret_name: Annotated[
+        SecretName, doc("Holds the Ed25519 private key that pods sign with, and trust. Without one, pods only read.")
+    ] = ""
+    trusted_keys: Annotated[
+        tuple[
+            Annotated[
+                str,
+                schema(maxLength=256),
+                rule(
+                    f"self.matches('{PUBLIC_KEY_PATTERN}')", "give an Ed25519 public key: openssl pkey -pubout -in KEY"
+                ),
+            ],
+            ...,
+        ],
+        _FEW,
+        doc("Other public keys whose layers load, as PEM or as its one line of base64."),
+    ] = ()
+
+
 class Amounts(Model, frozen=True):
     cpu: Annotated[Quantity | None, doc("Cores.")] = None
     memory: Annotated[Quantity | None, doc("Bytes. A limit is never set below 128Mi.")] = None
@@ -99,7 +140,10 @@ class Agent(Model, frozen=True):
 class Spec(Model, frozen=True):
     storage: Annotated[
         Storage,
-        rule("has(self.claimName) != has(self.claimTemplate)", "set exactly one of claimName and claimTemplate"),
+        rule(
+            "[has(self.claimName), has(self.claimTemplate), has(self.bucket)].exists_one(given, given)",
+            "set exactly one of claimName, claimTemplate and bucket",
+        ),
         doc("Where the shared store lives."),
     ]
     mode: Annotated[
@@ -126,4 +170,15 @@ class Spec(Model, frozen=True):
     live_sharing: Annotated[bool, doc("Running pods pick up what others compile. Never within a group.")] = False
     limits: Annotated[Limits, doc("What the cache may cost a pod.")] = Limits()
     retention: Annotated[Retention, doc("What the store keeps.")] = Retention()
+    signing: Annotated[
+        Annotated[
+            Signing,
+            rule(
+                "has(self.secretName) && self.secretName != '' || has(self.trustedKeys) && size(self.trustedKeys) > 0",
+                "set secretName, trustedKeys or both",
+            ),
+        ]
+        | None,
+        doc("Only layers that a trusted key has signed are loaded."),
+    ] = None
     agent: Annotated[Agent, doc("The injected containers.")] = Agent()

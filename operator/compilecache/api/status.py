@@ -16,6 +16,7 @@ class Reason(StrEnum):
     CLAIM_NOT_FOUND = "ClaimNotFound"
     CLAIM_NOT_SHAREABLE = "ClaimNotShareable"
     CLAIM_UNBOUND = "ClaimUnbound"
+    STORE_NOT_SHARED = "StoreNotShared"
     CONTAINER_NOT_FOUND = "ContainerNotFound"
     POD_UNSUPPORTED = "PodUnsupported"
     LIMIT_RANGE_EXCEEDED = "LimitRangeExceeded"
@@ -59,6 +60,16 @@ class Store(Model, frozen=True):
     last_save_time: Annotated[Time | None, doc("When the newest layer was written, by the store's clock.")] = None
 
 
+class Sighting(Model, frozen=True):
+    marker: Annotated[str, doc("The marker that identifies a store.")]
+    node: Annotated[str, doc("The node from which it was seen.")]
+
+
+class Sharing(Model, frozen=True):
+    sightings: Annotated[tuple[Sighting, ...], doc("The different markers that pods have seen, the latest last.")] = ()
+    split_time: Annotated[Time | None, doc("When two of them last proved to exist side by side.")] = None
+
+
 class LastSave(Model, frozen=True):
     pod: Annotated[str, doc("The pod that tried it.")]
     time: Annotated[Time, doc("When the operator heard of it.")]
@@ -94,6 +105,7 @@ class Status(Model, frozen=True):
     ] = ()
     pods: Annotated[Pods, doc("The pods that exist now, by how they started.")] = Pods()
     store: Annotated[Store | None, doc("The store, as a pod last saw it.")] = None
+    sharing: Annotated[Sharing | None, doc("Whether all pods see one store.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
     recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled its restored cache anew exists.")] = (
         None

@@ -89,6 +89,6 @@ def _injected(pod: Pod, config: PodConfig, labels: Object) -> _Rows:
         waits = pod.no_image or pod.unscheduled or ("its volumes are not mounted" if pod.mounting else "")
         yield "Load", f"not done yet{f': {waits}' if waits else ''}"
     if config.read_only or not pod.is_sidecar:
-        yield "Saves", "none, because " + ("the cache is ReadOnly" if config.read_only else "the sidecar was dropped")
+        yield "Saves", "none, because " + ("the cache is only read" if config.read_only else "the sidecar was dropped")
     elif config.await_ready and not (model.ready or model.succeeded):
         yield "Saves", "held back until the model has been Ready"

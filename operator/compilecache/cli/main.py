@@ -10,23 +10,39 @@ from typing import NoReturn
 
 
 def main(argv: Sequence[str]) -> int:
+    from compilecache.cli.options import UsageError
+    from compilecache.cli.output import finish, say
     from compilecache.cli.parser import parse
 
-    options = parse(argv)
-    module, _, function = options.handler.partition(".")
-    status: int = getattr(import_module(f"compilecache.cli.{module}"), function)(options)
-    return status
+    options = None
+    try:
+        command, options = parse(argv)
+        module, _, function = command.handler.partition(".")
+        status: int = getattr(import_module(f"compilecache.cli.{module}"), function)(options)
+        return status
+    except UsageError as error:
+        say(f"{error} (see --help)")
+        return 2
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        from compilecache.agent.cache import failure
+
+        return finish(failure(error), getattr(options, "json", False))
 
 
 def console() -> NoReturn:
     gc.disable()  # Nothing here makes cycles in bulk, and collections would cost a tenth of a large load.
     try:
+        if sys.stdout:
+            sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         status = main(sys.argv[1:])
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:
         status = 141
-    with suppress(OSError):
+    with suppress(OSError, AttributeError):
         sys.stderr.flush()
     os._exit(status)  # Skips freeing every object one by one, and does not wait for a thread on a hung mount.

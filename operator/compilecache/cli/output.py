@@ -1,6 +1,8 @@
-"""Results go to stdout, and everything else to stderr."""
+"""Results go to stdout, and everything else to stderr. Any text may have come from a store."""
 
+import os
 import sys
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -11,19 +13,38 @@ from compilecache.support.text import printable
 
 def say(message: str) -> None:
     with suppress(OSError):  # A closed stderr must not stop a save.
-        print(f"compilecache: {printable(message)}", file=sys.stderr, flush=True)
+        os.write(2, f"compilecache: {printable(message)}\n".encode(errors="backslashreplace"))
 
 
-def describe(result: Result) -> str:
-    return f"{result.reason or result.status}: {result.message} ({result.seconds:.2f}s)"
-
-
-def finish(result: Result, as_json: bool) -> int:
-    """Prints the result, and returns the exit status."""
+def finish(result: Result, as_json: bool, **more: object) -> int:
+    """Prints the result, and returns the exit status. `more` is for JSON alone."""
     if as_json:
-        print(msgspec.json.encode(result).decode())
+        text = msgspec.json.encode(msgspec.structs.asdict(result) | more).decode()
+        if not text.isascii():  # Some terminals obey control characters that JSON leaves as they are.
+            import json
+
+            text = json.dumps(json.loads(text))
+        print(text)
     elif result.status == "error":
-        say(describe(result))
+        say(result.describe())
     else:
-        print(describe(result))
+        print(printable(result.describe()))
     return int(result.status == "error")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The last column folds to fit a terminal. Elsewhere, each row is one line."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    drawn = Table(box=None, pad_edge=False)
+    for title in header:
+        drawn.add_column(title, no_wrap=title != header[-1], overflow="fold")
+    for row in rows:
+        drawn.add_row(*(Text(printable(str(cell), 4000)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(drawn)
+    for line in captured.get().splitlines() if drawn.rows else ():
+        print(line.rstrip())

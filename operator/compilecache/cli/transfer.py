@@ -1,59 +1,62 @@
-"""load, save and run."""
+"""load and save."""
 
-import gc
 import os
-import signal
 from argparse import Namespace
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.root import CacheRoot
 from compilecache.cache.key import key_here
-from compilecache.cli.output import describe, finish, say
-from compilecache.store.folder import FolderBackend
+from compilecache.cli.options import UsageError
+from compilecache.cli.output import finish
+from compilecache.cli.progress import progress_bar
+from compilecache.store.address import is_url, open_store
 from compilecache.store.retention import Retention
+from compilecache.store.signing import Keyring
+from compilecache.support.progress import Progress, unseen
 
 
 def load(options: Namespace) -> int:
     from compilecache.agent.load import load
 
-    return finish(load(_cache(options), replace=options.replace), options.json)
+    with progress_bar() as progress:
+        result = load(cache_of(options, progress), replace=options.replace)
+    return finish(result, options.json)
 
 
 def save(options: Namespace) -> int:
     from compilecache.agent.save import save, tidy
 
-    cache = _cache(options)
-    result = save(cache)
-    tidy(cache, result)
+    with progress_bar() as progress:
+        cache = cache_of(options, progress)
+        tidy(cache, result := save(cache))
     return finish(result, options.json)
 
 
-def run(options: Namespace) -> int:
-    from compilecache.agent.run import run
-
-    gc.enable()  # This one may live for weeks.
-    try:
-        status = run(_cache(options), options.command, lambda result: say(describe(result)), say)
-    except OSError as error:
-        say(f"cannot run {options.command[0]}: {error.strerror}")
-        return 127 if isinstance(error, FileNotFoundError) else 126
-    if status < 0:  # End as the command did, so that whoever waits for us sees its signal.
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status if status >= 0 else 128 - status
-
-
-def _cache(options: Namespace) -> Cache:
-    root, given = CacheRoot(options.dir), vars(options)
+def cache_of(options: Namespace, progress: Progress = unseen) -> Cache:
+    root, given, keyring = CacheRoot(options.dir), vars(options), keyring_of(options)
+    if not is_url(options.store) and nested(options.store, options.dir):
+        raise UsageError("--store and --dir must not lie inside one another")
     limits = {"size_cap": options.size_cap, "load_timeout": options.timeout, "save_timeout": options.timeout}
     return Cache(
-        FolderBackend(options.store),
+        open_store(options.store, options.timeout),
         root,
         key_here({"name": options.key}, str(root)),
-        read_only=options.read_only,
+        keyring,
+        read_only=bool(options.read_only or keyring.only_reads),
         inherit=not given.get("no_inherit"),
         exclude=tuple(given.get("exclude") or ()),
         retention=Retention(given.get("max_size"), given.get("max_age")),
+        progress=progress,
         **{name: value for name, value in limits.items() if value is not None},
     )
+
+
+def keyring_of(options: Namespace) -> Keyring:
+    private = getattr(options, "signing_key", None)
+    return Keyring(os.path.abspath(private) if private else "", tuple(k for keys in options.trusted_key for k in keys))
+
+
+def nested(*paths: str) -> bool:
+    """By their names alone: the store may hang, and no deadline runs yet."""
+    outer, inner = sorted(os.path.join(os.path.abspath(path), "") for path in paths)
+    return inner.startswith(outer)

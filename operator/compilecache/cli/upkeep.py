@@ -1,29 +1,124 @@
-"""prune."""
+"""ls, verify, prune, purge and clear."""
 
 import os
 import time
 from argparse import Namespace
 
-from compilecache.agent.cache import failure
+from msgspec import structs
+
+from compilecache.agent.clear import clear as clear_root
+from compilecache.agent.root import CacheRoot
 from compilecache.api.outcomes import CacheError, Result, Trouble
-from compilecache.cli.output import finish
-from compilecache.store import upkeep
-from compilecache.store.folder import FolderBackend
+from compilecache.cli.output import finish, table
+from compilecache.cli.progress import progress_bar
+from compilecache.cli.transfer import keyring_of
+from compilecache.store import inventory, retention, upkeep
+from compilecache.store.address import is_url, open_store
+from compilecache.store.backend import Backend
+from compilecache.store.inventory import Holding
 from compilecache.store.retention import Retention
+from compilecache.support.objects import timestamp
 from compilecache.support.quantities import counted, format_size
+
+_STARTED = time.monotonic()
+
+
+def ls(options: Namespace) -> int:
+    held = _with_layers(_existing(options.store), options.key)
+    return _report(options, Result("listed", message=_total(held)), held)
+
+
+def verify(options: Namespace) -> int:
+    backend = _existing(options.store)
+    held = _with_layers(backend, options.key)
+    with progress_bar() as progress:
+        faults = list(inventory.faults(backend, keyring_of(options), held, progress))
+    layers = counted(sum(len(holding.layers) for holding in held), "layer")
+    return conclude(options, Result("verified", bytes=_size(held), message=f"read {layers} in {_total(held)}"), faults)
 
 
 def prune(options: Namespace) -> int:
-    started, backend = time.monotonic(), FolderBackend(options.store)
-    try:
-        if not os.path.isdir(backend.location):
-            raise CacheError(Trouble.STORE_UNAVAILABLE, f"{backend.location} is not a folder")
-        before = upkeep.survey(backend)
-        upkeep.prune(backend, Retention(options.max_size, options.max_age))
-        after = upkeep.survey(backend)
-    except CacheError as error:
-        return finish(failure(error), options.json)
-    freed = max(0, before.bytes - after.bytes)
-    message = f"freed {format_size(freed)}; {format_size(after.bytes)} remain under {counted(after.keys, 'key')}"
-    seconds = round(time.monotonic() - started, 3)
-    return finish(Result("pruned", bytes=freed, seconds=seconds, message=message), options.json)
+    backend, limits = _existing(options.store), Retention(options.max_size, options.max_age)
+    before = _with_layers(backend)
+    if options.dry_run:  # Reading the store's clock would be a write.
+        doomed = set(retention.expendable([item for held in before for item in held.items], time.time(), limits))
+        after = [structs.replace(held, items=kept) for held in before if (kept := list(set(held.items) - doomed))]
+        after = [held for held in after if held.layers]
+    else:
+        upkeep.prune(backend, keyring_of(options), limits)
+        after = _with_layers(backend)
+    freed, left = max(0, _size(before) - _size(after)), {held.key for held in after}
+    message = f"{'would free' if options.dry_run else 'freed'} {format_size(freed)}, leaving {_total(after)}"
+    result = Result("skipped" if options.dry_run else "pruned", bytes=freed, message=message)
+    return _report(options, result, [held for held in before if held.key not in left])
+
+
+def purge(options: Namespace) -> int:
+    backend = _existing(options.store)
+    held = [holding for holding in inventory.holdings(backend, options.key) if holding.size]
+    if options.key is not None and not held:
+        raise CacheError(Trouble.LOCAL_ERROR, f"{backend.location} holds nothing under {options.key!r}; see `ls`")
+    for holding in held if not options.dry_run else ():
+        inventory.purge(backend, holding)
+    message = f"{'would delete' if options.dry_run else 'deleted'} {_total(held)}"
+    return _report(options, Result("skipped" if options.dry_run else "purged", message=message), held)
+
+
+def clear(options: Namespace) -> int:
+    return finish(_timed(clear_root(CacheRoot(options.dir), options.dry_run)), options.json)
+
+
+def conclude(options: Namespace, result: Result, faults: list[CacheError], **more: object) -> int:
+    """Any fault makes it an error."""
+    if faults:
+        message = f"{result.message}, with {counted(len(faults), 'problem')}"
+        result = structs.replace(result, status="error", reason=faults[0].reason, message=message)
+    problems = [{"reason": fault.reason, "message": str(fault)} for fault in faults]
+    if not options.json and problems:
+        table(["REASON", "PROBLEM"], (list(problem.values()) for problem in problems))
+    return finish(_timed(result), options.json, problems=problems, **more)
+
+
+def _report(options: Namespace, result: Result, held: list[Holding]) -> int:
+    rows = [
+        {
+            "key": holding.key,
+            "generation": holding.generation,
+            "layers": len(holding.layers),
+            "bytes": holding.size,
+            "last_used": timestamp(retention.last_use(holding.items)),
+            "factors": holding.factors,
+        }
+        for holding in held
+    ]
+    if not options.json and held:
+        table(["KEY", "LAYERS", "SIZE", "LAST USED", "FACTORS"], map(_cells, held))
+    return finish(_timed(structs.replace(result, bytes=result.bytes or _size(held))), options.json, keys=rows)
+
+
+def _cells(held: Holding) -> list[object]:
+    factors = " ".join(f"{name}={value}" for name, value in held.factors.items()) or "(unreadable)"
+    return [held.key, len(held.layers), format_size(held.size), timestamp(retention.last_use(held.items)), factors]
+
+
+def _existing(address: str) -> Backend:
+    backend = open_store(address)
+    if not (is_url(address) or os.path.isdir(address)):
+        raise CacheError(Trouble.STORE_UNAVAILABLE, f"{backend.location} is not a folder")
+    return backend
+
+
+def _with_layers(backend: Backend, only: str | None = None) -> list[Holding]:
+    return [holding for holding in inventory.holdings(backend, only) if holding.layers]
+
+
+def _size(held: list[Holding]) -> int:
+    return sum(holding.size for holding in held)
+
+
+def _total(held: list[Holding]) -> str:
+    return f"{counted(len(held), 'key')} ({format_size(_size(held))})"
+
+
+def _timed(result: Result) -> Result:
+    return structs.replace(result, seconds=round(time.monotonic() - _STARTED, 3))

@@ -44,7 +44,7 @@ async def _surroundings(cluster: Cluster, namespace: str, name: str, dry_run: bo
     if not cache or cache.spec.mode == "Disabled":
         return Surroundings(cache)
     claim = cluster.claims.get(namespace, cache.claim_name)
-    if dig(claim, "status", "phase") != "Bound":
+    if cache.claim_name and dig(claim, "status", "phase") != "Bound":
         path = kube.CLAIMS.path(namespace, cache.claim_name)
         claim = await _patiently(lambda: cluster.kube.get(path))
     problem, _ = await cluster.judge_claim(cache, claim)

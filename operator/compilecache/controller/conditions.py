@@ -7,6 +7,7 @@ from compilecache.api.outcomes import Trouble
 from compilecache.api.remedies import known, with_remedy
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Condition, Problem, Reason, Status
+from compilecache.controller import sharing
 from compilecache.controller.facts import Facts
 from compilecache.injection.summary import Pod
 from compilecache.support.objects import seconds, timestamp
@@ -14,15 +15,22 @@ from compilecache.support.quantities import counted
 from compilecache.support.text import printable
 
 _Verdict = tuple[str, str, str]  # Status, reason, message.
-_STORE_TROUBLE = (Trouble.STORE_FULL, Trouble.STORE_UNWRITABLE, Trouble.STORE_UNAVAILABLE)
+_STORE_TROUBLE = (
+    *(Trouble.STORE_FULL, Trouble.STORE_UNWRITABLE, Trouble.STORE_UNAVAILABLE),
+    *(Trouble.BUCKET_NOT_FOUND, Trouble.ACCESS_DENIED, Reason.STORE_NOT_SHARED),
+)
 
 
 def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) -> tuple[Condition, ...]:
-    failed_save = _failed_save(cache, status)
-    storage = _storage(cache, facts, failed_save)
+    seen = [
+        *filter(
+            None, [sharing.problem(status.sharing), _failed_save(cache, status), _failed_load(cache, status, facts)]
+        )
+    ]
+    storage = _storage(cache, facts, seen)
     pause = status.paused
     paused = Problem(pause.reason, f"Injection is paused, because {pause.message}") if pause else None
-    problems = [*filter(None, [paused, facts.claim_problem, failed_save]), *_pod_problems(status, facts)]
+    problems = [*filter(None, [paused, facts.claim_problem]), *seen, *_pod_problems(status, facts)]
     verdicts = {
         "Ready": _ready(cache, storage, paused),
         "StorageReady": storage,
@@ -51,11 +59,11 @@ def _ready(cache: CompileCache, storage: _Verdict, paused: Problem | None) -> _V
     return ("True", cache.spec.mode, "New pods get this cache.") if storage[0] == "True" else storage
 
 
-def _storage(cache: CompileCache, facts: Facts, failed_save: Problem | None) -> _Verdict:
-    if problem := facts.claim_problem or (
-        failed_save if failed_save and failed_save.reason in _STORE_TROUBLE else None
-    ):
+def _storage(cache: CompileCache, facts: Facts, seen_by_pods: list[Problem]) -> _Verdict:
+    if problem := facts.claim_problem or next((p for p in seen_by_pods if p.reason in _STORE_TROUBLE), None):
         return "False", problem.reason, with_remedy(problem.reason, problem.message)
+    if bucket := cache.spec.storage.bucket:  # Only pods have its credentials.
+        return "True", "Bucket", f"No pod has reported trouble with {bucket.url}."
     if facts.claim_phase == "WaitForFirstConsumer":
         return "True", "WaitForFirstConsumer", f"Claim {cache.claim_name} binds when the first pod uses it."
     if facts.claim_phase == "Pending":
@@ -77,17 +85,13 @@ def _degraded(problems: list[Problem]) -> _Verdict:
 
 def _failed_save(cache: CompileCache, status: Status) -> Problem | None:
     last = status.last_save
-    if last and last.reason and cache.spec.mode == "ReadWrite":
+    if last and last.reason and cache.spec.mode == "ReadWrite" and not cache.only_reads:
         return Problem(last.reason, f"Pod {last.pod} could not save everything: {last.message}")
     return None
 
 
 def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
-    # In a fixed order, so that every replica names the same pod.
-    pods = sorted(facts.pods, key=lambda pod: (pod.loaded_at, pod.name), reverse=True)
-    if pods and (problem := _failed_load(pods[0], status)):  # An older failure has been outlived.
-        yield problem
-    running = [pod for pod in pods if not pod.finished]
+    running = [pod for pod in _latest_first(facts.pods) if not pod.finished]
     for reason in sorted({pod.not_injected for pod in running} - {"", Reason.DISABLED}):
         left_out = [pod for pod in running if pod.not_injected == reason]
         yield Problem(
@@ -116,11 +120,19 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         yield Problem(Reason.IMAGE_CHANGED, f"Pods {_names(mixed)} share a key, but their tag hides different images")
 
 
-def _failed_load(pod: Pod, status: Status) -> Problem | None:
-    if not pod.load or not pod.load.reason:
+def _latest_first(pods: list[Pod]) -> list[Pod]:
+    """A fixed order, so that every replica names the same pod."""
+    return sorted(pods, key=lambda pod: (pod.loaded_at, pod.name), reverse=True)
+
+
+def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem | None:
+    """The latest one only: an older failure has been outlived, as has one on a store that is no longer used."""
+    pod = next(iter(_latest_first(facts.pods)), None)
+    if not (pod and pod.load and pod.load.reason and pod.store == (cache.claim_name, cache.store_address)):
         return None
     last = status.last_save
-    if pod.load.reason == Trouble.LAYER_DAMAGED and last and not last.reason and seconds(last.time) >= pod.loaded_at:
+    mended = last and not last.reason and seconds(last.time) >= pod.loaded_at
+    if mended and pod.load.reason in (Trouble.LAYER_DAMAGED, Trouble.SIGNING_KEY_UNUSABLE, *_STORE_TROUBLE):
         return None
     return Problem(known(pod.load.reason), f"Pod {pod.name} could not load everything: {pod.load.message}")
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from compilecache.api import names
 from compilecache.api.agent import Reply, Report
 from compilecache.cache.key import hashed
-from compilecache.controller import kube
+from compilecache.controller import kube, sharing
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.status import News
 from compilecache.injection.summary import Pod
@@ -61,11 +61,13 @@ class Reports:
             self._cluster.announcer.saved(pod, save)
         for notice in report.notices:
             self._cluster.announcer.noticed(pod, notice)
-        if report.store:
-            self._cluster.heard(pod, News(store=report.store))
+        cache = self._cluster.caches.get(pod.namespace, pod.cache)
+        if report.store and cache and pod.store == (cache.claim_name, cache.store_address):
+            self._cluster.heard(pod, News(store=report.store, markers=[(pod.node, report.store.markers)]))
         scope = self._cluster.history.scope(pod.namespace, pod.cache, pod.scope)
         was_ready, health = pod.uid in self._cluster.were_ready, scope.health_after(pod, report.picked_up)
-        return Reply(was_ready, pod.model.restarts, pod.is_sidecar, health, scope.ask_again_in(pod))
+        marker = sharing.latest_marker(cache.status.sharing if cache else None)
+        return Reply(was_ready, pod.model.restarts, pod.is_sidecar, health, scope.ask_again_in(pod), marker)
 
     async def _sender(self, token: str) -> Pod:
         if time.monotonic() >= self._forget_at:

@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 from compilecache.api.outcomes import Result, StoreFigures
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import LastSave, Pods, Recompiled, Startup, Status, Store
-from compilecache.controller import stuck
+from compilecache.controller import sharing, stuck
 from compilecache.controller.conditions import conditions
 from compilecache.controller.facts import Facts
 from compilecache.injection.summary import Pod
@@ -25,10 +25,12 @@ class News(Struct):
     store: StoreFigures | None = None
     startup: dict[str, float] = field(default_factory=dict)  # By "cold" and "warm".
     recompiled: Recompiled | None = None
+    markers: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # With the node that saw them.
 
     def then(self, later: "News") -> "News":
         saves, startup = (self.saves + later.saves)[-100:], self.startup | later.startup
-        return News(saves, later.store or self.store, startup, later.recompiled or self.recompiled)
+        markers = (self.markers + later.markers)[-100:]
+        return News(saves, later.store or self.store, startup, later.recompiled or self.recompiled, markers)
 
 
 def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
@@ -41,6 +43,7 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
         observed_generation=cache.metadata.generation,
         pods=_counts(facts.pods),
         store=_store(news.store) if news.store else old.store,
+        sharing=sharing.after(cache, news.markers, now),
         last_save=last_save,
         recompiled=recompiled if recompiled and any(pod.name == recompiled.pod for pod in facts.pods) else None,
         paused=stuck.pause(cache, facts.stuck, facts.pods, now),

@@ -22,6 +22,8 @@ async def find(api: Kube, cache: CompileCache, claim: Object | None, pods: list[
     pods = sorted((pod for pod in pods if not (pod.leaving or pod.finished)), key=lambda pod: (pod.created, pod.name))
     if stuck := [pod for pod in pods if pod.no_image]:
         return _problem(Reason.AGENT_IMAGE_UNAVAILABLE, "the agent's image cannot be pulled", stuck)
+    if not cache.claim_name:
+        return None
     if dig(claim, "status", "phase") != "Bound":
         # A pod may also wait for a GPU, with a claim that will bind once it has one.
         chosen = dig(claim, "metadata", "annotations", "volume.kubernetes.io/selected-node")

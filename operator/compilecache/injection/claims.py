@@ -10,13 +10,15 @@ _TIME_TO_BIND = 120
 
 def claim_problem(cache: CompileCache, claim: Object | None, binds_on_use: bool, now: float) -> Problem | None:
     """`binds_on_use` says that the claim's class is WaitForFirstConsumer, and so binds only if we do inject."""
+    if not cache.claim_name:
+        return None
     name = f"claim {cache.claim_name}"
     if not claim or dig(claim, "metadata", "deletionTimestamp"):
         return Problem(Reason.CLAIM_NOT_FOUND, f"{name} {'is being deleted' if claim else 'does not exist'}")
     if dig(claim, "spec", "volumeMode") == "Block":
         return Problem(Reason.CLAIM_NOT_SHAREABLE, f"{name} is a block device, and not a filesystem")
     usable = {"ReadWriteMany"}
-    usable |= {"ReadOnlyMany"} if cache.spec.mode == "ReadOnly" else set()
+    usable |= {"ReadOnlyMany"} if cache.only_reads else set()
     usable |= {"ReadWriteOnce"} if cache.spec.storage.single_node else set()
     modes = listed(claim, "status", "accessModes") or listed(claim, "spec", "accessModes")
     if usable.isdisjoint(modes):

@@ -1,14 +1,13 @@
 """The volumes and containers that a pod gets."""
 
-import copy
-
 import msgspec
 from msgspec import Struct
 
 from compilecache.api import names
 from compilecache.api.agent import OperatorContact, PodConfig
+from compilecache.api.resource import CompileCache
 from compilecache.injection.resources import Budget
-from compilecache.support.objects import Object, append, dig, listed, made, named
+from compilecache.support.objects import Object, append, cloned, dig, listed, made, named
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 
@@ -22,33 +21,40 @@ class Installation(Struct, frozen=True):
     operator: OperatorContact | None = None
 
 
-def add_volumes(pod: Object, claim_name: str, read_only: bool) -> list[Object]:
-    """Returns their mounts: the cache root, the store, and the pod's own labels and token."""
+def add_volumes(pod: Object, cache: CompileCache) -> list[Object]:
+    """Returns their mounts. The first is the cache root, and the others are for our containers alone."""
     root = _add_volume(pod, "compile-cache", {"emptyDir": {}})  # With a sizeLimit, a large cache would evict the pod.
     annotations = made(pod, "metadata", "annotations")
     annotations[_SAFE_TO_EVICT] = ",".join(filter(None, (annotations.get(_SAFE_TO_EVICT), root)))
-
-    access = {"readOnly": True} if read_only else {}
-    # The kubelet waits for ever on a pod that lists one claim twice.
-    store = next(
-        (
-            v["name"]
-            for v in listed(pod, "spec", "volumes")
-            if dig(v, "persistentVolumeClaim", "claimName") == claim_name
-        ),
-        None,
-    ) or _add_volume(pod, "compile-cache-store", {"persistentVolumeClaim": {"claimName": claim_name} | access})
+    mounts: list[Object] = [{"name": root, "mountPath": names.ROOT}]
+    if cache.claim_name:
+        mounts.append(_add_claim(pod, cache.claim_name, cache.only_reads))
+    for path, user in ((names.CREDENTIALS_MOUNT, cache.spec.storage.bucket), (names.SIGNING_MOUNT, cache.spec.signing)):
+        if user and user.secret_name:
+            # Optional, or a missing Secret would keep the pod from starting. Files, as they follow its changes.
+            source = {"secret": {"secretName": user.secret_name, "optional": True}}
+            name = _add_volume(pod, f"compile-cache-{path.rpartition('/')[2]}", source)
+            mounts.append({"name": name, "mountPath": path, "readOnly": True})
 
     sources = [
         {"downwardAPI": {"items": [{"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}]}},
         {"serviceAccountToken": {"path": "token", "audience": names.TOKEN_AUDIENCE, "expirationSeconds": 3600}},
     ]
     about = _add_volume(pod, "compile-cache-pod", {"projected": {"sources": sources}})
-    return [
-        {"name": root, "mountPath": names.ROOT},
-        {"name": store, "mountPath": names.STORE_MOUNT} | access,
-        {"name": about, "mountPath": names.POD_MOUNT, "readOnly": True},
+    return [*mounts, {"name": about, "mountPath": names.POD_MOUNT, "readOnly": True}]
+
+
+def _add_claim(pod: Object, claim_name: str, read_only: bool) -> Object:
+    access = {"readOnly": True} if read_only else {}
+    # The kubelet waits for ever on a pod that lists one claim twice.
+    own = [
+        v["name"] for v in listed(pod, "spec", "volumes") if dig(v, "persistentVolumeClaim", "claimName") == claim_name
     ]
+    source = {"persistentVolumeClaim": {"claimName": claim_name} | access}
+    return {
+        "name": own[0] if own else _add_volume(pod, "compile-cache-store", source),
+        "mountPath": names.STORE_MOUNT,
+    } | access
 
 
 def _add_volume(pod: Object, name: str, source: Object) -> str:
@@ -58,10 +64,8 @@ def _add_volume(pod: Object, name: str, source: Object) -> str:
     return name
 
 
-def add_agents(
-    pod: Object, installation: Installation, config: PodConfig, mounts: list[Object], security: Object, budget: Budget
-) -> None:
-    """They come last, so that the user's init containers run as they always did."""
+def add_agents(pod: Object, installation: Installation, config: PodConfig, shared: Object, budget: Budget) -> None:
+    """They come last, so that the user's init containers run as they always did. `shared` goes into both."""
 
     def agent(name: str, role: str, resources: Object) -> Object:
         return {
@@ -69,10 +73,8 @@ def add_agents(
             "image": installation.image,
             "imagePullPolicy": installation.pull_policy,
             "command": _command(role),
-            "env": [_variable(names.CONFIG_VARIABLE, config)],
             "resources": resources,
-            "securityContext": copy.deepcopy(security),
-            "volumeMounts": copy.deepcopy(mounts),
+            **cloned(shared | {"env": [_variable(names.CONFIG_VARIABLE, config), *shared["env"]]}),
         }
 
     loader, sidecar = agent(names.LOADER, "load", budget.loader), agent(names.SIDECAR, "sidecar", budget.sidecar)

@@ -1,6 +1,5 @@
 """A pod and its CompileCache in, a pod out."""
 
-import copy
 import re
 from collections.abc import Callable
 
@@ -17,10 +16,12 @@ from compilecache.injection import containers
 from compilecache.injection.containers import Installation
 from compilecache.injection.factors import rank_labels, workload_factors
 from compilecache.injection.groups import scope_of
+from compilecache.injection.identity import workload_identity
 from compilecache.injection.model import DeclinedError, accelerators, model_of, variables, volume_at
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.security import model_uid, security_context
-from compilecache.support.objects import Object, append, dig, listed, made, named
+from compilecache.store.signing import public_keys
+from compilecache.support.objects import Object, append, cloned, dig, listed, made, named
 from compilecache.support.quantities import parse_duration, parse_quantity, parse_size
 
 _CACHE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
@@ -66,7 +67,7 @@ def inject(original: Object, surroundings: Surroundings, installation: Installat
 
 
 def _labelled(original: Object, name: str) -> Object:
-    pod = copy.deepcopy(original)
+    pod = cloned(original)
     labels = made(pod, "metadata", "labels")
     labels[names.CACHE] = name
     for marks in (labels, pod["metadata"]["annotations"]):
@@ -94,8 +95,10 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
     check_room(pod, resources, surroundings.limit_ranges, surroundings.quotas)
 
-    mounts = containers.add_volumes(pod, cache.claim_name, config.read_only)
-    containers.add_agents(pod, installation, config, mounts, security_context(pod, model), resources)
+    mounts = containers.add_volumes(pod, cache)
+    env, tokens = workload_identity(model) if cache.spec.storage.bucket else ([], [])
+    shared = {"env": env, "securityContext": security_context(pod, model), "volumeMounts": mounts + tokens}
+    containers.add_agents(pod, installation, config, shared, resources)
     append(model, "volumeMounts", mounts[0])
     for variable in listed(model, "env"):  # In place, since later variables may refer to it.
         if variable["name"] in plan.variables:
@@ -150,13 +153,17 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         size_cap = min(size_cap, int(parse_quantity(disk)) // 4)
     return PodConfig(
         container=model["name"],
-        sub_path=spec.storage.sub_path or cache.metadata.name,
+        store=cache.store_address,
+        claim=cache.claim_name,
+        grace_period=dig(pod, "spec", "terminationGracePeriodSeconds") or 30,
+        signs=bool(spec.signing and spec.signing.secret_name),
+        trusted_keys=tuple(public_keys(" ".join(spec.signing.trusted_keys))) if spec.signing else (),
         factors=workload_factors(pod, model, spec.key),
         size_cap=size_cap,
         load_timeout=parse_duration(spec.limits.load_timeout),
         max_size=parse_size(spec.retention.max_size),
         max_age=parse_duration(spec.retention.max_age) if spec.retention.max_age else None,
-        read_only=spec.mode == "ReadOnly",
+        read_only=cache.only_reads,
         exclude=spec.exclude,
         folders=tuple(extra.name for extra in spec.extra_caches),
         rank_labels=rank_labels(model, spec.key),

@@ -42,7 +42,9 @@ class Pod(Struct, frozen=True):
     created: float = 0
     finished: bool = False
     leaving: bool = False  # Deleted, evicted or preempted, so that a failure now is not the model's own.
+    node: str = ""
     not_injected: str = ""  # A Reason.
+    store: tuple[str, str] = ("", "")  # Its claim and its address, which the CompileCache may since have left.
     uncached: dict[str, str] = {}
     is_sidecar: bool = False
     scope: str = ""
@@ -92,6 +94,8 @@ def _injected(known: Pod, body: Object, config: PodConfig) -> Pod:
     waits = [reason for state in (loader, sidecar) if (reason := dig(state, "waiting", "reason")) in _NO_IMAGE]
     return msgspec.structs.replace(
         known,
+        node=dig(body, "spec", "nodeName") or "",
+        store=(config.claim, config.store),
         uncached=config.uncached,
         is_sidecar=is_sidecar(body),
         scope=scope_of(labels, config.factors),

@@ -52,7 +52,7 @@ def compact(shelf: Shelf) -> None:
     for _ in range(_ROUNDS):
         view = shelf.view()
         shelf.remove_damaged(view)
-        if not (sources := worth_merging(view.layers)):
+        if not (sources := worth_merging([x for x in view.layers if shelf.keyring.may_rewrite(x.signature)])):
             return
         with shelf.backend.lease(names.fixed(shelf.key_id, view.generation, names.Kind.LEASE)) as granted:
             # The holder may be dead, and the number of layers must stay bounded all the same.
@@ -67,12 +67,7 @@ def compact(shelf: Shelf) -> None:
 
 def _replace(shelf: Shelf, sources: list[Layer], generation: int) -> None:
     """The output holds every unit of its sources, so it rests on no layer that another compactor might delete."""
-    merged = shelf.add(generation, _merged(shelf, sources, generation))
-    try:
-        shelf.open(merged, generation).verify()
-    except CacheError:
-        shelf.backend.delete(merged)
-        raise
+    shelf.add_verified(generation, _merged(shelf, sources, generation))
     for layer in sources:
         shelf.backend.delete(layer.name)
 
@@ -83,7 +78,7 @@ def _merged(shelf: Shelf, sources: list[Layer], generation: int) -> Iterator[byt
     starts = list(accumulate((unit.size for unit in units), initial=0))
     if starts[-1] > format.MAX_BYTES or sum(len(unit.entries) for unit in units) > format.MAX_FILES:
         raise CacheError(Trouble.TOO_LARGE, f"the layers of key {shelf.key_id} together exceed the limits of one")
-    writer = LayerWriter(Key(sources[0].manifest.factors), generation)
+    writer = LayerWriter(Key(sources[0].manifest.factors), generation, shelf.keyring)
     space = SpaceWatch.of_store(shelf.backend, starts[-1])
     yield writer.header()
     for frame in in_order(compress, _refilled_frames(shelf, plan), thread_count()):
@@ -97,17 +92,13 @@ def _refilled_frames(shelf: Shelf, plan: list[tuple[Layer, list[StoredUnit]]]) -
     buffer = bytearray()
     for layer, units in plan:
         wanted = dict(layer.pieces(units))
-        for number in range(len(layer.frames)):  # Also frames that we take nothing from: what goes is read whole.
-            try:
-                raw = memoryview(layer.frame(number))
-            except CacheError as error:
-                if error.reason == Trouble.LAYER_DAMAGED:
-                    shelf.mark_suspect(layer.name)
-                raise
-            for piece in wanted.get(number, ()):
-                if buffer and len(buffer) + piece.size > format.PIECE_SIZE:
-                    yield buffer
-                    buffer = bytearray()
-                buffer += raw[piece.frame_offset : piece.frame_offset + piece.size]
+        with shelf.suspecting(layer):
+            # Also frames that we take nothing from: what goes is read whole.
+            for number, raw in enumerate(memoryview(frame) for frame in layer.contents()):
+                for piece in wanted.get(number, ()):
+                    if buffer and len(buffer) + piece.size > format.PIECE_SIZE:
+                        yield buffer
+                        buffer = bytearray()
+                    buffer += raw[piece.frame_offset : piece.frame_offset + piece.size]
     if buffer:
         yield buffer

@@ -11,7 +11,7 @@ from compilecache.cache.units import Entry, Unit
 VERSION = 1
 MAGIC = b"CCLAYER\n"
 HEADER = struct.Struct("<8sI")  # Magic, version. Every version starts like this.
-TRAILER = struct.Struct("<I16sI8s")  # The manifest's size and digest, version, magic.
+TRAILER = struct.Struct("<32s64sI16sI8s")  # Signer, signature, the manifest's size and digest, version, magic.
 
 PIECE_SIZE = 4 << 20  # Larger files are cut at multiples of this, and a writer fills frames up to it.
 

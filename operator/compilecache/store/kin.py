@@ -13,6 +13,7 @@ from compilecache.store.backend import Backend
 from compilecache.store.format import StoredUnit
 from compilecache.store.names import Item, Kind
 from compilecache.store.reader import read_manifest
+from compilecache.store.signing import Keyring
 from compilecache.support.threads import in_order
 
 _MOST_KEYS = 64  # The most recently used ones. Each costs one small read.
@@ -32,20 +33,20 @@ class Kin(Struct, frozen=True):
         return Reuse.ANY_IMAGE if "image" in self.differs else Reuse.SAME_IMAGE
 
 
-def nearest(backend: Backend, key: Key) -> Kin | None:
-    shelves = retention.by_key(names.items(backend.blobs(names.KEYS)))
+def nearest(backend: Backend, keyring: Keyring, key: Key) -> Kin | None:
+    shelves = retention.by_key(names.everything(backend))
     shelves.pop(key.id, None)
     recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[:_MOST_KEYS]
-    others = filter(None, in_order(lambda items: _key_of(backend, items), recent, width=8))
+    others = filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, width=8))
     found = [Kin(other, tuple(sorted(dict(other.factors.items() ^ key.factors.items())))) for other in others]
     return min(found, key=lambda kin: (kin.reuse is None, kin.reuse or 0, len(kin.differs)), default=None)
 
 
-def _key_of(backend: Backend, items: list[Item]) -> Key | None:
+def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
     generation = names.newest_generation(items)
     for layer in (item for item in items if (item.kind, item.generation) == (Kind.LAYER, generation)):
         try:
-            if (key := Key(read_manifest(backend, layer.name).factors)).id == layer.key_id:
+            if (key := Key(read_manifest(backend, keyring, layer.name).factors)).id == layer.key_id:
                 return key
         except CacheError:
             continue

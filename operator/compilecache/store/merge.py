@@ -23,6 +23,11 @@ def _precedence(unit: StoredUnit) -> tuple[int, bytes, int, bytes]:
     return -unit.revision, unit.digest, unit.age, unit.fingerprint()
 
 
+def makes_redundant(unit: StoredUnit, other: StoredUnit) -> bool:
+    """Whether a reader that has `unit` would gain nothing from `other`."""
+    return _precedence(unit)[:2] <= _precedence(other)[:2]
+
+
 def by_layer(layers: Iterable[Layer], chosen: dict[bytes, StoredUnit]) -> list[tuple[Layer, list[StoredUnit]]]:
     return [(layer, [unit for unit in layer.units if chosen.get(unit.name) is unit]) for layer in layers]
 

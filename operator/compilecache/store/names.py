@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from compilecache.store.backend import Blob
+from compilecache.store.backend import Backend, Blob
 
 KEYS = "keys"
 
@@ -39,6 +39,10 @@ _NAME = re.compile(rf"{KEYS}/([0-9a-f]{{16}})/([0-9]{{1,9}})(?:-[0-9a-f]+)?(?:\.
 def items(blobs: list[Blob]) -> list[Item]:
     matches = ((blob, _NAME.fullmatch(blob.name)) for blob in blobs)
     return [Item(blob, match[1], int(match[2]), Kind(match[3])) for blob, match in matches if match]
+
+
+def everything(backend: Backend) -> list[Item]:
+    return items(backend.blobs(KEYS))
 
 
 def folder(key_id: str) -> str:

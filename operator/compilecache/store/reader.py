@@ -2,7 +2,9 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
 from itertools import accumulate
 from typing import TypeVar
 
@@ -16,12 +18,15 @@ from compilecache.cache.units import Entry, digest
 from compilecache.store import format
 from compilecache.store.backend import Backend, VanishedError
 from compilecache.store.format import Frame, Index, Manifest, StoredUnit
+from compilecache.store.signing import Keyring, Signature
 from compilecache.store.validation import checked_units
 from compilecache.support.quantities import format_size
+from compilecache.support.threads import in_order
 
 T = TypeVar("T")
 
 _TAIL_SIZE = 64 << 10  # One read brings the manifest and most indexes.
+_SPAN_SIZE, _SPANS_AHEAD = 2 << 20, 4
 _PAUSES = (0, 0.02, 0.2)
 
 
@@ -34,22 +39,52 @@ class Piece(Struct, gc=False, frozen=True):
     size: int
 
 
-class Layer:
-    """Opening one reads and checks its index. Every method raises CacheError."""
+class _Footer(Struct, frozen=True):
+    manifest: Manifest
+    signature: Signature
+    checksum: bytes
+    size: int
 
-    def __init__(self, backend: Backend, name: str, key_id: str, generation: int) -> None:
+
+class Layer:
+    """Opening one reads and checks its signature and its index. Every method raises CacheError."""
+
+    def __init__(self, backend: Backend, keyring: Keyring, name: str, key_id: str, generation: int) -> None:
         self._backend = backend
         self.name = name
-        self.manifest, index, self.units = self._patiently(lambda: self._open(key_id, generation))
+        footer, index, self.units = self._patiently(lambda: self._open(keyring, key_id, generation))
+        self.manifest, self.signature = footer.manifest, footer.signature
+        self.identity = footer.checksum, footer.signature  # Equal for copies.
         self.frames = index.frames
         self.folders = index.folders
 
-    def frame(self, number: int) -> bytes:
-        return self._patiently(lambda: _decompress(self.frames[number], self._stored(self.frames[number])))
+    def fetch(self, numbers: Iterable[int]) -> Generator[tuple[Frame, bytes], None, None]:
+        """These frames' stored bytes, unchecked. Neighbours come in one read, and several reads are in flight."""
+        with closing(in_order(self._read_span, _spans(self.frames[n] for n in numbers), _SPANS_AHEAD)) as spans:
+            for span in spans:
+                yield from span
+
+    def content(self, frame: Frame, fetched: bytes) -> bytes:
+        with suppress(ValueError, zstandard.ZstdError):
+            return _decompress(frame, fetched)
+        return self._patiently(lambda: _decompress(frame, self._stored(frame)))
+
+    def contents(self) -> Iterator[bytes]:
+        return (self.content(*fetched) for fetched in self.fetch(range(len(self.frames))))
 
     def verify(self) -> None:
-        for number in range(len(self.frames)):
-            self.frame(number)
+        for _ in self.contents():
+            pass
+
+    def stored_bytes(self, size: int) -> Iterator[bytes]:
+        """The whole layer, which has this size. It stops at a damaged frame, before a copy could be complete."""
+        yield format.HEADER.pack(format.MAGIC, format.VERSION)
+        for frame, fetched in self.fetch(range(len(self.frames))):
+            if digest(fetched) != frame.checksum:
+                fetched = self._patiently(partial(self._sound, frame))
+            yield fetched
+        for offset in range(self.manifest.index.offset, size, _SPAN_SIZE):
+            yield self._backend.read(self.name, offset, _SPAN_SIZE)
 
     def pieces(self, units: Iterable[StoredUnit]) -> Iterator[tuple[int, list[Piece]]]:
         """Where the files of these units lie, frame by frame. The units must be in the layer's order."""
@@ -70,16 +105,17 @@ class Layer:
         if pieces:
             yield number, pieces
 
-    def _open(self, key_id: str, generation: int) -> tuple[Manifest, Index, list[StoredUnit]]:
+    def _open(self, keyring: Keyring, key_id: str, generation: int) -> tuple[_Footer, Index, list[StoredUnit]]:
         tail = self._backend.read(self.name, -_TAIL_SIZE, _TAIL_SIZE)
-        manifest, footer_size = _manifest(self._backend, self.name, tail)
+        footer = _footer(self._backend, keyring, self.name, tail)
+        manifest = footer.manifest
         if (Key(manifest.factors).id, manifest.generation) != (key_id, generation):
             raise ValueError("it was made for another key or generation")
         self._check_limits(manifest)
-        before = footer_size + manifest.index.stored_size
-        stored = tail[-before:-footer_size] if before <= len(tail) else self._stored(manifest.index)
+        before = footer.size + manifest.index.stored_size
+        stored = tail[-before : -footer.size] if before <= len(tail) else self._stored(manifest.index)
         index = msgspec.msgpack.decode(_decompress(manifest.index, stored), type=Index)
-        return manifest, index, checked_units(index, manifest)
+        return footer, index, checked_units(index, manifest)
 
     def _check_limits(self, manifest: Manifest) -> None:
         if manifest.entries > format.MAX_FILES:
@@ -94,6 +130,16 @@ class Layer:
 
     def _stored(self, frame: Frame) -> bytes:
         return self._backend.read(self.name, frame.offset, frame.stored_size)
+
+    def _sound(self, frame: Frame) -> bytes:
+        _decompress(frame, stored := self._stored(frame))
+        return stored
+
+    def _read_span(self, span: list[Frame]) -> list[tuple[Frame, bytes]]:
+        start, data = span[0].offset, b""
+        with suppress(CacheError):  # Each frame is then read on its own, with more patience.
+            data = self._backend.read(self.name, start, span[-1].offset + span[-1].stored_size - start)
+        return [(frame, data[frame.offset - start : frame.offset - start + frame.stored_size]) for frame in span]
 
     def _patiently(self, attempt: Callable[[], T]) -> T:
         """A network mount can fail once, or return wrong bytes once. It is damage only if every read shows it."""
@@ -111,16 +157,30 @@ class Layer:
         raise failures[0]
 
 
-def read_manifest(backend: Backend, name: str) -> Manifest:
+def _spans(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+    span: list[Frame] = []
+    for frame in frames:
+        if span and (
+            frame.offset != span[-1].offset + span[-1].stored_size or frame.offset - span[0].offset >= _SPAN_SIZE
+        ):
+            yield span
+            span = []
+        span.append(frame)
+    if span:
+        yield span
+
+
+def read_manifest(backend: Backend, keyring: Keyring, name: str) -> Manifest:
     """Without the index, and without a second try."""
     try:
-        return _manifest(backend, name, backend.read(name, -_TAIL_SIZE, _TAIL_SIZE))[0]
+        return _footer(backend, keyring, name, backend.read(name, -_TAIL_SIZE, _TAIL_SIZE)).manifest
     except (ValueError, RecursionError) as error:
         raise CacheError(Trouble.LAYER_DAMAGED, f"{name} is damaged: {error}") from error
 
 
-def _manifest(backend: Backend, name: str, tail: bytes) -> tuple[Manifest, int]:
-    size, checksum, version, magic = format.TRAILER.unpack(tail[-format.TRAILER.size :].rjust(format.TRAILER.size))
+def _footer(backend: Backend, keyring: Keyring, name: str, tail: bytes) -> _Footer:
+    trailer = tail[-format.TRAILER.size :].rjust(format.TRAILER.size)
+    signer, signed, size, checksum, version, magic = format.TRAILER.unpack(trailer)
     if (magic, version) != (format.MAGIC, format.VERSION):
         _refuse_newer_format(backend, name)
         raise ValueError("its end is missing")
@@ -130,7 +190,8 @@ def _manifest(backend: Backend, name: str, tail: bytes) -> tuple[Manifest, int]:
     footer = tail[-footer_size:] if footer_size <= len(tail) else backend.read(name, -footer_size, size)
     if digest(footer[:size]) != checksum:
         raise ValueError("its manifest fails its checksum")
-    return msgspec.json.decode(footer[:size], type=Manifest), footer_size
+    keyring.check(name, footer[:size], signature := Signature(signer, signed))
+    return _Footer(msgspec.json.decode(footer[:size], type=Manifest), signature, checksum, footer_size)
 
 
 def _refuse_newer_format(backend: Backend, name: str) -> None:

@@ -1,7 +1,8 @@
 """One key's part of a store."""
 
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
@@ -10,9 +11,11 @@ from compilecache.store import names
 from compilecache.store.backend import Backend, VanishedError
 from compilecache.store.names import Item, Kind
 from compilecache.store.reader import Layer
+from compilecache.store.signing import Keyring
 from compilecache.support.threads import in_order
 
 RELISTINGS = 20  # Each one means that a compaction ended under us.
+_MARKERS_DELETED = 3
 
 
 class View(Struct):
@@ -28,8 +31,9 @@ class View(Struct):
 
 
 class Shelf:
-    def __init__(self, backend: Backend, key_id: str) -> None:
+    def __init__(self, backend: Backend, keyring: Keyring, key_id: str) -> None:
         self.backend = backend
+        self.keyring = keyring
         self.key_id = key_id
 
     def items(self) -> list[Item]:
@@ -62,12 +66,35 @@ class Shelf:
         return view
 
     def open(self, name: str, generation: int) -> Layer:
-        return Layer(self.backend, name, self.key_id, generation)
+        return Layer(self.backend, self.keyring, name, self.key_id, generation)
 
     def add(self, generation: int, chunks: Iterable[bytes]) -> str:
         name = names.unique(self.key_id, generation, Kind.LAYER)
         self.backend.put(name, chunks)
         return name
+
+    def add_verified(self, generation: int, chunks: Iterable[bytes]) -> None:
+        """For a layer that others will be deleted for."""
+        name = self.add(generation, chunks)
+        try:
+            self.open(name, generation).verify()
+        except CacheError as error:
+            if error.reason == Trouble.LAYER_DAMAGED:  # Otherwise a rival may have read it, and rely on it.
+                self.backend.delete(name)
+            raise
+
+    def verify(self, layer: Layer) -> None:
+        with self.suspecting(layer):
+            layer.verify()
+
+    @contextmanager
+    def suspecting(self, layer: Layer) -> Iterator[None]:
+        try:
+            yield
+        except CacheError as error:
+            if error.reason == Trouble.LAYER_DAMAGED:
+                self.mark_suspect(layer.name)
+            raise
 
     def start_generation(self, generation: int) -> None:
         self.backend.mark(names.fixed(self.key_id, generation, Kind.GENERATION))
@@ -75,7 +102,8 @@ class Shelf:
     def mark_used(self, view: View) -> None:
         """A new marker and not a touched one, since some mounts cannot overwrite."""
         self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED))
-        for older in view.named(Kind.USED):
+        # A few, and not the same few as the others, or a crowd of loaders would each delete every other's.
+        for older in sorted(view.named(Kind.USED), key=lambda _: os.urandom(4))[:_MARKERS_DELETED]:
             self.backend.delete(older)
 
     def mark_suspect(self, layer_name: str) -> None:

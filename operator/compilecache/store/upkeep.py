@@ -2,13 +2,16 @@
 
 from contextlib import suppress
 
+from msgspec import structs
+
 from compilecache.api.outcomes import CacheError, StoreFigures
-from compilecache.store import names, retention
+from compilecache.store import marker, names, retention
 from compilecache.store.backend import Backend
 from compilecache.store.compaction import compact, may_need_compaction
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import Kind
 from compilecache.store.retention import Retention
 from compilecache.store.shelf import Shelf
+from compilecache.store.signing import Keyring
 
 _CLOCK_KEY = "0" * 16
 
@@ -23,11 +26,11 @@ def after_save(shelf: Shelf, limits: Retention) -> bool:
     return compacted or expired
 
 
-def prune(backend: Backend, limits: Retention) -> None:
+def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     # Retention comes first, because a compacted layer is new and would make its key look recently used.
     expire(backend, limits)
-    for key_id in retention.by_key(_everything(backend)):
-        compact(Shelf(backend, key_id))
+    for key_id in retention.by_key(names.everything(backend)):
+        compact(Shelf(backend, keyring, key_id))
 
 
 def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
@@ -36,7 +39,7 @@ def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
     with suppress(CacheError):  # A full store must still be pruned by size.
         backend.mark(clock)
     try:
-        items = _everything(backend)
+        items = names.everything(backend)
     finally:
         backend.delete(clock)
     now = next((item.blob.mtime for item in items if item.name == clock), None)
@@ -47,8 +50,4 @@ def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
 
 
 def survey(backend: Backend) -> StoreFigures:
-    return retention.figures(_everything(backend))
-
-
-def _everything(backend: Backend) -> list[Item]:
-    return names.items(backend.blobs(names.KEYS))
+    return structs.replace(retention.figures(names.everything(backend)), markers=marker.read(backend))

@@ -10,6 +10,7 @@ from compilecache.cache.key import Key
 from compilecache.cache.units import Entry, ancestors, digest
 from compilecache.store import format
 from compilecache.store.format import Frame, Index, Manifest, StoredUnit, UnitRow
+from compilecache.store.signing import Keyring
 
 # Kernels resemble each other, so matching across a whole frame is both smaller and quicker than level 1's own window.
 _PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22, hash_log=16)
@@ -26,10 +27,20 @@ def compress(raw: bytes | bytearray | memoryview) -> Compressed:
     return Compressed(data, len(raw), digest(data))
 
 
+def sealed(manifest: bytes, keyring: Keyring) -> bytes:
+    """With its trailer."""
+    signature = keyring.sign(manifest)
+    return manifest + format.TRAILER.pack(
+        signature.signer, signature.value, len(manifest), digest(manifest), format.VERSION, format.MAGIC
+    )
+
+
 class LayerWriter:
     """Call header, frame for each frame, then footer, and store what they return in that order."""
 
-    def __init__(self, key: Key, generation: int) -> None:
+    def __init__(self, key: Key, generation: int, keyring: Keyring) -> None:
+        keyring.sign(b"")  # A key that cannot be used should fail before the upload, and not after it.
+        self._keyring = keyring
         self._key = key
         self._generation = generation
         self._frames: list[Frame] = []
@@ -54,8 +65,7 @@ class LayerWriter:
         manifest = msgspec.json.encode(
             Manifest(self._key.factors, self._generation, len(index.entries), total, self._place(packed))
         )
-        trailer = format.TRAILER.pack(len(manifest), digest(manifest), format.VERSION, format.MAGIC)
-        return packed.data + manifest + trailer
+        return packed.data + sealed(manifest, self._keyring)
 
     def _place(self, frame: Compressed) -> Frame:
         placed = Frame(self.stored_size, len(frame.data), frame.size, frame.checksum)

@@ -27,7 +27,7 @@ a bare container gets every framework, and a private TMPDIR:
         compile-cache: {emptyDir: {sizeLimit: null}}
         compile-cache-store: {persistentVolumeClaim: {claimName: shared}}
       securityContext: null
-  config: {sub_path: llama, await_ready: false, any_uid: true}
+  config: {store: /mnt/compilecache/store/llama, await_ready: false, any_uid: true}
 
 null fields are absent ones:
   in:
@@ -71,4 +71,4 @@ the options of the CompileCache reach the agent, and users' text stays text:
         compile-cache-load: {volumeMounts: {compile-cache-store: {readOnly: true}}}
       volumes: {compile-cache-store: {persistentVolumeClaim: {readOnly: true}}}
   config:
-    {sub_path: team/llama, read_only: true, exclude: ["$(SECRET)"], size_cap: 1000000000, load_timeout: 90, max_age: 2592000}
+    {store: /mnt/compilecache/store/team/llama, read_only: true, exclude: ["$(SECRET)"], size_cap: 1000000000, load_timeout: 90, max_age: 2592000}

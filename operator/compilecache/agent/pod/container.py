@@ -15,8 +15,9 @@ from compilecache.api.agent import PodConfig
 from compilecache.api.outcomes import Result
 from compilecache.cache.key import key_here
 from compilecache.cache.rank import rank_factors
-from compilecache.store.folder import FolderBackend
+from compilecache.store.address import open_store
 from compilecache.store.retention import Retention
+from compilecache.store.signing import Keyring
 from compilecache.support.container import memory_limit
 from compilecache.support.text import read_text
 
@@ -24,14 +25,16 @@ _LOAD_RESULT = f"{names.STATE}/loaded"
 _SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes beside this one.
 
 
-def set_up() -> tuple[PodConfig, Cache]:
+def set_up(*, until_the_end: bool) -> tuple[PodConfig, Cache]:
     _fail_before_the_oom_killer()
     config = msgspec.json.decode(os.environ[names.CONFIG_VARIABLE], type=PodConfig)
     factors = config.factors | rank_factors(_labels(), config.rank_labels)
+    os.environ["TOKIO_WORKER_THREADS"] = "2"  # obstore would start one for each of the node's cores.
     return config, Cache(
-        FolderBackend(f"{names.STORE_MOUNT}/{config.sub_path}"),
+        open_store(config.store, config.grace_period if until_the_end else config.load_timeout),
         CacheRoot(names.ROOT),
         key_here(factors, names.ROOT),
+        Keyring(names.SIGNING_MOUNT if config.signs else "", config.trusted_keys),
         read_only=config.read_only,
         inherit=config.inherit,
         any_uid=config.any_uid,

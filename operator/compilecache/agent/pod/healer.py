@@ -9,11 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.agent.cache import Cache, Deadline
+from compilecache.agent.clear import remove_caches
 from compilecache.agent.follow import Follower
-from compilecache.agent.root import remove_tree
 from compilecache.agent.selection import is_quiet
 from compilecache.api.agent import Healing, Health, PodConfig
-from compilecache.cache.frameworks import TEMP
 from compilecache.cache.scan import scan
 from compilecache.support.text import read_text
 
@@ -81,14 +80,7 @@ class Healer:
         root = self._cache.root
         with root.locked(self._cache.load_timeout):
             root.write_ledger(self._cache.ledger_scope, {})
-            temp = b"%s/%s" % (root.path, TEMP.name.encode())
-            for path in {b"%s/%s" % (root.path, name) for name in os.listdir(root.path)} - {root.state, temp}:
-                with suppress(OSError):
-                    os.unlink(path)
-                remove_tree(path, keep_top=True)
-            with suppress(OSError):
-                for folder in (name for name in os.listdir(temp) if name.startswith(b"torchinductor_")):
-                    remove_tree(b"%s/%s/precompiled_headers" % (temp, folder), keep_top=True)
+            remove_caches(root, keep_folders=True)
 
     def _record(self, trial: _Trial) -> None:
         self._trial = trial

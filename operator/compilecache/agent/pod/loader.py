@@ -13,7 +13,7 @@ _COLD = Result("miss", message="started cold on purpose, because the pods before
 
 def main() -> None:
     gc.disable()
-    config, cache = container.set_up()
+    config, cache = container.set_up(until_the_end=False)
     result = cache.reported(lambda: _COLD) if config.on_trial else load(cache)
     container.pass_on(result)
     container.leave(result)

@@ -35,7 +35,7 @@ def main() -> None:
     reporter = Reporter()
     if is_in_the_way(reporter):
         return
-    sidecar = Sidecar(*container.set_up(), reporter)
+    sidecar = Sidecar(*container.set_up(until_the_end=True), reporter)
     drain.listen(sidecar.drain)
     Task(sidecar.keep_working)
     signal.sigwait({signal.SIGTERM})
@@ -67,6 +67,7 @@ class Sidecar:
         self._trusted = not config.await_ready
         self._turn = threading.Lock()
         self._draining = False
+        self._markers: set[str] = set()  # Seen, or looked for in vain.
         self._tidying: Task[None] | None = None
         self._look, self._survey, self._ask = Timer(), Timer(), Timer()
         self._follow, self._renew, self._start_up = Timer(follow.INTERVAL), Timer(_RENEW_EVERY), Timer(_START_UP)
@@ -156,9 +157,13 @@ class Sidecar:
             self._survey.set(_SURVEY_EVERY)
             with suppress(CacheError):
                 figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(self._cache.backend))
+                self._markers.update(figures.markers)
         self._reporter.send(figures)
         if reply := self._reporter.reply:
             self._ask.set(0 if self._healer.on_trial else reply.ask_again_in)
+            if reply.marker and reply.marker not in self._markers:
+                self._markers.add(reply.marker)
+                self._survey.set(0)
             self._healer.heed(reply.health)
         elif survey:
             self._survey.set(_SURVEY_EVERY / 5)

@@ -1,0 +1,78 @@
+"""Loads from a real S3 server on loopback: their speed, and what a crowd of them asks of the server."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest.mock import patch
+
+from benchmarks.report import interleaved, table
+from benchmarks.transfer import OURS, ROOT, SHARED, WORK, corpus, emptied, measure, timed
+from compilecache.agent.cache import Cache
+from compilecache.agent.load import load
+from compilecache.agent.root import CacheRoot
+from compilecache.agent.unpack import Unpacker
+from compilecache.cache.key import key_here
+from compilecache.store.address import open_store
+from hack.testbed import servers
+from hack.testbed.proxy import Proxy
+
+ROUNDS = 5
+
+
+def run():
+    source = corpus(10_000, 500_000_000)
+    with servers.seaweedfs() as server:
+        bucket, archive = server.url(prefix="bench"), f"{server.endpoint}/{servers.OPEN_BUCKET}/all.tar.gz"
+        emptied(SHARED, ROOT)
+        timed(f"cp -a {source}/. {ROOT} && tar -C {ROOT} -czf {SHARED}/all && curl -sf -T {SHARED}/all {archive}")
+        for store in (SHARED, bucket):
+            timed([OURS, "save", "--store", store, "--dir", ROOT])
+
+        def restore(command):
+            emptied(ROOT)
+            seconds, _ = timed(command)
+            assert measure(ROOT) == measure(source)
+            return seconds
+
+        ways = {
+            "from a folder": [OURS, "load", "--store", SHARED, "--dir", ROOT],
+            "from the S3 server": [OURS, "load", "--store", bucket, "--dir", ROOT],
+            "one tar.gz from the S3 server": f"curl -sf {archive} | tar -C {ROOT} -xz",
+        }
+        found = interleaved(ROUNDS, {name: partial(restore, command) for name, command in ways.items()})
+        table(
+            ["Load", "seconds", "of the first"],
+            *((n, s, f"{s / found['from a folder']:.2f}x") for n, s in found.items()),
+        )
+        table(["Loaders at once", "GET", "PUT", "DELETE", "MB served"], *(crowd(server, n) for n in (1, 10, 100)))
+    emptied(SHARED, ROOT)
+
+
+def crowd(server, count):
+    """Each is a whole load with its own client, but discards the files: a hundred copies would not fit the disk."""
+
+    def loader(number):
+        store = open_store(server.url(prefix="bench", endpoint=proxy.endpoint))
+        root = CacheRoot(f"{WORK}/crowd/{number}")
+        result = load(Cache(store, root, key_here({"name": "default"}, str(ROOT)), load_timeout=1800))
+        assert (result.status, result.reason) == ("loaded", ""), result
+
+    with (
+        Proxy(server.endpoint).running() as proxy,
+        patch.object(Unpacker, "_write", lambda *_: []),
+        patch("compilecache.agent.unpack.folders_of", lambda _: set()),
+        patch.object(Unpacker, "_finish"),
+        patch("compilecache.agent.load.settle"),
+        patch("compilecache.agent.load._MARKER_PATIENCE", 600),
+        ThreadPoolExecutor(count) as threads,
+    ):
+        list(threads.map(loader, range(count)))
+    shutil.rmtree(WORK / "crowd")
+    deletes = proxy.requests["DELETE"] + proxy.requests["POST"]
+    return (
+        count,
+        proxy.requests["GET"] + proxy.requests["HEAD"],
+        proxy.requests["PUT"],
+        deletes,
+        round(proxy.bytes_served / 1e6),
+    )

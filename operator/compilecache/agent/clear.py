@@ -1,0 +1,58 @@
+"""Empties a cache root."""
+
+import os
+from contextlib import suppress
+
+from compilecache.agent.root import CacheRoot, remove_tree
+from compilecache.api import names
+from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.cache.frameworks import TEMP
+from compilecache.cache.scan import scan
+from compilecache.support.quantities import counted, format_size
+
+_LOCK_TIMEOUT = 120
+
+
+def clear(root: CacheRoot, dry_run: bool = False) -> Result:
+    if not (os.path.lexists(root.path) and (held := set(os.listdir(str(root))))):
+        return Result("skipped", message=f"there is nothing in {root}")
+    _check_is_a_root(root, held)
+    files, size = _measure(root)
+    if not dry_run:
+        with root.locked(_LOCK_TIMEOUT):
+            remove_caches(root)
+            remove_tree(root.state, keep_top=True)
+        if left := _measure(root)[0]:
+            raise CacheError(Trouble.LOCAL_ERROR, f"{counted(left, 'file')} in {root} could not be removed")
+    message = f"{'would remove' if dry_run else 'removed'} {counted(files, 'file')} ({format_size(size)}) from {root}"
+    return Result("skipped" if dry_run else "cleared", files=files, bytes=size, message=message)
+
+
+def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
+    """TMPDIR also holds the files of whatever is running, so only Inductor's header goes from there."""
+    temp = b"%s/%s" % (root.path, TEMP.name.encode())
+    doomed = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path)} - {root.state, temp}
+    with suppress(OSError):
+        doomed |= {
+            b"%s/%s/precompiled_headers" % (temp, n) for n in os.listdir(temp) if n.startswith(b"torchinductor_")
+        }
+    for path in doomed:
+        with suppress(OSError):
+            os.unlink(path)
+        remove_tree(path, keep_top=keep_folders)
+
+
+def _check_is_a_root(root: CacheRoot, held: set[str]) -> None:
+    real, home = os.path.realpath(str(root)), os.path.realpath(os.path.expanduser("~"))
+    if (home + "/").startswith(real.rstrip("/") + "/") or ".git" in held:  # A mistyped load would have marked it.
+        cause = "it holds your home folder or a git checkout"
+    elif names.STATE_FOLDER not in held and (foreign := held - {*names.FRAMEWORK_NAMES, TEMP.name}):
+        cause = f"it holds {min(foreign)}, and compilecache has never used it"
+    else:
+        return
+    raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")
+
+
+def _measure(root: CacheRoot) -> tuple[int, int]:
+    units = scan(root.path).units.values()
+    return sum(unit.files for unit in units), sum(unit.size for unit in units)

@@ -1,0 +1,175 @@
+"""Every command, and its flags."""
+
+import os
+import re
+
+from msgspec import Struct, structs
+
+from compilecache.cli.options import Flag
+from compilecache.store.address import is_url, open_store
+from compilecache.store.signing import public_keys
+from compilecache.support.quantities import parse_duration, parse_size
+
+_MOST_REPLICAS = 256
+
+
+def in_cache_folder(name: str) -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "compilecache", name)
+
+
+def _path(text: str) -> str:
+    if not text or is_url(text):
+        raise ValueError(f"{text!r} is not a local path")
+    return os.path.expanduser(text)
+
+
+def _store(text: str) -> str:
+    open_store(text)
+    return text if is_url(text) else _path(text)
+
+
+def _public_keys(text: str) -> list[str]:
+    if not (keys := public_keys(text)):
+        try:
+            with open(_path(text), errors="replace") as file:
+                keys = public_keys(file.read(1 << 20))
+        except OSError as error:
+            raise ValueError(f"it is no Ed25519 public key, and no file to read one from: {error.strerror}") from None
+    if not keys:
+        raise ValueError(f"{text} holds no Ed25519 public key; `openssl pkey -pubout -in KEY` prints one")
+    return keys
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= _MOST_REPLICAS):
+        raise ValueError(f"{text!r} is not a number from 1 to {_MOST_REPLICAS}")
+    return int(text)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _required(flag: Flag) -> Flag:
+    return structs.replace(flag, required=True)
+
+
+STORE = Flag("--store", "a folder, or s3://, gs:// or az://", _store, "STORE", lambda: in_cache_folder("store"))
+DIR = Flag("--dir", "the cache root, with a subfolder per framework", _path, "DIR", lambda: in_cache_folder("root"))
+JSON = Flag("--json", "print the result as one JSON object")
+DRY_RUN = Flag("--dry-run", "say what would be done, and do nothing")
+ONLY = Flag("--key", "only this key: its id, or the name that it was given", str, "KEY")
+NO_INHERIT = Flag("--no-inherit", "on a miss, take nothing from the nearest key")
+EXCLUDE = Flag("--exclude", "never save these, such as '*.log'", str, "PATTERN", many=True)
+TRUSTED = Flag(
+    "--trusted-key", "accept only layers signed with this public key or file", _public_keys, "KEY", many=True
+)
+SIGNING = (Flag("--signing-key", "sign with this Ed25519 private key, and trust it", _path, "FILE"), TRUSTED)
+RETENTION = (
+    Flag("--max-size", "drop the least recently used keys until the store fits", parse_size, "SIZE"),
+    Flag("--max-age", "drop keys that have not been used for this long", parse_duration, "TIME"),
+)
+CACHE = (
+    Flag("--key", "names the workload; hardware and --dir are always added", str, "NAME", lambda: "default"),
+    Flag("--read-only", "never write to the store"),
+    Flag("--size-cap", "refuse a cache that unpacks to more than this (20Gi)", parse_size, "SIZE"),
+    Flag("--timeout", "give up after this long (2m to load, 10m to save)", parse_duration, "TIME"),
+    *SIGNING,
+)
+LIFE_CYCLE = (STORE, DIR, *CACHE, NO_INHERIT, EXCLUDE, *RETENTION)
+ONE_STEP = (_required(STORE), _required(DIR), *CACHE, JSON)
+REPLACE = Flag("--replace", "on a hit, swap out all that --dir holds", from_variable=False)
+RUN = (
+    Flag("--replicas", "rehearse a scale-out with this many copies", _count, "N"),
+    Flag("--log-dir", "a folder for their output and a summary", _path, "DIR"),
+    Flag("--follow", "show their output too, or the lines that match", _pattern, "PATTERN", bare=""),
+    DRY_RUN,
+    Flag("command", "what to run; put -- before it", str, "COMMAND", many=True),
+)
+SYNC = (
+    Flag("source", "a folder or a bucket", _store, "SOURCE"),
+    Flag("target", "another", _store, "TARGET"),
+    Flag("--max-size", "refuse if more than this would be copied", parse_size, "SIZE"),
+    Flag("--move", "delete from the source what has been verified in the target", from_variable=False),
+    Flag("--delete", "delete from the target what the source does not have", from_variable=False),
+)
+INJECT = (
+    Flag("--file", "YAML or JSON manifests, or - for stdin", str, "FILE", required=True, many=True, short="-f"),
+    Flag("--image", "the agent's image", str, "IMAGE", lambda: "compilecache-agent"),
+    Flag("--json", "print a List in JSON"),
+)
+EXPLAIN = (
+    Flag("pod", "its name", str, "POD"),
+    Flag("--namespace", "as for kubectl", str, "NAME", short="-n"),
+    Flag("--context", "as for kubectl", str, "NAME"),
+)
+
+
+class Command(Struct, frozen=True):
+    handler: str  # A module beside this one, and a function in it.
+    summary: str
+    flags: tuple[Flag, ...]
+    examples: tuple[str, ...]
+
+
+COMMANDS = {
+    "run": Command(
+        "run.run",
+        "Load, run a command, and save.",
+        (*LIFE_CYCLE, *RUN),
+        ("-- python serve.py", "--store s3://caches/llama --replicas 4 --follow ERROR -- python serve.py"),
+    ),
+    "load": Command(
+        "transfer.load",
+        "Restore a cache from the store.",
+        (*ONE_STEP, NO_INHERIT, REPLACE),
+        ("--store /shared/caches --dir /tmp/cache --key llama",),
+    ),
+    "save": Command(
+        "transfer.save",
+        "Add what the store lacks.",
+        (*ONE_STEP, EXCLUDE, *RETENTION),
+        ("--store /shared/caches --dir /tmp/cache --key llama --signing-key key.pem",),
+    ),
+    "ls": Command("upkeep.ls", "List a store's keys.", (STORE, ONLY, JSON), ("--store s3://caches/llama",)),
+    "verify": Command(
+        "upkeep.verify",
+        "Read every layer, and name those that would not load.",
+        (STORE, ONLY, *SIGNING, JSON),
+        ("--store /shared/caches --key llama",),
+    ),
+    "prune": Command(
+        "upkeep.prune",
+        "Compact a store, and apply retention.",
+        (STORE, *RETENTION, *SIGNING, DRY_RUN, JSON),
+        ("--store /shared/caches --max-size 100Gi --max-age 30d",),
+    ),
+    "purge": Command(
+        "upkeep.purge",
+        "Delete one key from a store, or all of them.",
+        (STORE, ONLY, DRY_RUN, JSON),
+        ("--store /shared/caches --key llama --dry-run",),
+    ),
+    "clear": Command("upkeep.clear", "Empty a local cache root.", (DIR, DRY_RUN, JSON), ("--dir /tmp/cache",)),
+    "sync": Command(
+        "sync.sync",
+        "Copy what one store has and another lacks.",
+        (*SYNC, ONLY, TRUSTED, DRY_RUN, JSON),
+        ("/shared/caches 's3://caches/llama?endpoint=https://s3.example.com' --max-size 10GB",),
+    ),
+    "inject": Command(
+        "inject.inject",
+        "Show the pods that workloads would get, without a cluster.",
+        INJECT,
+        ("-f cache.yaml -f deployment.yaml",),
+    ),
+    "explain": Command(
+        "explain.explain",
+        "Tell what the cache did for a pod, or why it did nothing.",
+        EXPLAIN,
+        ("llama-5d9c-x7k2p -n serving",),
+    ),
+}

@@ -1,0 +1,73 @@
+"""run."""
+
+import gc
+import os
+import shlex
+import time
+from argparse import Namespace
+from contextlib import ExitStack
+
+from msgspec import structs
+
+from compilecache.agent import run as life_cycle
+from compilecache.agent.cache import Cache
+from compilecache.agent.variables import planned
+from compilecache.api.outcomes import Result
+from compilecache.cli.flags import in_cache_folder
+from compilecache.cli.output import say
+from compilecache.cli.progress import progress_bar
+from compilecache.cli.transfer import cache_of
+from compilecache.support.text import printable
+
+
+def run(options: Namespace) -> int:
+    gc.enable()  # This one may live for weeks.
+    cache = cache_of(options)
+    count = options.replicas or int(bool(options.log_dir or options.follow))
+    if options.dry_run:
+        return _describe(cache, options, count)
+    status = _rehearse(cache, options, count) if count else _run_once(cache, options.command)
+    if status >= 0:
+        return status
+    from compilecache.agent.keeper import end_by
+
+    return end_by(status)
+
+
+def _run_once(cache: Cache, command: list[str]) -> int:
+    def tell(result: Result) -> None:
+        while_loading.close()  # From then on, the terminal is the command's.
+        say(result.describe())
+
+    try:
+        with ExitStack() as while_loading:
+            cache = structs.replace(cache, progress=while_loading.enter_context(progress_bar()))
+            return life_cycle.run(cache, command, tell, say)
+    except OSError as error:
+        say(f"cannot run {command[0]}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _rehearse(cache: Cache, options: Namespace, count: int) -> int:
+    from compilecache.agent.logs import LogFolder
+    from compilecache.agent.replicas import Rehearsal
+
+    fresh = os.path.expanduser(in_cache_folder(f"logs/{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"))
+    logs = LogFolder(options.log_dir or fresh, count, options.follow)
+    logs.create()
+    say(f"logs go to {logs.folder}")
+    return Rehearsal(cache, options.command, logs, say).run()
+
+
+def _describe(cache: Cache, options: Namespace, count: int) -> int:
+    from compilecache.agent.replicas import replica_variables
+
+    plan = planned(cache, os.environ)
+    lines = [f"# store {cache.backend.location}", f"# key {cache.key.id}"]
+    lines += [f"#   {name}={value}" for name, value in cache.key.factors.items()]
+    lines += [f"# {framework} is not cached, because {name} is set" for framework, name in plan.uncached.items()]
+    lines += [f"export {name}={shlex.quote(value)}" for name, value in plan.variables.items()]
+    for own in [replica_variables(index, count) for index in range(count)] or [{}]:
+        lines.append(" ".join([*(f"{name}={value}" for name, value in own.items()), shlex.join(options.command)]))
+    print("\n".join(printable(line, 1 << 20) for line in lines))
+    return 0

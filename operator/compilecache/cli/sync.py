@@ -1,0 +1,46 @@
+"""sync."""
+
+import gc
+from argparse import Namespace
+
+from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.cli.options import UsageError
+from compilecache.cli.progress import progress_bar
+from compilecache.cli.transfer import keyring_of
+from compilecache.cli.upkeep import conclude
+from compilecache.store.address import open_store
+from compilecache.store.sync import Sync
+from compilecache.support.quantities import counted, format_size
+
+
+def sync(options: Namespace) -> int:
+    gc.enable()  # A store may have any number of keys.
+    if options.move and options.delete:
+        raise UsageError("--move and --delete together would empty the target at the second run")
+    source, target = open_store(options.source), open_store(options.target)
+    work = Sync(source, target, keyring_of(options), move=bool(options.move), mirror=bool(options.delete))
+    plans = work.plans(options.key)
+    layers, size = sum(len(plan.missing) for plan in plans), sum(plan.size for plan in plans)
+    if options.max_size is not None and size > options.max_size:
+        limit = format_size(options.max_size)
+        raise CacheError(Trouble.TOO_LARGE, f"{format_size(size)} would be copied, and --max-size is {limit}")
+    present = sum(len(plan.present) for plan in plans)
+    deleted = layers + present if options.move else sum(name.endswith(".layer") for p in plans for name in p.surplus)
+    if options.dry_run:
+        faults = [fault for plan in plans for fault in plan.faults]
+    else:
+        with progress_bar() as progress:
+            faults = work.carry_out(plans, progress)
+    copy, delete = (
+        ("would copy", "delete")
+        if options.dry_run
+        else ("meant to copy", "delete")
+        if faults
+        else ("copied", "deleted")
+    )
+    message = f"{copy} {counted(layers, 'layer')} ({format_size(size)})"
+    if options.move or options.delete:
+        message += f" and {delete} {deleted} from the {'source' if options.move else 'target'}"
+    message += f"; the target had {present} already" if present else ""
+    result = Result("skipped" if options.dry_run else "synced", files=layers, bytes=size, message=message)
+    return conclude(options, result, faults, deleted=deleted)

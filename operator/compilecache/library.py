@@ -1,0 +1,91 @@
+"""The Python API: the command line's options as keywords, around the same load and save."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypedDict, Unpack
+
+from msgspec import Struct, structs
+
+from compilecache.agent import in_process
+from compilecache.agent.cache import Cache, failure
+from compilecache.agent.clear import clear
+from compilecache.agent.load import load
+from compilecache.agent.save import save, tidy
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import Result as Result
+from compilecache.cli import flags
+from compilecache.cli.options import UsageError, settled
+from compilecache.cli.transfer import cache_of
+
+Path = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    store: Path
+    dir: Path
+    key: str
+    read_only: bool
+    no_inherit: bool
+    exclude: Sequence[str]
+    size_cap: int | str
+    timeout: float | str
+    max_size: int | str
+    max_age: float | str
+    signing_key: Path
+    trusted_key: Sequence[Path]
+
+
+class Outcome(Struct):
+    loaded: Result
+    saved: Result | None = None  # Once the block has ended.
+
+
+_latest: Options = {}
+
+
+def load_compile_cache(**options: Unpack[Options]) -> Result:
+    """Restores the cache, and points the compilers of this process and its children at it. Call it before compiling."""
+    global _latest
+    _latest = options
+    return _with_cache(options, _load)
+
+
+def save_compile_cache(**options: Unpack[Options]) -> Result:
+    """Adds what the store lacks. Options default to those of the latest load."""
+    return _with_cache(_latest | options, _save)
+
+
+def clear_local_cache(**options: Unpack[Options]) -> Result:
+    """Empties the cache root, and leaves the store alone. Options default to those of the latest load."""
+    return _with_cache(_latest | options, lambda cache: clear(cache.root))
+
+
+@contextmanager
+def compile_cache(**options: Unpack[Options]) -> Iterator[Outcome]:
+    """Loads, and saves when the block ends, unless it ends with an error: the files may be the reason."""
+    outcome = Outcome(load_compile_cache(**options))
+    yield outcome
+    outcome.saved = _with_cache(options, _save)
+
+
+def _with_cache(options: Options, work: Callable[[Cache], Result]) -> Result:
+    try:
+        return work(cache_of(settled(flags.LIFE_CYCLE, options)))
+    except UsageError as error:
+        return failure(CacheError(Trouble.LOCAL_ERROR, str(error)))
+    except Exception as error:
+        return failure(error)
+
+
+def _load(cache: Cache) -> Result:
+    result = load(cache)
+    if not (gaps := in_process.point_compilers_at(cache)):
+        return result
+    message = "; ".join([result.message, *(gap.message for gap in gaps)])
+    return structs.replace(result, message=message, reason=result.reason or gaps[0].reason)
+
+
+def _save(cache: Cache) -> Result:
+    tidy(cache, result := save(cache))
+    return result

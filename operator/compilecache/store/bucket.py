@@ -1,0 +1,145 @@
+"""A store in S3, GCS or Azure Blob Storage, or in anything that speaks their protocols."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+
+from obstore.exceptions import AlreadyExistsError, BaseError
+
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.store.backend import Blob, VanishedError
+from compilecache.store.bucket_access import Access, Client
+from compilecache.support.container import thread_count
+from compilecache.support.threads import Task
+
+_PART_SIZE = 8 << 20
+_LEAST_PATIENCE, _MOST_PATIENCE = 2.0, 40.0
+_SIZES_KEPT = 10_000
+_FAULTS = {
+    "TimedOut|Timeout": "did not answer in time",
+    "ConnectionRefused": "refused the connection",
+    "IncompleteMessage|UnexpectedEof|ConnectionReset|BrokenPipe": "closed the connection",
+    "UnknownIssuer": "has a certificate from an unknown authority; give that as ca.crt",
+    "InvalidCertificate": "has a certificate that is not valid for it",
+    "dns error": "has a name that cannot be looked up",
+    "Unreachable": "cannot be reached",
+}
+
+
+class BucketBackend:
+    def __init__(self, access: Access, patience: float | None = None) -> None:
+        self.location = access.url
+        self._access = access
+        self._patience = max(_LEAST_PATIENCE, min(patience or _MOST_PATIENCE, _MOST_PATIENCE))
+        self._clients: dict[bool, tuple[dict[str, str], Client]] = {}
+        self._sizes: dict[str, int] = {}  # From listings. Azure cannot read from the end, and none reads past it.
+
+    def blobs(self, folder: str) -> list[Blob]:
+        with self._errors("list", folder):
+            listing = self._client().list(folder, chunk_size=1000).collect()
+        found = [Blob(item["path"], item["size"], item["last_modified"].timestamp()) for item in listing]
+        self._sizes = (self._sizes if len(self._sizes) < _SIZES_KEPT else {}) | {b.name: b.size for b in found}
+        return found
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        with self._errors("read", name):
+            total = self._sizes.get(name) or self._client().head(name)["size"]
+            start = offset if offset >= 0 else max(0, total + offset)
+            end = min(start + size, total)
+            return self._client().get_range(name, start=start, end=end).to_bytes() if start < end else b""
+
+    def put(self, name: str, chunks: Iterable[bytes]) -> None:
+        rest, first = iter(chunks), bytearray()
+        for chunk in rest:
+            first += chunk
+            if len(first) > _PART_SIZE:
+                return self._put_in_parts(name, chain([bytes(first)], rest))
+        with self._errors("write", name):
+            self._client(for_uploads=True).put(name, bytes(first), use_multipart=False)
+        return None
+
+    def _put_in_parts(self, name: str, chunks: Iterator[bytes]) -> None:
+        failures: list[BaseException] = []
+
+        def pull() -> bytes | None:
+            try:  # On a thread of its own: obstore is calling us, and making a chunk may call obstore.
+                return Task(lambda: next(chunks, None)).result()
+            except BaseException as error:
+                failures.append(error)
+                raise
+
+        try:
+            with self._errors("write", name):
+                client = self._client(for_uploads=True)
+                client.put(name, iter(pull, None), chunk_size=_PART_SIZE, max_concurrency=thread_count())
+        finally:
+            if failures:  # What fails in there is not the store.
+                raise failures[0]
+
+    def mark(self, name: str) -> None:
+        with self._errors("write", name):
+            self._client().put(name, b"")
+
+    def delete(self, name: str) -> None:
+        self._sizes.pop(name, None)
+        with suppress(VanishedError), self._errors("delete", name):
+            self._client().delete(name)
+
+    def free_bytes(self) -> int | None:
+        return None
+
+    @contextmanager
+    def lease(self, name: str) -> Iterator[bool]:
+        """Retention removes a dead holder's."""
+        granted = True  # A server that cannot do conditional writes must not stop compaction.
+        with suppress(CacheError), self._errors("write", name):
+            try:
+                self._client().put(name, b"", mode="create")
+            except AlreadyExistsError:
+                granted = False
+        try:
+            yield granted
+        finally:
+            if granted:
+                with suppress(CacheError):
+                    self.delete(name)
+
+    def _client(self, for_uploads: bool = False) -> Client:
+        settings = self._access.settings()
+        if for_uploads not in self._clients or self._clients[for_uploads][0] != settings:
+            self._clients[for_uploads] = settings, self._access.client(settings, self._patience, for_uploads)
+        return self._clients[for_uploads][1]
+
+    @contextmanager
+    def _errors(self, action: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, OSError, ValueError, NotImplementedError) as error:
+            if isinstance(error, FileNotFoundError) and action in ("read", "delete"):
+                raise VanishedError(name) from error
+            reason, cause = _diagnosis(action, str(error))
+            raise CacheError(reason, f"cannot {action} {self.location}/{name}: {cause}") from error
+
+
+def _diagnosis(action: str, text: str) -> tuple[Trouble, str]:
+    """obstore tells what happened only as text, which may also quote a signed URL."""
+    summary, _, details = re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", text).partition("\n\nDebug source:")
+    status = re.search(r"status code: (\d{3})((?: [A-Z][a-z]+)*)", summary)
+    code = "".join(re.findall(r"<Code>(\w+)</Code>", summary)[:1])
+    cause = f"the server answered {status[1]}{status[2]} {code}".strip() if status else _network_fault(summary, details)
+    if re.search(r"(?i)token ?request|/api/token|/security-credentials|sts\.|AssumeRole", summary):
+        return Trouble.ACCESS_DENIED, f"no credentials were given, and the cloud's identity service gave none: {cause}"
+    if status and status[1] == "404" and code != "NoSuchUpload":
+        return Trouble.BUCKET_NOT_FOUND, cause
+    if status and (status[1] == "507" or re.search("Quota|Full", code)):
+        return Trouble.STORE_FULL, cause
+    if status and (status[1] in ("401", "403") or re.search("Token|Authoriz|Authentic", code)):
+        return Trouble.STORE_UNWRITABLE if action in ("write", "delete") else Trouble.ACCESS_DENIED, cause
+    return Trouble.STORE_UNAVAILABLE, cause
+
+
+def _network_fault(summary: str, details: str) -> str:
+    host = re.search(r"https?://[^/\s]+", summary)
+    fault = next((words for sign, words in _FAULTS.items() if re.search(sign, details)), None)
+    return f"{host[0]} {fault}" if host and fault else summary

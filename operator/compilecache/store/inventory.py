@@ -1,0 +1,76 @@
+"""What a store holds, whether it is whole, and how to be rid of it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from compilecache.api.outcomes import CacheError
+from compilecache.store import kin, names, retention
+from compilecache.store.backend import Backend, VanishedError
+from compilecache.store.names import Item, Kind
+from compilecache.store.shelf import Shelf
+from compilecache.store.signing import Keyring
+from compilecache.support.progress import Progress
+from compilecache.support.threads import in_order
+
+
+class Holding(Struct):
+    """One key. Its factors are empty if no layer would tell them."""
+
+    key: str
+    factors: dict[str, str]
+    items: list[Item]
+
+    @property
+    def generation(self) -> int:
+        return names.newest_generation(self.items)
+
+    @property
+    def layers(self) -> list[Item]:
+        return [item for item in self.items if (item.kind, item.generation) == (Kind.LAYER, self.generation)]
+
+    @property
+    def size(self) -> int:
+        return sum(item.blob.size for item in self.items)
+
+
+def holdings(backend: Backend, only: str | None = None) -> list[Holding]:
+    """The most recently used first. `only` is a key's id, or the name that it was given with --key."""
+
+    def holding(items: list[Item]) -> Holding:
+        key = kin.key_of(backend, Keyring(), items)
+        return Holding(items[0].key_id, key.factors if key else {}, items)
+
+    by_use = sorted(retention.by_key(names.everything(backend)).values(), key=retention.last_use, reverse=True)
+    return [h for h in in_order(holding, by_use, width=8) if only is None or only in (h.key, h.factors.get("name"))]
+
+
+def faults(backend: Backend, keyring: Keyring, held: list[Holding], progress: Progress) -> Iterator[CacheError]:
+    """Reads every layer whole, and changes nothing."""
+    layers = [item for holding in held for item in holding.layers]
+    advance = progress("verifying", sum(item.blob.size for item in layers))
+    for item in layers:
+        try:
+            with suppress(VanishedError):
+                Shelf(backend, keyring, item.key_id).open(item.name, item.generation).verify()
+        except CacheError as error:
+            yield error
+        advance(item.blob.size)
+
+
+def purge(backend: Backend, holding: Holding) -> None:
+    """The new generation comes first. Without it, running pods would put the same files straight back."""
+    shelf = Shelf(backend, Keyring(), holding.key)
+    try:
+        shelf.start_generation(holding.generation + 1)
+    except CacheError:  # A full store has no room for it yet.
+        _remove_older(shelf, holding.generation + 1, spared=Kind.GENERATION)
+        shelf.start_generation(holding.generation + 1)
+    _remove_older(shelf, holding.generation + 1)
+
+
+def _remove_older(shelf: Shelf, generation: int, spared: Kind | None = None) -> None:
+    for item in shelf.items():
+        if item.generation < generation and item.kind != spared:
+            shelf.backend.delete(item.name)

@@ -1,0 +1,22 @@
+"""A store's identity. Pods that believe they share a store, and see different markers, do not."""
+
+import os
+import re
+
+from compilecache.api.outcomes import MAX_MARKERS
+from compilecache.store.backend import Backend
+
+_FOLDER = "marker"
+
+
+def read(backend: Backend) -> tuple[str, ...]:
+    """A store has several if its first savers came at once. Any one of them identifies it."""
+    found = (re.fullmatch(rf"{_FOLDER}/([0-9a-f]{{16}})", blob.name) for blob in backend.blobs(_FOLDER))
+    return tuple(sorted(match[1] for match in found if match)[:MAX_MARKERS])
+
+
+def ensure(backend: Backend) -> tuple[str, ...]:
+    if found := read(backend):
+        return found
+    backend.mark(f"{_FOLDER}/{(own := os.urandom(8).hex())}")
+    return (own,)

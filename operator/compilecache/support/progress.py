@@ -1,0 +1,10 @@
+"""How long work says how far it is, without knowing who looks."""
+
+from collections.abc import Callable
+
+Advance = Callable[[int], None]  # By so many bytes.
+Progress = Callable[[str, int], Advance]  # Begins a step, with its name and its total.
+
+
+def unseen(step: str, total: int) -> Advance:
+    return lambda size: None

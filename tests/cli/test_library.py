@@ -1,0 +1,61 @@
+"""The Python API, in processes of its own since it changes theirs. tests/frameworks has it with torch and JAX."""
+
+import subprocess
+import sys
+
+import pytest
+
+START = """
+import os, pathlib, sys
+from compilecache import *
+def build(name):
+    pathlib.Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).mkdir(exist_ok=True)
+    pathlib.Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], name).write_text("kernel")
+"""
+
+
+@pytest.fixture
+def printed(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return lambda code: subprocess.check_output([sys.executable, "-c", START + code], text=True, cwd=tmp_path).split()
+
+
+def test_load_save_and_clear_need_no_options_and_no_torch(printed):
+    code = """
+print(load_compile_cache().status); build("a"); print(save_compile_cache().files, clear_local_cache().files)
+print(isinstance(loaded := load_compile_cache(), Result), loaded.files, "torch" in sys.modules)"""
+    assert printed(code) == ["miss", "1", "1", "True", "1", "False"]
+
+
+def test_a_save_goes_where_the_load_came_from(printed, tmp_path):
+    printed(
+        "load_compile_cache(store=pathlib.Path('s'), dir='d', key='k', timeout=5); build('a'); save_compile_cache()"
+    )
+    assert (len(list(tmp_path.glob("s/keys/*/*.layer"))), (tmp_path / "compilecache").exists()) == (1, False)
+
+
+def test_the_context_manager_saves_unless_its_block_fails(printed):
+    code = """
+with compile_cache() as cache: build("a")
+print(cache.loaded.status, cache.saved.status)
+try:
+    with compile_cache() as cache: build("b"); 1 / 0
+except ZeroDivisionError: print(cache.saved)"""
+    assert printed(code) == ["miss", "saved", "None"]
+
+
+@pytest.mark.parametrize(
+    "options", ["store='/dev/null'", "dir='/dev/null'", "size_cap='lots'", "store='ftp://x'", "stor='x'", "exclude=5"]
+)
+def test_trouble_is_a_result_and_not_an_exception(printed, options):
+    assert printed(f"print(load_compile_cache({options}).status, save_compile_cache().status)") == ["error", "error"]
+
+
+def test_what_cannot_be_cached_is_named(printed):
+    assert printed("os.environ['TRITON_CACHE_DIR'] = 'own'; print(load_compile_cache().reason)") == [
+        "VariableAlreadySet"
+    ]
+    assert printed("sys.modules['flashinfer'] = os; print(load_compile_cache().reason)") == ["ImportedFirst"]
+    assert printed(
+        "load_compile_cache(); print(load_compile_cache(dir='d').reason or os.environ['TRITON_CACHE_DIR'][-8:])"
+    ) == ["d/triton"]

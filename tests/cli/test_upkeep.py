@@ -1,0 +1,90 @@
+"""ls, verify, prune, purge and clear."""
+
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from compilecache.cache.key import Key
+from tests.helpers import KEY, cli, cli_json, contents, damage, kernels, read_terminal, snapshot, write
+
+OTHER = Key(KEY.factors | {"name": "other", "salt": "x"})
+
+
+@pytest.fixture
+def store(fleet):
+    fleet.pod(kernels("a")).save()
+    fleet.pod(kernels("b"), key=OTHER).save()
+    return ["--store", fleet.store]
+
+
+def test_ls_shows_keys_with_their_factors_sizes_and_last_use(store, fleet):
+    newest, oldest = cli_json("ls", *store)["keys"]
+    assert (newest["key"], newest["factors"], oldest["key"]) == (OTHER.id, OTHER.factors, KEY.id)
+    assert newest["bytes"] + oldest["bytes"] == sum(layer.stat().st_size for layer in fleet.layers)
+    header, row, total = cli("ls", *store, "--key", "other").stdout.splitlines()
+    assert (header.split()[0], row.split()[0], row.split()[3]) == ("KEY", OTHER.id, newest["last_used"])
+    assert ("name=other" in row, total.startswith("listed: 1 key")) == (True, True)
+
+
+@pytest.mark.parametrize("command", ["ls", "ls --json", "purge --dry-run", "prune --dry-run --max-size=0"])
+def test_text_from_a_store_cannot_reach_the_terminal(fleet, command):
+    fleet.pod(kernels("a"), key=Key({"\x1b[2J": "[red]\x9b31m\x07\r\n\u202e"})).save()
+    shown = cli(*command.split(), "--store", fleet.store).stdout
+    assert ("[red]" in shown, all(character.isprintable() for character in shown.replace("\n", ""))) == (True, True)
+
+
+def test_verify_reads_everything_and_changes_nothing(store, fleet):
+    assert cli_json("verify", *store)["status"] == "verified"
+    damage(fleet.layers[0])
+    before, done = snapshot(fleet.store), cli("verify", *store)
+    assert (done.returncode, fleet.layers[0].name in done.stdout, snapshot(fleet.store)) == (1, True, before)
+    assert [problem["reason"] for problem in cli_json("verify", *store)["problems"]] == ["LayerDamaged"]
+
+
+@pytest.mark.parametrize("command", ["purge", "prune --max-size=0"])
+def test_a_dry_run_names_what_would_go(store, fleet, command):
+    before = snapshot(fleet.store)
+    planned = cli_json(*command.split(), *store, "--dry-run")
+    assert snapshot(fleet.store) == before
+    done = cli_json(*command.split(), *store)
+    assert (planned["keys"], planned["bytes"], len(done["keys"]), fleet.layers) == (done["keys"], done["bytes"], 2, [])
+
+
+def test_purge_takes_one_key_for_good_and_nothing_that_is_not_ours(store, fleet):
+    running, foreign = fleet.warm_pod(), {"notes": b"x", "keys/notes": b"x", f"keys/{KEY.id}/1-a.layer.bak": b"x"}
+    write(fleet.store, foreign)
+    assert cli("purge", *store, "--key", "typo").returncode == cli("purge", *store, "--key", "").returncode == 1
+    assert cli_json("purge", *store, "--key", KEY.id)["status"] == "purged"
+    assert running.write(kernels("new")).save().files == 3
+    assert (fleet.warm_pod().files, fleet.warm_pod(key=OTHER).files) == (kernels("new"), kernels("b"))
+    cli("purge", *store)
+    assert {name: data for name, data in contents(fleet.store).items() if data} == foreign
+
+
+def test_clear_empties_a_root_and_follows_no_link(fleet, tmp_path):
+    write(tmp_path / "outside", {"kept": "x"})
+    pod = fleet.pod(kernels("a") | {"mine/x": "x", "link": tmp_path / "outside", "tmp/upload": "in use"})
+    pod.save()
+    assert (cli_json("clear", "--dir", pod.root, "--dry-run")["files"], len(pod.files)) == (4, 5)
+    assert (cli_json("clear", "--dir", pod.root)["status"], list(pod.files)) == ("cleared", ["tmp/upload"])
+    assert (contents(tmp_path / "outside"), pod.load().files) == ({"kept": b"x"}, 4)
+
+
+@pytest.mark.parametrize("files", [{"thesis.tex": "x", "inductor/a": "x"}, {".git/HEAD": "x", ".compilecache/": None}])
+def test_clear_refuses_what_is_not_a_cache_root(tmp_path, files):
+    write(tmp_path, files)
+    before, done = snapshot(tmp_path), cli("clear", "--dir", tmp_path)
+    assert (done.returncode, "is not a cache root" in done.stderr, snapshot(tmp_path)) == (1, True, before)
+
+
+def test_progress_shows_on_a_terminal_only(store):
+    impatient = "import compilecache.cli.progress as p, compilecache.cli.main as m; p._AFTER = 0; m.console()"
+    command = [sys.executable, "-c", impatient, "verify", *map(str, store)]
+    child, terminal = pty.fork()
+    if not child:
+        os.execve(sys.executable, command, os.environ | {"TERM": "xterm"})
+    assert ("verifying" in read_terminal(terminal), os.waitpid(child, 0)[1]) == (True, 0)
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""

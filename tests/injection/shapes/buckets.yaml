@@ -1,0 +1,69 @@
+a bucket needs no claim, and its Secrets reach our containers alone:
+  cache:
+    storage:
+      bucket: {url: "s3://caches/team/", secretName: s3, endpoint: "https://s3.example.com", region: eu-1}
+    signing: {secretName: signer}
+  in:
+    spec:
+      containers: [{name: model, image: m}]
+  out:
+    spec:
+      containers:
+        - volumeMounts: [{name: compile-cache}]
+      initContainers:
+        - &agent
+          volumeMounts:
+            compile-cache-credentials: {mountPath: /mnt/compilecache/credentials, readOnly: true}
+            compile-cache-signing: {mountPath: /mnt/compilecache/signing, readOnly: true}
+        - *agent
+      volumes:
+        compile-cache-store: null
+        compile-cache-credentials: {secret: {secretName: s3, optional: true}}
+        compile-cache-signing: {secret: {secretName: signer, optional: true}}
+  config:
+    store: s3://caches/team/llama?endpoint=https://s3.example.com&region=eu-1&credentials=/mnt/compilecache/credentials
+    signs: true
+
+a consumer with public keys alone only reads:
+  cache:
+    signing:
+      trustedKeys:
+        - |
+          -----BEGIN PUBLIC KEY-----
+          MCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE=
+          -----END PUBLIC KEY-----
+  in:
+    spec:
+      containers: [{name: model, image: m}]
+  out:
+    spec:
+      volumes:
+        compile-cache-store: {persistentVolumeClaim: {readOnly: true}}
+        compile-cache-signing: null
+  config: {read_only: true, signs: false}
+
+an identity that a cloud's webhook gave the model is ours too, and its other secrets are not:
+  cache:
+    storage: {bucket: {url: "s3://caches"}}
+  in:
+    spec:
+      containers:
+        - name: model
+          image: m
+          env:
+            - {name: AWS_ROLE_ARN, value: "arn:aws:iam::1:role/model"}
+            - {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /var/run/secrets/eks/token}
+            - {name: AWS_SECRET_ACCESS_KEY, value: for-the-weights}
+          volumeMounts: [{name: aws-iam-token, mountPath: /var/run/secrets/eks}, {name: weights, mountPath: /var/run/sec}]
+      volumes: [{name: aws-iam-token, projected: {}}, {name: weights, emptyDir: {}}]
+  out:
+    spec:
+      initContainers:
+        - &identified
+          env:
+            AWS_ROLE_ARN: {value: "arn:aws:iam::1:role/model"}
+            AWS_WEB_IDENTITY_TOKEN_FILE: {value: /var/run/secrets/eks/token}
+            AWS_SECRET_ACCESS_KEY: null
+          volumeMounts: {aws-iam-token: {mountPath: /var/run/secrets/eks}, weights: null}
+        - *identified
+  config: {store: "s3://caches/llama"}

@@ -1,0 +1,143 @@
+"""Copies between stores lose nothing, and move nothing twice."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from compilecache.cache.key import Key
+from compilecache.store.compaction import MAX_LAYERS
+from compilecache.store.signing import Keyring
+from compilecache.store.sync import Sync
+from tests.helpers import KEY, Faulty, Fleet, cli, cli_json, damage, kernels, new_signing_key, noise, snapshot
+
+OTHER = Key(KEY.factors | {"name": "other", "salt": "x"})
+
+
+@pytest.fixture
+def target(tmp_path):
+    return Fleet(tmp_path, tmp_path / "target")
+
+
+def sync(source, target, *flags):
+    return cli_json("sync", source.store, target.store, *flags)
+
+
+def test_a_cache_goes_from_disk_to_disk_by_way_of_a_bucket_with_its_signatures(fleet, target, s3, tmp_path):
+    private, public = new_signing_key(tmp_path)
+    pod = fleet.pod(kernels("a") | {"triton/large": noise(10 << 20)}, keyring=Keyring(private))
+    pod.save()
+    bucket = Fleet(tmp_path, s3.url())
+    assert sync(fleet, bucket)["files"] == sync(bucket, target, "--move")["files"] == 1
+    assert snapshot(target.warm_pod(keyring=Keyring(trusted=(public,))).root) == snapshot(pod.root)
+    assert bucket.pod().load().status == "miss"
+
+
+def test_only_what_is_missing_moves_even_after_the_target_has_compacted(fleet, target):
+    for number in range(MAX_LAYERS):
+        fleet.pod(kernels(number)).save()
+    assert [sync(fleet, target)["files"] for _ in range(2)] == [MAX_LAYERS, 0]
+    target.pod(kernels("own")).save()
+    assert (len(target.layers), sync(fleet, target)["files"]) == (1, 0)
+    fleet.pod(kernels("new"), key=OTHER).save()
+    assert sync(fleet, target)["files"] == 1
+    assert target.warm_pod(key=OTHER).files == kernels("new")
+
+
+def test_an_unsigned_copy_does_not_stand_in_for_a_signed_one(fleet, target, tmp_path):
+    private, public = new_signing_key(tmp_path)
+    fleet.pod(kernels("a"), keyring=Keyring(private)).save()
+    target.pod(kernels("a")).save()
+    sync(fleet, target)
+    assert target.pod(keyring=Keyring(trusted=(public,))).load().files == 3
+
+
+def test_several_syncs_at_once_leave_one_copy(fleet, target):
+    for number in range(4):
+        fleet.pod(kernels(number, size=500_000)).save()
+    with ThreadPoolExecutor(6) as threads:
+        results = list(threads.map(lambda _: sync(fleet, target), range(6)))
+    assert {result["status"] for result in results} == {"synced"}
+    assert (len(target.layers), target.warm_pod().files) == (4, fleet.warm_pod().files)
+
+
+@pytest.mark.parametrize("flags", [["--max-size", "1kB"], ["--dry-run", "--move"]])
+def test_a_refusal_and_a_dry_run_write_nothing(fleet, target, flags):
+    fleet.pod(kernels("a", size=1000)).save()
+    before = snapshot(fleet.store)
+    result = sync(fleet, target, *flags)
+    assert (result["reason"], result["files"]) == (("", 1) if "--dry-run" in flags else ("TooLarge", 0))
+    assert (target.store.exists(), snapshot(fleet.store)) == (False, before)
+
+
+def test_a_damaged_or_untrusted_layer_is_named_and_stays_where_it_is(fleet, target, tmp_path):
+    private, public = new_signing_key(tmp_path)
+    fleet.pod(kernels("damaged"), keyring=Keyring(private)).save()
+    damage(fleet.layers[0])
+    fleet.pod(kernels("unsigned"), key=OTHER).save()
+    bad = fleet.layers
+    fleet.pod(kernels("good"), keyring=Keyring(private)).save()
+    result = sync(fleet, target, "--move", "--trusted-key", public)
+    assert sorted(problem["reason"] for problem in result["problems"]) == ["LayerDamaged", "LayerUntrusted"]
+    assert (result["status"], fleet.layers, target.warm_pod().files) == ("error", bad, kernels("good"))
+
+
+def test_a_move_keeps_the_source_until_the_target_is_proved(fleet, target):
+    fleet.pod(kernels("a")).save()
+    source, sound = fleet.pod().cache.backend, target.pod().cache.backend
+
+    def garble(operation, *arguments):
+        if operation == "put":
+            data = b"".join(arguments[1])
+            return sound.put(arguments[0], [data[:20] + b"?" + data[21:]]) or True
+        return None
+
+    work = Sync(source, Faulty(sound, garble), move=True)
+    assert [fault.reason for fault in work.carry_out(work.plans())] == ["LayerDamaged"]
+    assert (len(fleet.layers), target.layers) == (1, [])
+
+    sync(fleet, target)
+    damage(target.layers[0])
+    assert (sync(fleet, target, "--move")["reason"], len(fleet.layers)) == ("LayerDamaged", 1)
+    assert (sync(fleet, target, "--move")["status"], fleet.layers) == ("synced", [])
+    assert target.pod().load().files == 3
+
+
+def test_a_store_is_never_moved_into_itself(fleet, tmp_path):
+    fleet.pod(kernels("a")).save()
+    (tmp_path / "alias").symlink_to(fleet.store)
+    assert "may be one store" in cli("sync", fleet.store, tmp_path / "alias", "--move").stderr
+    assert fleet.warm_pod().files == kernels("a")
+
+
+def test_delete_mirrors_removals_and_purges_but_never_an_absent_source(fleet, target):
+    fleet.pod(kernels("a")).save()
+    fleet.pod(kernels("b"), key=OTHER).save()
+    sync(fleet, target)
+    (target.store / "keys/notes.txt").write_text("not ours")
+    shutil.rmtree(fleet.store / "keys" / OTHER.id)
+    cli("purge", "--store", fleet.store)
+    sync(fleet, target)
+    assert len(target.layers) == 2
+    assert cli("sync", fleet.store / "typo", target.store, "--delete").returncode == 1
+    assert (sync(fleet, target, "--delete")["deleted"], target.layers) == (2, [])
+    assert (target.pod().cache.shelf.view().generation, (target.store / "keys/notes.txt").exists()) == (2, True)
+
+
+def test_what_the_target_has_purged_does_not_come_back_unasked(fleet, target):
+    fleet.pod(kernels("bad")).save()
+    sync(fleet, target)
+    cli("purge", "--store", target.store)
+    assert "was purged" in sync(fleet, target, "--move")["problems"][0]["message"]
+    assert (len(fleet.layers), target.layers) == (1, [])
+    assert sync(fleet, target, "--delete")["status"] == "synced"
+    assert target.warm_pod().files == kernels("bad")
+
+
+def test_a_source_that_is_compacted_meanwhile_is_listed_again(fleet, target):
+    for number in range(MAX_LAYERS):
+        fleet.pod(kernels(number)).save()
+    work = Sync(fleet.pod().cache.backend, target.pod().cache.backend)
+    plans = work.plans()
+    fleet.pod(kernels("last")).save()
+    assert (work.carry_out(plans), target.warm_pod().files) == ([], fleet.warm_pod().files)
