@@ -7,7 +7,7 @@ READY := .venv/ready
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
 
-.PHONY: demo test lint generate bench images tools
+.PHONY: demo test lint generate bench soak images tools
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
@@ -29,6 +29,9 @@ generate: $(READY)
 
 bench: $(READY) tools
 	.venv/bin/python -m benchmarks $(ARGS)
+
+soak: $(READY) tools
+	.venv/bin/python -m hack.soak $(ARGS)
 
 images:
 	@test -n "$(REGISTRY)" || { echo "usage: make images REGISTRY=registry.example.com/team" >&2; exit 2; }

@@ -33,7 +33,7 @@ start_network() {
 start_control_plane() {
   local etcd=http://127.0.0.1:2379
   daemon etcd --data-dir /run/etcd --listen-client-urls $etcd --advertise-client-urls $etcd
-  daemon kube-apiserver --etcd-servers $etcd --bind-address "$API_ADDRESS" --advertise-address "$API_ADDRESS" \
+  restarting kube-apiserver --etcd-servers $etcd --bind-address "$API_ADDRESS" --advertise-address "$API_ADDRESS" \
     --tls-cert-file api.crt --tls-private-key-file api.key --client-ca-file ca.crt --token-auth-file tokens.csv \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
     --service-cluster-ip-range "$SERVICE_NET.0/24" --service-account-issuer https://kubernetes.default.svc \
@@ -48,6 +48,16 @@ start_control_plane() {
   printf '. {\n bind %s\n kubernetes cluster.local {\n  kubeconfig admin.conf test\n }\n}\n' "$API_ADDRESS" >Corefile
   daemon coredns
 }
+
+restarting() { # Like daemon, with the pid in a file.
+  while :; do
+    daemon "$@"
+    echo $! >"$1.pid"
+    wait $! || sleep 2
+  done &
+}
+
+cmd_crash-api-server() { cmd_exec sh -c "kill -9 $(<"$RUN/kube-apiserver.pid")"; }
 
 attach_node() { # NUMBER
   mkdir "node$1"

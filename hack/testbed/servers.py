@@ -78,10 +78,11 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
             endpoint = f"http://{host}:{ports['s3.port']}"
             signed = ("--aws-sigv4", "aws:amz:us-east-1:s3", "--user", ":".join(WRITER.values()))
             curl = (*prefix, "curl", "-sSf", "--noproxy", "*", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", *signed)
+            (folder / "first").write_bytes(os.urandom(300_000))
             for bucket in (BUCKET, OPEN_BUCKET):
                 eventually(lambda bucket=bucket: run(*curl, "-XPUT", f"{endpoint}/{bucket}"))
-            (folder / "first").write_bytes(os.urandom(300_000))  # Too large for its index, so it needs a volume.
-            eventually(lambda: run(*curl, "-T", folder / "first", f"{endpoint}/{BUCKET}/first"))
+            for bucket in (BUCKET, OPEN_BUCKET) * 2:  # It holds one of its first writes for up to 15 seconds.
+                eventually(lambda bucket=bucket: run(*curl, "-T", folder / "first", f"{endpoint}/{bucket}/first"))
             yield Server("s3", endpoint, WRITER, folder, f"https://{host}:{ports['s3.port.https']}", ca)
 
 

@@ -11,3 +11,7 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(__import__("compilecache.library", fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

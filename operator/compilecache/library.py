@@ -1,7 +1,8 @@
 """The Python API: the command line's options as keywords, around the same load and save."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypedDict, Unpack
 
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
     size_cap: int | str
     timeout: float | str
     max_size: int | str
-    max_age: float | str
+    max_age: str
     signing_key: Path
     trusted_key: Sequence[Path]
 
@@ -41,41 +42,57 @@ class Outcome(Struct):
     saved: Result | None = None  # Once the block has ended.
 
 
-_latest: Options = {}
+_latest: dict[str, object] = {}
 
 
 def load_compile_cache(**options: Unpack[Options]) -> Result:
     """Restores the cache, and points the compilers of this process and its children at it. Call it before compiling."""
-    global _latest
-    _latest = options
-    return _with_cache(options, _load)
+    _latest.clear()
+    return _with_cache(options, _load, remember=True)
 
 
 def save_compile_cache(**options: Unpack[Options]) -> Result:
     """Adds what the store lacks. Options default to those of the latest load."""
-    return _with_cache(_latest | options, _save)
+    return _with_cache({**_latest, **options}, _save)
 
 
 def clear_local_cache(**options: Unpack[Options]) -> Result:
     """Empties the cache root, and leaves the store alone. Options default to those of the latest load."""
-    return _with_cache(_latest | options, lambda cache: clear(cache.root))
+    return _with_cache({**_latest, **options}, lambda cache: clear(cache.root))
 
 
 @contextmanager
 def compile_cache(**options: Unpack[Options]) -> Iterator[Outcome]:
     """Loads, and saves when the block ends, unless it ends with an error: the files may be the reason."""
     outcome = Outcome(load_compile_cache(**options))
-    yield outcome
-    outcome.saved = _with_cache(options, _save)
-
-
-def _with_cache(options: Options, work: Callable[[Cache], Result]) -> Result:
+    same = dict(_latest)
     try:
-        return work(cache_of(settled(flags.LIFE_CYCLE, options)))
+        yield outcome
+    except SystemExit as ending:
+        if not ending.code:
+            _with_cache(same, _save)
+        raise
+    outcome.saved = _with_cache(same, _save)
+
+
+def _with_cache(options: Mapping[str, object], work: Callable[[Cache], Result], remember: bool = False) -> Result:
+    try:
+        if remember:  # Also options that turn out to be wrong: a save must not fall back on another store.
+            _latest.update(options)
+        cache = cache_of(parsed := settled(flags.LIFE_CYCLE, options))
+        if remember:  # With absolute paths, since the process may change its folder.
+            _latest.update(
+                store=parsed.store, dir=parsed.dir, signing_key=parsed.signing_key, trusted_key=cache.keyring.trusted
+            )
+        return work(cache)
     except UsageError as error:
-        return failure(CacheError(Trouble.LOCAL_ERROR, str(error)))
+        return failure(CacheError(Trouble.LOCAL_ERROR, re.sub(r"^--[-a-z]+", _as_keyword, str(error))))
     except Exception as error:
         return failure(error)
+
+
+def _as_keyword(flag: re.Match[str]) -> str:
+    return flag[0][2:].replace("-", "_")
 
 
 def _load(cache: Cache) -> Result:

@@ -28,9 +28,7 @@ print(isinstance(loaded := load_compile_cache(), Result), loaded.files, "torch" 
 
 
 def test_a_save_goes_where_the_load_came_from(printed, tmp_path):
-    printed(
-        "load_compile_cache(store=pathlib.Path('s'), dir='d', key='k', timeout=5); build('a'); save_compile_cache()"
-    )
+    printed("load_compile_cache(store=pathlib.Path('s'), dir='d'); build('a'); os.chdir('/'); save_compile_cache()")
     assert (len(list(tmp_path.glob("s/keys/*/*.layer"))), (tmp_path / "compilecache").exists()) == (1, False)
 
 
@@ -40,8 +38,11 @@ with compile_cache() as cache: build("a")
 print(cache.loaded.status, cache.saved.status)
 try:
     with compile_cache() as cache: build("b"); 1 / 0
-except ZeroDivisionError: print(cache.saved)"""
-    assert printed(code) == ["miss", "saved", "None"]
+except ZeroDivisionError: print(cache.saved)
+try:
+    with compile_cache(): sys.exit(0)
+finally: print(save_compile_cache().status)"""
+    assert printed(code) == ["miss", "saved", "None", "skipped"]
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,9 @@ def test_the_summary_is_there_only_once_the_logs_are_complete(rehearsal, tmp_pat
     with subprocess.Popen([*COMMAND, *rehearsal(script, "--follow")], stdout=subprocess.PIPE, text=True) as process:
         replicas = [psutil.Process(int(process.stdout.readline().split()[1])) for _ in range(3)]
         assert not (tmp_path / "logs/summary.json").exists()
+        private = sorted(tmp_path.glob("root/.compilecache/replica-*"))
+        cli("clear", "--dir", tmp_path / "root")
+        assert all(folder.exists() for folder in private)
         process.send_signal(number)
         rest = process.stdout.read()
     eventually(lambda: all(map(has_ended, replicas)), 30)
@@ -90,6 +93,8 @@ def test_the_summary_is_there_only_once_the_logs_are_complete(rehearsal, tmp_pat
         assert (summary(tmp_path / "logs")["state"], rest.count("last words")) == ("interrupted", 3)
     else:
         assert not (tmp_path / "logs/summary.json").exists()
+        cli(*rehearsal("true", logs="later"))
+    assert not any(folder.exists() for folder in private)
 
 
 def test_follow_shows_the_lines_that_match(rehearsal):

@@ -6,10 +6,12 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
+from compilecache.agent.root import CacheRoot
 from hack.testbed.cluster import eventually
 from tests.helpers import COMMAND, cli, has_ended, read_terminal
 
@@ -119,3 +121,37 @@ def test_a_dry_run_prints_a_script_and_touches_nothing(flags, tmp_path):
     assert not os.listdir(tmp_path)
     assert subprocess.check_output(["sh", "-c", script], text=True) == f"0 {flags[3]}/triton\n1 {flags[3]}/triton\n"
     assert cli("load", *flags, "--json").stdout.split('"key":"')[1][:16] in script
+
+
+@linux_only
+def test_a_signal_to_the_whole_group_arrives_once(flags):
+    program = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, {15})
+print(flush=True)
+print(bool(signal.sigwait({15})), bool(signal.sigtimedwait({15}, 1)))"""
+    with serving(flags, f"exec {shlex.join([sys.executable, '-c', program])}") as process:
+        process.stdout.readline()
+        assert psutil.Process(process.pid).children()[0].cmdline()[0] == "keeper"
+        process.send_signal(signal.SIGSTOP)  # So that its copy comes too late to merge with the first.
+        os.killpg(process.pid, signal.SIGTERM)
+        time.sleep(0.1)
+        process.send_signal(signal.SIGCONT)
+        assert process.stdout.read() == "True False\n"
+
+
+def test_a_signal_during_the_last_save_does_not_lose_it(flags):
+    with serving(flags, "echo $$; exec sleep 600") as process:
+        command = int(process.stdout.readline())
+        with CacheRoot(str(flags[3])).locked(60):
+            os.kill(command, signal.SIGKILL)
+            eventually(lambda: not psutil.Process(process.pid).children())
+            time.sleep(0.2)
+            process.terminate()
+    assert (process.returncode, len(list(flags[1].glob("keys/*/*.layer")))) == (-signal.SIGKILL, 1)
+
+
+def test_closed_streams_stay_closed_for_the_command_and_do_not_trouble_us(flags):
+    command = [*COMMAND, "run", *map(str, flags), "--", "sh", "-c", f"{COMPILE}; ! echo lost"]
+    assert subprocess.run(f"{shlex.join(command)} <&- >&- 2>&-", shell=True).returncode == 0
+    assert subprocess.run(f"{shlex.join([*COMMAND, 'ls', *map(str, flags[:2])])} >&-", shell=True).returncode == 0

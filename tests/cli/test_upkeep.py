@@ -73,11 +73,24 @@ def test_clear_empties_a_root_and_follows_no_link(fleet, tmp_path):
     assert (contents(tmp_path / "outside"), pod.load().files) == ({"kept": b"x"}, 4)
 
 
-@pytest.mark.parametrize("files", [{"thesis.tex": "x", "inductor/a": "x"}, {".git/HEAD": "x", ".compilecache/": None}])
-def test_clear_refuses_what_is_not_a_cache_root(tmp_path, files):
-    write(tmp_path, files)
-    before, done = snapshot(tmp_path), cli("clear", "--dir", tmp_path)
-    assert (done.returncode, "is not a cache root" in done.stderr, snapshot(tmp_path)) == (1, True, before)
+@pytest.mark.parametrize("name", ["thesis.tex", ".git/HEAD", "vllm/.git/HEAD"])
+def test_what_is_not_a_cache_root_is_never_emptied(fleet, name):
+    pod = fleet.pod({name: "x", "inductor/a": "x"})
+    pod.load()  # By mistake.
+    before, done = snapshot(pod.root), cli("clear", "--dir", pod.root)
+    assert (done.returncode, "is not a cache root" in done.stderr, snapshot(pod.root)) == (1, True, before)
+    if ".git" in name:
+        fleet.pod(kernels("a")).save()
+        assert ("git checkout" in pod.load(replace=True).message, snapshot(pod.root)) == (True, before)
+
+
+def test_a_dry_run_of_a_load_says_what_it_would_replace(tmp_path):
+    flags = ["--store", tmp_path / "store", "--dir", tmp_path / "root"]
+    write(tmp_path / "root", kernels("a"))
+    cli("save", *flags)
+    write(tmp_path / "root", kernels("b"))
+    before, said = snapshot(tmp_path), cli("load", *flags, "--replace", "--dry-run").stdout
+    assert ("holds 3 files (600B); that would replace 6 files" in said, snapshot(tmp_path)) == (True, before)
 
 
 def test_progress_shows_on_a_terminal_only(store):

@@ -5,6 +5,9 @@ import os
 import time
 
 from compilecache.store.compaction import MAX_LAYERS
+from compilecache.store.retention import Retention
+from compilecache.store.signing import Keyring
+from compilecache.store.upkeep import prune
 from tests.helpers import KEY, Fleet, forked, kernels, noise
 
 
@@ -100,9 +103,6 @@ def test_loads_are_whole_while_others_save_compact_and_prune(fleet):
             assert pod.write(kernels(f"{name}{n}", 1, 100_000)).save().status == "saved"
 
     def keep_pruning():
-        from compilecache.store.retention import Retention
-        from compilecache.store.upkeep import prune
-
         for _ in range(25):
             prune(fleet.pod().cache.backend, Keyring(), Retention(max_size=1 << 30))
             time.sleep(0.02)

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from compilecache.agent import save
 from compilecache.cache.key import Key
 from compilecache.cache.units import digest
 from compilecache.store import format, upkeep
@@ -129,7 +130,7 @@ def test_a_key_that_cannot_be_used_saves_nothing_and_trusts_nothing(fleet, tmp_p
     pod = fleet.pod(kernels("a"), keyring=Keyring(str(tmp_path / "key")))
     saved = pod.save()
     assert (saved.reason, cause in saved.message, len(fleet.layers)) == ("SigningKeyUnusable", True, 1)
-    assert pod.load().files == 0
+    assert (pod.load().reason, pod.files) == ("SigningKeyUnusable", kernels("a"))
 
 
 def test_the_command_line_takes_keys_as_openssl_and_windows_write_them(tmp_path):
@@ -144,3 +145,21 @@ def test_the_command_line_takes_keys_as_openssl_and_windows_write_them(tmp_path)
     assert cli_json("load", *flags, "--trusted-key", new_signing_key(tmp_path)[1])["reason"] == "LayerUntrusted"
     assert cli_json("load", *flags, "--trusted-key", tmp_path / "pub")["reason"] == ""
     assert contents(root) == kernels("a")
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_the_model_cannot_make_its_sidecar_publish_the_key(fleet, tmp_path, monkeypatch, confined):
+    write(tmp_path / "secret", {"key.pem": "private"})
+    pod = fleet.pod(kernels("a") | {"inductor/trap/key.pem": "7 bytes"}, confined=confined)
+    trap, real_scan = pod.root / "inductor/trap", save.scan
+    os.utime(tmp_path / "secret/key.pem", ns=(0, (trap / "key.pem").stat().st_mtime_ns))
+
+    def scan_and_swap(*arguments):
+        tree = real_scan(*arguments)
+        trap.rename(tmp_path / "away")
+        trap.symlink_to(tmp_path / "secret")
+        return tree
+
+    monkeypatch.setattr(save, "scan", scan_and_swap)
+    pod.save()
+    assert (b"private" in fleet.warm_pod().files.values()) == (not confined)

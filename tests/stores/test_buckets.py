@@ -132,3 +132,25 @@ def test_a_pods_identity_is_exchanged_for_credentials(s3, tmp_path, monkeypatch)
 def test_no_credentials_at_all_is_named(s3, tmp_path):
     result = Fleet(tmp_path, s3.url().partition("&credentials")[0]).pod().load()  # conftest.py gives a dead service.
     assert (result.reason, "no credentials were given" in result.message) == ("AccessDenied", True)
+
+
+@pytest.mark.parametrize("method", [b"GET", b"PUT"])
+def test_a_request_that_stalls_once_is_tried_again(s3, proxy, tmp_path, method):
+    url, stalled = s3.url(endpoint=proxy.endpoint), []
+    pod = Fleet(tmp_path, url).pod(kernels("a"))
+    proxy.fault = lambda data, _: data.startswith(method) and not stalled and (stalled.append(1) or "hang")
+    assert (pod.using(backend=open_store(url, patience=12)).save().status, stalled) == ("saved", [1])
+
+
+def test_the_environment_neither_adds_to_given_keys_nor_redirects_them(s3, proxy, tmp_path, monkeypatch):
+    sent = []
+    proxy.fault = lambda data, _: sent.append(data)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "for-another-cloud")
+    assert Fleet(tmp_path, s3.url(endpoint=proxy.endpoint)).pod().load().status == "miss"
+    assert b"for-another-cloud" not in b"".join(sent)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", proxy.endpoint)
+    assert "would override" in Fleet(tmp_path, s3.url()).pod().load().message
+
+
+def test_an_endpoint_that_makes_the_client_panic_is_an_error_like_any_other(s3, tmp_path):
+    assert Fleet(tmp_path, s3.url(endpoint="http://127.0.0.1:99999")).pod().load().reason == "StoreUnavailable"

@@ -98,9 +98,31 @@ def test_a_move_keeps_the_source_until_the_target_is_proved(fleet, target):
 
     sync(fleet, target)
     damage(target.layers[0])
-    assert (sync(fleet, target, "--move")["reason"], len(fleet.layers)) == ("LayerDamaged", 1)
     assert (sync(fleet, target, "--move")["status"], fleet.layers) == ("synced", [])
-    assert target.pod().load().files == 3
+    assert target.warm_pod().files == kernels("a")
+
+
+def test_verify_mends_a_target_that_only_readers_use(fleet, target):
+    fleet.pod(kernels("a")).save()
+    sync(fleet, target)
+    damage(target.layers[0])
+    assert [sync(fleet, target, *flags)["files"] for flags in ([], ["--verify"], ["--verify"])] == [0, 1, 0]
+    assert (len(target.layers), target.warm_pod().files) == (1, kernels("a"))
+
+
+def test_a_newer_generation_hides_the_targets_own_only_if_asked_and_sound(fleet, target):
+    target.pod(kernels("own")).save()
+    fleet.pod().cache.shelf.start_generation(2)
+    fleet.pod(kernels("a")).save()
+    assert "purged or quarantined in the source" in sync(fleet, target)["problems"][0]["message"]
+    damage(fleet.layers[0])
+    assert (sync(fleet, target, "--delete")["reason"], target.warm_pod().files) == ("LayerDamaged", kernels("own"))
+
+
+def test_a_key_that_matches_nothing_is_an_error(fleet, target):
+    fleet.pod(kernels("a")).save()
+    for command in (["sync", fleet.store, target.store], ["verify", "--store", fleet.store]):
+        assert "holds no cache under the key 'typo'" in cli(*command, "--key=typo").stderr
 
 
 def test_a_store_is_never_moved_into_itself(fleet, tmp_path):

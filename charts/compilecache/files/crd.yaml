@@ -119,7 +119,7 @@ spec:
                         maxLength: 512
                         description: For a server other than the cloud's own.
                         x-kubernetes-validations:
-                        - rule: self.matches(r'^((https?://[-A-Za-z0-9_.:/\[\]]+)?)$')
+                        - rule: self.matches(r'^((https?://([-A-Za-z0-9_.]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[-A-Za-z0-9_./]*)?)?)$')
                           message: write a URL like https://s3.example.com
                       region:
                         type: string

@@ -33,6 +33,7 @@ class Cache(Struct, frozen=True):
     read_only: bool = False
     inherit: bool = True
     any_uid: bool = False  # Opens restored files to all, for a private root whose user's uid is not known.
+    confined: bool = False  # We can see secrets that whoever writes to the root cannot.
     exclude: tuple[str, ...] = ()
     size_cap: int = 20 << 30  # Of one key's files, unpacked.
     retention: Retention = Retention()

@@ -21,7 +21,9 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
     if not dry_run:
         with root.locked(_LOCK_TIMEOUT):
             remove_caches(root)
-            remove_tree(root.state, keep_top=True)
+            root.remove_abandoned_roots()
+            for ledger in root.folders(b"ledger"):
+                os.unlink(ledger)
         if left := _measure(root)[0]:
             raise CacheError(Trouble.LOCAL_ERROR, f"{counted(left, 'file')} in {root} could not be removed")
     message = f"{'would remove' if dry_run else 'removed'} {counted(files, 'file')} ({format_size(size)}) from {root}"
@@ -43,14 +45,11 @@ def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
 
 
 def _check_is_a_root(root: CacheRoot, held: set[str]) -> None:
-    real, home = os.path.realpath(str(root)), os.path.realpath(os.path.expanduser("~"))
-    if (home + "/").startswith(real.rstrip("/") + "/") or ".git" in held:  # A mistyped load would have marked it.
-        cause = "it holds your home folder or a git checkout"
-    elif names.STATE_FOLDER not in held and (foreign := held - {*names.FRAMEWORK_NAMES, TEMP.name}):
-        cause = f"it holds {min(foreign)}, and compilecache has never used it"
-    else:
-        return
-    raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")
+    root.refuse_if_precious()
+    was_used = names.STATE_FOLDER in held and root.folders(b"ledger")
+    if not was_used and (foreign := held - {*names.FRAMEWORK_NAMES, TEMP.name, names.STATE_FOLDER}):
+        cause = f"it holds {min(foreign)}, and no cache has been saved from it or loaded into it"
+        raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")
 
 
 def _measure(root: CacheRoot) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import os
 import resource
 import signal
 import sys
+import time
 
 END_EVERYTHING = signal.SIGVTALRM
 
@@ -51,13 +52,26 @@ def _become(command: list[str], mask: set[int | signal.Signals]) -> None:
     os.execvp(command[0], command)
 
 
+def _take_no_name() -> None:
+    """So that no `pkill -f` picks us, and a signal from a stranger is one that the whole group got."""
+    try:
+        with open("/proc/self/stat") as file:
+            start, end = map(int, file.read().rpartition(")")[2].split()[45:47])
+    except (OSError, ValueError):
+        return
+    ctypes.memmove(start, b"keeper".ljust(end - start, b"\0"), end - start)
+
+
 def _wait_for(child: int, parent: int) -> int:
+    overheard: dict[int, float] = {}
     while (told := signal.sigwaitinfo(signal.valid_signals())).si_signo != END_EVERYTHING:
         if told.si_signo == signal.SIGCHLD:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == child:
                     return os.waitstatus_to_exitcode(ended[1])
-        elif told.si_pid == parent:  # What the terminal or anyone else sends to our group, the command gets itself.
+        elif told.si_pid != parent:  # The command has it already, and `run` is about to pass on its own copy.
+            overheard[told.si_signo] = time.monotonic()
+        elif time.monotonic() - overheard.pop(told.si_signo, -1) > 1 or os.getpgid(child) != os.getpgrp():
             os.kill(child, told.si_signo)
     _end_descendants()
     return -signal.SIGKILL
@@ -94,6 +108,7 @@ def _main(parent: str, private: str, root: str, *command: str) -> int:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
+        _take_no_name()
         if private:
             _mount_over(private, root)
         _call("prctl", _PR_SET_CHILD_SUBREAPER, 1)

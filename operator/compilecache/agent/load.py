@@ -32,7 +32,26 @@ def load(cache: Cache, *, replace: bool = False) -> Result:
     return cache.reported(lambda: _load(cache, replace))
 
 
+def preview(cache: Cache, *, replace: bool = False) -> Result:
+    """What a load would find under its own key. It writes nothing."""
+
+    def look() -> Result:
+        view = Deadline("load", cache.load_timeout).run(cache.shelf.view)
+        held = restored(Staged(view, list(merge.winners(view.layers).values())), "the key holds", view.generation)
+        message = held.message if held.files else "the key holds nothing, so a load could only inherit"
+        if replace and os.path.isdir(cache.root.path):
+            cache.root.refuse_if_precious()
+            message += (
+                f"; that would replace {counted(sum(u.files for u in scan(cache.root.path).units.values()), 'file')}"
+            )
+        return _with_failures(structs.replace(held, status="skipped", message=message), view, fatal=False)
+
+    return cache.reported(look)
+
+
 def _load(cache: Cache, replace: bool) -> Result:
+    if replace:
+        cache.root.refuse_if_precious()
     deadline = Deadline("load", cache.load_timeout)
     with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
         stager = Stager(cache, Tree() if replace else scan(cache.root.path), folder, deadline)

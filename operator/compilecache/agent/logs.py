@@ -29,7 +29,8 @@ class LogFolder:
         return f"{self.folder}/replica-{index}.{stream}"
 
     def create(self) -> None:
-        os.makedirs(self.folder, exist_ok=True)
+        with suppress(FileExistsError):
+            os.makedirs(self.folder)
         if taken := sorted(filter(_OURS.fullmatch, os.listdir(self.folder))):
             raise CacheError(Trouble.LOCAL_ERROR, f"{self.folder} holds {taken[0]} already; choose another --log-dir")
         for log in self._shown:

@@ -29,8 +29,9 @@ class Offer(Struct, gc=False):
 class Packer:
     """The stream holds the units back to back. One that changed keeps its place there, but is not in `packed`."""
 
-    def __init__(self, root: bytes) -> None:
+    def __init__(self, root: bytes, confined: bool = False) -> None:
         self._prefix = root + b"/"
+        self._fence = os.path.realpath(root) + b"/" if confined else b""
         self._spare: list[memoryview] = []  # Faulting in fresh pages would cost as much as reading the files.
         self.packed: list[StoredUnit] = []
         self.unreadable: list[bytes] = []
@@ -74,7 +75,9 @@ class Packer:
         try:
             fd = os.open(self._prefix + entry.path, _OPEN)
             try:
-                size = os.preadv(fd, [place], offset)
+                # A folder on the way may have been swapped for a link since the scan, or during it.
+                inside = not self._fence or os.readlink(b"/proc/self/fd/%d" % fd).startswith(self._fence)
+                size = os.preadv(fd, [place], offset) if inside else -1
                 after = os.fstat(fd)
             finally:
                 os.close(fd)

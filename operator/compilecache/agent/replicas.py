@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Literal
 
@@ -15,10 +16,9 @@ from msgspec import Struct, field, structs
 from compilecache.agent.cache import Cache
 from compilecache.agent.keeper import END_EVERYTHING
 from compilecache.agent.logs import LogFolder
-from compilecache.agent.root import CacheRoot, remove_tree
 from compilecache.agent.run import handling, kept, loaded_and_saved
 from compilecache.agent.variables import variables_for
-from compilecache.api.outcomes import Result
+from compilecache.api.outcomes import CacheError, Result
 from compilecache.support.progress import unseen
 from compilecache.support.threads import Task
 
@@ -98,18 +98,15 @@ class Rehearsal:
                 replica.load = result
             self._say(f"replica {replica.index}: {result.describe()}")
 
-        private = b""
+        shared = self._cache.root
         try:
-            private = self._cache.root.new_folder(b"replica") if self._summary.private_caches else b""
-            cache = structs.replace(self._cache, root=CacheRoot(os.fsdecode(private))) if private else self._cache
-            with loaded_and_saved(cache, tell):
-                if not self._stopping.is_set():
-                    self._ended(replica, self._command(replica, cache, os.fsdecode(private)))
-        except OSError as error:
+            with shared.private_root() if self._summary.private_caches else nullcontext(shared) as root:
+                cache = structs.replace(self._cache, root=root)
+                with loaded_and_saved(cache, tell):
+                    if not self._stopping.is_set():
+                        self._ended(replica, self._command(replica, cache, "" if root is shared else str(root)))
+        except (OSError, CacheError) as error:
             self._ended(replica, 126, f"it could not start: {error}")
-        finally:
-            if private:
-                remove_tree(private)
 
     def _command(self, replica: Replica, cache: Cache, private: str) -> int:
         root = str(self._cache.root)

@@ -14,6 +14,8 @@ from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.units import STATE_FOLDER, digest
 from compilecache.store.format import StoredUnit
 
+_LONG_WAIT = 120
+
 
 class Record(Struct, array_like=True, gc=False, frozen=True):
     """The stored version that a local unit descends from, and how the unit looked when the two were equal."""
@@ -54,6 +56,36 @@ class CacheRoot:
             yield
         finally:
             os.close(fd)
+
+    def refuse_if_precious(self) -> None:
+        """For before it is emptied. ~/src, with vllm and triton in it, looks much like a cache root."""
+        real, home = os.path.realpath(str(self)), os.path.realpath(os.path.expanduser("~"))
+        children = os.listdir(real) if os.path.isdir(real) else []
+        if (home + "/").startswith(real.rstrip("/") + "/") or any(
+            os.path.lexists(f"{real}/{name}/.git") for name in [".", *children]
+        ):
+            raise CacheError(Trouble.LOCAL_ERROR, f"{self} is not a cache root: it holds your home or a git checkout")
+
+    @contextmanager
+    def private_root(self) -> Iterator["CacheRoot"]:
+        """One that lasts for the block. It is locked meanwhile, to tell it from those of killed processes."""
+        with self.locked(_LONG_WAIT):
+            self.remove_abandoned_roots()
+            fd = os.open(path := self.new_folder(b"replica"), os.O_RDONLY)
+            _try_lock(fd)
+        try:
+            yield CacheRoot(os.fsdecode(path))
+        finally:
+            remove_tree(path)
+            os.close(fd)
+
+    def remove_abandoned_roots(self) -> None:
+        for path in self.folders(b"replica"):
+            with suppress(OSError):
+                fd = os.open(path, os.O_RDONLY)
+                if _try_lock(fd):
+                    remove_tree(path)
+                os.close(fd)
 
     def new_folder(self, purpose: bytes) -> bytes:
         path = b"%s/%s-%s" % (self.state, purpose, os.urandom(6).hex().encode())

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from compilecache.agent.autosave import Autosaver
 from compilecache.agent.cache import Cache
@@ -24,13 +24,21 @@ _FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
 
 def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], None]) -> int:
     """Returns the command's exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
-    with loaded_and_saved(cache, tell):
+
+    def heed(number: int) -> None:
+        if child.returncode is None:
+            _forward(number, child)
+        else:
+            warn("finishing the last save; the same signal again abandons it")
+            signal.signal(number, signal.SIG_DFL)
+
+    with ExitStack() as until_saved, loaded_and_saved(cache, tell):
         variables, gaps = variables_for(cache, os.environ)
         for gap in gaps:
             warn(gap.message)
         child = subprocess.Popen(kept(command), env=os.environ | variables, close_fds=False)
-        with handling(_FORWARDED, lambda number: _forward(number, child)):
-            return child.wait()
+        until_saved.enter_context(handling(_FORWARDED, heed))
+        return child.wait()
 
 
 @contextmanager

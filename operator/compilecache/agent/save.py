@@ -60,7 +60,7 @@ def _publish(cache: Cache, quiet: float, deadline: Deadline) -> Result:
     tree = scan(cache.root.path, cache.exclude)
     selection, folders = Selection(cache.root.path, tree, stored, ledger, generation), tree.folders
     del tree, stored
-    packer = Packer(cache.root.path)
+    packer = Packer(cache.root.path, cache.confined)
     if units := _unless_only_folders(selection.finished_units(quiet)):
         cache.check_limits(selection.total_size, selection.total_entries)  # Nothing is saved that could not be loaded.
         writer = LayerWriter(cache.key, generation, cache.keyring)

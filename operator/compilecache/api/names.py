@@ -24,8 +24,10 @@ CONFIG_VARIABLE = "COMPILECACHE_POD"
 OPERATOR_VARIABLE = "COMPILECACHE_OPERATOR"
 TOKEN_AUDIENCE = GROUP
 
-# These two also validate the CRD's fields, so they keep to the syntax that Python and Go share.
+# These also validate the CRD's fields, so they keep to the syntax that Python and Go share.
 BUCKET_PATTERN = r"(s3|gs|az)://[a-z0-9][-a-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.=]*)*/?"
+ENDPOINT_PATTERN = r"(https?://([-A-Za-z0-9_.]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[-A-Za-z0-9_./]*)?)?"
+REGION_PATTERN = r"[-A-Za-z0-9_]*"
 PUBLIC_KEY_PATTERN = r"MCowBQYDK2VwAyEA[A-Za-z0-9+/]{43}="  # An Ed25519 key, as in a PEM file.
 
 FRAMEWORK_NAMES = (

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from compilecache.api.fields import DNS_LABEL, DNS_NAME, Duration, Model, Quantity, Size, doc, matching, rule, schema
-from compilecache.api.names import BUCKET_PATTERN, FRAMEWORK_NAMES, PUBLIC_KEY_PATTERN
+from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, FRAMEWORK_NAMES, PUBLIC_KEY_PATTERN, REGION_PATTERN
 
 _FEW = schema(maxItems=64)
 _PATH_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
@@ -35,10 +35,10 @@ class Bucket(Model, frozen=True):
     ] = ""
     endpoint: Annotated[
         str,
-        matching(r"(https?://[-A-Za-z0-9_.:/\[\]]+)?", "write a URL like https://s3.example.com", 512),
+        matching(ENDPOINT_PATTERN, "write a URL like https://s3.example.com", 512),
         doc("For a server other than the cloud's own."),
     ] = ""
-    region: Annotated[str, matching("[-A-Za-z0-9_]*", "write a region like us-east-1", 64), doc("For S3.")] = ""
+    region: Annotated[str, matching(REGION_PATTERN, "write a region like us-east-1", 64), doc("For S3.")] = ""
 
 
 class Storage(Model, frozen=True):

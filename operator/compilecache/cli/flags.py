@@ -20,7 +20,7 @@ def in_cache_folder(name: str) -> str:
 def _path(text: str) -> str:
     if not text or is_url(text):
         raise ValueError(f"{text!r} is not a local path")
-    return os.path.expanduser(text)
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def _store(text: str) -> str:
@@ -34,10 +34,18 @@ def _public_keys(text: str) -> list[str]:
             with open(_path(text), errors="replace") as file:
                 keys = public_keys(file.read(1 << 20))
         except OSError as error:
-            raise ValueError(f"it is no Ed25519 public key, and no file to read one from: {error.strerror}") from None
+            raise ValueError(
+                f"{text[:40]!r} is no Ed25519 public key, and no file with one: {error.strerror}"
+            ) from None
     if not keys:
         raise ValueError(f"{text} holds no Ed25519 public key; `openssl pkey -pubout -in KEY` prints one")
     return keys
+
+
+def _age(text: str) -> float:
+    if (seconds := parse_duration(text)) and text.strip()[-1].isdigit():  # Whoever means days would lose everything.
+        raise ValueError(f"{text!r} needs a unit, as in 12h or 30d")
+    return seconds
 
 
 def _count(text: str) -> int:
@@ -61,7 +69,7 @@ STORE = Flag("--store", "a folder, or s3://, gs:// or az://", _store, "STORE", l
 DIR = Flag("--dir", "the cache root, with a subfolder per framework", _path, "DIR", lambda: in_cache_folder("root"))
 JSON = Flag("--json", "print the result as one JSON object")
 DRY_RUN = Flag("--dry-run", "say what would be done, and do nothing")
-ONLY = Flag("--key", "only this key: its id, or the name that it was given", str, "KEY")
+ONLY = Flag("--key", "only this key: its id, or the name that it was given", str, "KEY", from_variable=False)
 NO_INHERIT = Flag("--no-inherit", "on a miss, take nothing from the nearest key")
 EXCLUDE = Flag("--exclude", "never save these, such as '*.log'", str, "PATTERN", many=True)
 TRUSTED = Flag(
@@ -70,7 +78,7 @@ TRUSTED = Flag(
 SIGNING = (Flag("--signing-key", "sign with this Ed25519 private key, and trust it", _path, "FILE"), TRUSTED)
 RETENTION = (
     Flag("--max-size", "drop the least recently used keys until the store fits", parse_size, "SIZE"),
-    Flag("--max-age", "drop keys that have not been used for this long", parse_duration, "TIME"),
+    Flag("--max-age", "drop keys that have not been used for this long", _age, "TIME"),
 )
 CACHE = (
     Flag("--key", "names the workload; hardware and --dir are always added", str, "NAME", lambda: "default"),
@@ -85,7 +93,9 @@ REPLACE = Flag("--replace", "on a hit, swap out all that --dir holds", from_vari
 RUN = (
     Flag("--replicas", "rehearse a scale-out with this many copies", _count, "N"),
     Flag("--log-dir", "a folder for their output and a summary", _path, "DIR"),
-    Flag("--follow", "show their output too, or the lines that match", _pattern, "PATTERN", bare=""),
+    Flag(
+        "--follow", "show their output too, or the lines that match", _pattern, "PATTERN", bare="", from_variable=False
+    ),
     DRY_RUN,
     Flag("command", "what to run; put -- before it", str, "COMMAND", many=True),
 )
@@ -93,6 +103,7 @@ SYNC = (
     Flag("source", "a folder or a bucket", _store, "SOURCE"),
     Flag("target", "another", _store, "TARGET"),
     Flag("--max-size", "refuse if more than this would be copied", parse_size, "SIZE"),
+    Flag("--verify", "also read what the target has already, and replace what is damaged"),
     Flag("--move", "delete from the source what has been verified in the target", from_variable=False),
     Flag("--delete", "delete from the target what the source does not have", from_variable=False),
 )
@@ -125,7 +136,7 @@ COMMANDS = {
     "load": Command(
         "transfer.load",
         "Restore a cache from the store.",
-        (*ONE_STEP, NO_INHERIT, REPLACE),
+        (*ONE_STEP, NO_INHERIT, REPLACE, DRY_RUN),
         ("--store /shared/caches --dir /tmp/cache --key llama",),
     ),
     "save": Command(
@@ -150,7 +161,7 @@ COMMANDS = {
     "purge": Command(
         "upkeep.purge",
         "Delete one key from a store, or all of them.",
-        (STORE, ONLY, DRY_RUN, JSON),
+        (STORE, structs.replace(ONLY, from_variable=True), DRY_RUN, JSON),
         ("--store /shared/caches --key llama --dry-run",),
     ),
     "clear": Command("upkeep.clear", "Empty a local cache root.", (DIR, DRY_RUN, JSON), ("--dir /tmp/cache",)),

@@ -34,15 +34,16 @@ def main(argv: Sequence[str]) -> int:
 def console() -> NoReturn:
     gc.disable()  # Nothing here makes cycles in bulk, and collections would cost a tenth of a large load.
     try:
-        if sys.stdout:
-            sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        for name in ("stdin", "stdout", "stderr"):  # Or a file of ours would take a closed one's place.
+            if not getattr(sys, name):
+                setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         status = main(sys.argv[1:])
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:
         status = 141
-    with suppress(OSError, AttributeError):
+    with suppress(OSError):
         sys.stderr.flush()
     os._exit(status)  # Skips freeing every object one by one, and does not wait for a thread on a hung mount.

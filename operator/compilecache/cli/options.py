@@ -43,11 +43,9 @@ class Flag(Struct, frozen=True):
         if given is None and self.required:
             raise UsageError(f"{self.name} is required" + (f", or {variable}" if self.from_variable else ""))
         try:
+            given = os.fsdecode(given) if isinstance(given, bytes | os.PathLike) else given
             if self.many:
-                return [
-                    self.convert(str(item))
-                    for item in ([given] if isinstance(given, str | os.PathLike) else given or ())
-                ]
+                return [self.convert(str(item)) for item in ([given] if isinstance(given, str) else given or ())]
             given = self.default() if given is None and self.default else given
             return None if given is None else self.convert(str(given))
         except ValueError as error:

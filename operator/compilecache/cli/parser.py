@@ -49,7 +49,11 @@ def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
         )
         for flag in command.flags:
             own.add_argument(*filter(None, (flag.short, flag.name)), **_declaration(flag))
-    given = vars(parser.parse_args(argv))
+    parsed, extra = parser.parse_known_args(argv)
+    if extra:
+        hint = "; put -- before the command" if named == ["run"] and "--" not in argv else ""
+        raise UsageError(f"unrecognized arguments: {' '.join(extra)}{hint}")
+    given = vars(parsed)
     command = COMMANDS[given.pop("chosen")]
     return command, settled(command.flags, given)
 
@@ -60,7 +64,8 @@ def _declaration(flag: Flag) -> dict[str, Any]:
     default = f" ({flag.default()})".replace("%", "%%") if flag.default and not flag.required else ""
     declared: dict[str, Any] = {"help": flag.help + default, "metavar": flag.metavar}
     if flag.many:
-        declared |= {"action": "append"} if flag.name.startswith("--") else {"nargs": "+"}
+        greedy = flag.name in ("command", "--file")  # The latter for the shell's wildcards.
+        declared |= {"action": "extend", "nargs": "+"} if greedy else {"action": "append"}
     return declared if flag.bare is None else declared | {"nargs": "?", "const": flag.bare}
 
 

@@ -22,6 +22,9 @@ from compilecache.support.text import printable
 
 def run(options: Namespace) -> int:
     gc.enable()  # This one may live for weeks.
+    if not options.command[0]:
+        say("cannot run a command whose name is empty")
+        return 127
     cache = cache_of(options)
     count = options.replicas or int(bool(options.log_dir or options.follow))
     if options.dry_run:

@@ -18,7 +18,14 @@ def sync(options: Namespace) -> int:
     if options.move and options.delete:
         raise UsageError("--move and --delete together would empty the target at the second run")
     source, target = open_store(options.source), open_store(options.target)
-    work = Sync(source, target, keyring_of(options), move=bool(options.move), mirror=bool(options.delete))
+    work = Sync(
+        source,
+        target,
+        keyring_of(options),
+        move=bool(options.move),
+        mirror=bool(options.delete),
+        verify=bool(options.verify),
+    )
     plans = work.plans(options.key)
     layers, size = sum(len(plan.missing) for plan in plans), sum(plan.size for plan in plans)
     if options.max_size is not None and size > options.max_size:

@@ -16,10 +16,10 @@ from compilecache.support.progress import Progress, unseen
 
 
 def load(options: Namespace) -> int:
-    from compilecache.agent.load import load
+    from compilecache.agent.load import load, preview
 
     with progress_bar() as progress:
-        result = load(cache_of(options, progress), replace=options.replace)
+        result = (preview if options.dry_run else load)(cache_of(options, progress), replace=options.replace)
     return finish(result, options.json)
 
 
@@ -52,8 +52,7 @@ def cache_of(options: Namespace, progress: Progress = unseen) -> Cache:
 
 
 def keyring_of(options: Namespace) -> Keyring:
-    private = getattr(options, "signing_key", None)
-    return Keyring(os.path.abspath(private) if private else "", tuple(k for keys in options.trusted_key for k in keys))
+    return Keyring(getattr(options, "signing_key", None) or "", tuple(k for keys in options.trusted_key for k in keys))
 
 
 def nested(*paths: str) -> bool:

@@ -12,7 +12,7 @@ from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cli.output import finish, table
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
-from compilecache.store import inventory, retention, upkeep
+from compilecache.store import inventory, marker, retention, upkeep
 from compilecache.store.address import is_url, open_store
 from compilecache.store.backend import Backend
 from compilecache.store.inventory import Holding
@@ -31,6 +31,8 @@ def ls(options: Namespace) -> int:
 def verify(options: Namespace) -> int:
     backend = _existing(options.store)
     held = _with_layers(backend, options.key)
+    if not held and (options.key is not None or not marker.read(backend)):
+        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, options.key))
     with progress_bar() as progress:
         faults = list(inventory.faults(backend, keyring_of(options), held, progress))
     layers = counted(sum(len(holding.layers) for holding in held), "layer")
@@ -57,7 +59,7 @@ def purge(options: Namespace) -> int:
     backend = _existing(options.store)
     held = [holding for holding in inventory.holdings(backend, options.key) if holding.size]
     if options.key is not None and not held:
-        raise CacheError(Trouble.LOCAL_ERROR, f"{backend.location} holds nothing under {options.key!r}; see `ls`")
+        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, options.key))
     for holding in held if not options.dry_run else ():
         inventory.purge(backend, holding)
     message = f"{'would delete' if options.dry_run else 'deleted'} {_total(held)}"
@@ -104,7 +106,7 @@ def _cells(held: Holding) -> list[object]:
 def _existing(address: str) -> Backend:
     backend = open_store(address)
     if not (is_url(address) or os.path.isdir(address)):
-        raise CacheError(Trouble.STORE_UNAVAILABLE, f"{backend.location} is not a folder")
+        raise CacheError(Trouble.STORE_UNAVAILABLE, f"{backend.location} is not a folder; has anything been saved?")
     return backend
 
 

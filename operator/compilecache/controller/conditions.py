@@ -128,7 +128,7 @@ def _latest_first(pods: list[Pod]) -> list[Pod]:
 def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem | None:
     """The latest one only: an older failure has been outlived, as has one on a store that is no longer used."""
     pod = next(iter(_latest_first(facts.pods)), None)
-    if not (pod and pod.load and pod.load.reason and pod.store == (cache.claim_name, cache.store_address)):
+    if not (pod and pod.load and pod.load.reason and pod.uses(cache)):
         return None
     last = status.last_save
     mended = last and not last.reason and seconds(last.time) >= pod.loaded_at

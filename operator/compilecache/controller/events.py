@@ -72,7 +72,8 @@ class Announcer:
 
         def record() -> None:
             _count(pod, "save", result)
-            self._heard(pod, News(saves=[(pod.name, result)]))
+            if pod.uses(self._cache_of(pod)):
+                self._heard(pod, News(saves=[(pod.name, result)]))
 
         reason = result.reason or ("Saved" if result.status == "saved" else "")
         self._announce(pod, f"save {save.id}", reason, _told(result), record)

@@ -62,7 +62,7 @@ class Reports:
         for notice in report.notices:
             self._cluster.announcer.noticed(pod, notice)
         cache = self._cluster.caches.get(pod.namespace, pod.cache)
-        if report.store and cache and pod.store == (cache.claim_name, cache.store_address):
+        if report.store and pod.uses(cache):
             self._cluster.heard(pod, News(store=report.store, markers=[(pod.node, report.store.markers)]))
         scope = self._cluster.history.scope(pod.namespace, pod.cache, pod.scope)
         was_ready, health = pod.uid in self._cluster.were_ready, scope.health_after(pod, report.picked_up)

@@ -95,8 +95,8 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
     check_room(pod, resources, surroundings.limit_ranges, surroundings.quotas)
 
-    mounts = containers.add_volumes(pod, cache)
-    env, tokens = workload_identity(model) if cache.spec.storage.bucket else ([], [])
+    mounts, bucket = containers.add_volumes(pod, cache), cache.spec.storage.bucket
+    env, tokens = workload_identity(model) if bucket and not bucket.secret_name else ([], [])
     shared = {"env": env, "securityContext": security_context(pod, model), "volumeMounts": mounts + tokens}
     containers.add_agents(pod, installation, config, shared, resources)
     append(model, "volumeMounts", mounts[0])
@@ -106,7 +106,10 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
             variable["value"] = plan.variables[variable["name"]]
     present = variables(model)
     append(model, "env", *({"name": name, "value": v} for name, v in plan.variables.items() if name not in present))
-    return [
+    exposed = any(map(pod["spec"].get, ("shareProcessNamespace", "hostPID"))) and (
+        config.signs or (bucket and bucket.secret_name)
+    )
+    return ["the model shares the agent's processes, so it can read the CompileCache's Secrets"] * bool(exposed) + [
         f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
         for framework, variable in plan.uncached.items()
     ]

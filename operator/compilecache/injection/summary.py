@@ -8,6 +8,7 @@ from msgspec import Struct
 from compilecache.api import names
 from compilecache.api.agent import PodConfig, Save
 from compilecache.api.outcomes import Result, Trouble
+from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.cache.rank import rank_factors
 from compilecache.injection.containers import config_of, is_sidecar
@@ -44,7 +45,7 @@ class Pod(Struct, frozen=True):
     leaving: bool = False  # Deleted, evicted or preempted, so that a failure now is not the model's own.
     node: str = ""
     not_injected: str = ""  # A Reason.
-    store: tuple[str, str] = ("", "")  # Its claim and its address, which the CompileCache may since have left.
+    store: tuple[str, str] = ("", "")  # Its claim and its address.
     uncached: dict[str, str] = {}
     is_sidecar: bool = False
     scope: str = ""
@@ -58,6 +59,10 @@ class Pod(Struct, frozen=True):
     last_save: Save | None = None
     model: Model = Model()
     startup_seconds: float | None = None
+
+    def uses(self, cache: CompileCache | None) -> bool:
+        """Not if the CompileCache has since moved to another store."""
+        return cache is not None and self.store == (cache.claim_name, cache.store_address)
 
     @property
     def start(self) -> str:

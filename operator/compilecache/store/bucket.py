@@ -9,13 +9,15 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store.backend import Blob, VanishedError
-from compilecache.store.bucket_access import Access, Client
+from compilecache.store.bucket_access import Access, Client, Timeouts
 from compilecache.support.container import thread_count
 from compilecache.support.threads import Task
 
 _PART_SIZE = 8 << 20
-_LEAST_PATIENCE, _MOST_PATIENCE = 2.0, 40.0
+_SMALL = 256 << 10
+_PATIENCE = 240.0
 _SIZES_KEPT = 10_000
+_EXPECTED = (BaseError, OSError, ValueError, NotImplementedError)
 _FAULTS = {
     "TimedOut|Timeout": "did not answer in time",
     "ConnectionRefused": "refused the connection",
@@ -31,7 +33,10 @@ class BucketBackend:
     def __init__(self, access: Access, patience: float | None = None) -> None:
         self.location = access.url
         self._access = access
-        self._patience = max(_LEAST_PATIENCE, min(patience or _MOST_PATIENCE, _MOST_PATIENCE))
+        patience = min(patience or _PATIENCE, 3600)
+        whole = max(10, patience / 3)
+        # No answer to an upload begins before the upload has ended.
+        self._timeouts = {False: Timeouts(min(max(1, patience / 6), 7), whole), True: Timeouts(whole, whole)}
         self._clients: dict[bool, tuple[dict[str, str], Client]] = {}
         self._sizes: dict[str, int] = {}  # From listings. Azure cannot read from the end, and none reads past it.
 
@@ -56,7 +61,7 @@ class BucketBackend:
             if len(first) > _PART_SIZE:
                 return self._put_in_parts(name, chain([bytes(first)], rest))
         with self._errors("write", name):
-            self._client(for_uploads=True).put(name, bytes(first), use_multipart=False)
+            self._client(for_uploads=len(first) > _SMALL).put(name, bytes(first), use_multipart=False)
         return None
 
     def _put_in_parts(self, name: str, chunks: Iterator[bytes]) -> None:
@@ -108,14 +113,17 @@ class BucketBackend:
     def _client(self, for_uploads: bool = False) -> Client:
         settings = self._access.settings()
         if for_uploads not in self._clients or self._clients[for_uploads][0] != settings:
-            self._clients[for_uploads] = settings, self._access.client(settings, self._patience, for_uploads)
+            self._clients[for_uploads] = settings, self._access.client(settings, self._timeouts[for_uploads])
         return self._clients[for_uploads][1]
 
     @contextmanager
     def _errors(self, action: str, name: str) -> Iterator[None]:
         try:
             yield
-        except (BaseError, OSError, ValueError, NotImplementedError) as error:
+        except BaseException as error:
+            # Rust's panics are no Exception, and would pass every guard of ours.
+            if not isinstance(error, _EXPECTED) and type(error).__name__ != "PanicException":
+                raise
             if isinstance(error, FileNotFoundError) and action in ("read", "delete"):
                 raise VanishedError(name) from error
             reason, cause = _diagnosis(action, str(error))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl
@@ -9,7 +10,7 @@ from urllib.parse import parse_qsl
 from msgspec import Struct
 from obstore.store import AzureStore, GCSStore, S3Store
 
-from compilecache.api.names import BUCKET_PATTERN
+from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, REGION_PATTERN
 from compilecache.api.outcomes import CacheError, Trouble
 
 Client = S3Store | GCSStore | AzureStore
@@ -18,7 +19,13 @@ _CA = "ca.crt"
 _DOCUMENTS = (_CA, "GOOGLE_SERVICE_ACCOUNT_KEY")  # The others go into headers, where obstore would panic on junk.
 _OPTIONS = ("endpoint", "region", "credentials")
 _MAX_SETTING = 1 << 20
-_UPLOAD_TIMEOUT = 120  # Of one part, on a slow link. A read is given up as soon as it stalls.
+
+
+class Timeouts(Struct, frozen=True):
+    """In seconds. A request that has timed out is tried once more."""
+
+    stall: float  # Until the answer begins, and between its parts.
+    whole: float
 
 
 class _Cloud(Struct, frozen=True):
@@ -66,8 +73,10 @@ class Access(Struct, frozen=True):
             raise ValueError("write a bucket like s3://bucket/prefix, gs://bucket/prefix or az://container/prefix")
         if unknown := options.keys() - _OPTIONS:
             raise ValueError(f"a bucket's URL takes {', '.join(_OPTIONS)}, and not {min(unknown)!r}")
-        if not re.fullmatch(r"(https?://[-A-Za-z0-9_.:/\[\]]+)?", options.get("endpoint", "")):
+        if not re.fullmatch(ENDPOINT_PATTERN, options.get("endpoint", "")):
             raise ValueError("write an endpoint like https://s3.example.com")
+        if not re.fullmatch(REGION_PATTERN, options.get("region", "")):
+            raise ValueError("write a region like us-east-1")
         return cls(url.rstrip("/"), **options)
 
     @property
@@ -100,14 +109,28 @@ class Access(Struct, frozen=True):
             return found
         raise CacheError(Trouble.ACCESS_DENIED, f"the Secret or folder at {folder} {cause}")
 
-    def client(self, settings: dict[str, str], patience: float, for_uploads: bool) -> Client:
+    def client(self, settings: dict[str, str], timeouts: Timeouts) -> Client:
         cloud, config = self._cloud, {name: value for name, value in settings.items() if name != _CA}
+        if (endpoint := config.get("AWS_ENDPOINT_URL")) and os.environ.get("AWS_ENDPOINT_URL_S3", endpoint) != endpoint:
+            raise ValueError(f"the variable AWS_ENDPOINT_URL_S3 would override {endpoint}; unset it")
         inherited = [value for name, value in os.environ.items() if name.startswith(cloud.prefix)]
-        stall = timedelta(seconds=patience / 4)
-        options: dict[str, object] = {"connect_timeout": stall, "timeout": timedelta(seconds=_UPLOAD_TIMEOUT)}
-        options |= {} if for_uploads else {"read_timeout": stall}
-        options |= {"root_certificate": settings[_CA]} if _CA in settings else {}
-        options["allow_http"] = any(value.startswith("http://") for value in [*config.values(), *inherited])
-        retry = {"max_retries": 3, "retry_timeout": stall, "backoff": {"max_backoff": timedelta(seconds=1)}}
-        built: Client = cloud.client.from_url(self.url, config=config, client_options=options, retry_config=retry)
+        options: dict[str, object] = {
+            "connect_timeout": timedelta(seconds=min(timeouts.stall, 5)),
+            "read_timeout": timedelta(seconds=timeouts.stall),
+            "timeout": timedelta(seconds=timeouts.whole),
+            "allow_http": any(value.startswith("http://") for value in [*config.values(), *inherited]),
+        } | ({"root_certificate": settings[_CA]} if _CA in settings else {})
+        backoff = {"max_backoff": timedelta(seconds=1)}
+        retry = {"max_retries": 3, "retry_timeout": timedelta(seconds=1.5 * timeouts.stall), "backoff": backoff}
+        built: Client = cloud.client.from_url(
+            self.url, config=config, client_options=options, retry_config=retry, credential_provider=_keys(config)
+        )
         return built
+
+
+def _keys(config: dict[str, str]) -> Callable[[], dict[str, str | None]] | None:
+    """As mere settings, they would be sent with the environment's session token."""
+    if "AWS_ACCESS_KEY_ID" not in config:
+        return None
+    keys = {name.lower(): config.get(f"AWS_{name}", "") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY")}
+    return lambda: {**keys, "token": config.get("AWS_SESSION_TOKEN"), "expires_at": None}

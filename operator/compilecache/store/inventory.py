@@ -46,6 +46,10 @@ def holdings(backend: Backend, only: str | None = None) -> list[Holding]:
     return [h for h in in_order(holding, by_use, width=8) if only is None or only in (h.key, h.factors.get("name"))]
 
 
+def nothing_there(backend: Backend, only: str | None) -> str:
+    return f"{backend.location} holds no cache" + ("" if only is None else f" under the key {only!r}; see `ls`")
+
+
 def faults(backend: Backend, keyring: Keyring, held: list[Holding], progress: Progress) -> Iterator[CacheError]:
     """Reads every layer whole, and changes nothing."""
     layers = [item for holding in held for item in holding.layers]

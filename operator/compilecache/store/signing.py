@@ -56,10 +56,8 @@ class Keyring(Struct, frozen=True):
     def check(self, name: str, manifest: bytes, signature: Signature) -> None:
         if not self.verifies:
             return
-        if not signature.by:
-            fault = "is not signed"
-        elif signature.by not in self.trusted and not (self.private_key and self.sign(b"").by == signature.by):
-            fault = f"is signed by {signature.by}, which is not trusted"
+        if signature.by not in self.trusted and not (self.private_key and self.sign(b"").by == signature.by):
+            fault = f"is signed by {signature.by}, which is not trusted" if signature.by else "is not signed"
         elif not _is_valid(signature, _CONTEXT + manifest):
             fault = "has a signature that does not match it"
         else:

@@ -38,12 +38,15 @@ class Sync(Struct, frozen=True):
     keyring: Keyring = Keyring()
     move: bool = False
     mirror: bool = False
+    verify: bool = False  # Also what the target has already. Moving and mirroring always do.
 
     def plans(self, only: str | None = None) -> list[Plan]:
         """Writes nothing."""
         held, identity = inventory.holdings(self.source, only), marker.read(self.source)
-        if not (held or identity):  # A slip of the keyboard must not empty a mirror.
-            raise CacheError(Trouble.STORE_UNAVAILABLE, f"there is nothing to copy from {self.source.location}")
+        if not held and (
+            not identity or (only is not None and not self.mirror)
+        ):  # A slip of the keyboard must not empty a mirror.
+            raise CacheError(Trouble.STORE_UNAVAILABLE, inventory.nothing_there(self.source, only))
         extra = inventory.holdings(self.target, only) if self.mirror else []
         return [self._plan(key_id) for key_id in sorted({holding.key for holding in held + extra})]
 
@@ -64,11 +67,19 @@ class Sync(Struct, frozen=True):
         theirs = target.view()  # First: whatever a rival sync has put there by now, the source had before.
         ours = source.view()
         plan = Plan(key_id, ours.generation, faults=list(ours.failures.values()))
-        if theirs.generation > ours.generation and not self.mirror:
+        # A newer generation would hide the target's own, and an older one would never be read.
+        apart = theirs.generation > ours.generation or (
+            theirs.generation < ours.generation and (theirs.layers or theirs.failures)
+        )
+        if apart and not self.mirror:
             if ours.layers:
-                message = f"key {key_id} was purged or quarantined in the target; only --delete overrides that"
+                where = "target" if theirs.generation > ours.generation else "source"
+                message = f"key {key_id} was purged or quarantined in the {where}; --delete replaces the target's"
                 plan.faults.append(CacheError(Trouble.STORE_UNWRITABLE, message))
             return plan
+        if ours.layers and (self.verify or self.move or self.mirror):  # Nothing is deleted on the word of an index.
+            plan.surplus = [layer.name for layer in theirs.layers if _is_damaged(layer)]
+            theirs.layers = [layer for layer in theirs.layers if layer.name not in plan.surplus]
         items = {item.name: item for item in ours.items}
         for layer in ours.layers:
             if holders := self._holders(layer, theirs):
@@ -131,11 +142,8 @@ class Sync(Struct, frozen=True):
 
     def _finish(self, plan: Plan) -> None:
         source, target = self._shelves(plan.key_id)
-        if plan.generation > 1 and (plan.present or self.mirror):
+        if plan.generation > 1 and (plan.present or (self.mirror and not plan.faults)):
             target.start_generation(plan.generation)
-        if self.move or plan.surplus:  # Nothing is deleted on the word of an index.
-            for name in {name for holders in plan.present.values() for name in holders}:
-                target.verify(target.open(name, plan.generation))
         for name in plan.surplus if not plan.faults else ():
             self.target.delete(name)
         if plan.missing:
@@ -144,6 +152,16 @@ class Sync(Struct, frozen=True):
         if self.move and plan.present:
             for name in [*plan.present, *(item.name for item in source.items() if item.kind == Kind.USED)]:
                 self.source.delete(name)
+
+
+def _is_damaged(layer: Layer) -> bool:
+    try:
+        layer.verify()
+    except CacheError as error:
+        if error.reason != Trouble.LAYER_DAMAGED and not isinstance(error, VanishedError):
+            raise
+        return True
+    return False
 
 
 def _drop_twins(shelf: Shelf) -> None:

@@ -67,3 +67,12 @@ an identity that a cloud's webhook gave the model is ours too, and its other sec
           volumeMounts: {aws-iam-token: {mountPath: /var/run/secrets/eks}, weights: null}
         - *identified
   config: {store: "s3://caches/llama"}
+
+a model that can see into our containers is warned of:
+  cache: {signing: {secretName: signer}}
+  in:
+    spec:
+      shareProcessNamespace: true
+      containers: [{name: model, image: m}]
+  out: {}
+  warnings: ["the model shares the agent's processes, so it can read the CompileCache's Secrets"]

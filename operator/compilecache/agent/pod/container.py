@@ -38,6 +38,7 @@ def set_up(*, until_the_end: bool) -> tuple[PodConfig, Cache]:
         read_only=config.read_only,
         inherit=config.inherit,
         any_uid=config.any_uid,
+        confined=True,
         exclude=config.exclude,
         size_cap=config.size_cap,
         retention=Retention(config.max_size, config.max_age),
