@@ -12,7 +12,7 @@ from compilecache.agent.load import load
 from compilecache.agent.root import CacheRoot
 from compilecache.agent.unpack import Unpacker
 from compilecache.cache.key import key_here
-from compilecache.store.address import open_store
+from compilecache.store.backends.address import open_store
 from hack.testbed import servers
 from hack.testbed.proxy import Proxy
 

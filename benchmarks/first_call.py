@@ -5,12 +5,12 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from benchmarks.report import interleaved, table
+from benchmarks.report import chart, interleaved, table
 from hack.testbed import manifests
-from hack.testbed.cluster import eventually
+from hack.testbed.cluster import REPOSITORY, eventually
 from hack.testbed.space import is_ready, new_space
 
-ROUNDS = 3
+ROUNDS = 5
 LIMIT = "second process on a warm disk"
 
 
@@ -77,7 +77,8 @@ def run(cluster):
         }
         for fill_the_store in list(contenders.values())[1:3]:
             fill_the_store()
-        report("First call", interleaved(ROUNDS, contenders))
+        report("First call", found := interleaved(ROUNDS, contenders))
+        (REPOSITORY / "docs/first-call.svg").write_text(chart("CPU seconds of a model's first call", found))
         report("First call on a new shape", new_shapes(pods))
 
 

@@ -13,9 +13,9 @@ import atheris
 import msgspec
 
 with atheris.instrument_imports(include=["compilecache"]):
-    from compilecache.store import format, reader
-    from compilecache.store.signing import Keyring
-    from compilecache.store.writer import compress, sealed
+    from compilecache.store.layer import format, reader
+    from compilecache.store.layer.signing import Keyring
+    from compilecache.store.layer.writer import compress, sealed
     from tests.helpers import KEY, Fleet, paths
 
 reader._PAUSES = (0,)

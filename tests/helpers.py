@@ -19,8 +19,8 @@ from compilecache.agent.root import CacheRoot
 from compilecache.agent.save import save, tidy
 from compilecache.api.names import ROOT, STATE_FOLDER
 from compilecache.cache.key import Key
-from compilecache.store.address import open_store
-from compilecache.store.signing import public_keys
+from compilecache.store.backends.address import open_store
+from compilecache.store.layer.signing import public_keys
 
 KEY = Key({"name": "test", "path": ROOT})
 COMMAND = [sys.executable, "-m", "compilecache"]

@@ -8,10 +8,10 @@ from typing import TypedDict, Unpack
 
 from msgspec import Struct, structs
 
-from compilecache.agent import in_process
 from compilecache.agent.cache import Cache, failure
 from compilecache.agent.clear import clear
 from compilecache.agent.load import load
+from compilecache.agent.local import in_process
 from compilecache.agent.save import save, tidy
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.api.outcomes import Result as Result

@@ -12,7 +12,7 @@ import pytest
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store import compaction
-from compilecache.store.format import HEADER, PIECE_SIZE
+from compilecache.store.layer.format import HEADER, PIECE_SIZE
 from compilecache.support import disk
 from tests.helpers import Faulty, Fleet, contents, forked, kernels, noise, snapshot
 

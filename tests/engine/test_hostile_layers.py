@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from compilecache.api.names import ROOT
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry
-from compilecache.store import format
-from compilecache.store.format import StoredUnit
-from compilecache.store.signing import Keyring
-from compilecache.store.writer import Compressed, LayerWriter, compress, sealed
+from compilecache.store.layer import format
+from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.signing import Keyring
+from compilecache.store.layer.writer import Compressed, LayerWriter, compress, sealed
 from tests.helpers import KEY, Fleet, kernels, paths
 
 FILE, FOLDER, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
@@ -108,7 +108,7 @@ ENTRIES = st.builds(file, PATHS) | st.builds(link, PATHS, PATHS) | st.builds(fil
 @given(st.lists(st.lists(st.lists(ENTRIES, min_size=1, max_size=2), min_size=1, max_size=3), min_size=1, max_size=2))
 def test_no_mix_of_files_and_links_in_any_layers_leads_outside(layers):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("compilecache.store.reader._PAUSES", (0,))
+        patch.setattr("compilecache.store.layer.reader._PAUSES", (0,))
         fleet = Fleet(Path(folder))
         pod = fleet.pod()
         for layer in layers:

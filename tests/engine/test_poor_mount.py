@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from compilecache.store.compaction import MAX_LAYERS
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from compilecache.store.signing import Keyring
 from compilecache.store.upkeep import prune
 from hack.testbed.mount import can_mount, poor_mount
 from tests.helpers import COMMAND, Fleet, cli, kernels, write

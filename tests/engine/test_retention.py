@@ -4,8 +4,8 @@ import os
 import time
 
 from compilecache.cache.key import Key
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from compilecache.store.signing import Keyring
 from compilecache.store.upkeep import prune
 from tests.helpers import kernels
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compilecache.store.format import PIECE_SIZE
+from compilecache.store.layer.format import PIECE_SIZE
 from tests.helpers import Fleet, forked, kernels, noise, paths, snapshot
 
 NAMES = st.sampled_from([b"a", b".hidden", b"with space", b"-rf", b"new\nline", b"\xff\xfe", "ü".encode(), b"x" * 255])

@@ -5,11 +5,12 @@ import time
 
 import pytest
 
-from compilecache.agent import autosave, usage
+from compilecache.agent import autosave
 from compilecache.agent.autosave import Autosaver
-from compilecache.agent.follow import Follower
+from compilecache.agent.pod import usage
+from compilecache.agent.pod.follow import Follower
 from compilecache.agent.pod.healer import Healer
-from compilecache.agent.usage import Usage
+from compilecache.agent.pod.usage import Usage
 from compilecache.api.agent import Health, PodConfig
 from tests.engine.test_layouts import ELF, HEADERS, triton_kernel
 from tests.helpers import Faulty, kernels

@@ -5,8 +5,8 @@ import os
 import time
 
 from compilecache.store.compaction import MAX_LAYERS
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from compilecache.store.signing import Keyring
 from compilecache.store.upkeep import prune
 from tests.helpers import KEY, Fleet, forked, kernels, noise
 

@@ -8,10 +8,11 @@ import pytest
 from compilecache.agent import save
 from compilecache.cache.key import Key
 from compilecache.cache.units import digest
-from compilecache.store import format, upkeep
+from compilecache.store import upkeep
 from compilecache.store.compaction import MAX_LAYERS
+from compilecache.store.layer import format
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from compilecache.store.signing import Keyring
 from tests.helpers import KEY, cli_json, contents, kernels, new_signing_key, write
 
 
@@ -49,7 +50,7 @@ def test_an_untrusted_version_does_not_keep_ours_from_being_saved(fleet, keys):
 
 
 def test_no_changed_byte_gets_other_content_through(fleet, keys, monkeypatch):
-    monkeypatch.setattr("compilecache.store.reader._PAUSES", (0,))
+    monkeypatch.setattr("compilecache.store.layer.reader._PAUSES", (0,))
     writer, reader = keys()
     fleet.pod({"a/b": "content"}, keyring=writer).save()
     [layer], pod = fleet.layers, fleet.pod(keyring=reader, read_only=True)

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from compilecache.store.address import open_store
+from compilecache.store.backends.address import open_store
 from hack.testbed import servers
 from hack.testbed.proxy import Proxy
 from tests.helpers import Fleet, cli, cli_json, contents, kernels, noise, write

@@ -9,8 +9,8 @@ import pytest
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store import marker, upkeep
-from compilecache.store.address import open_store
-from compilecache.store.backend import VanishedError
+from compilecache.store.backends.address import open_store
+from compilecache.store.backends.interface import VanishedError
 from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.retention import Retention
 from hack.testbed import servers
@@ -107,7 +107,7 @@ def test_pods_share_compact_and_expire(tmp_path, address, backend):
     assert snapshot(fleet.warm_pod().root) == snapshot(large.root)
 
     pods = [fleet.pod(kernels(f"k{n}", 1, 1 << 20)) for n in range(2 * MAX_LAYERS)]
-    with ThreadPoolExecutor(4) as threads:
+    with ThreadPoolExecutor(1 if address.startswith("gs") else 4) as threads:  # With no lease, all would compact.
         assert {result.status for result in threads.map(lambda pod: pod.save(), pods)} == {"saved"}
     upkeep.prune(backend, large.cache.keyring, Retention())
     assert len(large.cache.shelf.view().layers) <= MAX_LAYERS

@@ -7,7 +7,7 @@ import pytest
 
 from compilecache.cache.key import Key
 from compilecache.store.compaction import MAX_LAYERS
-from compilecache.store.signing import Keyring
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.sync import Sync
 from tests.helpers import KEY, Faulty, Fleet, cli, cli_json, damage, kernels, new_signing_key, noise, snapshot
 

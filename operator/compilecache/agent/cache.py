@@ -12,11 +12,11 @@ from msgspec import Struct, structs
 from compilecache.agent.root import CacheRoot
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.key import Key
-from compilecache.store.backend import Backend
-from compilecache.store.format import MAX_BYTES, MAX_FILES
+from compilecache.store.backends.interface import Backend
+from compilecache.store.layer.format import MAX_BYTES, MAX_FILES
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
 from compilecache.store.shelf import Shelf
-from compilecache.store.signing import Keyring
 from compilecache.support.progress import Progress, unseen
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Entry, Unit, digest
-from compilecache.store.format import PIECE_SIZE, StoredUnit
-from compilecache.store.writer import Compressed, compress
+from compilecache.store.layer.format import PIECE_SIZE, StoredUnit
+from compilecache.store.layer.writer import Compressed, compress
 from compilecache.support.container import thread_count
 from compilecache.support.threads import in_order
 

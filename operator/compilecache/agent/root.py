@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.units import STATE_FOLDER, digest
-from compilecache.store.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit
 
 _LONG_WAIT = 120
 

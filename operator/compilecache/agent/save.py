@@ -15,9 +15,9 @@ from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.scan import scan
 from compilecache.cache.units import Entry
 from compilecache.store import marker, merge, upkeep
-from compilecache.store.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.writer import LayerWriter
 from compilecache.store.space import SpaceWatch
-from compilecache.store.writer import LayerWriter
 from compilecache.support.progress import Advance
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown

@@ -11,7 +11,7 @@ from compilecache.agent.root import Ledger, Record
 from compilecache.cache.scan import LocalUnit, Tree
 from compilecache.cache.units import ancestors
 from compilecache.cache.whole import is_whole
-from compilecache.store.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit
 
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 

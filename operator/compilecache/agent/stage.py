@@ -13,9 +13,9 @@ from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.scan import Tree
 from compilecache.cache.units import ancestors
 from compilecache.store import merge
-from compilecache.store.backend import VanishedError
-from compilecache.store.format import StoredUnit
-from compilecache.store.reader import Layer
+from compilecache.store.backends.interface import VanishedError
+from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.reader import Layer
 from compilecache.store.shelf import RELISTINGS, Shelf, View
 from compilecache.store.space import SpaceWatch
 from compilecache.support import disk

@@ -7,8 +7,8 @@ from contextlib import closing
 from itertools import tee
 
 from compilecache.cache.units import Entry, ancestors
-from compilecache.store.format import Frame, StoredUnit
-from compilecache.store.reader import Layer, Piece
+from compilecache.store.layer.format import Frame, StoredUnit
+from compilecache.store.layer.reader import Layer, Piece
 from compilecache.support.container import thread_count
 from compilecache.support.disk import write_all
 from compilecache.support.threads import in_order

@@ -6,8 +6,8 @@ import re
 from msgspec import Struct, structs
 
 from compilecache.cli.options import Flag
-from compilecache.store.address import is_url, open_store
-from compilecache.store.signing import public_keys
+from compilecache.store.backends.address import is_url, open_store
+from compilecache.store.layer.signing import public_keys
 from compilecache.support.quantities import parse_duration, parse_size
 
 _MOST_REPLICAS = 256

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 
 from msgspec import structs
 
-from compilecache.agent import run as life_cycle
 from compilecache.agent.cache import Cache
-from compilecache.agent.variables import planned
+from compilecache.agent.local import run as life_cycle
+from compilecache.agent.local.variables import planned
 from compilecache.api.outcomes import Result
 from compilecache.cli.flags import in_cache_folder
 from compilecache.cli.output import say
@@ -32,7 +32,7 @@ def run(options: Namespace) -> int:
     status = _rehearse(cache, options, count) if count else _run_once(cache, options.command)
     if status >= 0:
         return status
-    from compilecache.agent.keeper import end_by
+    from compilecache.agent.local.keeper import end_by
 
     return end_by(status)
 
@@ -52,8 +52,8 @@ def _run_once(cache: Cache, command: list[str]) -> int:
 
 
 def _rehearse(cache: Cache, options: Namespace, count: int) -> int:
-    from compilecache.agent.logs import LogFolder
-    from compilecache.agent.replicas import Rehearsal
+    from compilecache.agent.local.logs import LogFolder
+    from compilecache.agent.local.replicas import Rehearsal
 
     fresh = os.path.expanduser(in_cache_folder(f"logs/{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"))
     logs = LogFolder(options.log_dir or fresh, count, options.follow)
@@ -63,7 +63,7 @@ def _rehearse(cache: Cache, options: Namespace, count: int) -> int:
 
 
 def _describe(cache: Cache, options: Namespace, count: int) -> int:
-    from compilecache.agent.replicas import replica_variables
+    from compilecache.agent.local.replicas import replica_variables
 
     plan = planned(cache, os.environ)
     lines = [f"# store {cache.backend.location}", f"# key {cache.key.id}"]

@@ -8,7 +8,7 @@ from compilecache.cli.options import UsageError
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
 from compilecache.cli.upkeep import conclude
-from compilecache.store.address import open_store
+from compilecache.store.backends.address import open_store
 from compilecache.store.sync import Sync
 from compilecache.support.quantities import counted, format_size
 

@@ -9,9 +9,9 @@ from compilecache.cache.key import key_here
 from compilecache.cli.options import UsageError
 from compilecache.cli.output import finish
 from compilecache.cli.progress import progress_bar
-from compilecache.store.address import is_url, open_store
+from compilecache.store.backends.address import is_url, open_store
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from compilecache.store.signing import Keyring
 from compilecache.support.progress import Progress, unseen
 
 

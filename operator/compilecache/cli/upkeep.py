@@ -13,8 +13,8 @@ from compilecache.cli.output import finish, table
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
 from compilecache.store import inventory, marker, retention, upkeep
-from compilecache.store.address import is_url, open_store
-from compilecache.store.backend import Backend
+from compilecache.store.backends.address import is_url, open_store
+from compilecache.store.backends.interface import Backend
 from compilecache.store.inventory import Holding
 from compilecache.store.retention import Retention
 from compilecache.support.objects import timestamp

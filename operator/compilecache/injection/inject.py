@@ -20,7 +20,7 @@ from compilecache.injection.identity import workload_identity
 from compilecache.injection.model import DeclinedError, accelerators, model_of, variables, volume_at
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.security import model_uid, security_context
-from compilecache.store.signing import public_keys
+from compilecache.store.layer.signing import public_keys
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, named
 from compilecache.support.quantities import parse_duration, parse_quantity, parse_size
 

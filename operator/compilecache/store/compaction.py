@@ -7,13 +7,14 @@ from msgspec import structs
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key
-from compilecache.store import format, merge, names
-from compilecache.store.backend import VanishedError
-from compilecache.store.format import StoredUnit
-from compilecache.store.reader import Layer
+from compilecache.store import merge, names
+from compilecache.store.backends.interface import VanishedError
+from compilecache.store.layer import format
+from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.reader import Layer
+from compilecache.store.layer.writer import LayerWriter, compress
 from compilecache.store.shelf import Shelf
 from compilecache.store.space import SpaceWatch
-from compilecache.store.writer import LayerWriter, compress
 from compilecache.support.container import thread_count
 from compilecache.support.threads import in_order
 

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError
 from compilecache.store import kin, names, retention
-from compilecache.store.backend import Backend, VanishedError
+from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
 from compilecache.store.shelf import Shelf
-from compilecache.store.signing import Keyring
 from compilecache.support.progress import Progress
 from compilecache.support.threads import in_order
 

@@ -9,11 +9,11 @@ from compilecache.cache.key import Key
 from compilecache.cache.layout import Reuse
 from compilecache.cache.rules import Rules
 from compilecache.store import names, retention
-from compilecache.store.backend import Backend
-from compilecache.store.format import StoredUnit
+from compilecache.store.backends.interface import Backend
+from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.reader import read_manifest
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
-from compilecache.store.reader import read_manifest
-from compilecache.store.signing import Keyring
 from compilecache.support.threads import in_order
 
 _MOST_KEYS = 64  # The most recently used ones. Each costs one small read.

@@ -4,7 +4,7 @@ import os
 import re
 
 from compilecache.api.outcomes import MAX_MARKERS
-from compilecache.store.backend import Backend
+from compilecache.store.backends.interface import Backend
 
 _FOLDER = "marker"
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from compilecache.cache.units import Entry
-from compilecache.store.format import StoredUnit
-from compilecache.store.reader import Layer
+from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.reader import Layer
 
 
 def winners(layers: Iterable[Layer]) -> dict[bytes, StoredUnit]:

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from compilecache.store.backend import Backend, Blob
+from compilecache.store.backends.interface import Backend, Blob
 
 KEYS = "keys"
 

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store import names
-from compilecache.store.backend import Backend, VanishedError
+from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.layer.reader import Layer
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
-from compilecache.store.reader import Layer
-from compilecache.store.signing import Keyring
 from compilecache.support.threads import in_order
 
 RELISTINGS = 20  # Each one means that a compaction ended under us.

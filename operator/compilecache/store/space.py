@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backend import Backend
+from compilecache.store.backends.interface import Backend
 from compilecache.support.quantities import format_size
 
 _HEADROOM = 1.1

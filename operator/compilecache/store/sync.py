@@ -8,11 +8,11 @@ from msgspec import Struct, field
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store import inventory, marker, merge, names
-from compilecache.store.backend import Backend, VanishedError
+from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.layer.reader import Layer
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
-from compilecache.store.reader import Layer
 from compilecache.store.shelf import RELISTINGS, Shelf, View
-from compilecache.store.signing import Keyring
 from compilecache.store.space import SpaceWatch
 from compilecache.support.progress import Advance, Progress, unseen
 

@@ -6,12 +6,12 @@ from msgspec import structs
 
 from compilecache.api.outcomes import CacheError, StoreFigures
 from compilecache.store import marker, names, retention
-from compilecache.store.backend import Backend
+from compilecache.store.backends.interface import Backend
 from compilecache.store.compaction import compact, may_need_compaction
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Kind
 from compilecache.store.retention import Retention
 from compilecache.store.shelf import Shelf
-from compilecache.store.signing import Keyring
 
 _CLOCK_KEY = "0" * 16
 

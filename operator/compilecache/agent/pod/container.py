@@ -15,9 +15,9 @@ from compilecache.api.agent import PodConfig
 from compilecache.api.outcomes import Result
 from compilecache.cache.key import key_here
 from compilecache.cache.rank import rank_factors
-from compilecache.store.address import open_store
+from compilecache.store.backends.address import open_store
+from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from compilecache.store.signing import Keyring
 from compilecache.support.container import memory_limit
 from compilecache.support.text import read_text
 

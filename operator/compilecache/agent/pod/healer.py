@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.clear import remove_caches
-from compilecache.agent.follow import Follower
+from compilecache.agent.pod.follow import Follower
 from compilecache.agent.selection import is_quiet
 from compilecache.api.agent import Healing, Health, PodConfig
 from compilecache.cache.scan import scan

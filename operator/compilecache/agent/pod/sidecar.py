@@ -6,15 +6,14 @@ import threading
 import time
 from contextlib import suppress
 
-from compilecache.agent import follow
 from compilecache.agent.autosave import QUIET, Autosaver
 from compilecache.agent.cache import Cache, Deadline, failure
-from compilecache.agent.pod import container, drain
+from compilecache.agent.pod import container, drain, follow
 from compilecache.agent.pod.demotion import is_in_the_way
 from compilecache.agent.pod.healer import Healer
 from compilecache.agent.pod.reporter import Reporter
+from compilecache.agent.pod.usage import Usage
 from compilecache.agent.save import tidy
-from compilecache.agent.usage import Usage
 from compilecache.api.agent import Notice, PickUp, PodConfig, Save
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.api.status import Reason

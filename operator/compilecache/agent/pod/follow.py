@@ -11,7 +11,7 @@ from compilecache.agent.stage import Stager, Units
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
-from compilecache.store.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit
 from compilecache.store.names import Kind
 
 INTERVAL = 20.0

@@ -4,7 +4,7 @@ import re
 import stat
 
 from compilecache.cache.units import STATE_FOLDER, Entry, link_stays_inside
-from compilecache.store.format import MAX_FRAME_SIZE, Index, Manifest, StoredUnit
+from compilecache.store.layer.format import MAX_FRAME_SIZE, Index, Manifest, StoredUnit
 from compilecache.support.text import shown
 
 _MAX_PATH = 4096

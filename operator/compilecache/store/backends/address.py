@@ -2,8 +2,8 @@
 
 import re
 
-from compilecache.store.backend import Backend
-from compilecache.store.folder import FolderBackend
+from compilecache.store.backends.folder import FolderBackend
+from compilecache.store.backends.interface import Backend
 
 
 def is_url(address: str) -> bool:
@@ -17,7 +17,7 @@ def open_store(address: str, patience: float | None = None) -> Backend:
     """
     if not is_url(address):
         return FolderBackend(address)
-    from compilecache.store.bucket import BucketBackend
-    from compilecache.store.bucket_access import Access
+    from compilecache.store.backends.bucket import BucketBackend
+    from compilecache.store.backends.bucket_access import Access
 
     return BucketBackend(Access.parse(address), patience)

@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.variables import Gap, variables_for
+from compilecache.agent.local.variables import Gap, variables_for
 
 _TOO_LATE = "ImportedFirst"
 # A variable -> the module that reads it once, at its import, and what is lost by that.

@@ -14,10 +14,10 @@ from typing import Literal
 from msgspec import Struct, field, structs
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.keeper import END_EVERYTHING
-from compilecache.agent.logs import LogFolder
-from compilecache.agent.run import handling, kept, loaded_and_saved
-from compilecache.agent.variables import variables_for
+from compilecache.agent.local.keeper import END_EVERYTHING
+from compilecache.agent.local.logs import LogFolder
+from compilecache.agent.local.run import handling, kept, loaded_and_saved
+from compilecache.agent.local.variables import variables_for
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.support.progress import unseen
 from compilecache.support.threads import Task

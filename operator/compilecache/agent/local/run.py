@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from compilecache.agent.autosave import Autosaver
 from compilecache.agent.cache import Cache
 from compilecache.agent.load import load
+from compilecache.agent.local.variables import variables_for
 from compilecache.agent.save import save, tidy
-from compilecache.agent.variables import variables_for
 from compilecache.api.outcomes import Result
 from compilecache.support.threads import Task
 

@@ -8,8 +8,8 @@ from itertools import chain
 from obstore.exceptions import AlreadyExistsError, BaseError
 
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backend import Blob, VanishedError
-from compilecache.store.bucket_access import Access, Client, Timeouts
+from compilecache.store.backends.bucket_access import Access, Client, Timeouts
+from compilecache.store.backends.interface import Blob, VanishedError
 from compilecache.support.container import thread_count
 from compilecache.support.threads import Task
 

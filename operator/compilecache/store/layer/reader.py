@@ -15,11 +15,11 @@ from msgspec import Struct
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry, digest
-from compilecache.store import format
-from compilecache.store.backend import Backend, VanishedError
-from compilecache.store.format import Frame, Index, Manifest, StoredUnit
-from compilecache.store.signing import Keyring, Signature
-from compilecache.store.validation import checked_units
+from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.layer import format
+from compilecache.store.layer.format import Frame, Index, Manifest, StoredUnit
+from compilecache.store.layer.signing import Keyring, Signature
+from compilecache.store.layer.validation import checked_units
 from compilecache.support.quantities import format_size
 from compilecache.support.threads import in_order
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry, ancestors, digest
-from compilecache.store import format
-from compilecache.store.format import Frame, Index, Manifest, StoredUnit, UnitRow
-from compilecache.store.signing import Keyring
+from compilecache.store.layer import format
+from compilecache.store.layer.format import Frame, Index, Manifest, StoredUnit, UnitRow
+from compilecache.store.layer.signing import Keyring
 
 # Kernels resemble each other, so matching across a whole frame is both smaller and quicker than level 1's own window.
 _PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22, hash_log=16)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backend import Blob, VanishedError
+from compilecache.store.backends.interface import Blob, VanishedError
 from compilecache.support import disk
 
 _PART, _DONE = ".part", ".done"

@@ -1,0 +1,1 @@
+"""The life cycle around a local command, or inside a Python process."""

@@ -1,0 +1,1 @@
+"""The places that can hold a store, behind one small interface."""
