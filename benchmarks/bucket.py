@@ -13,6 +13,8 @@ from compilecache.agent.root import CacheRoot
 from compilecache.agent.unpack import Unpacker
 from compilecache.cache.key import key_here
 from compilecache.store.backends.address import open_store
+from compilecache.store.backends.bucket_access import Timeouts
+from compilecache.store.layer.reader import Layer
 from hack.testbed import servers
 from hack.testbed.proxy import Proxy
 
@@ -24,7 +26,7 @@ def run():
     with servers.seaweedfs() as server:
         bucket, archive = server.url(prefix="bench"), f"{server.endpoint}/{servers.OPEN_BUCKET}/all.tar.gz"
         emptied(SHARED, ROOT)
-        timed(f"cp -a {source}/. {ROOT} && tar -C {ROOT} -czf {SHARED}/all && curl -sf -T {SHARED}/all {archive}")
+        timed(f"cp -a {source}/. {ROOT} && tar -C {ROOT} -czf {SHARED}/all . && curl -sf -T {SHARED}/all {archive}")
         for store in (SHARED, bucket):
             timed([OURS, "save", "--store", store, "--dir", ROOT])
 
@@ -49,7 +51,7 @@ def run():
 
 
 def crowd(server, count):
-    """Each is a whole load with its own client, but discards the files: a hundred copies would not fit the disk."""
+    """Each is a load with its own client. They share one machine, so they discard what they read, and are patient."""
 
     def loader(number):
         store = open_store(server.url(prefix="bench", endpoint=proxy.endpoint))
@@ -59,10 +61,12 @@ def crowd(server, count):
 
     with (
         Proxy(server.endpoint).running() as proxy,
+        patch.object(Layer, "content", lambda *_: b""),
         patch.object(Unpacker, "_write", lambda *_: []),
+        patch("compilecache.store.backends.bucket.Timeouts", lambda *_: Timeouts(600, 600)),
         patch("compilecache.agent.unpack.folders_of", lambda _: set()),
-        patch.object(Unpacker, "_finish"),
-        patch("compilecache.agent.load.settle"),
+        patch.object(Unpacker, "_finish", lambda *_: None),
+        patch("compilecache.agent.load.settle", lambda *_, **__: None),
         patch("compilecache.agent.load._MARKER_PATIENCE", 600),
         ThreadPoolExecutor(count) as threads,
     ):

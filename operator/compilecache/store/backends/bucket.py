@@ -36,7 +36,7 @@ class BucketBackend:
         patience = min(patience or _PATIENCE, 3600)
         whole = max(10, patience / 3)
         # No answer to an upload begins before the upload has ended.
-        self._timeouts = {False: Timeouts(min(max(1, patience / 6), 7), whole), True: Timeouts(whole, whole)}
+        self._timeouts = {False: Timeouts(min(max(1, patience / 6), 15), whole), True: Timeouts(whole, whole)}
         self._clients: dict[bool, tuple[dict[str, str], Client]] = {}
         self._sizes: dict[str, int] = {}  # From listings. Azure cannot read from the end, and none reads past it.
 
