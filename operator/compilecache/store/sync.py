@@ -23,7 +23,7 @@ class Plan(Struct):
     key_id: str
     generation: int
     missing: list[Item] = field(default_factory=list)
-    present: dict[str, list[str]] = field(default_factory=dict)  # A source layer -> the target's that hold its units.
+    present: list[str] = field(default_factory=list)  # The source's layers whose units the target has.
     surplus: list[str] = field(default_factory=list)  # In the target.
     faults: list[CacheError] = field(default_factory=list)
 
@@ -42,10 +42,9 @@ class Sync(Struct, frozen=True):
 
     def plans(self, only: str | None = None) -> list[Plan]:
         """Writes nothing."""
-        held, identity = inventory.holdings(self.source, only), marker.read(self.source)
-        if not held and (
-            not identity or (only is not None and not self.mirror)
-        ):  # A slip of the keyboard must not empty a mirror.
+        held = inventory.holdings(self.source, only)
+        # An empty store is fine, but a slip of the keyboard must neither pass for a sync nor empty a mirror.
+        if not (held or (marker.read(self.source) and (only is None or self.mirror))):
             raise CacheError(Trouble.STORE_UNAVAILABLE, inventory.nothing_there(self.source, only))
         extra = inventory.holdings(self.target, only) if self.mirror else []
         return [self._plan(key_id) for key_id in sorted({holding.key for holding in held + extra})]
@@ -64,49 +63,33 @@ class Sync(Struct, frozen=True):
 
     def _plan(self, key_id: str) -> Plan:
         source, target = self._shelves(key_id)
-        theirs = target.view()  # First: whatever a rival sync has put there by now, the source had before.
-        ours = source.view()
+        ours, theirs = source.view(), target.view()
         plan = Plan(key_id, ours.generation, faults=list(ours.failures.values()))
-        # A newer generation would hide the target's own, and an older one would never be read.
-        apart = theirs.generation > ours.generation or (
-            theirs.generation < ours.generation and (theirs.layers or theirs.failures)
-        )
-        if apart and not self.mirror:
-            if ours.layers:
-                where = "target" if theirs.generation > ours.generation else "source"
-                message = f"key {key_id} was purged or quarantined in the {where}; --delete replaces the target's"
-                plan.faults.append(CacheError(Trouble.STORE_UNWRITABLE, message))
+        if not self.mirror and (purged := _purged_side(ours, theirs)):
+            message = f"key {key_id} was purged or quarantined in the {purged}; --delete replaces the target's"
+            plan.faults += [CacheError(Trouble.STORE_UNWRITABLE, message)] if ours.layers else []
             return plan
         if ours.layers and (self.verify or self.move or self.mirror):  # Nothing is deleted on the word of an index.
             plan.surplus = [layer.name for layer in theirs.layers if _is_damaged(layer)]
-            theirs.layers = [layer for layer in theirs.layers if layer.name not in plan.surplus]
-        items = {item.name: item for item in ours.items}
-        for layer in ours.layers:
-            if holders := self._holders(layer, theirs):
-                plan.present[layer.name] = holders
-            else:
-                plan.missing.append(items[layer.name])
+        suspects = theirs.named(Kind.SUSPECT)
+        sound = [x for x in theirs.layers if x.name not in plan.surplus and names.suspect(x.name) not in suspects]
+        plan.present = [layer.name for layer in ours.layers if self._is_among(layer, sound)]
+        lacking = {layer.name for layer in ours.layers}.difference(plan.present)
+        plan.missing = [item for item in ours.items if item.name in lacking]
         if self.mirror and not plan.faults:
-            kept = {name for holders in plan.present.values() for name in holders}
-            kept |= {item.name for item in ours.items if item.kind == Kind.GENERATION}
+            identities = {layer.identity for layer in ours.layers}
+            kept = {*ours.named(Kind.GENERATION), *(x.name for x in sound if x.identity in identities)}
             kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *(() if ours.layers else (Kind.USED,)))
             plan.surplus = [item.name for item in theirs.items if item.kind in kinds and item.name not in kept]
         return plan
 
-    def _holders(self, layer: Layer, view: View) -> list[str]:
+    def _is_among(self, layer: Layer, others: list[Layer]) -> bool:
         """The target may have compacted an earlier copy, so it is the units that count."""
-        sound = [other for other in view.layers if names.suspect(other.name) not in view.named(Kind.SUSPECT)]
-        if twins := [other.name for other in sound if other.identity == layer.identity]:
-            return [min(twins)]
-        if self.mirror or view.generation != layer.manifest.generation:
-            return []
+        if (has_twin := any(other.identity == layer.identity for other in others)) or self.mirror:
+            return has_twin
         # Whoever trusts this layer's signer may not trust the others'.
-        peers = [o for o in sound if self.keyring.verifies or layer.signature.by in ("", o.signature.by)]
-        best = merge.winners(peers)
-        if not all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units):
-            return []
-        needed = {unit.name: best[unit.name] for unit in layer.units}
-        return [other.name for other, units in merge.by_layer(peers, needed) if units]
+        best = merge.winners(o for o in others if self.keyring.verifies or layer.signature.by in ("", o.signature.by))
+        return all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units)
 
     def _settle(self, plan: Plan, advance: Advance) -> list[CacheError]:
         for _ in range(RELISTINGS):
@@ -134,7 +117,7 @@ class Sync(Struct, frozen=True):
             try:
                 layer = source.open(item.name, item.generation)
                 target.add_verified(item.generation, counted(layer.stored_bytes(item.blob.size)))
-                plan.present[item.name] = []
+                plan.present.append(item.name)
             except CacheError as error:
                 if error.reason != Trouble.LAYER_DAMAGED:
                     raise
@@ -152,6 +135,13 @@ class Sync(Struct, frozen=True):
         if self.move and plan.present:
             for name in [*plan.present, *(item.name for item in source.items() if item.kind == Kind.USED)]:
                 self.source.delete(name)
+
+
+def _purged_side(source: View, target: View) -> str:
+    """An older generation would never be read, and a newer one would hide the target's own."""
+    if target.generation > source.generation:
+        return "target"
+    return "source" if source.generation > target.generation and (target.layers or target.failures) else ""
 
 
 def _is_damaged(layer: Layer) -> bool:

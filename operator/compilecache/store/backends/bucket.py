@@ -136,7 +136,7 @@ def _diagnosis(action: str, text: str) -> tuple[Trouble, str]:
     status = re.search(r"status code: (\d{3})((?: [A-Z][a-z]+)*)", summary)
     code = "".join(re.findall(r"<Code>(\w+)</Code>", summary)[:1])
     cause = f"the server answered {status[1]}{status[2]} {code}".strip() if status else _network_fault(summary, details)
-    if re.search(r"(?i)token ?request|/api/token|/security-credentials|sts\.|AssumeRole", summary):
+    if re.search(r"(?i)token ?request|/api/token|/security-credentials|//sts\.|AssumeRole", summary):
         return Trouble.ACCESS_DENIED, f"no credentials were given, and the cloud's identity service gave none: {cause}"
     if status and status[1] == "404" and code != "NoSuchUpload":
         return Trouble.BUCKET_NOT_FOUND, cause
