@@ -52,7 +52,9 @@ class Soak:
             "volumeMounts": [{"name": "testimony", "mountPath": "/testimony"}],
         }
         volumes = [{"name": "testimony", "hostPath": {"path": str(self.testimony)}}]
-        pod = self.space.stand_in(container, {"volumes": volumes}, MODEL=f"m{self.dice.randrange(12)}")
+        pod = self.space.stand_in(
+            container, {"volumes": volumes, "securityContext": {"runAsUser": 1000}}, MODEL=f"m{self.dice.randrange(12)}"
+        )
         self.space.apply(manifests.workload("Deployment", name, pod, name, replicas=self.dice.randint(1, 3)))
 
     def some_pod(self):

@@ -15,6 +15,11 @@ def content(name):
     return random.Random(name).randbytes(SIZE)
 
 
+def unseen(path, flags):
+    """Checking a file is not using it, and only what goes unused falls away."""
+    return os.open(path, flags | os.O_NOATIME)
+
+
 def testify(*words):
     with open("/testimony/log", "a") as log:
         print(os.environ["HOSTNAME"], *words, file=log)
@@ -25,7 +30,8 @@ folder.mkdir(parents=True, exist_ok=True)
 own, checked = [f"{os.environ['MODEL']}-{number}" for number in range(KERNELS)], set()
 while True:
     for path in set(folder.glob("[!.]*")) - checked:
-        testify("right" if path.read_bytes() == content(path.name) else "WRONG", path.name)
+        with open(path, "rb", opener=unseen) as file:
+            testify("right" if file.read() == content(path.name) else "WRONG", path.name)
         checked.add(path)
     if (path := folder / random.choice(own)) not in checked:
         (folder / ".next.tmp").write_bytes(content(path.name))
