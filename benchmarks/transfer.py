@@ -150,13 +150,20 @@ def small_load():
     print(f"`run` on the same cache adds {found['run'] - found['bare']:.2f} s to a command.")
 
 
+def close_race(source, rounds):
+    """Against tar it takes more rounds than the slower peers can afford."""
+    report(compare(source, rounds, {name: commands()[name] for name in ("compilecache", "tar with zstd")}))
+
+
 def ordinary():
     report(compare(corpus(10_000, 500_000_000), 3, commands()))
+    close_race(corpus(10_000, 500_000_000), 11)
     small_load()
 
 
 def ten_times():
     report(compare(corpus(100_000, 5_000_000_000), 1, commands()))
+    close_race(corpus(100_000, 5_000_000_000), 3)
 
 
 def slow_store():

@@ -8,6 +8,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
+from compilecache.support.threads import share_one_heap
+
 
 def main(argv: Sequence[str]) -> int:
     from compilecache.cli.options import UsageError
@@ -33,6 +35,7 @@ def main(argv: Sequence[str]) -> int:
 
 def console() -> NoReturn:
     gc.disable()  # Nothing here makes cycles in bulk, and collections would cost a tenth of a large load.
+    share_one_heap()
     try:
         for name in ("stdin", "stdout", "stderr"):  # Or a file of ours would take a closed one's place.
             if not getattr(sys, name):

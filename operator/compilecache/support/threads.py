@@ -3,11 +3,14 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_M_ARENA_MAX = -8
 
 
 class Task(Generic[R]):
@@ -49,3 +52,11 @@ def in_order(work: Callable[[T], R], items: Iterable[T], width: int) -> Generato
     finally:
         for task in running:
             task.wait()
+
+
+def share_one_heap() -> None:
+    """For a process of our own. glibc would give each thread a heap, and keep megabytes of freed frames in each."""
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -20,6 +20,7 @@ from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
 from compilecache.support.container import memory_limit
 from compilecache.support.text import read_text
+from compilecache.support.threads import share_one_heap
 
 _LOAD_RESULT = f"{names.STATE}/loaded"
 _SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes beside this one.
@@ -27,6 +28,7 @@ _SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes be
 
 def set_up(*, until_the_end: bool) -> tuple[PodConfig, Cache]:
     _fail_before_the_oom_killer()
+    share_one_heap()
     config = msgspec.json.decode(os.environ[names.CONFIG_VARIABLE], type=PodConfig)
     factors = config.factors | rank_factors(_labels(), config.rank_labels)
     os.environ["TOKIO_WORKER_THREADS"] = "2"  # obstore would start one for each of the node's cores.

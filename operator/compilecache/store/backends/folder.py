@@ -71,6 +71,7 @@ class FolderBackend:
                 for chunk in chunks:  # Outside the guard: what fails in there is not the store.
                     with self._errors("write", name):
                         disk.write_all(fd, chunk)
+                        disk.start_writeback(fd, len(chunk))
                 with self._errors("write", name), _unless(_UNSUPPORTED):
                     os.fsync(fd)
             finally:
