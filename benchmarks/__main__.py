@@ -15,7 +15,8 @@ if unknown := set(chosen) - {*LOCAL, *ON_A_CLUSTER}:
     sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join([*LOCAL, *ON_A_CLUSTER])}")
 with ExitStack() as stack:
     cluster = None
-    for name in sorted(chosen, key=ON_A_CLUSTER.__contains__):  # The cluster must not run beside the others.
+    # The cluster must not run beside the others, and a child's peak memory counts what the crowd has left in ours.
+    for name in sorted(chosen, key=[*LOCAL, *ON_A_CLUSTER].index):
         if name in ON_A_CLUSTER and not cluster:
             cluster = stack.enter_context(local_cluster())
             cluster.install()

@@ -3,7 +3,9 @@
 import itertools
 import json
 import subprocess
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from statistics import median
 
 from benchmarks.report import chart, interleaved, table
 from hack.testbed import manifests
@@ -83,26 +85,25 @@ def run(cluster):
 
 
 def new_shapes(pods):
-    def shared():
-        rows, before = next(sizes), pick_ups()
-        first(rows)
-        eventually(lambda: pick_ups() > before, interval=2)
-        return second(rows)
+    """Both finders have been running, and idle, for as long: on so short a call, either would show."""
 
     def pick_ups():
         return pods.space.log(pods.space.pods("second")[0], "compile-cache-save").count("picked up")
 
-    def compiled_then_found(rows):
-        costs.append(pods.calls("warm-disk", 16, rows))
-        return pods.calls("warm-disk", 16, rows)
-
     for name in ("first", "second"):
         pods.start(name)
-    sizes, costs = itertools.count(100), []
-    with pods.serving("first") as first, pods.serving("second") as second:
-        for call in (first, second):
+    costs = defaultdict(list)
+    with ExitStack() as stack:
+        processes = [stack.enter_context(pods.serving(pod)) for pod in ("first", "second", "warm-disk", "warm-disk")]
+        first, second, compiler, neighbour = processes
+        for call in processes:
             call(16)
-        found = interleaved(
-            ROUNDS, {"running replica, with live sharing": shared, LIMIT: lambda: compiled_then_found(next(sizes))}
-        )
-    return {"cold": sorted(costs)[ROUNDS // 2]} | found
+        finders = [("running replica, with live sharing", second), (LIMIT, neighbour)]
+        for rows in range(100, 107):  # Torch compiles at most eight shapes of one function.
+            before = pick_ups()
+            costs["cold"].append(compiler(rows))
+            first(rows)
+            eventually(lambda before=before: pick_ups() > before, interval=2)
+            for name, call in finders if rows % 2 else reversed(finders):
+                costs[name].append(call(rows))
+    return {name: median(costs[name]) for name in ("cold", finders[0][0], LIMIT)}
