@@ -1,7 +1,7 @@
 """A pod and its CompileCache in, a pod out."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct, structs
 
@@ -106,13 +106,16 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
             variable["value"] = plan.variables[variable["name"]]
     present = variables(model)
     append(model, "env", *({"name": name, "value": v} for name, v in plan.variables.items() if name not in present))
-    exposed = any(map(pod["spec"].get, ("shareProcessNamespace", "hostPID"))) and (
-        config.signs or (bucket and bucket.secret_name)
-    )
-    return ["the model shares the agent's processes, so it can read the CompileCache's Secrets"] * bool(exposed) + [
-        f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
-        for framework, variable in plan.uncached.items()
-    ]
+    return list(_warnings(pod, cache, config))
+
+
+def _warnings(pod: Object, cache: CompileCache, config: PodConfig) -> Iterator[str]:
+    bucket = cache.spec.storage.bucket
+    has_secrets = config.signs or (bucket and bucket.secret_name)
+    if has_secrets and (dig(pod, "spec", "shareProcessNamespace") or dig(pod, "spec", "hostPID")):
+        yield "the model shares the agent's processes, so it can read the CompileCache's Secrets"
+    for framework, variable in config.uncached.items():
+        yield f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
 
 
 def _check_supported(pod: Object, model: Object) -> None:

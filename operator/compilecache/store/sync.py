@@ -162,6 +162,7 @@ def _drop_twins(shelf: Shelf) -> None:
         twins[layer.identity].append(layer)
     for kept, *others in twins.values():
         if others:
-            shelf.verify(kept)
+            with shelf.suspecting(kept):
+                kept.verify()
         for layer in others:
             shelf.backend.delete(layer.name)
