@@ -15,6 +15,7 @@ from compilecache.cache.key import key_here
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.bucket_access import Timeouts
 from compilecache.store.layer.reader import Layer
+from compilecache.support.buffers import Buffers
 from hack.testbed import servers
 from hack.testbed.proxy import Proxy
 
@@ -64,7 +65,8 @@ def crowd(server, count):
         patch.object(Layer, "content", lambda *_: b""),
         patch.object(Unpacker, "_write", lambda *_: []),
         patch("compilecache.store.backends.bucket.Timeouts", lambda *_: Timeouts(600, 600)),
-        patch("compilecache.agent.unpack.folders_of", lambda _: set()),
+        patch.object(Buffers, "take", lambda _: None),
+        patch.object(Unpacker, "_make", lambda *_: None),
         patch.object(Unpacker, "_finish", lambda *_: None),
         patch("compilecache.agent.load.settle", lambda *_, **__: None),
         patch("compilecache.agent.load._MARKER_PATIENCE", 600),

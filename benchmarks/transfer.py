@@ -157,7 +157,7 @@ def close_race(source, rounds):
 
 def ordinary():
     report(compare(corpus(10_000, 500_000_000), 3, commands()))
-    close_race(corpus(10_000, 500_000_000), 11)
+    close_race(corpus(10_000, 500_000_000), 21)
     small_load()
 
 
@@ -169,5 +169,6 @@ def ten_times():
 def slow_store():
     with poor_mount(SHARED, WORK / "slow", delay=0.002) as slow:
         ways = {name: way for name, way in commands(slow).items() if name in ("compilecache", "tar with zstd")}
+        report(compare(corpus(10_000, 500_000_000), 5, ways))
         ways["file by file"] = (f"cp -r {ROOT} {slow}/all", f"cp -r {slow}/all {ROOT}")
         report(compare(corpus(10_000, 500_000_000), 1, ways))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import atheris
 import msgspec
+import zstandard
 
 with atheris.instrument_imports(include=["compilecache"]):
     from compilecache.store.layer import format, reader
@@ -28,7 +29,7 @@ def sample():
     fleet.pod({"a/b": "content", "a/c": Path("b"), "d/": None, "cuda/e": "x" * 50, "cuda/f/g": Path("../e")}).save()
     [layer], data = fleet.pod().cache.shelf.view().layers, fleet.layers[0].read_bytes()
     place = layer.manifest.index
-    return data, place.offset, reader._decompress(place, data[place.offset : place.offset + place.stored_size])
+    return data, place.offset, zstandard.decompress(data[place.offset : place.offset + place.stored_size])
 
 
 def vouched_for(index):

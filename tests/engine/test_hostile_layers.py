@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from compilecache.api.names import ROOT
 from compilecache.cache.key import Key
-from compilecache.cache.units import Entry
+from compilecache.cache.units import Entry, digest
 from compilecache.store.layer import format
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.layer.writer import Compressed, LayerWriter, compress, sealed
-from tests.helpers import KEY, Fleet, kernels, paths
+from tests.helpers import KEY, Fleet, kernels, noise, paths
 
 FILE, FOLDER, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
 
@@ -47,6 +47,7 @@ def plant(fleet, *layers):
 
 
 BOMB = compress(bytes(64 << 20))
+SHORT = compress(noise(100, 0)).data[:-1]
 REFUSED = {
     "a parent": (forge([file(b"../out")]), "not a plain one"),
     "a parent within": (forge([file(b"a/../../out")]), "not a plain one"),
@@ -62,6 +63,7 @@ REFUSED = {
     "the same bytes twice": (forge([file(b"a", 100)], [file(b"b", 100)], starts=[0, 0]), "outside its place"),
     "a false total": (forge([file(b"a", 100)], bytes=1), "disagrees"),
     "a bomb": (forge([file(b"a")], frame=Compressed(BOMB.data, 100, BOMB.checksum)), "not of its stated size"),
+    "a frame cut short": (forge([file(b"a")], frame=Compressed(SHORT, 100, digest(SHORT))), "not of its stated size"),
     "an honest bomb": (forge([file(b"a")], frame=BOMB), "impossible size"),
     "another key's layer": (forge([file(b"a")], key=Key({"name": "other"})), "another key"),
     "too many files": (forge([file(b"a")], entries=10**9), "1,000,000,000 files; the limit is 1,000,000"),

@@ -70,9 +70,9 @@ V2 = {"proc/self/cgroup": "0::/\n"}
     ("files", "threads"),
     [
         (V2 | {"sys/fs/cgroup/cpu.max": "max 100000", "sys/fs/cgroup/memory.max": "max"}, 8),
-        (V2 | {"sys/fs/cgroup/cpu.max": "250000 100000"}, 4),
+        (V2 | {"sys/fs/cgroup/cpu.max": "250000 100000"}, 3),
         (V2 | {"sys/fs/cgroup/memory.max": str(128 << 20)}, 2),
-        (V1 | {f"sys/fs/cgroup/cpu,cpuacct/pod/cpu.cfs_{n}_us": v for n, v in (("quota", "50"), ("period", "100"))}, 2),
+        (V1 | {f"sys/fs/cgroup/cpu,cpuacct/pod/cpu.cfs_{n}_us": v for n, v in (("quota", "50"), ("period", "100"))}, 1),
         (V1 | {"sys/fs/cgroup/memory/pod/us/memory.limit_in_bytes": str(64 << 20)}, 1),
     ],
 )

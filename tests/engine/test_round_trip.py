@@ -27,8 +27,8 @@ ENTRIES = st.tuples(
 
 
 @settings(max_examples=60)
-@given(st.lists(ENTRIES, max_size=12))
-def test_any_tree_comes_back_as_it_was(entries):
+@given(st.lists(ENTRIES, max_size=12), st.sampled_from([0, 0o022, 0o077]))
+def test_any_tree_comes_back_as_it_was_whatever_the_umask(entries, umask):
     with tempfile.TemporaryDirectory() as folder:
         fleet = Fleet(Path(folder))
         original = fleet.pod({"mine/anchor": "x"})
@@ -43,7 +43,20 @@ def test_any_tree_comes_back_as_it_was(entries):
                     path.chmod(mode | (0o700 if kind == "folder" else 0o400))
                 os.utime(path, ns=(mtime, mtime), follow_symlinks=False)
         assert original.save().status == "saved"
-        assert snapshot(fleet.warm_pod().root) == snapshot(original.root)
+        before = os.umask(umask)
+        try:
+            restored = fleet.warm_pod()
+        finally:
+            os.umask(before)
+        assert snapshot(restored.root) == snapshot(original.root)
+
+
+def test_like_kernels_are_stored_side_by_side_whatever_their_names(fleet):
+    originals = [noise(40_000 + number, number) for number in range(120)]  # More than a frame's worth.
+    files = {f"mine/{copy}/{number}": content for copy in "abc" for number, content in enumerate(originals)}
+    fleet.pod(files).save()
+    assert fleet.layers[0].stat().st_size < 1.2 * sum(map(len, originals))
+    assert fleet.warm_pod().files == files
 
 
 def test_links_that_leave_the_root_and_special_files_are_not_saved(fleet):

@@ -8,23 +8,22 @@ from compilecache.api import names
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.frameworks import TEMP
 from compilecache.cache.scan import scan
+from compilecache.cache.units import tally
 from compilecache.support.quantities import counted, format_size
-
-_LOCK_TIMEOUT = 120
 
 
 def clear(root: CacheRoot, dry_run: bool = False) -> Result:
     if not (os.path.lexists(root.path) and (held := set(os.listdir(str(root))))):
         return Result("skipped", message=f"there is nothing in {root}")
     _check_is_a_root(root, held)
-    files, size = _measure(root)
+    size, files, _ = tally(scan(root.path).units.values())
     if not dry_run:
-        with root.locked(_LOCK_TIMEOUT):
+        with root.locked():
             remove_caches(root)
             root.remove_abandoned_roots()
             for ledger in root.folders(b"ledger"):
                 os.unlink(ledger)
-        if left := _measure(root)[0]:
+        if left := tally(scan(root.path).units.values()).files:
             raise CacheError(Trouble.LOCAL_ERROR, f"{counted(left, 'file')} in {root} could not be removed")
     message = f"{'would remove' if dry_run else 'removed'} {counted(files, 'file')} ({format_size(size)}) from {root}"
     return Result("skipped" if dry_run else "cleared", files=files, bytes=size, message=message)
@@ -50,8 +49,3 @@ def _check_is_a_root(root: CacheRoot, held: set[str]) -> None:
     if not was_used and (foreign := held - {*names.FRAMEWORK_NAMES, TEMP.name, names.STATE_FOLDER}):
         cause = f"it holds {min(foreign)}, and no cache has been saved from it or loaded into it"
         raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")
-
-
-def _measure(root: CacheRoot) -> tuple[int, int]:
-    units = scan(root.path).units.values()
-    return sum(unit.files for unit in units), sum(unit.size for unit in units)

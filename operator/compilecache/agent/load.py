@@ -15,7 +15,7 @@ from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.key import spoken
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
-from compilecache.cache.units import Entry, digest
+from compilecache.cache.units import Entry, digest, tally
 from compilecache.store import kin, merge
 from compilecache.store.kin import Kin
 from compilecache.store.shelf import Shelf, View
@@ -41,9 +41,7 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
         message = held.message if held.files else "the key holds nothing, so a load could only inherit"
         if replace and os.path.isdir(cache.root.path):
             cache.root.refuse_if_precious()
-            message += (
-                f"; that would replace {counted(sum(u.files for u in scan(cache.root.path).units.values()), 'file')}"
-            )
+            message += f"; that would replace {counted(tally(scan(cache.root.path).units.values()).files, 'file')}"
         return _with_failures(structs.replace(held, status="skipped", message=message), view, fatal=False)
 
     return cache.reported(look)
@@ -135,7 +133,7 @@ def _miss(nearest: Kin | None, inherited: Staged | None) -> Result:
 
 
 def restored(staged: Staged, verb: str, generation: int) -> Result:
-    files, size = sum(unit.files for unit in staged.units), sum(unit.size for unit in staged.units)
+    size, files, _ = tally(staged.units)
     message = f"{verb} {counted(files, 'file')} ({format_size(size)})" if files else "every file is here already"
     contents = digest(b"".join(sorted(unit.digest for unit in staged.units))).hex()[:16]
     return Result("loaded", files=files, bytes=size, message=message, generation=generation, contents=contents)

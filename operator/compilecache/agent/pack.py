@@ -4,12 +4,14 @@ import errno
 import os
 from collections.abc import Generator, Iterable, Iterator
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
+from xxhash import xxh3_128_digest
 
 from compilecache.cache.scan import LocalUnit
-from compilecache.cache.units import Entry, Unit, digest
+from compilecache.cache.units import Entry, Unit
 from compilecache.store.layer.format import PIECE_SIZE, StoredUnit
 from compilecache.store.layer.writer import Compressed, compress
+from compilecache.support.buffers import Buffers
 from compilecache.support.container import thread_count
 from compilecache.support.threads import in_order
 
@@ -32,43 +34,40 @@ class Packer:
     def __init__(self, root: bytes, confined: bool = False) -> None:
         self._prefix = root + b"/"
         self._fence = os.path.realpath(root) + b"/" if confined else b""
-        self._spare: list[memoryview] = []  # Faulting in fresh pages would cost as much as reading the files.
         self.packed: list[StoredUnit] = []
         self.unreadable: list[bytes] = []
 
     def frames(self, offers: Iterable[Offer]) -> Generator[Compressed, None, None]:
+        buffers = Buffers(PIECE_SIZE)
+
+        def compressed(filled: tuple[memoryview, int]) -> Compressed:
+            buffer, used = filled
+            frame = compress(buffer[:used])
+            buffers.give_back(buffer)
+            return frame
+
         # One thread reads, since several would only take turns at the interpreter's lock. The others compress.
-        yield from in_order(self._compressed, self._filled_buffers(offers), thread_count())
-        self._spare.clear()
+        return in_order(compressed, self._filled(buffers, offers), thread_count())
 
     def digest_of(self, unit: Unit) -> bytes:
         digests = [self._read(entry, offset, memoryview(bytearray(size))) for entry, offset, size in _pieces(unit)]
-        return unit.content_digest(digests)
+        return _content_digest(unit, digests)
 
-    def _filled_buffers(self, offers: Iterable[Offer]) -> Iterator[tuple[memoryview, int]]:
-        buffer, used, position = self._buffer(), 0, 0
+    def _filled(self, buffers: Buffers, offers: Iterable[Offer]) -> Iterator[tuple[memoryview, int]]:
+        buffer, used, position = buffers.take(), 0, 0
         for offer in offers:
             unit, start, digests = offer.unit, position, []
             for entry, offset, size in _pieces(unit):
                 if used + size > PIECE_SIZE:
                     yield buffer, used
-                    buffer, used = self._buffer(), 0
+                    buffer, used = buffers.take(), 0
                 digests.append(self._read(entry, offset, buffer[used : used + size]))
                 used, position = used + size, position + size
             if all(digests):
-                content = unit.content_digest(digests)
+                content = _content_digest(unit, digests)
                 self.packed.append(StoredUnit(unit.name, unit.entries, offer.revision, content, start, offer.age))
         if used:
             yield buffer, used
-
-    def _buffer(self) -> memoryview:
-        return self._spare.pop() if self._spare else memoryview(bytearray(PIECE_SIZE))
-
-    def _compressed(self, filled: tuple[memoryview, int]) -> Compressed:
-        buffer, used = filled
-        frame = compress(buffer[:used])
-        self._spare.append(buffer)
-        return frame
 
     def _read(self, entry: Entry, offset: int, place: memoryview) -> bytes:
         """Returns the piece's digest, or nothing if the file is no longer what the scan saw."""
@@ -82,12 +81,17 @@ class Packer:
             finally:
                 os.close(fd)
             if (size, after.st_size, after.st_mtime_ns) == (len(place), entry.size, entry.mtime):
-                return digest(place)
+                return xxh3_128_digest(place)
         except OSError as error:
             if error.errno not in _REPLACED:
                 self.unreadable.append(entry.path)
         place[:] = bytes(len(place))  # Whatever stood under that name, it is not for the store.
         return b""
+
+
+def _content_digest(unit: Unit, piece_digests: list[bytes]) -> bytes:
+    """It only tells versions apart, and vouches for nothing. BLAKE3 would take a tenth of a save."""
+    return xxh3_128_digest(msgpack.encode(([(e.path, e.size, e.target) for e in unit.entries], piece_digests)))
 
 
 def _pieces(unit: Unit) -> Iterator[tuple[Entry, int, int]]:

@@ -14,8 +14,6 @@ from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.units import STATE_FOLDER, digest
 from compilecache.store.layer.format import StoredUnit
 
-_LONG_WAIT = 120
-
 
 class Record(Struct, array_like=True, gc=False, frozen=True):
     """The stored version that a local unit descends from, and how the unit looked when the two were equal."""
@@ -43,7 +41,7 @@ class CacheRoot:
         return os.fsdecode(self.path)
 
     @contextmanager
-    def locked(self, timeout: float) -> Iterator[None]:
+    def locked(self, timeout: float = 120) -> Iterator[None]:
         """Keeps two of our processes from working on one root. Compilers know nothing of it."""
         os.makedirs(self.state, exist_ok=True)
         # The folder itself, which any uid can open. And not with filelock, whose import is a fifth of a small load.
@@ -69,7 +67,7 @@ class CacheRoot:
     @contextmanager
     def private_root(self) -> Iterator["CacheRoot"]:
         """One that lasts for the block. It is locked meanwhile, to tell it from those of killed processes."""
-        with self.locked(_LONG_WAIT):
+        with self.locked():
             self.remove_abandoned_roots()
             fd = os.open(path := self.new_folder(b"replica"), os.O_RDONLY)
             _try_lock(fd)

@@ -13,7 +13,7 @@ from compilecache.agent.root import Record
 from compilecache.agent.selection import Selection, rivals
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.scan import scan
-from compilecache.cache.units import Entry
+from compilecache.cache.units import Entry, tally
 from compilecache.store import marker, merge, upkeep
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.writer import LayerWriter
@@ -106,7 +106,7 @@ def _layer(
 
 
 def _result(published: list[StoredUnit], selection: Selection, damage: list[CacheError]) -> Result:
-    files, size = sum(unit.files for unit in published), sum(unit.size for unit in published)
+    size, files, _ = tally(published)
     notes = [f"saved {counted(files, 'file')} ({format_size(size)})" if files else "nothing new to save"]
     reason = ""
     if selection.unfinished:

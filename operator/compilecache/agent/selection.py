@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 
 from msgspec import Struct, structs
@@ -9,7 +10,7 @@ from msgspec import Struct, structs
 from compilecache.agent.pack import Offer, Packer
 from compilecache.agent.root import Ledger, Record
 from compilecache.cache.scan import LocalUnit, Tree
-from compilecache.cache.units import ancestors
+from compilecache.cache.units import ancestors, tally
 from compilecache.cache.whole import is_whole
 from compilecache.store.layer.format import StoredUnit
 
@@ -43,24 +44,23 @@ class Selection:
         # A unit with a folder that cannot be listed may lack members.
         hidden = {folder + b"/" for folder in ancestors(tree.unreadable)}
         kept = dict(stored)
-        for name in sorted(tree.units):
-            unit = tree.units[name]
+        for name, unit in tree.units.items():
             revision = _new_revision(root, unit, stored.get(name), ledger, generation)
             if revision and not (hidden and not hidden.isdisjoint(_folders(unit))):
                 record = ledger.get(name)
                 unused = record and record.age and revision == record.revision and not was_read(root, unit)
                 self._news.append(Offer(unit, revision, record.age if record and unused else 0))
                 kept.pop(name, None)
-        self.new_size = sum(offer.unit.size for offer in self._news)
+        self.new_size, _, new_entries = tally(offer.unit for offer in self._news)
         # What a loader would restore afterwards.
         self.total_size = self.new_size + sum(rival.size for rival in kept.values())
-        self.total_entries = sum(len(o.unit.entries) for o in self._news) + sum(r.entry_count for r in kept.values())
+        self.total_entries = new_entries + sum(rival.entry_count for rival in kept.values())
 
     def finished_units(self, quiet: float) -> Iterator[Offer]:
         """They are checked as they are asked for, so that the checks overlap the packing."""
         now = time.time_ns()
-        for first in range(0, len(self._news), _BATCH):
-            yield from [o for o in self._news[first : first + _BATCH] if self._is_finished(o.unit, now, quiet)]
+        for batch in _batches(self._news):
+            yield from [offer for offer in batch if self._is_finished(offer.unit, now, quiet)]
 
     def _is_finished(self, unit: LocalUnit, now: int, quiet: float) -> bool:
         try:
@@ -70,6 +70,17 @@ class Selection:
             return False
         self.unfinished += not finished
         return finished
+
+
+def _batches(offers: list[Offer]) -> Iterator[list[Offer]]:
+    """Kernels of a like size tend to be alike, and as neighbours they compress better and sooner.
+
+    Large and small take turns, since small files keep the reader busy and large ones the compressors.
+    """
+    by_size = sorted(offers, key=lambda offer: (offer.unit.size, offer.unit.name))
+    batches = deque(by_size[first : first + _BATCH] for first in range(0, len(by_size), _BATCH))
+    while batches:
+        yield batches.pop() if len(batches) % 2 else batches.popleft()
 
 
 def is_quiet(unit: LocalUnit, now: int, quiet: float) -> bool:

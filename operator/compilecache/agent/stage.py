@@ -1,6 +1,5 @@
 """Brings stored units into a staging folder, where nothing can see them yet."""
 
-import os
 import stat
 from collections.abc import Callable, Collection
 
@@ -11,7 +10,7 @@ from compilecache.agent.root import remove_tree
 from compilecache.agent.unpack import Unpacker, folders_of
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.scan import Tree
-from compilecache.cache.units import ancestors
+from compilecache.cache.units import ancestors, tally
 from compilecache.store import merge
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.layer.format import StoredUnit
@@ -43,10 +42,10 @@ class Stager(Struct, frozen=True):
         while True:
             view = shelf.view(skip={*skip, *failures})
             chosen = _restorable(pick(merge.winners(view.layers)), self.local)
-            unpacker = Unpacker(self.folder, self.cache.any_uid, self._watch(chosen.values()))
+            before_frame = self._watch(chosen.values())
             self.deadline.check()
             remove_tree(self.folder)
-            os.mkdir(self.folder)
+            unpacker = Unpacker(self.folder, self.cache.any_uid, before_frame)
             if not (failed := _unpack(unpacker, merge.by_layer(view.layers, chosen))):
                 view.failures |= failures
                 return Staged(view, list(chosen.values()))
@@ -58,7 +57,7 @@ class Stager(Struct, frozen=True):
 
     def _watch(self, units: Collection[StoredUnit]) -> Callable[[int], None]:
         """Checks the limits now, and returns what checks space and time before each frame."""
-        size, entries = sum(unit.size for unit in units), sum(len(unit.entries) for unit in units)
+        size, _, entries = tally(units)
         self.cache.check_limits(size, entries)
         root = str(self.cache.root)
         space = SpaceWatch(root, lambda: disk.free_bytes(root), size, Trouble.DISK_FULL)

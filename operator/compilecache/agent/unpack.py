@@ -2,18 +2,20 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from itertools import tee
 
 from compilecache.cache.units import Entry, ancestors
 from compilecache.store.layer.format import Frame, StoredUnit
 from compilecache.store.layer.reader import Layer, Piece
+from compilecache.support.buffers import Buffers
 from compilecache.support.container import thread_count
 from compilecache.support.disk import write_all
 from compilecache.support.threads import in_order
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_CLOEXEC
+_Job = tuple[Frame, bytes, list[Piece]]  # With the frame's stored bytes.
 
 
 def permissions(entry: Entry, any_uid: bool) -> int:
@@ -27,46 +29,63 @@ def folders_of(units: Iterable[StoredUnit]) -> set[bytes]:
 
 
 class Unpacker:
-    """Takes units that do not clash with each other, so that no path ever leads through a link."""
+    """Makes the folder. Takes units that do not clash with each other, so that no path ever leads through a link."""
 
     def __init__(self, staging: bytes, any_uid: bool, before_frame: Callable[[int], None]) -> None:
+        os.mkdir(staging)
+        self._umask = ~os.stat(staging).st_mode & 0o777  # Or a default ACL's. Asking os.umask would change it.
         self._prefix = staging + b"/"
         self._any_uid = any_uid
         self._before_frame = before_frame
+        self._folders: set[bytes] = set()
 
     def unpack(self, layer: Layer, units: list[StoredUnit]) -> None:
-        for folder in sorted(folders_of(units)):
-            try:
-                os.mkdir(self._prefix + folder)
-                if self._any_uid:  # At once, since a running model may write here as soon as it is moved into place.
-                    os.chmod(self._prefix + folder, 0o777)
-            except FileExistsError:
-                pass
+        buffers = Buffers(max((frame.size for frame in layer.frames), default=0))
 
-        def jobs() -> Iterable[tuple[tuple[Frame, bytes], list[Piece]]]:
-            plan, ahead = tee(layer.pieces(units))
-            for (_, pieces), fetched in zip(plan, layer.fetch(number for number, _ in ahead), strict=True):
-                self._before_frame(sum(piece.size for piece in pieces))
-                yield fetched, pieces
+        def write(job: _Job) -> list[Entry]:
+            frame, fetched, pieces = job
+            partial = self._write(layer.content(frame, fetched, buffer := buffers.take()), pieces)
+            buffers.give_back(buffer)
+            return partial
 
-        with closing(in_order(lambda job: self._write(layer.content(*job[0]), job[1]), jobs(), thread_count())) as done:
+        with closing(in_order(write, self._jobs(layer, units), thread_count())) as done:
             unfinished = {entry.path: entry for entries in done for entry in entries}
+        self._make(folders_of(units))
         unfinished |= {e.path: e for unit in units for e in unit.entries if not e.size and not stat.S_ISDIR(e.mode)}
         for entry in unfinished.values():
             self._finish(entry)
 
-    def _write(self, frame: bytes, pieces: list[Piece]) -> list[Entry]:
+    def _jobs(self, layer: Layer, units: list[StoredUnit]) -> Iterator[_Job]:
+        """Each frame's folders are made here, while other threads write the frames before it."""
+        plan, ahead = tee(layer.pieces(units))
+        for (_, pieces), (frame, fetched) in zip(plan, layer.fetch(number for number, _ in ahead), strict=True):
+            self._before_frame(sum(piece.size for piece in pieces))
+            self._make(ancestors(piece.entry.path for piece in pieces))
+            yield frame, fetched, pieces
+
+    def _make(self, folders: set[bytes]) -> None:
+        for folder in sorted(folders - self._folders):
+            with suppress(FileExistsError):  # On a disk that ignores case.
+                os.mkdir(self._prefix + folder)
+            if self._any_uid:  # At once, since a running model may write here as soon as it is moved into place.
+                os.chmod(self._prefix + folder, 0o777)
+        self._folders |= folders
+
+    def _write(self, data: memoryview, pieces: list[Piece]) -> list[Entry]:
         """Returns the files that reach into other frames."""
-        data, partial = memoryview(frame), []
+        partial = []
         for piece in pieces:
             entry = piece.entry
-            fd = os.open(self._prefix + entry.path, _CREATE, 0o600)
+            mode = permissions(entry, self._any_uid) if piece.size == entry.size else 0o600
+            fd = os.open(self._prefix + entry.path, _CREATE, mode)
             try:
                 if piece.file_offset:
                     os.lseek(fd, piece.file_offset, os.SEEK_SET)
                 write_all(fd, data[piece.frame_offset : piece.frame_offset + piece.size])
+                if mode & self._umask:
+                    os.fchmod(fd, mode)
                 if piece.size == entry.size:
-                    self._stamp(fd, entry)
+                    os.utime(fd, ns=(entry.mtime, entry.mtime))
                 else:
                     partial.append(entry)
             finally:
@@ -77,14 +96,10 @@ class Unpacker:
         path = self._prefix + entry.path
         if stat.S_ISLNK(entry.mode):
             os.symlink(entry.target, path)
-            os.utime(path, ns=(entry.mtime, entry.mtime), follow_symlinks=False)
-            return
-        fd = os.open(path, _CREATE, 0o600)
-        try:
-            self._stamp(fd, entry)
-        finally:
-            os.close(fd)
-
-    def _stamp(self, fd: int, entry: Entry) -> None:
-        os.fchmod(fd, permissions(entry, self._any_uid))
-        os.utime(fd, ns=(entry.mtime, entry.mtime))
+        else:
+            fd = os.open(path, _CREATE, 0o600)
+            try:
+                os.fchmod(fd, permissions(entry, self._any_uid))
+            finally:
+                os.close(fd)
+        os.utime(path, ns=(entry.mtime, entry.mtime), follow_symlinks=False)

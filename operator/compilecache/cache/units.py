@@ -2,6 +2,7 @@
 
 import stat
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 from blake3 import blake3
@@ -39,8 +40,17 @@ class Unit(Struct, gc=False):
         """Tells that a unit is untouched without reading it. Modes stay out, since a load may widen them."""
         return digest(msgspec.msgpack.encode([(e.path, e.size, e.size and e.mtime, e.target) for e in self.entries]))
 
-    def content_digest(self, piece_digests: list[bytes]) -> bytes:
-        return digest(msgspec.msgpack.encode(([(e.path, e.size, e.target) for e in self.entries], piece_digests)))
+
+class Tally(NamedTuple):
+    size: int
+    files: int
+    entries: int  # Empty folders too.
+
+
+def tally(units: Iterable[Unit]) -> Tally:
+    entries = [entry for unit in units for entry in unit.entries]
+    files = [entry.size for entry in entries if not stat.S_ISDIR(entry.mode)]
+    return Tally(sum(files), len(files), len(entries))
 
 
 def digest(data: bytes | bytearray | memoryview) -> bytes:

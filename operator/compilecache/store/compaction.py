@@ -95,7 +95,7 @@ def _refilled_frames(shelf: Shelf, plan: list[tuple[Layer, list[StoredUnit]]]) -
         wanted = dict(layer.pieces(units))
         with shelf.suspecting(layer):
             # Also frames that we take nothing from: what goes is read whole.
-            for number, raw in enumerate(memoryview(frame) for frame in layer.contents()):
+            for number, raw in enumerate(layer.contents()):
                 for piece in wanted.get(number, ()):
                     if buffer and len(buffer) + piece.size > format.PIECE_SIZE:
                         yield buffer

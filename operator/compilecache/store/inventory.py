@@ -43,7 +43,7 @@ def holdings(backend: Backend, only: str | None = None) -> list[Holding]:
         return Holding(items[0].key_id, key.factors if key else {}, items)
 
     by_use = sorted(retention.by_key(names.everything(backend)).values(), key=retention.last_use, reverse=True)
-    return [h for h in in_order(holding, by_use, width=8) if only is None or only in (h.key, h.factors.get("name"))]
+    return [h for h in in_order(holding, by_use, threads=8) if only is None or only in (h.key, h.factors.get("name"))]
 
 
 def nothing_there(backend: Backend, only: str | None) -> str:

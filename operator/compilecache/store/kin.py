@@ -37,7 +37,7 @@ def nearest(backend: Backend, keyring: Keyring, key: Key) -> Kin | None:
     shelves = retention.by_key(names.everything(backend))
     shelves.pop(key.id, None)
     recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[:_MOST_KEYS]
-    others = filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, width=8))
+    others = filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8))
     found = [Kin(other, tuple(sorted(dict(other.factors.items() ^ key.factors.items())))) for other in others]
     return min(found, key=lambda kin: (kin.reuse is None, kin.reuse or 0, len(kin.differs)), default=None)
 

@@ -58,7 +58,7 @@ class Shelf:
             except CacheError as error:
                 return error
 
-        for name, opened in zip(wanted, in_order(attempt, wanted, width=4), strict=True):
+        for name, opened in zip(wanted, in_order(attempt, wanted, threads=4), strict=True):
             if isinstance(opened, Layer):
                 view.layers.append(opened)
             else:
@@ -83,12 +83,9 @@ class Shelf:
                 self.backend.delete(name)
             raise
 
-    def verify(self, layer: Layer) -> None:
-        with self.suspecting(layer):
-            layer.verify()
-
     @contextmanager
     def suspecting(self, layer: Layer) -> Iterator[None]:
+        """For reading a layer's frames. Damage that shows is left for the next saver to deal with."""
         try:
             yield
         except CacheError as error:

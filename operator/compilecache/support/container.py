@@ -29,9 +29,9 @@ def memory_limit(system: str = "/") -> int | None:
 
 
 def thread_count(system: str = "/") -> int:
-    """One more than the CPUs, to cover waits on the store. Each thread holds one frame, so memory caps them too."""
+    """One for each CPU. Each thread holds a frame, so memory caps them too."""
     affordable = (memory_limit(system) or 1 << 60) // _MEMORY_PER_THREAD
-    return max(1, min(cpu_limit(system) + 1, affordable, _MAX_THREADS))
+    return max(1, min(cpu_limit(system), affordable, _MAX_THREADS))
 
 
 def _cgroups(system: str, controller: str) -> list[str]:

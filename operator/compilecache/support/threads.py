@@ -5,32 +5,34 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from functools import partial
+from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_QUEUED = 2  # So that a thread finds its next item waiting, and no core falls idle between two.
 _M_ARENA_MAX = -8
 
 
-class Task(Generic[R]):
+class _Job(Generic[R]):
     _value: R
 
-    def __init__(self, work: Callable[[], R]) -> None:
+    def __init__(self) -> None:
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
-        self._thread.start()
+        self._ended = threading.Event()
 
-    def _run(self, work: Callable[[], R]) -> None:
+    def run(self, work: Callable[[], R]) -> None:
         try:
             self._value = work()
         except BaseException as error:
             self._error = error
+        finally:
+            self._ended.set()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the work has ended."""
-        self._thread.join(timeout and min(timeout, threading.TIMEOUT_MAX))
-        return not self._thread.is_alive()
+        return self._ended.wait(timeout and min(timeout, threading.TIMEOUT_MAX))
 
     def result(self) -> R:
         self.wait()
@@ -39,19 +41,39 @@ class Task(Generic[R]):
         return self._value
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T], width: int) -> Generator[R, None, None]:
-    """Like map(), with `width` items in flight. Once it has ended or is closed, none is still being worked on."""
-    running: deque[Task[R]] = deque()
+class Task(_Job[R]):
+    """A job with a thread of its own."""
+
+    def __init__(self, work: Callable[[], R]) -> None:
+        super().__init__()
+        threading.Thread(target=self.run, args=(work,), daemon=True).start()
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+    """Like map(), on several threads. Once it has ended or is closed, no item is still being worked on."""
+    waiting: SimpleQueue[tuple[_Job[R], T] | None] = SimpleQueue()
+    jobs: deque[_Job[R]] = deque()
+    workers: list[Task[None]] = []
+
+    def serve() -> None:
+        for job, item in iter(waiting.get, None):
+            job.run(partial(work, item))
+
     try:
         for item in items:
-            running.append(Task(partial(work, item)))
-            if len(running) >= width:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+            if len(workers) < threads:
+                workers.append(Task(serve))
+            jobs.append(_Job())
+            waiting.put((jobs[-1], item))
+            if len(jobs) >= threads + _QUEUED:
+                yield jobs.popleft().result()
+        while jobs:
+            yield jobs.popleft().result()
     finally:
-        for task in running:
-            task.wait()
+        for _ in workers:
+            waiting.put(None)
+        for worker in workers:
+            worker.wait()
 
 
 def share_one_heap() -> None:

@@ -11,6 +11,7 @@ from compilecache.agent.stage import Stager, Units
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
+from compilecache.cache.units import tally
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.names import Kind
 
@@ -52,8 +53,9 @@ class Follower:
         """Only what is named by its inputs. Even an empty folder may be one that a compiler has just made."""
         rules = Rules()
         wanted = {name: unit for name, unit in units.items() if name not in local.units and rules.reuse(unit)}
-        everything = [*wanted.values(), *local.units.values()] if wanted else []
-        self._cache.check_limits(sum(unit.size for unit in everything), sum(len(unit.entries) for unit in everything))
+        if wanted:
+            size, _, entries = tally([*wanted.values(), *local.units.values()])
+            self._cache.check_limits(size, entries)
         return wanted
 
 

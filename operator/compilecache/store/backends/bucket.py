@@ -77,7 +77,7 @@ class BucketBackend:
         try:
             with self._errors("write", name):
                 client = self._client(for_uploads=True)
-                client.put(name, iter(pull, None), chunk_size=_PART_SIZE, max_concurrency=thread_count())
+                client.put(name, iter(pull, None), chunk_size=_PART_SIZE, max_concurrency=thread_count() + 1)
         finally:
             if failures:  # What fails in there is not the store.
                 raise failures[0]

@@ -26,7 +26,7 @@ from compilecache.support.threads import in_order
 T = TypeVar("T")
 
 _TAIL_SIZE = 64 << 10  # One read brings the manifest and most indexes.
-_SPAN_SIZE, _SPANS_AHEAD = 2 << 20, 4
+_SPAN_SIZE, _READS_AT_ONCE = 2 << 20, 4
 _PAUSES = (0, 0.02, 0.2)
 
 
@@ -60,16 +60,16 @@ class Layer:
 
     def fetch(self, numbers: Iterable[int]) -> Generator[tuple[Frame, bytes], None, None]:
         """These frames' stored bytes, unchecked. Neighbours come in one read, and several reads are in flight."""
-        with closing(in_order(self._read_span, _spans(self.frames[n] for n in numbers), _SPANS_AHEAD)) as spans:
+        with closing(in_order(self._read_span, _spans(self.frames[n] for n in numbers), _READS_AT_ONCE)) as spans:
             for span in spans:
                 yield from span
 
-    def content(self, frame: Frame, fetched: bytes) -> bytes:
+    def content(self, frame: Frame, fetched: bytes, into: memoryview | None = None) -> memoryview:
         with suppress(ValueError, zstandard.ZstdError):
-            return _decompress(frame, fetched)
-        return self._patiently(lambda: _decompress(frame, self._stored(frame)))
+            return _decompress(frame, fetched, into)
+        return self._patiently(lambda: _decompress(frame, self._stored(frame), into))
 
-    def contents(self) -> Iterator[bytes]:
+    def contents(self) -> Iterator[memoryview]:
         return (self.content(*fetched) for fetched in self.fetch(range(len(self.frames))))
 
     def verify(self) -> None:
@@ -204,10 +204,12 @@ def _refuse_newer_format(backend: Backend, name: str) -> None:
         )
 
 
-def _decompress(frame: Frame, stored: bytes) -> bytes:
+def _decompress(frame: Frame, stored: bytes, into: memoryview | None = None) -> memoryview:
     if digest(stored) != frame.checksum:
         raise ValueError("a frame fails its checksum")
     # zstd allocates what the frame's own header asks for.
-    if zstandard.frame_content_size(stored) != frame.size:
-        raise ValueError("a frame is not of its stated size")
-    return zstandard.ZstdDecompressor().decompress(stored)
+    if zstandard.frame_content_size(stored) == frame.size:
+        content = into[: frame.size] if into else memoryview(bytearray(frame.size))
+        if zstandard.ZstdDecompressor().stream_reader(stored).readinto(content) == frame.size:
+            return content
+    raise ValueError("a frame is not of its stated size")
