@@ -1,5 +1,7 @@
 """What a key that misses takes from the nearest one."""
 
+import os
+
 import pytest
 
 from compilecache.cache.key import Key
@@ -108,6 +110,16 @@ def test_a_model_that_changes_a_little_each_time_stays_bounded_and_mostly_warm(f
     built, restored = zip(*(roll_out(fleet, n, dict(files[2 * n : 2 * n + 20]), reads) for n in range(20)), strict=True)
     assert max(restored) <= 2 * 20
     assert sum(built) <= 20 * 20 / 3
+
+
+def test_a_savers_own_reads_do_not_pass_for_the_models(fleet):
+    for number in range(6):
+        pod = fleet.warm_pod(key=key(rollout=str(number))).write(triton_kernel(f"triton/MODEL{number}"))
+        pod.save()
+        for layer in fleet.store.glob(f"keys/{pod.cache.key.id}/*.layer"):  # Lost, so that all is offered again.
+            layer.unlink()
+        pod.save()
+    assert sorted(os.listdir(fleet.warm_pod(key=pod.cache.key).root / "triton")) == ["MODEL4", "MODEL5"]
 
 
 def test_autotune_results_are_not_restored_in_a_group(fleet):

@@ -13,6 +13,7 @@ from compilecache.store.layer.format import PIECE_SIZE, StoredUnit
 from compilecache.store.layer.writer import Compressed, compress
 from compilecache.support.buffers import Buffers
 from compilecache.support.container import thread_count
+from compilecache.support.disk import open_unseen
 from compilecache.support.threads import in_order
 
 # O_NONBLOCK, in case the name has come to stand for a pipe.
@@ -72,7 +73,7 @@ class Packer:
     def _read(self, entry: Entry, offset: int, place: memoryview) -> bytes:
         """Returns the piece's digest, or nothing if the file is no longer what the scan saw."""
         try:
-            fd = os.open(self._prefix + entry.path, _OPEN)
+            fd = open_unseen(self._prefix + entry.path, _OPEN)  # Access times tell what the model has used.
             try:
                 # A folder on the way may have been swapped for a link since the scan, or during it.
                 inside = not self._fence or os.readlink(b"/proc/self/fd/%d" % fd).startswith(self._fence)

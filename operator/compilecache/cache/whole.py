@@ -9,12 +9,14 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterator
+from io import FileIO
 
 import msgspec
 import zstandard
 
 from compilecache.cache.layout import WholeCheck
 from compilecache.cache.units import Entry, Unit, parent
+from compilecache.support.disk import open_unseen
 
 _ELF_MAGIC = b"\x7fELF"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -77,7 +79,7 @@ def jax_entry(root: bytes, unit: Unit) -> bool:
     """JAX writes one zstd or zlib stream in place."""
     is_zstd = _read(root, unit.name, 4) == _ZSTD_MAGIC
     stream = zstandard.ZstdDecompressor().decompressobj() if is_zstd else zlib.decompressobj()
-    with open(b"%s/%s" % (root, unit.name), "rb") as file:
+    with _opened(root, unit.name) as file:
         # Small steps, because one can inflate a thousandfold.
         while not stream.eof and (step := file.read(4096)):
             stream.decompress(step)
@@ -137,7 +139,7 @@ def _binary(root: bytes, entry: Entry) -> bool:
 
 def _locked(root: bytes, path: bytes) -> bool:
     try:
-        with open(b"%s/%s" % (root, path), "rb", buffering=0) as file:
+        with _opened(root, path) as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
@@ -153,5 +155,9 @@ def _has_suffix(unit: Unit, *suffixes: bytes) -> bool:
 
 
 def _read(root: bytes, path: bytes, size: int = -1) -> bytes:
-    with open(b"%s/%s" % (root, path), "rb", buffering=0) as file:
+    with _opened(root, path) as file:
         return file.read(size)
+
+
+def _opened(root: bytes, path: bytes) -> FileIO:
+    return FileIO(b"%s/%s" % (root, path), opener=open_unseen)

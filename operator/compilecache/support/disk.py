@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 
+_NO_ACCESS_TIME = getattr(os, "O_NOATIME", 0)
+
 
 def free_bytes(path: str) -> int | None:
     """Of the mount that holds `path` or would hold it; None if it does not say."""
@@ -15,6 +17,14 @@ def free_bytes(path: str) -> int | None:
     except OSError:
         return None
     return usage.free if usage.total else None
+
+
+def open_unseen(path: str | bytes, flags: int) -> int:
+    """Like os.open, but reads leave the access time alone. That is only allowed to the file's owner."""
+    try:
+        return os.open(path, flags | _NO_ACCESS_TIME)
+    except PermissionError:
+        return os.open(path, flags)
 
 
 def write_all(fd: int, data: bytes | memoryview) -> None:
