@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 
-_LWS = "leaderworkerset.sigs.k8s.io"
+LWS = "leaderworkerset.sigs.k8s.io"
+JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _RANK_LABELS = (
-    f"{_LWS}/worker-index",
+    f"{LWS}/worker-index",
     "ray.io/node-type",
     "ray.io/group",
     "ray.io/replica-host-index",
     "jobset.sigs.k8s.io/replicatedjob-name",
     "jobset.sigs.k8s.io/job-index",
-    "batch.kubernetes.io/job-completion-index",
+    JOB_INDEX,
 )
 
 
@@ -19,6 +20,6 @@ def rank_factors(labels: Mapping[str, str], more_labels: Iterable[str] = ()) -> 
     found = [name for name in sorted({*_RANK_LABELS, *more_labels}) if name in labels]
     factors = {"rank": ",".join(f"{name.rpartition('/')[2]}={labels[name]}" for name in found)} if found else {}
     # A worker often learns the model from its leader, and the revision covers the leader's spec too.
-    if labels.get(f"{_LWS}/worker-index", "0") != "0":
-        factors["group"] = labels.get(f"{_LWS}/template-revision-hash", "")
+    if labels.get(f"{LWS}/worker-index", "0") != "0":
+        factors["group"] = labels.get(f"{LWS}/template-revision-hash", "")
     return factors

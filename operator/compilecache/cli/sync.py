@@ -38,13 +38,8 @@ def sync(options: Namespace) -> int:
     else:
         with progress_bar() as progress:
             faults = work.carry_out(plans, progress)
-    copy, delete = (
-        ("would copy", "delete")
-        if options.dry_run
-        else ("meant to copy", "delete")
-        if faults
-        else ("copied", "deleted")
-    )
+    copy = "would copy" if options.dry_run else "meant to copy" if faults else "copied"
+    delete = "deleted" if copy == "copied" else "delete"
     message = f"{copy} {counted(layers, 'layer')} ({format_size(size)})"
     if options.move or options.delete:
         message += f" and {delete} {deleted} from the {'source' if options.move else 'target'}"

@@ -22,11 +22,8 @@ _STORE_TROUBLE = (
 
 
 def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) -> tuple[Condition, ...]:
-    seen = [
-        *filter(
-            None, [sharing.problem(status.sharing), _failed_save(cache, status), _failed_load(cache, status, facts)]
-        )
-    ]
+    reported = sharing.problem(status.sharing), _failed_save(cache, status), _failed_load(cache, status, facts)
+    seen = [problem for problem in reported if problem]
     storage = _storage(cache, facts, seen)
     pause = status.paused
     paused = Problem(pause.reason, f"Injection is paused, because {pause.message}") if pause else None

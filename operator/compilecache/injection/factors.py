@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from compilecache.api.resource import without_nulls
 from compilecache.api.spec import KeyOptions
 from compilecache.cache.key import hashed
+from compilecache.cache.rank import LWS
 from compilecache.injection.model import accelerators, field_read_by
 from compilecache.support.objects import Object, dig, listed, mapped
 from compilecache.support.quantities import parse_quantity
@@ -108,9 +109,8 @@ def _data_source(pod: Object, volume: Object) -> object:
         return None
     if "downwardAPI" in source:
         return [_reference(pod, item) for item in listed(source, "downwardAPI", "items")]
-    if (
-        claim := dig(source, "persistentVolumeClaim", "claimName")
-    ) == f"{volume['name']}-{dig(pod, 'metadata', 'name')}":
+    claim = dig(source, "persistentVolumeClaim", "claimName")
+    if claim == f"{volume['name']}-{dig(pod, 'metadata', 'name')}":
         # A StatefulSet's claim: the owner says what is on it, and the ordinal does not.
-        return dig(pod, "metadata", "labels", "leaderworkerset.sigs.k8s.io/name") or re.sub(r"-\d+$", "", claim)
+        return dig(pod, "metadata", "labels", f"{LWS}/name") or re.sub(r"-\d+$", "", claim)
     return source

@@ -1,5 +1,6 @@
 """Workload identity. A cloud's webhook that ran before ours has given it to the model, and not to our containers."""
 
+from compilecache.api import names
 from compilecache.support.objects import Object, listed
 
 _TOKEN_FILES = (
@@ -15,13 +16,17 @@ _SETTINGS = (
 def workload_identity(model: Object) -> tuple[list[Object], list[Object]]:
     """The variables and the mounts to copy. They keep their names, so that such a webhook adds nothing twice."""
     env = [v for v in listed(model, "env") if v["name"] in _TOKEN_FILES + _SETTINGS and v.get("value")]
-    files = [variable["value"] + "/" for variable in env if variable["name"] in _TOKEN_FILES]
+    files = [variable["value"] for variable in env if variable["name"] in _TOKEN_FILES]
     mounts = [
         mount | {"readOnly": True}
         for mount in listed(model, "volumeMounts")
-        if any(file.startswith(mount["mountPath"].rstrip("/") + "/") for file in files)
+        if any(_holds(mount, file) for file in files)
+        and not _holds(mount, names.MOUNTS)
         # These two would need more of the model than we copy.
         and not (mount.get("subPathExpr") or mount.get("mountPropagation"))
-        and not "/mnt/compilecache/".startswith(mount["mountPath"].rstrip("/") + "/")
     ]
     return (env, mounts) if mounts else ([], [])
+
+
+def _holds(mount: Object, path: str) -> bool:
+    return f"{path}/".startswith(mount["mountPath"].rstrip("/") + "/")
