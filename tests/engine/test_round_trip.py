@@ -59,6 +59,13 @@ def test_like_kernels_are_stored_side_by_side_whatever_their_names(fleet):
     assert fleet.warm_pod().files == files
 
 
+def test_a_load_that_wants_one_framework_reads_few_of_the_others_frames(fleet):
+    fleet.pod({f"{'abcd'[n % 4]}/{n}": noise(100_000 + n, n) for n in range(160)}).save()
+    [layer] = fleet.pod().cache.shelf.view().layers
+    needed = dict(layer.pieces(unit for unit in layer.units if unit.name.startswith(b"b/")))
+    assert len(needed) <= 2 < len(layer.frames)
+
+
 def test_links_that_leave_the_root_and_special_files_are_not_saved(fleet):
     pod = fleet.pod({"mine/a": "a", "mine/out": Path("/etc/passwd"), "mine/up": Path("../../x"), "mine/in": Path("a")})
     os.mkfifo(pod.root / "mine/pipe")

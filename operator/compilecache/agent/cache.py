@@ -1,6 +1,7 @@
 """What a load or a save works on."""
 
 import errno
+import gc
 import os
 import threading
 import time
@@ -64,6 +65,8 @@ class Cache(Struct, frozen=True):
             result = work()
         except Exception as error:
             result = failure(error)
+        if result.reason:
+            gc.collect()  # An error's traceback is a cycle, and holds the transfer's buffers and threads.
         seconds = round(time.monotonic() - started, 3)
         return structs.replace(result, key=self.key.id, seconds=seconds, message=printable(result.message))
 

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, msgpack
 from xxhash import xxh3_128_digest
@@ -12,9 +12,8 @@ from compilecache.cache.units import Entry, Unit
 from compilecache.store.layer.format import PIECE_SIZE, StoredUnit
 from compilecache.store.layer.writer import Compressed, compress
 from compilecache.support.buffers import Buffers
-from compilecache.support.container import thread_count
 from compilecache.support.disk import open_unseen
-from compilecache.support.threads import in_order
+from compilecache.support.threads import on_all_cpus
 
 # O_NONBLOCK, in case the name has come to stand for a pipe.
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
@@ -38,7 +37,7 @@ class Packer:
         self.packed: list[StoredUnit] = []
         self.unreadable: list[bytes] = []
 
-    def frames(self, offers: Iterable[Offer]) -> Generator[Compressed, None, None]:
+    def frames(self, offers: Iterable[Offer]) -> Iterator[Compressed]:
         buffers = Buffers(PIECE_SIZE)
 
         def compressed(filled: tuple[memoryview, int]) -> Compressed:
@@ -48,7 +47,7 @@ class Packer:
             return frame
 
         # One thread reads, since several would only take turns at the interpreter's lock. The others compress.
-        return in_order(compressed, self._filled(buffers, offers), thread_count())
+        return on_all_cpus(compressed, self._filled(buffers, offers))
 
     def digest_of(self, unit: Unit) -> bytes:
         digests = [self._read(entry, offset, memoryview(bytearray(size))) for entry, offset, size in _pieces(unit)]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from msgspec import Struct, structs
@@ -77,10 +77,13 @@ def _batches(offers: list[Offer]) -> Iterator[list[Offer]]:
 
     Large and small take turns, since small files keep the reader busy and large ones the compressors.
     """
-    by_size = sorted(offers, key=lambda offer: (offer.unit.size, offer.unit.name))
-    batches = deque(by_size[first : first + _BATCH] for first in range(0, len(by_size), _BATCH))
-    while batches:
-        yield batches.pop() if len(batches) % 2 else batches.popleft()
+    frameworks: dict[bytes, list[Offer]] = defaultdict(list)  # Kept apart, since a load may want only some.
+    for offer in sorted(offers, key=lambda offer: (offer.unit.size, offer.unit.name)):
+        frameworks[offer.unit.name.partition(b"/")[0]].append(offer)
+    for by_size in frameworks.values():
+        batches = deque(by_size[first : first + _BATCH] for first in range(0, len(by_size), _BATCH))
+        while batches:
+            yield batches.pop() if len(batches) % 2 else batches.popleft()
 
 
 def is_quiet(unit: LocalUnit, now: int, quiet: float) -> bool:

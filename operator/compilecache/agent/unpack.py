@@ -3,16 +3,15 @@
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import tee
 
 from compilecache.cache.units import Entry, ancestors
 from compilecache.store.layer.format import Frame, StoredUnit
 from compilecache.store.layer.reader import Layer, Piece
 from compilecache.support.buffers import Buffers
-from compilecache.support.container import thread_count
 from compilecache.support.disk import write_all
-from compilecache.support.threads import in_order
+from compilecache.support.threads import on_all_cpus
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_CLOEXEC
 _Job = tuple[Frame, bytes, list[Piece]]  # With the frame's stored bytes.
@@ -48,8 +47,7 @@ class Unpacker:
             buffers.give_back(buffer)
             return partial
 
-        with closing(in_order(write, self._jobs(layer, units), thread_count())) as done:
-            unfinished = {entry.path: entry for entries in done for entry in entries}
+        unfinished = {entry.path: entry for left in on_all_cpus(write, self._jobs(layer, units)) for entry in left}
         self._make(folders_of(units))
         unfinished |= {e.path: e for unit in units for e in unit.entries if not e.size and not stat.S_ISDIR(e.mode)}
         for entry in unfinished.values():

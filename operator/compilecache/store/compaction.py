@@ -15,8 +15,7 @@ from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.writer import LayerWriter, compress
 from compilecache.store.shelf import Shelf
 from compilecache.store.space import SpaceWatch
-from compilecache.support.container import thread_count
-from compilecache.support.threads import in_order
+from compilecache.support.threads import on_all_cpus
 
 MAX_LAYERS = 8
 _MAX_WASTE = 0.2  # The share of stored bytes that no reader would pick.
@@ -82,7 +81,7 @@ def _merged(shelf: Shelf, sources: list[Layer], generation: int) -> Iterator[byt
     writer = LayerWriter(Key(sources[0].manifest.factors), generation, shelf.keyring)
     space = SpaceWatch.of_store(shelf.backend, starts[-1])
     yield writer.header()
-    for frame in in_order(compress, _refilled_frames(shelf, plan), thread_count()):
+    for frame in on_all_cpus(compress, _refilled_frames(shelf, plan)):
         space.before_writing(frame.size, len(frame.data))
         yield writer.frame(frame)
     moved = (structs.replace(unit, start=start) for unit, start in zip(units, starts, strict=False))

@@ -29,7 +29,7 @@ def memory_limit(system: str = "/") -> int | None:
 
 
 def thread_count(system: str = "/") -> int:
-    """One for each CPU. Each thread holds a frame, so memory caps them too."""
+    """One for each CPU. Each adds a frame to those in flight, so memory caps them too."""
     affordable = (memory_limit(system) or 1 << 60) // _MEMORY_PER_THREAD
     return max(1, min(cpu_limit(system), affordable, _MAX_THREADS))
 

@@ -2,16 +2,17 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
+from compilecache.support.container import thread_count
+
 T = TypeVar("T")
 R = TypeVar("R")
 
-_QUEUED = 2  # So that a thread finds its next item waiting, and no core falls idle between two.
 _M_ARENA_MAX = -8
 
 
@@ -49,31 +50,37 @@ class Task(_Job[R]):
         threading.Thread(target=self.run, args=(work,), daemon=True).start()
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """Like map(), on several threads. Once it has ended or is closed, no item is still being worked on."""
+def in_order(work: Callable[[T], R], items: Iterable[T], threads: int, queued: int = 0) -> Iterator[R]:
+    """Like map(), on several threads. Once it has ended or raised, no item is still being worked on."""
     waiting: SimpleQueue[tuple[_Job[R], T] | None] = SimpleQueue()
     jobs: deque[_Job[R]] = deque()
-    workers: list[Task[None]] = []
 
     def serve() -> None:
         for job, item in iter(waiting.get, None):
             job.run(partial(work, item))
 
     try:
-        for item in items:
-            if len(workers) < threads:
-                workers.append(Task(serve))
+        for number, item in enumerate(items):
+            if number < threads:
+                Task(serve)
             jobs.append(_Job())
             waiting.put((jobs[-1], item))
-            if len(jobs) >= threads + _QUEUED:
+            if len(jobs) >= threads + queued:
                 yield jobs.popleft().result()
         while jobs:
             yield jobs.popleft().result()
-    finally:
-        for _ in workers:
+    except Exception:
+        for job in jobs:
+            job.wait()
+        raise
+    finally:  # It must never wait: the collector may run this on any thread, at exit, or after a fork.
+        for _ in range(threads):
             waiting.put(None)
-        for worker in workers:
-            worker.wait()
+
+
+def on_all_cpus(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """With two items queued, a thread finds its next one waiting, and no core falls idle in between."""
+    return in_order(work, items, thread_count(), queued=2)
 
 
 def share_one_heap() -> None:

@@ -2,10 +2,10 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import TypeVar
 
 import msgspec
@@ -58,11 +58,9 @@ class Layer:
         self.frames = index.frames
         self.folders = index.folders
 
-    def fetch(self, numbers: Iterable[int]) -> Generator[tuple[Frame, bytes], None, None]:
+    def fetch(self, numbers: Iterable[int]) -> Iterator[tuple[Frame, bytes]]:
         """These frames' stored bytes, unchecked. Neighbours come in one read, and several reads are in flight."""
-        with closing(in_order(self._read_span, _spans(self.frames[n] for n in numbers), _READS_AT_ONCE)) as spans:
-            for span in spans:
-                yield from span
+        return chain.from_iterable(in_order(self._read_span, _spans(self.frames[n] for n in numbers), _READS_AT_ONCE))
 
     def content(self, frame: Frame, fetched: bytes, into: memoryview | None = None) -> memoryview:
         with suppress(ValueError, zstandard.ZstdError):
@@ -207,7 +205,7 @@ def _refuse_newer_format(backend: Backend, name: str) -> None:
 def _decompress(frame: Frame, stored: bytes, into: memoryview | None = None) -> memoryview:
     if digest(stored) != frame.checksum:
         raise ValueError("a frame fails its checksum")
-    # zstd allocates what the frame's own header asks for.
+    # Its own header must agree, since zstd sizes its window by that.
     if zstandard.frame_content_size(stored) == frame.size:
         content = into[: frame.size] if into else memoryview(bytearray(frame.size))
         if zstandard.ZstdDecompressor().stream_reader(stored).readinto(content) == frame.size:
