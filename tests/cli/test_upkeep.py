@@ -64,6 +64,17 @@ def test_purge_takes_one_key_for_good_and_nothing_that_is_not_ours(store, fleet)
     assert {name: data for name, data in contents(fleet.store).items() if data} == foreign
 
 
+@pytest.mark.parametrize("command", ["ls", "verify", "purge", "prune --max-size=0"])
+def test_a_folder_of_stores_does_not_pass_for_an_empty_store(store, fleet, command):
+    done = cli(*command.split(), "--store", fleet.folder)
+    assert (done.returncode, f"these are: {fleet.store}" in done.stderr, len(fleet.layers)) == (1, True, 2)
+
+
+def test_a_purge_succeeds_on_an_emptied_store_but_not_where_there_never_was_one(store, fleet):
+    assert [cli("purge", *store).returncode for _ in range(2)] == [0, 0]
+    assert "holds no cache" in cli("purge", "--store", fleet.pod().root).stderr
+
+
 def test_clear_empties_a_root_and_follows_no_link(fleet, tmp_path):
     write(tmp_path / "outside", {"kept": "x"})
     pod = fleet.pod(kernels("a") | {"mine/x": "x", "link": tmp_path / "outside", "tmp/upload": "in use"})

@@ -3,6 +3,7 @@
 import os
 import time
 from argparse import Namespace
+from glob import escape, glob
 
 from msgspec import structs
 
@@ -12,7 +13,7 @@ from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cli.output import finish, table
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
-from compilecache.store import inventory, marker, retention, upkeep
+from compilecache.store import inventory, marker, names, retention, upkeep
 from compilecache.store.backends.address import is_url, open_store
 from compilecache.store.backends.interface import Backend
 from compilecache.store.inventory import Holding
@@ -31,8 +32,7 @@ def ls(options: Namespace) -> int:
 def verify(options: Namespace) -> int:
     backend = _existing(options.store)
     held = _with_layers(backend, options.key)
-    if not held and (options.key is not None or not marker.read(backend)):
-        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, options.key))
+    _refuse_a_slip(backend, held, options.key)
     with progress_bar() as progress:
         faults = list(inventory.faults(backend, keyring_of(options), held, progress))
     layers = counted(sum(len(holding.layers) for holding in held), "layer")
@@ -58,8 +58,7 @@ def prune(options: Namespace) -> int:
 def purge(options: Namespace) -> int:
     backend = _existing(options.store)
     held = [holding for holding in inventory.holdings(backend, options.key) if holding.size]
-    if options.key is not None and not held:
-        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, options.key))
+    _refuse_a_slip(backend, held, options.key)
     for holding in held if not options.dry_run else ():
         inventory.purge(backend, holding)
     message = f"{'would delete' if options.dry_run else 'deleted'} {_total(held)}"
@@ -105,9 +104,24 @@ def _cells(held: Holding) -> list[object]:
 
 def _existing(address: str) -> Backend:
     backend = open_store(address)
-    if not (is_url(address) or os.path.isdir(address)):
+    if is_url(address):
+        return backend
+    if not os.path.isdir(address):
         raise CacheError(Trouble.STORE_UNAVAILABLE, f"{backend.location} is not a folder; has anything been saved?")
+    # A claim has a store for each CompileCache.
+    if not _is_a_store(address) and (below := sorted(filter(_is_a_store, glob(f"{escape(address)}/*")))):
+        raise CacheError(Trouble.STORE_UNAVAILABLE, f"{address} is not a store, but these are: {' '.join(below[:10])}")
     return backend
+
+
+def _is_a_store(folder: str) -> bool:
+    return any(os.path.isdir(f"{folder}/{name}") for name in (names.KEYS, marker.FOLDER))
+
+
+def _refuse_a_slip(backend: Backend, held: list[Holding], only: str | None) -> None:
+    """An empty store is fine, but a wrong address or key must not pass for one."""
+    if not held and (only is not None or not marker.read(backend)):
+        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, only))
 
 
 def _with_layers(backend: Backend, only: str | None = None) -> list[Holding]:

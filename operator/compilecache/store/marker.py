@@ -6,17 +6,17 @@ import re
 from compilecache.api.outcomes import MAX_MARKERS
 from compilecache.store.backends.interface import Backend
 
-_FOLDER = "marker"
+FOLDER = "marker"
 
 
 def read(backend: Backend) -> tuple[str, ...]:
     """A store has several if its first savers came at once. Any one of them identifies it."""
-    found = (re.fullmatch(rf"{_FOLDER}/([0-9a-f]{{16}})", blob.name) for blob in backend.blobs(_FOLDER))
+    found = (re.fullmatch(rf"{FOLDER}/([0-9a-f]{{16}})", blob.name) for blob in backend.blobs(FOLDER))
     return tuple(sorted(match[1] for match in found if match)[:MAX_MARKERS])
 
 
 def ensure(backend: Backend) -> tuple[str, ...]:
     if found := read(backend):
         return found
-    backend.mark(f"{_FOLDER}/{(own := os.urandom(8).hex())}")
+    backend.mark(f"{FOLDER}/{(own := os.urandom(8).hex())}")
     return (own,)
