@@ -64,7 +64,9 @@ def test_a_miss_names_what_differs_and_reveals_no_value(space):
 def test_explain_says_why_a_pod_was_not_injected(space):
     space.with_cache(space.claim(mode="ReadWriteOnce"))
     space.apply(manifests.pod("declined", space.stand_in()), manifests.pod("plain", space.stand_in(), cache=None))
-    assert "Not injected ClaimNotShareable: claim cache is ReadWriteOnce" in explain(space, "declined")
+    story = explain(space, "declined")
+    assert "Not injected ClaimNotShareable: claim cache is ReadWriteOnce" in story
+    assert story.count("Use a ReadWriteMany claim") == 1
     assert "Not injected it has no annotation compilecache.dev/cache" in explain(space, "plain")
 
 

@@ -6,7 +6,7 @@ from msgspec import structs
 from compilecache.api.outcomes import Result, StoreFigures, Trouble
 from compilecache.api.remedies import REMEDIES
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Reason
+from compilecache.api.status import Problem, Reason
 from compilecache.controller.facts import Facts
 from compilecache.controller.status import News, derive
 from compilecache.injection.summary import Model, Pod
@@ -36,6 +36,14 @@ def state(status):
 
 def test_every_reason_has_a_remedy():
     assert REMEDIES.keys() == {*Reason, *Trouble}
+
+
+def test_two_problems_of_one_kind_give_their_remedy_once():
+    facts = Facts([pod("a", None, not_injected="ClaimNotFound")], Problem(Reason.CLAIM_NOT_FOUND, "claim c is gone"))
+    message = derive(CACHE, facts, News(), 0).conditions[-1].message
+    assert (
+        message == f"claim c is gone. {REMEDIES['ClaimNotFound']} 1 pod started without the cache (ClaimNotFound): a."
+    )
 
 
 def test_a_replica_that_heard_nothing_agrees_with_one_that_did():

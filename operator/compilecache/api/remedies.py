@@ -1,10 +1,12 @@
 """What to do about each reason. Conditions, Events and the troubleshooting page all say it in these words."""
 
+from collections.abc import Iterable, Iterator
+
 from compilecache.api.outcomes import Trouble
 from compilecache.api.status import Reason
 
 REMEDIES: dict[str, str] = {
-    Reason.CACHE_NOT_FOUND: "Create the CompileCache before its pods, and replace the pods that came first.",
+    Reason.CACHE_NOT_FOUND: "Correct the annotation or create the CompileCache, then replace the pods.",
     Reason.DISABLED: "Set spec.mode to ReadWrite or ReadOnly, then replace the pods that started meanwhile.",
     Reason.CLAIM_NOT_FOUND: "Create the claim or correct spec.storage, then replace the pods that started without it.",
     Reason.CLAIM_NOT_SHAREABLE: "Use a ReadWriteMany claim, or set spec.storage.singleNode if all pods share a node.",
@@ -29,7 +31,7 @@ REMEDIES: dict[str, str] = {
     Trouble.ACCESS_DENIED: "Correct the Secret in spec.storage.bucket.secretName, or the pod's workload identity.",
     Trouble.TIMED_OUT: "Check the store's speed, or raise spec.limits.loadTimeout.",
     Trouble.LAYER_DAMAGED: "The next save replaces it. If this recurs, check the volume.",
-    Trouble.LAYER_UNTRUSTED: "Add its signer to spec.signing.trustedKeys, or find out who wrote it and purge the key.",
+    Trouble.LAYER_UNTRUSTED: "Purge the key, or add its signer to spec.signing.trustedKeys. Then replace the pods.",
     Trouble.SIGNING_KEY_UNUSABLE: "Put one Ed25519 private key, as PEM, in the Secret in spec.signing.secretName.",
     Trouble.FORMAT_TOO_NEW: "A newer release wrote it. Upgrade, or use another spec.storage.subPath.",
     Trouble.TOO_LARGE: "Add to spec.exclude, or raise spec.limits.podSize and the model's ephemeral-storage limit.",
@@ -43,6 +45,16 @@ REMEDIES: dict[str, str] = {
 
 def with_remedy(reason: str, message: str) -> str:
     return f"{message}. {REMEDIES[reason]}" if reason in REMEDIES else message
+
+
+def without_repeats(texts: Iterable[str]) -> Iterator[str]:
+    """Each remedy stays only in the first text that gives it."""
+    given: set[str] = set()
+    for text in texts:
+        for remedy in given:
+            text = text.replace(f" {remedy}", "")
+        given |= {remedy for remedy in REMEDIES.values() if remedy in text}
+        yield text
 
 
 def known(reason: str) -> str:

@@ -1,14 +1,16 @@
 """explain: one pod's story. It asks through kubectl, and so sees what its user sees."""
 
 import json
+import re
 import subprocess
 from argparse import Namespace
 from collections.abc import Iterator
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
-from compilecache.api.remedies import with_remedy
+from compilecache.api.remedies import with_remedy, without_repeats
 from compilecache.cache.rank import rank_factors
+from compilecache.cli.options import UsageError
 from compilecache.cli.output import say
 from compilecache.injection.containers import config_of
 from compilecache.injection.inject import wanted_cache
@@ -25,9 +27,11 @@ class KubectlError(Exception):
 
 
 def explain(options: Namespace) -> int:
+    if "/" in (pod := re.sub("^pods?/", "", options.pod)):
+        raise UsageError(f"{options.pod!r} is not a pod's name; `kubectl get pods` lists those")
     flags = [f"--{name}={value}" for name in ("namespace", "context") if (value := getattr(options, name))]
     try:
-        body, cache, events = _get(flags, "--", f"pod/{options.pod.removeprefix('pod/')}"), None, []
+        body, cache, events = _get(flags, "--", f"pod/{pod}"), None, []
         if name := wanted_cache(body):
             cache = _get(flags, "--ignore-not-found", f"{names.PLURAL}.{names.GROUP}/{name}")
             about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
@@ -35,7 +39,8 @@ def explain(options: Namespace) -> int:
     except KubectlError as error:
         say(str(error))
         return 1
-    for title, text in story(body, cache, events):
+    titles, texts = zip(*story(body, cache, events), strict=True)
+    for title, text in zip(titles, without_repeats(texts), strict=True):
         print(f"{title:14}{printable(text, 2000)}")
     return 0
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from compilecache.api.outcomes import Trouble
-from compilecache.api.remedies import known, with_remedy
+from compilecache.api.remedies import known, with_remedy, without_repeats
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Condition, Problem, Reason, Status
 from compilecache.controller import sharing
@@ -77,7 +77,7 @@ def _populated(status: Status) -> _Verdict:
 def _degraded(problems: list[Problem]) -> _Verdict:
     if not problems:
         return "False", "None", "Every pod got all that the cache could give."
-    return "True", problems[0].reason, " ".join(with_remedy(p.reason, p.message) for p in problems[:5])
+    return "True", problems[0].reason, " ".join(without_repeats(with_remedy(p.reason, p.message) for p in problems[:5]))
 
 
 def _failed_save(cache: CompileCache, status: Status) -> Problem | None:
