@@ -167,8 +167,9 @@ def ten_times():
 
 
 def slow_store():
+    source = corpus(10_000, 500_000_000)
     with poor_mount(SHARED, WORK / "slow", delay=0.002) as slow:
         ways = {name: way for name, way in commands(slow).items() if name in ("compilecache", "tar with zstd")}
-        report(compare(corpus(10_000, 500_000_000), 5, ways))
+        report(compare(source, 5, ways))
         ways["file by file"] = (f"cp -r {ROOT} {slow}/all", f"cp -r {slow}/all {ROOT}")
-        report(compare(corpus(10_000, 500_000_000), 1, ways))
+        report(compare(source, 1, ways))
