@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from compilecache.support.threads import share_one_heap
+from compilecache.support.heap import share_one_heap
 
 
 def main(argv: Sequence[str]) -> int:

@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Generic, TypeVar
@@ -12,8 +11,6 @@ from compilecache.support.container import thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_M_ARENA_MAX = -8
 
 
 class _Job(Generic[R]):
@@ -81,11 +78,3 @@ def in_order(work: Callable[[T], R], items: Iterable[T], threads: int, queued: i
 def on_all_cpus(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """With two items queued, a thread finds its next one waiting, and no core falls idle in between."""
     return in_order(work, items, thread_count(), queued=2)
-
-
-def share_one_heap() -> None:
-    """For a process of our own. glibc would give each thread a heap, and keep megabytes of freed frames in each."""
-    with suppress(ImportError, OSError, AttributeError):
-        import ctypes
-
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -19,8 +19,8 @@ from compilecache.store.backends.address import open_store
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
 from compilecache.support.container import memory_limit
+from compilecache.support.heap import share_one_heap
 from compilecache.support.text import read_text
-from compilecache.support.threads import share_one_heap
 
 _LOAD_RESULT = f"{names.STATE}/loaded"
 _SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes beside this one.

@@ -18,6 +18,7 @@ from compilecache.api.agent import Notice, PickUp, PodConfig, Save
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.api.status import Reason
 from compilecache.store import upkeep
+from compilecache.support.heap import release_freed_memory
 from compilecache.support.threads import Task
 
 _TICK = 1.0
@@ -79,6 +80,7 @@ class Sidecar:
                         step()
                     except Exception as error:
                         container.log("error", failure(error))
+            release_freed_memory()
             time.sleep(_TICK)
 
     def drain(self) -> None:
