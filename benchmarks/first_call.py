@@ -3,7 +3,6 @@
 import itertools
 import json
 import subprocess
-from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from statistics import median
 
@@ -12,8 +11,9 @@ from hack.testbed import manifests
 from hack.testbed.cluster import REPOSITORY, eventually
 from hack.testbed.space import is_ready, new_space
 
-ROUNDS = 5
+ROUNDS = 11  # One call can take half as long again as the next, and the differences of interest are a tenth.
 LIMIT = "second process on a warm disk"
+LIVE = "running replica, with live sharing"
 
 
 class Pods:
@@ -85,25 +85,27 @@ def run(cluster):
 
 
 def new_shapes(pods):
+    for name in ("first", "second"):
+        pods.start(name)
+    # Torch compiles at most eight shapes of one function, so each seven get new processes.
+    rounds = [costs for start in (100, 107, 114) for costs in meet_shapes(pods, range(start, start + 7))]
+    return {name: median(costs[name] for costs in rounds) for name in ("cold", LIVE, LIMIT)}
+
+
+def meet_shapes(pods, sizes):
     """Both finders have been running, and idle, for as long: on so short a call, either would show."""
 
     def pick_ups():
         return pods.space.log(pods.space.pods("second")[0], "compile-cache-save").count("picked up")
 
-    for name in ("first", "second"):
-        pods.start(name)
-    costs = defaultdict(list)
     with ExitStack() as stack:
         processes = [stack.enter_context(pods.serving(pod)) for pod in ("first", "second", "warm-disk", "warm-disk")]
         first, second, compiler, neighbour = processes
         for call in processes:
             call(16)
-        finders = [("running replica, with live sharing", second), (LIMIT, neighbour)]
-        for rows in range(100, 107):  # Torch compiles at most eight shapes of one function.
-            before = pick_ups()
-            costs["cold"].append(compiler(rows))
+        finders = [(LIVE, second), (LIMIT, neighbour)]
+        for rows in sizes:
+            before, cold = pick_ups(), compiler(rows)
             first(rows)
             eventually(lambda before=before: pick_ups() > before, interval=2)
-            for name, call in finders if rows % 2 else reversed(finders):
-                costs[name].append(call(rows))
-    return {name: median(costs[name]) for name in ("cold", finders[0][0], LIMIT)}
+            yield {"cold": cold} | {name: call(rows) for name, call in (finders if rows % 2 else reversed(finders))}

@@ -1,13 +1,17 @@
+import random
 from html import escape
 from statistics import median
 
 
 def interleaved(rounds, contenders):
-    """The median of each contender's measurements. They take turns, so that a busy minute hurts all alike."""
-    results = {name: [] for name in contenders}
+    """The median of each contender's measurements.
+
+    They take turns, so that a busy minute hurts all alike, and in changing order, so that none always follows the same.
+    """
+    results, shuffler = {name: [] for name in contenders}, random.Random(0)
     for _ in range(rounds):
-        for name, measure in contenders.items():
-            results[name].append(measure())
+        for name in shuffler.sample(list(contenders), len(contenders)):
+            results[name].append(contenders[name]())
     return {name: median(values) for name, values in results.items()}
 
 
