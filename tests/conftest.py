@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,11 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "
         del os.environ[name]
 os.environ["AWS_METADATA_ENDPOINT"] = os.environ["AZURE_MSI_ENDPOINT"] = "http://127.0.0.1:9"
 os.environ["GCE_METADATA_HOST"] = os.environ["GCE_METADATA_IP"] = "127.0.0.1:9"
+
+# Under nohup or `&` these are ignored, which children inherit and `run` respects. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 pytest_plugins = ["tests.shared_cluster"]
 
