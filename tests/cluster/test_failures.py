@@ -48,7 +48,11 @@ def test_an_unwritable_store_is_reported_until_it_is_writable(space):
 
 def test_a_load_past_its_deadline_is_a_cold_start(space):
     space.with_cache(limits={"loadTimeout": "1ms"})
-    pod, said = space.start("model", space.stand_in())
+    model = space.stand_in(BYTES=20_000_000)  # A look at an empty store can beat any deadline.
+    space.await_event("Saved", space.start("first", model)[0])
+    space.kubectl("delete", "pod", "first")
+
+    pod, said = space.start("model", model)
     assert (load_result(pod)["reason"], said) == ("TimedOut", ["built a"])
     space.await_condition("Degraded", "True", "TimedOut")
 
