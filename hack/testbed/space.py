@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hack.testbed import manifests
-from hack.testbed.cluster import CommandError, eventually
+from hack.testbed.cluster import SYSTEM, CommandError, eventually
 from hack.testbed.local import BASE_IMAGE
 from hack.testbed.manifests import NAME
 
@@ -124,6 +124,13 @@ class Space:
             return found
 
         return eventually(probe)
+
+    def await_in_every_replica(self, kind, reason):
+        """The status is one replica's word. Each exports the conditions as its own watch has brought them."""
+        labels = f'cache="{NAME}",condition="{kind}",namespace="{self.name}",reason="{reason}"'
+        for replica in self.cluster.items("pods", SYSTEM):
+            page = f"{replica['metadata']['name']}:8080/proxy/metrics"
+            eventually(lambda page=page: labels in self.cluster.get("pods", SYSTEM, page))
 
     def events(self, reason=None):
         found = self.cluster.get("events", self.name, query="?fieldSelector=involvedObject.kind=CompileCache")["items"]

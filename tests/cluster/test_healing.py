@@ -115,6 +115,7 @@ def assert_pauses_and_recovers(space, reason, mend):
 
     space.apply(manifests.pod("stuck", space.stand_in()))
     assert "start uncached: stuck." in space.await_condition("Ready", "False", reason)["message"]
+    space.await_in_every_replica("Ready", reason)
     space.kubectl("delete", "pod", "stuck", "--force")
     assert not is_injected(space.start("replacement", space.stand_in())[0])
 

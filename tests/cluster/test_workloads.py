@@ -64,6 +64,7 @@ def test_read_only_loads_and_never_writes_and_disabled_does_neither(space):
     def set_mode(mode):
         space.apply(manifests.compile_cache(mode=mode))
         space.await_condition("Ready", "False" if mode == "Disabled" else "True", mode)
+        space.await_in_every_replica("Ready", mode)
 
     space.with_cache()
     space.start("writer", space.stand_in(ON_DRAIN=""))

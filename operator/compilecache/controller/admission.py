@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from msgspec import structs
 
@@ -11,12 +9,13 @@ from compilecache.api.resource import CompileCache
 from compilecache.api.status import Pause, Problem
 from compilecache.controller import kube, metrics, stuck
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.kube import ApiError
+from compilecache.controller.kube import ApiError, Kube
+from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.inject import Admission, Surroundings, inject, wanted_cache
 from compilecache.support.objects import Object, dig, seconds, timestamp
 
-T = TypeVar("T")
+_CacheAndClaim = tuple[CompileCache | None, Object | None]
 
 # One `kubectl apply` may create the workload first, and a template's claim comes a moment after its CompileCache.
 _PAUSES = (0.1, 0.2, 0.4, 0.8)
@@ -36,17 +35,9 @@ async def admit_pod(cluster: Cluster, installation: Installation, pod: Object, d
 
 
 async def _surroundings(cluster: Cluster, namespace: str, name: str, dry_run: bool) -> Surroundings:
-    async def fetch_cache() -> CompileCache | None:
-        body = await cluster.kube.get(kube.CACHES.path(namespace, name))
-        return CompileCache.parse(body) if body else None
-
-    cache = cluster.caches.get(namespace, name) or await _patiently(fetch_cache)
+    cache, claim = _watched_if_usable(cluster, namespace, name) or await _fetched(cluster.kube, namespace, name)
     if not cache or cache.spec.mode == "Disabled":
         return Surroundings(cache)
-    claim = cluster.claims.get(namespace, cache.claim_name)
-    if cache.claim_name and dig(claim, "status", "phase") != "Bound":
-        path = kube.CLAIMS.path(namespace, cache.claim_name)
-        claim = await _patiently(lambda: cluster.kube.get(path))
     problem, _ = await cluster.judge_claim(cache, claim)
     if not problem and (pause := cache.status.paused) and (dry_run or not await _wins_the_trial(cluster, cache, pause)):
         problem = Problem(pause.reason, f"injection is paused, because {pause.message.partition('. ')[0]}")
@@ -57,6 +48,25 @@ async def _surroundings(cluster: Cluster, namespace: str, name: str, dry_run: bo
         cluster.quotas.within(namespace),
         lambda scope: cluster.history.scope(namespace, name, scope).wants_cold_start(),
     )
+
+
+def _watched_if_usable(cluster: Cluster, namespace: str, name: str) -> _CacheAndClaim | None:
+    """A watch can trail the status that says Ready, and a pod that is refused on its word stays uncached for good."""
+    cache = cluster.caches.get(namespace, name)
+    if not cache or cache.spec.mode == "Disabled" or cache.status.paused:
+        return None
+    claim = cluster.claims.get(namespace, cache.claim_name)
+    unbound = cache.claim_name and dig(claim, "status", "phase") != "Bound"
+    return None if unbound or claim_problem(cache, claim, binds_on_use=False, now=time.time()) else (cache, claim)
+
+
+async def _fetched(api: Kube, namespace: str, name: str) -> _CacheAndClaim:
+    if not (body := await _patiently(api, kube.CACHES.path(namespace, name))):
+        return None, None
+    cache = CompileCache.parse(body)
+    if cache.spec.mode == "Disabled" or not cache.claim_name:
+        return cache, None
+    return cache, await _patiently(api, kube.CLAIMS.path(namespace, cache.claim_name))
 
 
 async def _wins_the_trial(cluster: Cluster, cache: CompileCache, pause: Pause) -> bool:
@@ -71,9 +81,9 @@ async def _wins_the_trial(cluster: Cluster, cache: CompileCache, pause: Pause) -
     return True
 
 
-async def _patiently(fetch: Callable[[], Awaitable[T | None]]) -> T | None:
+async def _patiently(api: Kube, path: str) -> Object | None:
     for pause in _PAUSES:
-        if found := await fetch():
+        if found := await api.get(path):
             return found
         await asyncio.sleep(pause)
-    return await fetch()
+    return await api.get(path)
