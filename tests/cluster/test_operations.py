@@ -26,13 +26,26 @@ def authority_given_to(pod):
     return json.loads(pod["spec"]["initContainers"][1]["env"][1]["value"])["ca"]
 
 
+def rotate(cluster, secret, change):
+    """Waits for both replicas, as the slower one gives pods the old authority until it has switched too."""
+
+    def certificates_served():
+        logs = (cluster.get("pods", SYSTEM, f"{pod['metadata']['name']}/log") for pod in cluster.items("pods", SYSTEM))
+        lines = [json.loads(line) for log in logs for line in log.splitlines()]
+        return sum("serving a certificate" in line["message"] for line in lines)
+
+    before = certificates_served()
+    cluster.patch("secrets", SYSTEM, secret, change)
+    eventually(lambda: certificates_served() == before + 2)
+
+
 @contextmanager
 def no_injection_is_lost(space):
-    outcomes, done = [], threading.Event()
+    pods, done = [], threading.Event()
 
     def create_pods():
         while not done.wait(0.05):
-            outcomes.append(is_injected(admitted(space)))
+            pods.append(admitted(space))
 
     space.with_cache()
     space.await_condition("Ready", "True")
@@ -43,8 +56,8 @@ def no_injection_is_lost(space):
     finally:
         done.set()
         creator.join()
-    assert len(outcomes) > 20
-    assert outcomes.count(False) == 0
+    assert len(pods) > 20
+    assert [pod["metadata"] for pod in pods if not is_injected(pod)] == []
 
 
 def test_replacing_each_replica_and_upgrading_the_chart_loses_no_injection(space):
@@ -82,17 +95,10 @@ def test_a_crash_of_either_replica_loses_no_injection(space):
 
 
 def test_rotating_the_authority_loses_no_injection(space):
-    def certificates_served():
-        logs = (cluster.get("pods", SYSTEM, f"{pod['metadata']['name']}/log") for pod in cluster.items("pods", SYSTEM))
-        lines = [json.loads(line) for log in logs for line in log.splitlines()]
-        return sum("serving a certificate" in line["message"] for line in lines)
-
     cluster = space.cluster
     with no_injection_is_lost(space):
         old = authority_given_to(admitted(space))
-        before = certificates_served()
-        cluster.patch("secrets", SYSTEM, "compilecache-ca", {"data": None})
-        eventually(lambda: certificates_served() == before + 2)
+        rotate(cluster, "compilecache-ca", {"data": None})
         assert authority_given_to(admitted(space)) != old
     space.await_event("Saved", space.start("model", space.stand_in())[0])
 
@@ -118,9 +124,9 @@ def test_a_given_secret_and_named_namespaces(space):
 
         with no_injection_is_lost(space):
             authority = new_authority()
-            cluster.patch("secrets", SYSTEM, space.name, issue())
-            eventually(lambda: authority_given_to(admitted(space)) == authority.certificate.decode())
+            rotate(cluster, space.name, issue())
         pod, _ = space.start("model", space.stand_in())
+        assert authority_given_to(pod) == authority.certificate.decode()
         assert pod["spec"]["imagePullSecrets"] == [{"name": "pull"}]
         space.await_event("Saved", pod)
 
