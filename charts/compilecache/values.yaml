@@ -24,7 +24,7 @@ podDisruptionBudget:
 webhook:
   # The API server never retries a webhook, so ours is listed this many times. Each is asked only if all before it
   # failed, which carries pods over the second or two in which a crashed replica still gets connections.
-  attempts: 6
+  attempts: 10
   # For the first attempt. Each later one gets a second.
   timeoutSeconds: 5
 
