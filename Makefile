@@ -7,7 +7,7 @@ READY := .venv/ready
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
 
-.PHONY: demo test lint generate bench soak images tools
+.PHONY: demo test lint generate bench soak images tools base-image
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
@@ -43,6 +43,10 @@ images:
 
 tools:
 	@if $(CLUSTER) check >/dev/null 2>&1; then $(CLUSTER) deps; fi
+
+# The first cluster test builds it otherwise.
+base-image: tools
+	@if $(CLUSTER) check >/dev/null 2>&1; then $(CLUSTER) base; fi
 
 $(READY): pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
