@@ -14,7 +14,7 @@ demo: $(READY)
 
 # ARGS go to pytest: make test ARGS=tests/engine
 test: $(READY) tools
-	.venv/bin/pytest --numprocesses 4 --dist loadgroup $(ARGS)
+	.venv/bin/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: $(READY) tools
 	.venv/bin/ruff check

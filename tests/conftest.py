@@ -30,12 +30,21 @@ pytest_plugins = ["tests.shared_cluster"]
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Cluster tests mostly wait, so they spread over the workers. The rest want a core, so they keep to one."""
+    """Cluster tests mostly wait, so they spread over the workers. The rest want a core, so they keep to one.
+
+    Disruptive tests go last: a worker that took them earlier would idle until all other cluster tests had ended.
+    """
+    compute, spread, disruptive = [], [], []
     for item in items:
         if "cluster" not in item.fixturenames or item.get_closest_marker("compiles"):
             item.add_marker(pytest.mark.xdist_group("compute"))
+            compute.append(item)
         elif item.get_closest_marker("disruptive"):
             item.add_marker(pytest.mark.xdist_group("disruptive"))
+            disruptive.append(item)
+        else:
+            spread.append(item)
+    items[:] = compute + spread + disruptive
 
 
 @pytest.fixture
