@@ -34,7 +34,7 @@ def on_the_cluster():
             say("kubectl apply: a claim, a CompileCache, and a Deployment with one annotation")
             story.apply_everything_at_once()
             first, cold = story.await_first_call(0)
-            space.await_event("Saved", first)
+            story.await_all_saved()
             say(f"The first pod compiled on {first['spec']['nodeName']}, and its sidecar saved. Scaling to two.")
             story.scale(2)
             second, warm = story.await_first_call(1)

@@ -26,6 +26,10 @@ class Story:
         pod = self.space.pods("model")[replica]
         return pod, _calls(self.space.log(pod))[0]
 
+    def await_all_saved(self):
+        """After a long compile the first save does not wait for quiet, and leaves the newest kernels to a second."""
+        eventually(lambda: "unfinished" not in self.space.events("Saved")[-1]["message"])
+
     def scale(self, replicas):
         self.space.cluster.patch("deployments", self.space.name, "model", {"spec": {"replicas": replicas}})
 

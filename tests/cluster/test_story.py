@@ -1,6 +1,7 @@
 """From `helm install` to a warm replica, with real torch.compile."""
 
 import json
+import re
 
 import pytest
 
@@ -22,7 +23,7 @@ def test_a_second_replica_and_a_rollout_build_nothing(space):
     assert cold["kernels_built"] > 0
     assert cold["headers_built"] > 0
 
-    space.await_event("Saved", first)
+    story.await_all_saved()
     assert [is_ready(pod) for pod in space.pods("model")] == [True]
 
     story.scale(2)
@@ -38,9 +39,11 @@ def test_a_second_replica_and_a_rollout_build_nothing(space):
     assert (name, ready, warm_pods, cold_pods, problem) == ("cache", "True", "1", "1", "None")
     assert size.endswith("Mi")
     assert last_save.endswith("s")
+    saved = [int(re.search(r"saved (\d+) file", event["message"])[1]) for event in space.events("Saved")]
+    assert sum(saved) == load_result(second)["files"]
     # Two replicas of the operator saw each of these, and the warm pod had nothing to save.
     told = [(event["reason"], event["related"]["name"]) for event in space.events()]
-    expected = [(first, "Miss StartedCold Saved"), (second, "Restored StartedWarm")]
+    expected = [(first, "Miss StartedCold" + " Saved" * len(saved)), (second, "Restored StartedWarm")]
     assert sorted(told) == sorted((r, pod["metadata"]["name"]) for pod, reasons in expected for r in reasons.split())
 
     drained = story.drain_all()
