@@ -232,7 +232,17 @@ spec:
                       - rule: self.matches(r'^(image|command|envFrom|(arg|env|limit|volume|init|annotation):.+)$')
                         message: name a factor like env:GIT_SHA, arg:--port, volume:logs or image
                     maxItems: 64
-                    description: Factors that do not change what is compiled, such as env:GIT_SHA or env:OTEL_*.
+                    description: Factors that do not change what is compiled, such as env:GIT_SHA or env:DD_*.
+                  count:
+                    type: array
+                    items:
+                      type: string
+                      maxLength: 256
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^(image|command|envFrom|(arg|env|limit|volume|init|annotation):.+)$')
+                        message: name a factor like env:GIT_SHA, arg:--port, volume:logs or image
+                    maxItems: 64
+                    description: Factors that count although they are harmless to engines, such as arg:--port.
                   rankLabel:
                     type: string
                     maxLength: 317
@@ -241,6 +251,10 @@ spec:
                     type: boolean
                     description: On a miss, restore what is safe from the nearest key.
                     default: true
+                  inheritGraphs:
+                    type: boolean
+                    description: Inherit Inductor's graphs too. Results are silently wrong if a custom operator has changed.
+                    default: false
                 description: Which pods share a cache.
                 default: {}
               liveSharing:
@@ -423,6 +437,12 @@ spec:
                   warm:
                     type: integer
                     description: Restored a cache, their own key's or an inherited one.
+                  inherited:
+                    type: integer
+                    description: Of the warm ones, those that got kernels from another key.
+                  recompiled:
+                    type: integer
+                    description: Of the warm ones, those that compiled again what they got.
                   cold:
                     type: integer
                     description: Found nothing under their key.
@@ -504,14 +524,19 @@ spec:
                 properties:
                   pod:
                     type: string
-                    description: The latest such pod.
+                    description: 'One such pod: the latest, for as long as it exists.'
                   message:
                     type: string
-                    description: Which frameworks did, and the likely cause where they record one.
+                    description: Which frameworks did, and the likely cause.
+                  uids:
+                    type: array
+                    items:
+                      type: string
+                    description: Those of all such pods.
                 required:
                 - pod
                 - message
-                description: Set while a pod that compiled its restored cache anew exists.
+                description: Set while a pod that compiled again what it got exists.
               paused:
                 type: object
                 properties:

@@ -125,7 +125,7 @@ def noise(size, seed=0):
 
 
 def kernels(prefix, count=3, size=200):
-    return {f"inductor/{prefix}/{n}.py": noise(size, f"{prefix}{n}") for n in range(count)}
+    return {f"inductor/ab/{prefix}-{n}.py": noise(size, f"{prefix}{n}") for n in range(count)}
 
 
 def damage(layer):

@@ -61,18 +61,17 @@ class Space:
 
     def torch(self, *arguments, **pod):
         """The spec of a pod that runs programs/model.py. The local cluster lends it this machine's torch and g++."""
-        lent = [] if self.cluster.torch_image else sorted({"/usr", sys.base_prefix, sys.prefix})
+        mounts, volumes = ([], []) if self.cluster.torch_image else lent_folders("/usr", sys.base_prefix, sys.prefix)
         model = {
             "name": "model",
             "image": self.cluster.torch_image or f"localhost/{BASE_IMAGE}",
-            "command": [sys.executable if lent else "python", "-c", (PROGRAMS / "model.py").read_text()],
+            "command": [sys.executable if mounts else "python", "-c", (PROGRAMS / "model.py").read_text()],
             "args": list(map(str, arguments)),
             "env": [{"name": "READY_FILE", "value": "/dev/shm/ready"}],
-            "volumeMounts": [{"name": f"host{n}", "mountPath": path, "readOnly": True} for n, path in enumerate(lent)],
+            "volumeMounts": mounts,
         }
         if "--serve" in arguments:
             model["readinessProbe"] = {"exec": {"command": ["test", "-e", "/dev/shm/ready"]}, "periodSeconds": 2}
-        volumes = [{"name": f"host{n}", "hostPath": {"path": os.path.realpath(path)}} for n, path in enumerate(lent)]
         return {"containers": [model], "volumes": volumes, "terminationGracePeriodSeconds": 120} | pod
 
     def start(self, name, spec, cache=NAME):
@@ -82,7 +81,7 @@ class Space:
 
     def compile_in(self, pod, kernel):
         """As if a running stand-in had met a new shape."""
-        self.kubectl("exec", pod, "--", "sh", "-c", f"echo x > $TORCHINDUCTOR_CACHE_DIR/kernels/{kernel}")
+        self.kubectl("exec", pod, "--", "sh", "-c", f"echo x > $TORCHINDUCTOR_CACHE_DIR/ab/{kernel}")
 
     def with_cache(self, claim=None, **spec):
         self.apply(claim or self.claim(), manifests.compile_cache(**spec))
@@ -157,6 +156,13 @@ class Space:
         if ended["exitCode"]:
             raise CommandError(output)
         return output
+
+
+def lent_folders(*folders):
+    """The mounts and the volumes that show a pod these folders of this machine."""
+    numbered = list(enumerate(sorted(set(map(str, folders)))))
+    mounts = [{"name": f"host{n}", "mountPath": path, "readOnly": True} for n, path in numbered]
+    return mounts, [{"name": f"host{n}", "hostPath": {"path": os.path.realpath(path)}} for n, path in numbered]
 
 
 def is_injected(pod):

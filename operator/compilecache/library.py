@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypedDict, Unpack
 
 from msgspec import Struct, structs
@@ -12,6 +12,7 @@ from compilecache.agent.cache import Cache, failure
 from compilecache.agent.clear import clear
 from compilecache.agent.load import load
 from compilecache.agent.local import in_process
+from compilecache.agent.local.presence import beside_compilers
 from compilecache.agent.save import save, tidy
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.api.outcomes import Result as Result
@@ -28,6 +29,7 @@ class Options(TypedDict, total=False):
     key: str
     read_only: bool
     no_inherit: bool
+    inherit_graphs: bool
     exclude: Sequence[str]
     size_cap: int | str
     timeout: float | str
@@ -43,6 +45,7 @@ class Outcome(Struct):
 
 
 _latest: dict[str, object] = {}
+_until_the_next_load = ExitStack()
 
 
 def load_compile_cache(**options: Unpack[Options]) -> Result:
@@ -96,7 +99,9 @@ def _as_keyword(flag: re.Match[str]) -> str:
 
 
 def _load(cache: Cache) -> Result:
+    _until_the_next_load.close()
     result = load(cache)
+    _until_the_next_load.enter_context(beside_compilers(cache))
     if not (gaps := in_process.point_compilers_at(cache)):
         return result
     message = "; ".join([result.message, *(gap.message for gap in gaps)])

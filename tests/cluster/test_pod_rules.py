@@ -22,7 +22,7 @@ def cold_then_warm(space, spec):
     warm, said = space.start("warm", spec)
     assert said == ["hit a"]
     # The restored folders must take new files, too.
-    space.kubectl("exec", "warm", "--", "sh", "-c", "echo x > $TORCHINDUCTOR_CACHE_DIR/kernels/b && mktemp")
+    space.kubectl("exec", "warm", "--", "sh", "-c", "echo x > $TORCHINDUCTOR_CACHE_DIR/ab/b && mktemp")
     return warm
 
 

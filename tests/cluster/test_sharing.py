@@ -4,10 +4,11 @@ import sys
 
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually, run
+from hack.testbed.space import load_result
 
 
 def kernels_in(space, pod):
-    return space.kubectl("exec", pod, "--", "sh", "-c", "ls $TORCHINDUCTOR_CACHE_DIR/kernels").stdout.split()
+    return space.kubectl("exec", pod, "--", "sh", "-c", "ls $TORCHINDUCTOR_CACHE_DIR/ab").stdout.split()
 
 
 def explain(space, pod):
@@ -61,6 +62,35 @@ def test_a_miss_names_what_differs_and_reveals_no_value(space):
     assert "hunter" not in story + str(space.events()) + space.on_store("grep -ra hunter . || true")
 
 
+def test_a_pod_finds_the_key_that_counted_its_port_and_the_next_port_changes_nothing(space):
+    def serve(name, port, **options):
+        return space.start(name, space.stand_in({"args": ["model", "--port", port]}), **options)
+
+    space.with_cache(key={"inherit": False})
+    same_store = {"claimName": manifests.NAME, "subPath": manifests.NAME}
+    space.apply(manifests.compile_cache("as-released", storage=same_store, key={"count": ["arg:--port"]}))
+    space.await_event("Saved", old := serve("old", "8000", cache="as-released")[0])
+
+    upgraded, said = serve("upgraded", "8000")
+    assert said == ["hit a"]
+    assert f"from {load_result(old)['key']}, the key that an earlier" in load_result(upgraded)["message"]
+    space.await_event("Saved", upgraded)
+    moved, said = serve("moved", "8001")
+    assert (said, load_result(moved)["key"]) == (["hit a"], load_result(upgraded)["key"])
+
+
+def test_the_pre_stop_hook_leaves_a_file_that_is_still_being_written(space):
+    writer = 'exec 3>$MINE/file; echo half >&3; trap "sleep 6; echo whole >&3; exit" TERM'
+    script = f"{writer}; echo serving; sleep infinity 3>&- & wait"
+    space.with_cache(extraCaches=[{"name": "mine", "env": "MINE"}])
+    spec = space.stand_in({"command": ["sh", "-c", script]}, {"securityContext": {"runAsUser": 0}})
+    spec["terminationGracePeriodSeconds"] = 60
+    space.start("writer", spec)
+    space.kubectl("delete", "pod", "writer")
+    assert "saved 1 file (11B)" in space.await_event("Saved")["message"]
+    assert len(space.events("Saved")) == 1
+
+
 def test_explain_says_why_a_pod_was_not_injected(space):
     space.with_cache(space.claim(mode="ReadWriteOnce"))
     space.apply(manifests.pod("declined", space.stand_in()), manifests.pod("plain", space.stand_in(), cache=None))
@@ -71,9 +101,10 @@ def test_explain_says_why_a_pod_was_not_injected(space):
 
 
 LIKE_VLLM = """
-rank=$VLLM_CACHE_ROOT/torch_compile_cache/$HOSTNAME/rank_0_0/backbone
-mkdir -p $rank && echo "{}" > $rank/vllm_compile_cache.py
-echo '{"env": {"VLLM_HOST_IP": "'$HOSTNAME'", "VLLM_USE_V1": 1}, "config_hash": "1"}' > $rank/cache_key_factors.json
+mkdir -p $VLLM_CACHE_ROOT/torch_compile_cache && cd $VLLM_CACHE_ROOT/torch_compile_cache
+model=torch_aot_compile/$HOSTNAME/rank_0_0 notes=$HOSTNAME/rank_0_0/backbone
+mkdir -p $model $notes && echo graph > $model/model
+echo '{"env": {"VLLM_HOST_IP": "'$HOSTNAME'", "VLLM_API_KEY": "hunter2"}}' > $notes/cache_key_factors.json
 """
 
 
@@ -88,5 +119,8 @@ def test_pods_that_compile_their_restored_cache_again_degrade_it_with_the_cause(
         "vllm was given 1 compiled results and built 1 anew, likely because its own key changed in env.VLLM_HOST_IP."
         in message
     )
+    assert space.status()["pods"].items() >= {"warm": 1, "recompiled": 1, "inherited": 0}.items()
+    notes = space.kubectl("exec", "second", "--", "sh", "-c", "cd $VLLM_CACHE_ROOT; grep -rl hunter2 .").stdout
+    assert notes == "./torch_compile_cache/second/rank_0_0/backbone/cache_key_factors.json\n"
     space.kubectl("delete", "pod", "second")
     space.await_condition("Degraded", "False")

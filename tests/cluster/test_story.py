@@ -55,8 +55,11 @@ def test_a_second_replica_and_a_rollout_build_nothing(space):
 
     pod, flagged = story.roll_out(env=[{"name": "ATTENTION_BACKEND", "value": "a secret"}])
     assert (flagged["kernels_built"], flagged["headers_built"], flagged["equals_eager"]) == (0, 0, True)
+    assert flagged["graph_hits"] == 0
+    eventually(lambda: space.status()["pods"].items() >= {"warm": 1, "inherited": 1, "recompiled": 0}.items())
     assert space.await_event("Inherited", pod)["message"].split("differs in: ")[1].startswith("env:ATTENTION_BACKEND (")
     if space.cluster.volumes:  # Where torch comes from the host, any image will do.
+        space.cluster.patch("compilecaches", space.name, manifests.NAME, {"spec": {"key": {"inheritGraphs": True}}})
         pod, upgraded = story.roll_out(image=space.cluster.agent_image, securityContext={"runAsUser": 0})
         assert load_result(pod)["differs"] == ["image"]
         assert (upgraded["graph_hits"], upgraded["kernels_built"] > 0, upgraded["equals_eager"]) == (1, True, True)

@@ -6,7 +6,7 @@ from msgspec import structs
 from compilecache.api.outcomes import Result, StoreFigures, Trouble
 from compilecache.api.remedies import REMEDIES
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Problem, Reason
+from compilecache.api.status import Problem, Reason, Recompiled
 from compilecache.controller.facts import Facts
 from compilecache.controller.status import News, derive
 from compilecache.injection.summary import Model, Pod
@@ -71,6 +71,23 @@ def test_only_the_latest_load_can_degrade_but_every_failed_one_is_counted():
     assert state(after([failed, pod("b", loaded_at=4)]))["Degraded"] == "TimedOut"
     outlived = after([failed, pod("b", loaded_at=6)])
     assert (state(outlived)["Degraded"], outlived.pods.load_failed) == ("None", 1)
+
+
+def test_pods_that_inherited_or_compiled_again_are_counted_among_the_warm_while_they_exist():
+    pods = [pod("a"), pod("b", Result("loaded", inherited_from="other")), pod("c"), pod("d", MISS)]
+    a, b = (News(recompiled=Recompiled(pod=name, message="why", uids=(name,))) for name in "ab")
+    status = after(pods, a, b, b)
+    assert (status.pods.warm, status.pods.inherited, status.pods.recompiled) == (3, 1, 2)
+    assert after(pods, a.then(b)).recompiled == status.recompiled
+
+    same_name = structs.replace(pods[1], uid="new")
+    later = derive(structs.replace(CACHE, status=status), Facts([pods[0], same_name]), News(), 0)
+    assert (later.pods.recompiled, later.recompiled.pod, state(later)["Degraded"]) == (1, "a", "Recompiled")
+    assert derive(structs.replace(CACHE, status=later), Facts([same_name]), News(), 0).recompiled is None
+
+
+def test_a_recompiled_pod_that_the_first_release_recorded_still_counts():
+    assert after([pod("a")], News(recompiled=Recompiled(pod="a", message="why"))).pods.recompiled == 1
 
 
 def test_a_tag_that_hides_two_images_degrades():

@@ -5,33 +5,58 @@ import os
 import pytest
 
 from compilecache.cache.key import Key
-from tests.engine.test_layouts import AOT, ELF, FLASH, HEADERS, JAX, deep_gemm, rank, triton_kernel, under
 from tests.helpers import kernels
+from tests.layouts import (
+    ELF,
+    FLASH,
+    GENERATED,
+    HEADERS,
+    JAX,
+    PICKLE,
+    deep_gemm,
+    flashinfer_module,
+    rank,
+    triton_kernel,
+    under,
+    vllm_kernels,
+    vllm_model_infos,
+    vllm_run,
+    without,
+)
 
 PARENT = {"image": "a", "arg:--x": "1", "accelerator": "10de:2330", "path": "/cache"}
 
+UNCAPPED_JAX = {"jax/jit_f-1-cache": JAX, "vllm/xla_cache/jit_f-1-cache": JAX}
 NAMED_WITH_TOOL_VERSIONS = (
-    triton_kernel("triton/AAA")
-    | {"inductor/fxgraph/xy/fxy/one": "p", "inductor/aotautograd/a/one": "p", "jax/jit_f-1-cache": JAX}
-    | {f"vllm/{AOT}/inductor_cache/fxgraph/xy/fxy/one": "p"}
+    triton_kernel("triton/AAA", name=GENERATED) | {"jax/jit_g-2-cache": JAX, "jax/jit_g-2-atime": "8"} | UNCAPPED_JAX
 )
 NAMED_BY_INPUTS = (
-    {"inductor/ab/cab.main.so": ELF, "inductor/ab/cab.main.cpp": "c", "triton/LLL/__triton_launcher.so": ELF}
-    | {
-        f"vllm/{AOT}/inductor_cache/ab/k.so": ELF,
-        f"{FLASH}/cached_ops/pre/pre.so": ELF,
-        "cutedsl/cute_dsl_ab.mlir": "ir",
-    }
+    {"inductor/ab/cab.main.so": ELF, "inductor/ab/cab.main.cpp": "c", "cutedsl/cute_dsl_ab.mlir": "ir"}
+    | vllm_kernels()
+    | vllm_model_infos()
+    | flashinfer_module("pre")
+    | {f"{FLASH}/cached_ops/cake_gdn/sm_90a/a.cubin": ELF}
     | under(HEADERS, {"a.h": "#include", "a.h.gch": "gpch+014"})
     | deep_gemm("deepgemm", "kernel.cu", "kernel.cubin")
 )
+KERNELS = NAMED_WITH_TOOL_VERSIONS | NAMED_BY_INPUTS
+OTHER_TRITON = triton_kernel("triton/BBB", name="triton_per_token_quant") | {"triton/LLL/__triton_launcher.so": ELF}
+GRAPHS = {"inductor/fxgraph/xy/fxy/one": PICKLE, "inductor/aotautograd/a/one": PICKLE} | {
+    name: content for name, content in vllm_run().items() if "/fxgraph/" in name or "/aotautograd/" in name
+}
 AUTOTUNED = {
     "vllm/flashinfer_autotune_cache/0.7.8/90a/f3/autotune_configs_dp0_rank0.json": "{}",
     "sglang/flashinfer/autotune/0.7.8/sm90/f3/rank_tp0.json": "{}",
-    "flashinfer/.cache/flashinfer/autotune/v2/store.db": "db",
+    "sglang/flashinfer/autotune/managed/f3/v2/e1/entries/a.json": "{}",
+    "flashinfer/.cache/flashinfer/autotune/v2/e1/entries/a.json": "{}",
 }
-EXACT = rank("vllm") | {f"vllm/{AOT}/rank_0_0/model": "m", "extensions/e/e.so": ELF, "cuda/index": "i", "mine/a": "a"}
-EVERYTHING = NAMED_WITH_TOOL_VERSIONS | NAMED_BY_INPUTS | AUTOTUNED | EXACT
+EXACT = (
+    rank("vllm")
+    | {"extensions/e/e.so": ELF, "cuda/index": "i", "mine/a": "a"}
+    | under("inductor", {"dynamo/code_state_job.pkl": PICKLE, "cache/5e1f": "{}", "aoti_eager/aten/cpu/op.json": "{}"})
+    | under(f"{FLASH}/cached_ops/norm_sm90a_cute_dsl", {"meta.json": "{}", "k.o": ELF})
+)
+EVERYTHING = KERNELS | OTHER_TRITON | GRAPHS | AUTOTUNED | EXACT | without(vllm_run(), "/locks/")
 
 
 def key(**changes):
@@ -41,7 +66,14 @@ def key(**changes):
 @pytest.mark.parametrize(
     ("change", "inherited", "words"),
     [
-        ({"arg:--x": "2", "env:NEW": "1"}, NAMED_WITH_TOOL_VERSIONS | NAMED_BY_INPUTS, "arg:--x; env:NEW"),
+        ({"arg:--x": "2"}, KERNELS | OTHER_TRITON, "arg:--x"),
+        ({"arg:--x": "2", "env:NEW": "1"}, KERNELS, "arg:--x; env:NEW"),
+        ({"volume:code": "2"}, KERNELS, "volume:code"),
+        (
+            {"env:JAX_COMPILATION_CACHE_MAX_SIZE": "9"},
+            without(KERNELS, *UNCAPPED_JAX),
+            "env:JAX_COMPILATION_CACHE_MAX_SIZE",
+        ),
         ({"image": "b"}, NAMED_WITH_TOOL_VERSIONS, "image"),
         ({"accelerator": "10de:20b0", "image": "b"}, {}, "GPU model; image"),
         ({"rank": "1"}, {}, "rank"),
@@ -49,11 +81,12 @@ def key(**changes):
         ({"path": "/other"}, {}, "cache root"),
     ],
 )
-def test_only_what_is_safe_is_inherited_and_the_difference_is_named(fleet, change, inherited, words):
+@pytest.mark.parametrize("graphs", [False, True])
+def test_only_what_is_safe_is_inherited_and_the_difference_is_named(fleet, change, inherited, words, graphs):
     assert fleet.pod(EVERYTHING, key=key()).save().files == len(EVERYTHING)
-    pod = fleet.pod(key=key(**change))
+    pod = fleet.pod(key=key(**change), inherit_graphs=graphs)
     result = pod.load()
-    assert pod.files.keys() == inherited.keys()
+    assert pod.files.keys() == (inherited | GRAPHS if inherited and graphs else inherited).keys()
     assert (result.status, result.inherited_from) == (("loaded", key().id) if inherited else ("miss", ""))
     assert result.message.endswith(f"differs in: {words}")
 

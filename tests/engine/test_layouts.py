@@ -1,48 +1,30 @@
 """Each framework's folder as its source lays it out: what is saved, and what is held back."""
 
 import fcntl
-import json
 import os
-import struct
 import zlib
 
 import pytest
-import zstandard
 
 from compilecache.api.names import FRAMEWORK_NAMES
 from compilecache.cache.frameworks import FRAMEWORKS
-from tests.helpers import noise
+from tests.layouts import (
+    ELF,
+    FLASH,
+    HEADERS,
+    JAX,
+    PICKLE,
+    RANK,
+    deep_gemm,
+    flashinfer_module,
+    rank,
+    triton_kernel,
+    under,
+    vllm_run,
+    without,
+)
 
-ELF = b"\x7fELF\2\1".ljust(40, b"\0") + struct.pack("<Q10xHH", 100, 64, 2).ljust(188, b"\0")
-JAX = zstandard.compress(noise(9000))
-HEADERS = "tmp/torchinductor_root/precompiled_headers"
-RANK = "torch_compile_cache/5d1f/rank_0_0/backbone"
-AOT = "torch_compile_cache/torch_aot_compile/9ab2"
-FLASH = "flashinfer/.cache/flashinfer/0.7.8/90a"
-
-
-def under(folder, files):
-    return {f"{folder}/{name}": content for name, content in files.items()}
-
-
-def triton_kernel(folder, missing=""):
-    members = {f"add.{stage}": "code" for stage in ("json", "ttir", "ptx", "cubin")}
-    group = {"__grp__add.json": json.dumps({"child_paths": {name: f"/root/{folder}/{name}" for name in members}})}
-    return under(folder, {name: text for name, text in (members | group).items() if name != missing})
-
-
-def rank(engine, folder=RANK):
-    index = {(None, 0, "inductor"): ("artifact_shape_None_subgraph_0", f"{engine}/{folder}/artifact_0")}
-    return under(f"{engine}/{folder}", {f"{engine}_compile_cache.py": repr(index), "artifact_0": "pickle"})
-
-
-def without(files, suffix):
-    return {name: content for name, content in files.items() if not name.endswith(suffix)}
-
-
-def deep_gemm(folder, *names):
-    return under(f"{folder}/cache/kernel.gemm.{len(names)}", dict.fromkeys(names, "code"))
-
+AOT = "torch_compile_cache/torch_aot_compile"
 
 # For each: what is saved, and what lies beside it and is not.
 LAYOUTS = {
@@ -57,6 +39,7 @@ LAYOUTS = {
             {"ab/empty.so": b"", "ab/blank.so": bytes(4096), "ab/short.so": ELF[:-1], "cd/y.best_config": "{"},
         )
         | under("inductor", {"locks/cab.lock": "", "ab/.12.34.tmp": "half", "fxgraph/xy/fxy/.1.2.tmp": "half"})
+        | under("inductor", {"aotautograd/a/one": PICKLE[:-1], "ab/empty.py": ""})
         | triton_kernel("inductor/triton/0/BBB", missing="__grp__add.json"),
     ),
     "tmp": (
@@ -72,7 +55,11 @@ LAYOUTS = {
     ),
     "jax": (
         under("jax", {"jit_f-1-cache": JAX, "jit_f-1-atime": "8", "jit_g-2-cache": zlib.compress(b"x" * 99)}),
-        under("jax", {"jit_h-3-cache": JAX[:-1], "jit_i-4-cache": b"", ".lockfile": ""}),
+        under("jax", {"jit_h-3-cache": JAX[:-1], "jit_i-4-cache": b""}),
+    ),
+    "jax, with a size cap": (
+        under("jax", {"jit_f-1-cache": JAX, "jit_f-1-atime": "8"}),
+        under("jax", {"g-cache": JAX, "h-cache": JAX, "h-atime": "", "i-atime": "8", ".lockfile": ""}),
     ),
     "extensions": (
         under(
@@ -81,17 +68,19 @@ LAYOUTS = {
         ),
         under("extensions/again", {"lock": "", "again.so": ELF}) | under("extensions/killed", {"build.ninja": "n"}),
     ),
-    "vllm": (
+    "vllm": (without(vllm_run(), "/locks/"), vllm_run()),
+    "vllm, killed or on other hardware": (
         rank("vllm")
         | deep_gemm("vllm/deep_gemm", "kernel.cu", "kernel.cubin")
-        | under(
-            "vllm", {f"{AOT}/rank_0_0/model": "m", f"{AOT}/inductor_cache/ab/k.so": ELF, "modelinfos/q.json": "{}"}
-        ),
+        | {"vllm/xla_cache/jit_f-1-cache": JAX, "vllm/torch_aot_compile/9ab2/rank_0_0/model": PICKLE},
         without(rank("vllm", "torch_compile_cache/5d1f/rank_1_0/backbone"), "artifact_0")
         | without(rank("vllm", "torch_compile_cache/5d1f/rank_2_0/backbone"), ".py")
         | under("vllm", {"torch_compile_cache/5d1f/rank_3_0/backbone/vllm_compile_cache.py": "{(None, 0"})
-        | under("vllm", {"gpu_p2p_access_cache_for_0,1.json": "{}", f"{AOT}/inductor_cache/ab/half.so": b""})
-        | under("vllm", {"modelinfos/half.json": '{"a":', "deep_gemm/tmp/1-2/kernel.cu": "c"}),
+        | under("vllm", {f"{RANK}/cache_key_factors.json": '{"env": {"VLLM_API_KEY": "hunter2"}}'})
+        | under(f"vllm/{AOT}/9ab2", {"rank_0_0/model.77.tmp": PICKLE, "rank_1_0/model": PICKLE[:-1]})
+        | under("vllm", {"gpu_p2p_access_cache_for_0,1.json": "{}", f"{AOT}/9ab2/inductor_cache/ab/half.so": b""})
+        | under("vllm", {"modelinfos/half.json": '{"a":', "modelinfos/tmpx1_y": "{}", "deep_gemm/tmp/1/kernel.cu": "c"})
+        | under("vllm", {"xla_cache/jit_g-2-cache": JAX[:-1], "torch_aot_compile/9ab2/rank_1_0/model": PICKLE[:-1]}),
     ),
     "sglang": (
         rank("sglang") | under("sglang/jit/sm90/rope/build-1/deps-2", {"rope.so": ELF, "sgl_deps.json": "{}"}),
@@ -100,9 +89,11 @@ LAYOUTS = {
         | deep_gemm("sglang/deep_gemm", "kernel.cu"),
     ),
     "flashinfer": (
-        under(FLASH, {"generated/pre/k.cu": "c", "cached_ops/pre/build.ninja": "n", "cached_ops/pre/pre.so": ELF}),
+        flashinfer_module("pre")
+        | under(f"{FLASH}/cached_ops", {"cake_gdn/sm_90a/a.cubin": ELF, "kda_ptx/b.cubin": ELF}),
         under(FLASH, {"generated/dec/k.cu": "c", "cached_ops/dec/k.cuda.o": ELF, "flashinfer_jit.log": "log"})
-        | under(FLASH, {"cached_ops/tmp/pre.lock": ""}),
+        | under(FLASH, {"generated/gen_gemm_sm90/k.cu": "c", "cached_ops/gemm_sm90/build.ninja": "n"})
+        | under(FLASH, {"cached_ops/tmp/pre.lock": "", "cached_ops/kda_ptx/tmpab12/kernel.cubin": ELF}),
     ),
     "deepgemm": (
         deep_gemm("deepgemm", "kernel.cu", "kernel.cubin"),
@@ -110,13 +101,14 @@ LAYOUTS = {
     ),
     "tilelang": (
         under("tilelang/0.1.16/linux-x86_64/kernels/ab", {"kernel_lib.so": ELF, "params.pkl": "p"}),
-        under("tilelang/0.1.16/linux-x86_64", {".staging/cd_1/params.pkl": "p", "kernels/ef/kernel_lib.so": ELF[:70]}),
+        under("tilelang/0.1.16/linux-x86_64", {".staging/cd_1/params.pkl": "p", "kernels/ef/kernel_lib.so": ELF[:70]})
+        | {"tilelang/tmp/7_1f": "half"},
     ),
     "cutedsl": ({"cutedsl/cute_dsl_ab.mlir": "ir"}, {"cutedsl/tmp.pid_7_1f/cute_dsl_cd.mlir": "half"}),
     "cuda": (under("cuda", {"index": "i", "0/a/b": "e"}), {}),
     "mine": (
         {"mine/.config": "c", "mine/locksmith": "l"},
-        {"mine/lock": "", "mine/a.lock": "", "mine/a/b.tmp": "half"},
+        {"mine/lock": "", "mine/a.lock": "", "mine/a/b.tmp": "half", "mine/x.o.tmp.77": "half"},
     ),
 }
 
@@ -141,8 +133,10 @@ def test_only_whole_units_are_saved(fleet, saved, held_back):
         ({"inductor/ab/cab.main.so": ELF}, "inductor/locks/cab.lock"),
         (under(HEADERS, {"a.h": "#include", "a.h.gch": "gpch+014"}), f"{HEADERS}/locks/a.lock"),
         ({f"{FLASH}/cached_ops/pre/pre.so": ELF}, f"{FLASH}/cached_ops/tmp/pre.lock"),
+        (flashinfer_module("gemm_sm90", "gen_gemm_sm90"), f"{FLASH}/cached_ops/tmp/gemm_sm90.lock"),
+        (under("extensions/e", {"e.o": ELF, "e.so": ELF, ".ninja_log": "1\t2\t3\te.so\t4"}), "extensions/e/lock"),
     ],
-    ids=["inductor", "header", "flashinfer"],
+    ids=["inductor", "header", "flashinfer", "flashinfer gemm", "extension from torch 2.14"],
 )
 def test_a_unit_waits_while_its_compiler_holds_the_lock(fleet, files, lock):
     pod = fleet.pod(files | {lock: ""})

@@ -1,4 +1,4 @@
-"""What a sidecar does beside a running model: saving, picking up, and judging what was used."""
+"""What a sidecar does beside a running model: saving, picking up, and healing."""
 
 import os
 import time
@@ -7,13 +7,11 @@ import pytest
 
 from compilecache.agent import autosave
 from compilecache.agent.autosave import Autosaver
-from compilecache.agent.pod import usage
 from compilecache.agent.pod.follow import Follower
 from compilecache.agent.pod.healer import Healer
-from compilecache.agent.pod.usage import Usage
 from compilecache.api.agent import Health, PodConfig
-from tests.engine.test_layouts import ELF, HEADERS, triton_kernel
 from tests.helpers import Faulty, kernels
+from tests.layouts import ELF, HEADERS, PICKLE, triton_kernel
 
 
 def test_a_unit_that_only_waits_for_its_lock_is_saved_once_that_goes(fleet, monkeypatch):
@@ -33,6 +31,13 @@ def test_only_input_named_units_without_a_local_member_are_picked_up(fleet):
     assert Follower(pod.cache).pick_up().files == len(published[0])
     assert pod.files.keys() == {"triton/BEGUN/add.ttir", *published[0]}
     assert pod.save().status == "skipped"
+
+
+def test_graphs_are_picked_up_since_the_key_is_the_same(fleet):
+    pod, graphs = fleet.pod(), {"inductor/fxgraph/xy/fxy/one": PICKLE, "inductor/aotautograd/a/one": PICKLE}
+    fleet.pod(graphs | {"inductor/dynamo/code_state_job.pkl": PICKLE}).save()
+    Follower(pod.cache).pick_up()
+    assert pod.files == graphs
 
 
 def test_a_unit_that_a_compiler_begins_during_the_download_is_left_to_it(fleet):
@@ -60,33 +65,6 @@ def test_picking_up_never_takes_a_pod_past_its_size_cap(fleet):
     pod = fleet.pod(kernels("own"), size_cap=1000)
     fleet.pod(kernels("theirs")).save()
     assert (Follower(pod.cache).pick_up().reason, pod.files) == ("TooLarge", kernels("own"))
-
-
-def graphs(*numbers):
-    return {f"inductor/fxgraph/ab/{n}/pickle": "graph" for n in numbers}
-
-
-@pytest.mark.parametrize(
-    ("access_times", "read", "built", "verdict"),
-    [
-        (True, 0, 5, "inductor was given 5 compiled results and built 5 anew"),
-        (True, 5, 5, ""),
-        (True, 0, 0, ""),
-        (False, 0, 5, "inductor was given 5 compiled results and built 5 anew"),
-        (False, 0, 2, ""),
-    ],
-)
-def test_new_shapes_are_not_taken_for_an_ignored_cache(fleet, monkeypatch, access_times, read, built, verdict):
-    fleet.pod(graphs(*range(5))).save()
-    pod = fleet.warm_pod()
-    if access_times and not usage._keeps_access_times(bytes(pod.root)):
-        pytest.skip("this disk keeps no access times")
-    monkeypatch.setattr(usage, "_keeps_access_times", lambda _: access_times)
-    judge = Usage(pod.cache)
-    for name in graphs(*range(read)):
-        (pod.root / name).read_bytes()
-    pod.write(graphs(*range(100, 100 + built)))
-    assert judge.recompiled() == verdict
 
 
 def healer_of(pod):

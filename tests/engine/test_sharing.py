@@ -9,6 +9,7 @@ from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
 from compilecache.store.upkeep import prune
 from tests.helpers import KEY, Fleet, forked, kernels, noise
+from tests.layouts import JAX
 
 
 def test_eight_pods_saving_at_once_give_the_ninth_the_union(fleet):
@@ -23,9 +24,9 @@ def test_eight_pods_saving_at_once_give_the_ninth_the_union(fleet):
 
 
 def test_a_warm_pod_that_compiled_nothing_writes_no_layer(fleet):
-    fleet.pod(kernels("a") | {"jax/f-atime": "1"}).save()
+    fleet.pod(kernels("a") | {"jax/f-cache": JAX, "jax/f-atime": "1"}).save()
     before, pod = fleet.layers, fleet.warm_pod()
-    os.utime(pod.root / "inductor/a/0.py")
+    os.utime(pod.root / "inductor/ab/a-0.py")
     pod.write({"jax/f-atime": "2", "inductor/locks/x.lock": "", "triton/": None})
     assert pod.save().status == "skipped"
     assert fleet.layers == before

@@ -93,7 +93,7 @@ def test_compaction_signs_anew_only_what_it_has_verified(fleet, keys):
     fleet.pod(kernels("new"), keyring=Keyring(new.private_key, old_reader.trusted)).save()
     assert (len(fleet.layers), unsigned in fleet.layers) == (2, True)
     pod = fleet.pod(keyring=new_reader)  # The rotation is complete.
-    assert (pod.load().files, "inductor/unsigned/0.py" in pod.files) == (3 * MAX_LAYERS + 3, False)
+    assert (pod.load().files, "inductor/ab/unsigned-0.py" in pod.files) == (3 * MAX_LAYERS + 3, False)
 
 
 def test_nobody_without_a_private_key_rewrites_signed_layers(fleet, keys):

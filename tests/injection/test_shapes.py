@@ -23,6 +23,7 @@ SHAPES = {
     name: case for file in sorted(HERE.glob("shapes/*")) for name, case in yaml.safe_load(file.read_text()).items()
 }
 FAMILIES = {file.stem: yaml.safe_load(file.read_text()) for file in sorted(HERE.glob("keys/*"))}
+FIRST_RELEASE_FACTORS = json.loads((HERE / "first-release-factors.json").read_text())  # Its own output for FAMILIES.
 
 
 def annotated(pod):
@@ -109,6 +110,30 @@ def test_like_pods_get_one_key(family, title):
 def test_other_pods_differ_in_the_named_factors(family, title):
     changed = factors(family, family["different"][title]).items() ^ factors(family).items()
     assert {name for name, _ in changed} == set(title.split())
+
+
+def test_a_command_that_follows_a_harmless_flag_without_a_space_counts():
+    assert factors(FAMILIES["sglang"], {";sleep": ";other"}) != factors(FAMILIES["sglang"])
+
+
+@pytest.mark.parametrize("name", FIRST_RELEASE_FACTORS)
+def test_a_pod_knows_the_key_that_the_first_release_gave_it(name):
+    config = config_of(admit(annotated(yaml.safe_load(FAMILIES[name]["pod"])), FAMILIES[name]).pod)
+    assert config.factors | config.former_factors == FIRST_RELEASE_FACTORS[name]
+
+
+@pytest.mark.parametrize(
+    ("container", "is_set"),
+    [
+        ({"image": "nvidia/tensorrt-llm/release:1.3"}, False),
+        ({"image": "own:1", "command": ["sh", "-c", "trtllm-serve org/model"]}, False),
+        ({"image": "own:1", "command": ["vllm", "serve"]}, True),
+    ],
+)
+def test_tensorrt_llm_is_left_to_give_each_rank_a_flashinfer_workspace(container, is_set):
+    admission = admit(annotated({"spec": {"containers": [{"name": "model"} | container]}}), {})
+    variables = {variable["name"] for variable in admission.pod["spec"]["containers"][0]["env"]}
+    assert ("FLASHINFER_WORKSPACE_BASE" in variables, "TRITON_CACHE_DIR" in variables) == (is_set, True)
 
 
 def test_a_key_holds_no_value_that_might_be_a_secret():

@@ -1,7 +1,7 @@
 # A model for where torch would add nothing. It "compiles" each kernel that its cache lacks, and says which it did.
 # KERNELS: their names. BYTES: the size of each. ON_DRAIN: one more, at SIGTERM. ONCE: end like a Job.
 # It fails on a file named "poison" (with HANG, it hangs), and in a pod named picky* on any cache, or doomed* always.
-dir=${TORCHINDUCTOR_CACHE_DIR:-/dev/shm}/kernels
+dir=${TORCHINDUCTOR_CACHE_DIR:-/dev/shm}/ab # Inductor keeps kernels in folders of two characters.
 compile() {
   if [ -r "$dir/$1" ]; then echo "hit $1"; return; fi
   mkdir -p "$dir" && head -c "${BYTES:-1000}" /dev/urandom >"$dir/.$1.tmp" && mv "$dir/.$1.tmp" "$dir/$1" && echo "built $1"

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 KERNELS, SIZE = 12, 20_000
-folder = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "/dev/shm"), "kernels")
+folder = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "/dev/shm"), "ab")
 
 
 def content(name):

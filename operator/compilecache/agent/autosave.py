@@ -4,11 +4,10 @@ import time
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.save import save
-from compilecache.agent.selection import is_quiet
+from compilecache.agent.selection import QUIET, is_quiet
 from compilecache.api.outcomes import Result
 from compilecache.cache.scan import scan
 
-QUIET = 3.0
 _PATIENCE = 60.0  # A process that never stops compiling still shares what it has finished.
 _SHORTEST_INTERVAL = 1.0
 _CPU_SHARE = 0.005
@@ -40,10 +39,10 @@ class Autosaver:
             return 0 < self._retry_at <= now
         return self._settled or now - self._waiting_since >= _PATIENCE
 
-    def save(self, quiet: float = QUIET) -> Result:
-        result = save(self._cache, quiet=quiet)
+    def save(self, quiet: float = QUIET, *, running: bool = True) -> Result:
+        result = save(self._cache, quiet=quiet, running=running)
         self._waiting_since = time.monotonic()
-        # An unfinished unit may be waiting for a lock, and no scan shows when that is released.
+        # An unfinished unit may be locked or open, and no scan shows when that ends.
         if result.status == "error" or (result.unfinished and self._settled):
             self._retry_after = min(max(2 * self._retry_after, _FIRST_RETRY), _LAST_RETRY)
             self._retry_at = self._waiting_since + self._retry_after

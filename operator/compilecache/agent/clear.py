@@ -13,13 +13,14 @@ from compilecache.support.quantities import counted, format_size
 
 
 def clear(root: CacheRoot, dry_run: bool = False) -> Result:
-    if not (os.path.lexists(root.path) and (held := set(os.listdir(str(root))))):
+    if not (os.path.lexists(root.path) and os.listdir(root.path)):
         return Result("skipped", message=f"there is nothing in {root}")
-    _check_is_a_root(root, held)
+    _check_is_a_root(root)
     size, files, _ = tally(scan(root.path).units.values())
     if not dry_run:
         with root.locked():
             remove_caches(root)
+            remove_tree(root.previous)
             root.remove_abandoned_roots()
             for ledger in root.folders(b"ledger"):
                 os.unlink(ledger)
@@ -30,22 +31,30 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
 
 
 def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
-    """TMPDIR also holds the files of whatever is running, so only Inductor's header goes from there."""
-    temp = b"%s/%s" % (root.path, TEMP.name.encode())
-    doomed = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path)} - {root.state, temp}
-    with suppress(OSError):
-        doomed |= {
-            b"%s/%s/precompiled_headers" % (temp, n) for n in os.listdir(temp) if n.startswith(b"torchinductor_")
-        }
-    for path in doomed:
+    for path in cache_paths(root):
         with suppress(OSError):
             os.unlink(path)
         remove_tree(path, keep_top=keep_folders)
 
 
-def _check_is_a_root(root: CacheRoot, held: set[str]) -> None:
-    root.refuse_if_precious()
+def cache_paths(root: CacheRoot) -> set[bytes]:
+    """TMPDIR also holds the files of whatever is running, so only Inductor's header counts there."""
+    temp = b"%s/%s" % (root.path, TEMP.name.encode())
+    paths = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path)} - {root.state, temp}
+    with suppress(OSError):
+        paths |= {b"%s/%s/precompiled_headers" % (temp, n) for n in os.listdir(temp) if n.startswith(b"torchinductor_")}
+    return paths
+
+
+def unknown_contents(root: CacheRoot) -> set[str]:
+    """What may be the user's own, in a folder that no cache has been saved from or loaded into."""
+    held = set(os.listdir(str(root)))
     was_used = names.STATE_FOLDER in held and root.folders(b"ledger")
-    if not was_used and (foreign := held - {*names.FRAMEWORK_NAMES, TEMP.name, names.STATE_FOLDER}):
-        cause = f"it holds {min(foreign)}, and no cache has been saved from it or loaded into it"
+    return set() if was_used else held - {*names.FRAMEWORK_NAMES, TEMP.name, names.STATE_FOLDER}
+
+
+def _check_is_a_root(root: CacheRoot) -> None:
+    root.refuse_if_precious()
+    if unknown := unknown_contents(root):
+        cause = f"it holds {min(unknown)}, and no cache has been saved from it or loaded into it"
         raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")

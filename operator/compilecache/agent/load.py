@@ -3,10 +3,11 @@
 import os
 import stat
 from contextlib import suppress
+from functools import partial
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from compilecache.agent import promote
+from compilecache.agent import ownership, promote
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.root import Record
 from compilecache.agent.stage import Staged, Stager, Units
@@ -25,10 +26,20 @@ from compilecache.support.threads import Task
 
 _MARKER_PATIENCE = 2.0
 _FACTORS_NAMED = 8
+_NOTHING_YET = Result("miss", message="the store holds nothing for this key yet")
+
+
+class _Found(Struct):
+    result: Result
+    staged: Staged | None = None  # What to move into the root.
+    former_shelf: Shelf | None = None  # Where that came from, if from the former key.
 
 
 def load(cache: Cache, *, replace: bool = False) -> Result:
-    """Adds what the root lacks, or with `replace` swaps its contents. On a miss or an error it stays as it was."""
+    """Adds what the root lacks, or with `replace` swaps its contents.
+
+    On a miss or an error it stays as it was, except that another key's files are set aside first.
+    """
     return cache.reported(lambda: _load(cache, replace))
 
 
@@ -52,17 +63,21 @@ def _load(cache: Cache, replace: bool) -> Result:
         cache.root.refuse_if_precious()
     deadline = Deadline("load", cache.load_timeout)
     with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
+        note = ownership.take_over(cache)
         stager = Stager(cache, Tree() if replace else scan(cache.root.path), folder, deadline)
         own = deadline.run(lambda: stager.stage(cache.shelf, lambda units: _for_this_rank(cache, units)))
         missed = not own.view.layers and all(e.reason == Trouble.LAYER_UNTRUSTED for e in own.view.failures.values())
-        nearest, inherited = deadline.run(lambda: _inherit(stager, own.view)) if missed else (None, None)
-        if inherited or own.view.layers:
+        found = _Found(restored(own, "restored", own.view.generation), own if own.view.layers else None)
+        if missed:
+            found = deadline.run(lambda: _after_a_miss(stager, own.view))
+        if found.staged:
             (promote.replace if replace else promote.add_missing)(folder, cache.root)
-            settle(stager, inherited or own, own.view.generation, inherited=bool(inherited), afresh=replace)
+            inherited = bool(found.result.inherited_from)
+            settle(stager, found.staged, own.view.generation, inherited=inherited, afresh=replace)
     if not cache.read_only:  # The files are in place, whatever becomes of this.
-        Task(lambda: _leave_markers(cache, own.view)).wait(min(deadline.remaining, _MARKER_PATIENCE))
-    result = _miss(nearest, inherited) if missed else restored(own, "restored", own.view.generation)
-    return _with_failures(result, own.view, fatal=not (missed or own.view.layers))
+        Task(lambda: _leave_markers(cache, own.view, found)).wait(min(deadline.remaining, _MARKER_PATIENCE))
+    result = _with_failures(found.result, own.view, fatal=not (missed or own.view.layers))
+    return structs.replace(result, message=f"{result.message}; {note}") if note else result
 
 
 def _for_this_rank(cache: Cache, units: Units) -> Units:
@@ -73,17 +88,34 @@ def _for_this_rank(cache: Cache, units: Units) -> Units:
     return {name: unit for name, unit in units.items() if not rules.of(unit).by_agreement}
 
 
-def _inherit(stager: Stager, own: View) -> tuple[Kin | None, Staged | None]:
-    cache, nearest = stager.cache, None
-    with suppress(CacheError):  # A miss is a miss, whatever is wrong with the other keys.
-        # A later generation was started to be rid of bad files, which may have been inherited in the first place.
-        if own.generation == 1 and (nearest := kin.nearest(cache.backend, cache.keyring, cache.key)):
-            needed = nearest.reuse
-            if cache.inherit and needed:
-                shelf = Shelf(cache.backend, cache.keyring, nearest.key.id)
-                staged = stager.stage(shelf, lambda units: kin.heritage(units, needed))
-                return nearest, staged if staged.units else None
-    return nearest, None
+def _after_a_miss(stager: Stager, own: View) -> _Found:
+    # A later generation was started to be rid of bad files, which may have come from another key in the first place.
+    if own.generation > 1:
+        return _Found(_NOTHING_YET)
+    return _under_the_former_key(stager) or _inherit(stager)
+
+
+def _under_the_former_key(stager: Stager) -> _Found | None:
+    cache = stager.cache
+    if cache.former_key:
+        shelf = Shelf(cache.backend, cache.keyring, cache.former_key.id)
+        with suppress(CacheError):  # A miss is a miss, whatever is wrong with the other keys.
+            if (staged := stager.stage(shelf, lambda units: _for_this_rank(cache, units))).units:
+                result = restored(staged, "restored", generation=1)
+                message = f"{result.message} from {shelf.key_id}, the key that an earlier release gave this pod"
+                return _Found(structs.replace(result, message=message), staged, former_shelf=shelf)
+    return None
+
+
+def _inherit(stager: Stager) -> _Found:
+    cache, nearest, inherited = stager.cache, None, None
+    with suppress(CacheError):
+        nearest = kin.nearest(cache.backend, cache.keyring, cache.key)
+        if nearest and nearest.may_pass_on and cache.inherit:
+            shelf = Shelf(cache.backend, cache.keyring, nearest.key.id)
+            staged = stager.stage(shelf, partial(kin.heritage, differs=nearest.differs, graphs=cache.inherit_graphs))
+            inherited = staged if staged.units else None
+    return _Found(_miss(nearest, inherited), inherited)
 
 
 def settle(stager: Stager, staged: Staged, generation: int, *, inherited: bool = False, afresh: bool = False) -> None:
@@ -103,12 +135,14 @@ def settle(stager: Stager, staged: Staged, generation: int, *, inherited: bool =
     cache.root.write_ledger(cache.ledger_scope, ledger)
 
 
-def _leave_markers(cache: Cache, view: View) -> None:
+def _leave_markers(cache: Cache, view: View, found: _Found) -> None:
     for name, error in view.failures.items():
         if error.reason == Trouble.LAYER_DAMAGED:
             cache.shelf.mark_suspect(name)
-    if view.layers:
+    if view.layers or found.former_shelf:  # A purge must see our key too, or we would fill it with what was purged.
         cache.shelf.mark_used(view)
+    if found.former_shelf and found.staged:
+        found.former_shelf.mark_used(found.staged.view)
 
 
 def _with_failures(result: Result, view: View, fatal: bool) -> Result:
@@ -122,7 +156,7 @@ def _with_failures(result: Result, view: View, fatal: bool) -> Result:
 
 def _miss(nearest: Kin | None, inherited: Staged | None) -> Result:
     if not nearest:
-        return Result("miss", message="the store holds nothing for this key yet")
+        return _NOTHING_YET
     differs = tuple(printable(name, 80) for name in nearest.differs[:_FACTORS_NAMED])
     words = "; ".join(map(spoken, differs)) + ("; and more" if len(nearest.differs) > _FACTORS_NAMED else "")
     if not inherited:

@@ -62,13 +62,13 @@ def replace(staging: bytes, root: CacheRoot) -> None:
 
 
 def _missing(source: bytes, target: bytes) -> Iterator[Move]:
-    """The fewest renames that bring over what the target lacks."""
+    """The fewest renames that bring over what the target lacks. In order, since JAX needs an entry's time first."""
     pending = [(source + b"/" + name, target + b"/" + name) for name in os.listdir(source) if name != STATE_FOLDER]
     for old, new in pending:
         if not os.path.lexists(new):
             yield old, new
         elif stat.S_ISDIR(os.lstat(old).st_mode) and stat.S_ISDIR(os.lstat(new).st_mode):
-            pending += [(old + b"/" + name, new + b"/" + name) for name in os.listdir(old)]
+            pending += [(old + b"/" + name, new + b"/" + name) for name in sorted(os.listdir(old))]
 
 
 def _move(moves: Iterator[Move], done: list[Move]) -> None:

@@ -36,6 +36,7 @@ class CacheRoot:
     def __init__(self, path: str) -> None:
         self.path = os.fsencode(os.path.abspath(path))
         self.state = os.path.join(self.path, STATE_FOLDER)
+        self.previous = self.state + b"/previous"  # The files of the key that used the root before this one.
 
     def __str__(self) -> str:
         return os.fsdecode(self.path)
@@ -47,12 +48,14 @@ class CacheRoot:
         # The folder itself, which any uid can open. And not with filelock, whose import is a fifth of a small load.
         fd, deadline = os.open(self.state, os.O_RDONLY), time.monotonic() + timeout
         try:
-            while not _try_lock(fd):
+            while not try_lock(fd):
                 if time.monotonic() > deadline:
                     raise CacheError(Trouble.TIMED_OUT, f"another compilecache process is still working on {self}")
                 time.sleep(0.02)
             yield
         finally:
+            with suppress(OSError):  # A child that was forked meanwhile would otherwise keep the lock.
+                fcntl.flock(fd, fcntl.LOCK_UN)
             os.close(fd)
 
     def refuse_if_precious(self) -> None:
@@ -70,7 +73,7 @@ class CacheRoot:
         with self.locked():
             self.remove_abandoned_roots()
             fd = os.open(path := self.new_folder(b"replica"), os.O_RDONLY)
-            _try_lock(fd)
+            try_lock(fd)
         try:
             yield CacheRoot(os.fsdecode(path))
         finally:
@@ -81,7 +84,7 @@ class CacheRoot:
         for path in self.folders(b"replica"):
             with suppress(OSError):
                 fd = os.open(path, os.O_RDONLY)
-                if _try_lock(fd):
+                if try_lock(fd):
                     remove_tree(path)
                 os.close(fd)
 
@@ -95,25 +98,25 @@ class CacheRoot:
 
     def read_ledger(self, scope: str) -> Ledger:
         try:
-            with open(self._ledger_path(scope), "rb") as file:
+            with open(self.ledger_path(scope), "rb") as file:
                 return msgspec.msgpack.decode(file.read(), type=Ledger)
         except (OSError, ValueError):
             return {}  # Without it, a saver still adds what the store lacks.
 
     def write_ledger(self, scope: str, ledger: Ledger) -> None:
-        path = self._ledger_path(scope)
+        path = self.ledger_path(scope)
         with suppress(OSError):
             with open(path + b".new", "wb") as file:
                 file.write(msgspec.msgpack.encode(ledger))
             os.replace(path + b".new", path)
 
-    def _ledger_path(self, scope: str) -> bytes:
+    def ledger_path(self, scope: str) -> bytes:
         return b"%s/ledger-%s" % (self.state, digest(os.fsencode(scope)).hex().encode())
 
 
-def _try_lock(fd: int) -> bool:
+def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
     except OSError as error:
         return not isinstance(error, BlockingIOError)  # On a mount without locks, each step is still safe on its own.
     return True

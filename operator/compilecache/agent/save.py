@@ -7,13 +7,15 @@ from itertools import chain
 
 from msgspec import structs
 
+from compilecache.agent import ownership
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.pack import Offer, Packer
-from compilecache.agent.root import Record
-from compilecache.agent.selection import Selection, rivals
+from compilecache.agent.root import Ledger, Record
+from compilecache.agent.selection import Selection, Timing, rivals
 from compilecache.api.outcomes import CacheError, Result, Trouble
-from compilecache.cache.scan import scan
+from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import Entry, tally
+from compilecache.cache.writers import Writers
 from compilecache.store import marker, merge, upkeep
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.writer import LayerWriter
@@ -27,9 +29,9 @@ class _NothingLeftError(Exception):
     """Every unit changed while it was being read."""
 
 
-def save(cache: Cache, *, quiet: float = 0) -> Result:
-    """Leaves units that were written in the last `quiet` seconds for a later save."""
-    return cache.reported(lambda: _save(cache, quiet))
+def save(cache: Cache, *, quiet: float = 0, running: bool = False) -> Result:
+    """Leaves units that were written in the last `quiet` seconds for a later save. `running` is said of the model."""
+    return cache.reported(lambda: _save(cache, Timing(quiet, running)))
 
 
 def tidy(cache: Cache, after: Result) -> bool:
@@ -40,7 +42,7 @@ def tidy(cache: Cache, after: Result) -> bool:
     return False
 
 
-def _save(cache: Cache, quiet: float) -> Result:
+def _save(cache: Cache, timing: Timing) -> Result:
     if cache.read_only:
         cause = "there is no key to sign with" if cache.keyring.only_reads else "the store is used read-only"
         return Result("skipped", message=cause)
@@ -48,20 +50,23 @@ def _save(cache: Cache, quiet: float) -> Result:
         raise CacheError(Trouble.LOCAL_ERROR, f"{cache.root} is not a folder")
     deadline = Deadline("save", cache.save_timeout)
     with cache.root.locked(deadline.remaining):
-        return deadline.run(lambda: _publish(cache, quiet, deadline))
+        return deadline.run(lambda: _publish(cache, timing, deadline))
 
 
-def _publish(cache: Cache, quiet: float, deadline: Deadline) -> Result:
+def _publish(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
+    handed_over_at = ownership.join(cache)
     view = cache.shelf.view()
     damage, generation = cache.shelf.remove_damaged(view), view.generation
     ledger = cache.root.read_ledger(cache.ledger_scope)
     stored = rivals(merge.winners(view.layers), ledger, generation)
     del view  # Before the scan, which needs as much memory again.
     tree = scan(cache.root.path, cache.exclude)
+    foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
     selection, folders = Selection(cache.root.path, tree, stored, ledger, generation), tree.folders
     del tree, stored
     packer = Packer(cache.root.path, cache.confined)
-    if units := _unless_only_folders(selection.finished_units(quiet)):
+    writers = Writers(cache.root.path, ownership.own_file(cache))
+    if units := _unless_only_folders(selection.finished_units(timing, writers)):
         cache.check_limits(selection.total_size, selection.total_entries)  # Nothing is saved that could not be loaded.
         writer = LayerWriter(cache.key, generation, cache.keyring)
         space = SpaceWatch.of_store(cache.backend, selection.new_size)
@@ -73,7 +78,15 @@ def _publish(cache: Cache, quiet: float, deadline: Deadline) -> Result:
     ledger |= {unit.name: Record.of(unit, generation) for unit in packer.packed}
     cache.root.write_ledger(cache.ledger_scope, ledger)
     selection.unreadable += packer.unreadable
-    return _result(packer.packed, selection, damage)
+    return _result(packer.packed, selection, damage, foreign)
+
+
+def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
+    """Takes out the units that another key has left in the root. Returns how many files those hold."""
+    foreign = [u for u in tree.units.values() if u.name not in ledger and any(e.mtime <= time for e in u.entries)]
+    for unit in foreign:
+        del tree.units[unit.name]
+    return tally(foreign).files
 
 
 def _unless_only_folders(offers: Iterator[Offer]) -> Iterator[Offer] | None:
@@ -105,12 +118,14 @@ def _layer(
     yield writer.footer(packer.packed, folders)
 
 
-def _result(published: list[StoredUnit], selection: Selection, damage: list[CacheError]) -> Result:
+def _result(published: list[StoredUnit], selection: Selection, damage: list[CacheError], foreign: int) -> Result:
     size, files, _ = tally(published)
     notes = [f"saved {counted(files, 'file')} ({format_size(size)})" if files else "nothing new to save"]
     reason = ""
     if selection.unfinished:
         notes.append(f"left {counted(selection.unfinished, 'unfinished unit')}")
+    if foreign:
+        notes.append(f"left out {counted(foreign, 'file')} that another key has used")
     if damage:
         notes.append(f"dropped {counted(len(damage), 'layer')}: {damage[0]}")
     if selection.unreadable:

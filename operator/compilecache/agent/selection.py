@@ -1,20 +1,32 @@
 """Decides which local units a save publishes, and as which revision."""
 
 import os
+import stat
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from msgspec import Struct, structs
 
+from compilecache.agent import relocation
 from compilecache.agent.pack import Offer, Packer
 from compilecache.agent.root import Ledger, Record
 from compilecache.cache.scan import LocalUnit, Tree
-from compilecache.cache.units import ancestors, tally
+from compilecache.cache.units import Unit, ancestors, tally
 from compilecache.cache.whole import is_whole
+from compilecache.cache.writers import Writers
 from compilecache.store.layer.format import StoredUnit
 
+QUIET = 3.0
+_BLIND_QUIET = 30.0  # Where we cannot see whether a file is still open.
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
+
+
+class Timing(Struct, frozen=True):
+    """How long a unit must have gone without a write."""
+
+    quiet: float = 0
+    running: bool = False  # The compilers may be at work. Then a unit with no check of its own needs longer.
 
 
 class Rival(Struct, gc=False):
@@ -23,14 +35,16 @@ class Rival(Struct, gc=False):
     revision: int
     size: int
     entry_count: int
+    filled_files: int
     record: Record | None  # Only for a unit that the ledger does not know.
 
 
 def rivals(stored: dict[bytes, StoredUnit], ledger: Ledger, generation: int) -> dict[bytes, Rival]:
-    return {
-        name: Rival(u.revision, u.size, len(u.entries), None if name in ledger else Record.of(u, generation))
-        for name, u in stored.items()
-    }
+    def rival(unit: StoredUnit) -> Rival:
+        record = None if unit.name in ledger else Record.of(unit, generation)
+        return Rival(unit.revision, unit.size, len(unit.entries), _filled_files(unit), record)
+
+    return {name: rival(unit) for name, unit in stored.items()}
 
 
 class Selection:
@@ -38,38 +52,76 @@ class Selection:
 
     def __init__(self, root: bytes, tree: Tree, stored: dict[bytes, Rival], ledger: Ledger, generation: int) -> None:
         self._root = root
-        self._news: list[Offer] = []
         self.unreadable = list(tree.unreadable)
         self.unfinished = 0
         # A unit with a folder that cannot be listed may lack members.
         hidden = {folder + b"/" for folder in ancestors(tree.unreadable)}
-        kept = dict(stored)
+        offers = []
         for name, unit in tree.units.items():
             revision = _new_revision(root, unit, stored.get(name), ledger, generation)
-            if revision and not (hidden and not hidden.isdisjoint(_folders(unit))):
-                record = ledger.get(name)
-                unused = record and record.age and revision == record.revision and not was_read(root, unit)
-                self._news.append(Offer(unit, revision, record.age if record and unused else 0))
-                kept.pop(name, None)
+            if not revision or (hidden and not hidden.isdisjoint(_folders(unit))):
+                continue
+            if name in stored and _was_emptied(unit, stored[name]):
+                self.unfinished += 1
+                continue
+            record = ledger.get(name)
+            unused = record and record.age and revision == record.revision and not was_read(root, unit)
+            offers.append(Offer(unit, revision, record.age if record and unused else 0))
+        self._news = _within_reach(offers, tree, ledger)
         self.new_size, _, new_entries = tally(offer.unit for offer in self._news)
         # What a loader would restore afterwards.
-        self.total_size = self.new_size + sum(rival.size for rival in kept.values())
-        self.total_entries = new_entries + sum(rival.entry_count for rival in kept.values())
+        replaced = {offer.unit.name for offer in self._news}
+        kept = [rival for name, rival in stored.items() if name not in replaced]
+        self.total_size = self.new_size + sum(rival.size for rival in kept)
+        self.total_entries = new_entries + sum(rival.entry_count for rival in kept)
 
-    def finished_units(self, quiet: float) -> Iterator[Offer]:
+    def finished_units(self, timing: Timing, writers: Writers) -> Iterator[Offer]:
         """They are checked as they are asked for, so that the checks overlap the packing."""
         now = time.time_ns()
         for batch in _batches(self._news):
-            yield from [offer for offer in batch if self._is_finished(offer.unit, now, quiet)]
+            yield from [offer for offer in batch if self._is_finished(offer.unit, now, timing, writers)]
 
-    def _is_finished(self, unit: LocalUnit, now: int, quiet: float) -> bool:
+    def _is_finished(self, unit: LocalUnit, now: int, timing: Timing, writers: Writers) -> bool:
         try:
-            finished = is_quiet(unit, now, quiet) and is_whole(self._root, unit, unit.rule.whole)
+            finished = _is_at_rest(unit, now, timing, writers) and is_whole(self._root, unit, unit.rule.whole)
         except OSError:
             self.unreadable.append(unit.name)
             return False
         self.unfinished += not finished
         return finished
+
+
+def _is_at_rest(unit: LocalUnit, now: int, timing: Timing, writers: Writers) -> bool:
+    """No check tells whether every rank has added its file to a set, so a set waits like a unit without one."""
+    if unit.rule.whole and not unit.rule.by_agreement:
+        return is_quiet(unit, now, timing.quiet)
+    if not is_quiet(unit, now, max(timing.quiet, QUIET if timing.running else 0)):
+        return False
+    is_open = writers.at_work_on(unit)
+    if is_open is None:
+        return not timing.running or is_quiet(unit, now, _BLIND_QUIET)
+    return not is_open
+
+
+def _was_emptied(unit: Unit, rival: Rival) -> bool:
+    """What a writer leaves that is killed, or runs out of disk, just after it has opened a file to rewrite it."""
+    has_empty_file = any(stat.S_ISREG(entry.mode) and not entry.size for entry in unit.entries)
+    return has_empty_file and _filled_files(unit) < rival.filled_files
+
+
+def _filled_files(unit: Unit) -> int:
+    return len([entry for entry in unit.entries if entry.size])
+
+
+def _within_reach(offers: list[Offer], tree: Tree, ledger: Ledger) -> list[Offer]:
+    """Leaves out what was inherited into a folder that vLLM does not use under this key."""
+    in_use = relocation.folders_in_use(tree.units.values(), ledger)
+    if all(in_use.values()):
+        return offers
+    has_own_work = any(o.unit.files and not (o.unit.name in ledger and ledger[o.unit.name].age) for o in offers)
+    if not (any(in_use.values()) or has_own_work):
+        return []  # It has yet to choose one. Until then the key stays empty, so that other pods inherit too.
+    return [offer for offer in offers if in_use.get(relocation.split(offer.unit.name)[0], True)]
 
 
 def _batches(offers: list[Offer]) -> Iterator[list[Offer]]:

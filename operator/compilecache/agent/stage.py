@@ -9,6 +9,8 @@ from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.root import remove_tree
 from compilecache.agent.unpack import Unpacker, folders_of
 from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.cache.frameworks import SQLITE_JOURNALS
+from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree
 from compilecache.cache.units import ancestors, tally
 from compilecache.store import merge
@@ -22,6 +24,7 @@ from compilecache.support import disk
 Units = dict[bytes, StoredUnit]
 
 _BLOCK_SIZE = 4096
+_JOURNALS = tuple(ending.encode() for ending in SQLITE_JOURNALS)
 
 
 class Staged(Struct):
@@ -88,7 +91,21 @@ def _unpack(unpacker: Unpacker, plan: list[tuple[Layer, list[StoredUnit]]]) -> t
 def _restorable(stored: Units, local: Tree) -> Units:
     """Leaves out units that have a local member, and those that need a folder where a file or link is."""
     present = {name for name, unit in local.units.items() if unit.files or name not in stored or not stored[name].files}
-    chosen = {name: unit for name, unit in stored.items() if name not in present}
+    chosen = {n: unit for n, unit in stored.items() if n not in present and not _is_stray_journal(n, stored)}
+    if clashing := _clashing(chosen, local):
+        # Where a unit of an earlier release overlaps the one that has taken its place, only the former goes.
+        outdated = {unit.name for unit in filter(Rules().is_outdated, (chosen[name] for name in clashing))}
+        chosen = {name: unit for name, unit in chosen.items() if name not in outdated}
+        clashing = _clashing(chosen, local)
+    return {name: unit for name, unit in chosen.items() if name not in clashing}
+
+
+def _is_stray_journal(name: bytes, stored: Units) -> bool:
+    """The first release stored journals apart from their databases, which a stale one would roll back."""
+    return name.endswith(_JOURNALS) and name.rpartition(b"-")[0] in stored
+
+
+def _clashing(chosen: Units, local: Tree) -> set[bytes]:
     groups = [unit.entries for unit in chosen.values()] + [unit.entries for unit in local.units.values()]
     leaves: set[bytes] = set()
     clashes: set[bytes] = set()
@@ -98,9 +115,9 @@ def _restorable(stored: Units, local: Tree) -> Units:
                 (clashes if entry.path in leaves else leaves).add(entry.path)
     clashes |= leaves & (folders_of(chosen.values()) | local.folders.keys())
     if not clashes:
-        return chosen
+        return set()
 
     def touches_a_clash(unit: StoredUnit) -> bool:
         return not clashes.isdisjoint(ancestors(entry.path + b"/" for entry in unit.entries))
 
-    return {name: unit for name, unit in chosen.items() if not touches_a_clash(unit)}
+    return {name for name, unit in chosen.items() if touches_a_clash(unit)}

@@ -33,6 +33,8 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     any_uid: bool = False  # The model's uid is not known.
     await_ready: bool = False
     inherit: bool = True
+    inherit_graphs: bool = False
+    former_factors: dict[str, str] = {}  # What the first release's key has in addition to `factors`, or in their place.
     live_sharing: bool = False
     on_trial: bool = False  # It starts cold, to show whether the cache is what made the pods before it fail.
     uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.

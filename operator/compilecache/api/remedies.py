@@ -18,7 +18,7 @@ REMEDIES: dict[str, str] = {
     Reason.QUOTA_EXCEEDED: "Leave room for the sidecar in the ResourceQuota, or lower spec.agent.resources.",
     Reason.AGENT_IMAGE_UNAVAILABLE: "Check the chart's image.registry and agent.imagePullSecrets.",
     Reason.VOLUME_UNMOUNTABLE: "See why with `kubectl describe pod`, and check the volume's driver on that node.",
-    Reason.RECOMPILED: "Something that the key cannot see differs between pods. Make it equal, or name it in env.",
+    Reason.RECOMPILED: "See the model's log. Make what differs between pods equal, or name it in env or key.count.",
     Reason.WEBHOOK_MISSED: "The operator did not answer when they were created. Check its log, and replace the pods.",
     Reason.TEMPLATE_NOT_ANNOTATED: "Remove the annotation and add it again, or put it on the pod template.",
     Reason.VARIABLE_ALREADY_SET: "Remove the variable, set spec.overrideEnv, or leave it out of spec.frameworks.",

@@ -75,18 +75,22 @@ class ExtraCache(Model, frozen=True):
     ]
 
 
+Factor = Annotated[str, matching(_FACTOR, "name a factor like env:GIT_SHA, arg:--port, volume:logs or image", 256)]
+
+
 class KeyOptions(Model, frozen=True):
     salt: Annotated[str, schema(maxLength=256), doc("Change it to start every pod afresh.")] = ""
     ignore: Annotated[
-        tuple[
-            Annotated[str, matching(_FACTOR, "name a factor like env:GIT_SHA, arg:--port, volume:logs or image", 256)],
-            ...,
-        ],
-        _FEW,
-        doc("Factors that do not change what is compiled, such as env:GIT_SHA or env:OTEL_*."),
+        tuple[Factor, ...], _FEW, doc("Factors that do not change what is compiled, such as env:GIT_SHA or env:DD_*.")
+    ] = ()
+    count: Annotated[
+        tuple[Factor, ...], _FEW, doc("Factors that count although they are harmless to engines, such as arg:--port.")
     ] = ()
     rank_label: Annotated[str, schema(maxLength=317), doc("A pod label that tells the members of a group apart.")] = ""
     inherit: Annotated[bool, doc("On a miss, restore what is safe from the nearest key.")] = True
+    inherit_graphs: Annotated[
+        bool, doc("Inherit Inductor's graphs too. Results are silently wrong if a custom operator has changed.")
+    ] = False
 
 
 class Limits(Model, frozen=True):

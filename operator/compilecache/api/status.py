@@ -47,6 +47,8 @@ class Condition(Model, frozen=True):
 
 class Pods(Model, frozen=True):
     warm: Annotated[int, doc("Restored a cache, their own key's or an inherited one.")] = 0
+    inherited: Annotated[int, doc("Of the warm ones, those that got kernels from another key.")] = 0
+    recompiled: Annotated[int, doc("Of the warm ones, those that compiled again what they got.")] = 0
     cold: Annotated[int, doc("Found nothing under their key.")] = 0
     load_failed: Annotated[int, doc("Started cold because the load failed.")] = 0
     not_injected: Annotated[int, doc("Asked for this cache and run without it.")] = 0
@@ -78,8 +80,9 @@ class LastSave(Model, frozen=True):
 
 
 class Recompiled(Model, frozen=True):
-    pod: Annotated[str, doc("The latest such pod.")]
-    message: Annotated[str, doc("Which frameworks did, and the likely cause where they record one.")]
+    pod: Annotated[str, doc("One such pod: the latest, for as long as it exists.")]
+    message: Annotated[str, doc("Which frameworks did, and the likely cause.")]
+    uids: Annotated[tuple[str, ...], doc("Those of all such pods.")] = ()
 
 
 class Pause(Model, frozen=True):
@@ -107,9 +110,7 @@ class Status(Model, frozen=True):
     store: Annotated[Store | None, doc("The store, as a pod last saw it.")] = None
     sharing: Annotated[Sharing | None, doc("Whether all pods see one store.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
-    recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled its restored cache anew exists.")] = (
-        None
-    )
+    recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled again what it got exists.")] = None
     paused: Annotated[Pause | None, doc("Set while new pods are not injected, because others were stuck.")] = None
     startup: Annotated[
         Startup, doc("Time to Ready: the load, plus the model container's time from its start. No image pulls.")

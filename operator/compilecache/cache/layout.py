@@ -8,12 +8,14 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from enum import IntEnum
+from itertools import count
 
 from msgspec import Struct, structs
 
 from compilecache.cache.units import Unit
 
 WholeCheck = Callable[[bytes, Unit], bool]  # Takes the cache root.
+HiddenInputs = Callable[[Unit], tuple[str, ...]]  # Returns patterns for the names of key factors.
 
 
 class Reuse(IntEnum):
@@ -26,14 +28,25 @@ class Reuse(IntEnum):
 
 class UnitRule(Struct, frozen=True):
     pattern: str
-    whole: WholeCheck | None = None
-    write_once: bool = False  # Rewritten on every hit, which is no reason to save it again.
+    whole: WholeCheck | None = None  # Without one, a unit is saved only when nothing is writing to it.
+    write_once: bool = False  # Its name decides its content, so no later version replaces a stored one.
     reuse: Reuse = Reuse.EXACT_KEY
+    graph: bool = False  # Its name leaves out what its operators do, so `reuse` holds only if the user says so.
+    hidden_inputs: HiddenInputs | None = None  # Factors that may shape it, and that its name leaves out.
     product: bool = False  # The result of one compile, which a hit reads.
     by_agreement: bool = False  # Tuned by all ranks of a group together.
 
 
 ANY_FILE = UnitRule("*")
+
+Owner = tuple[bytes, UnitRule]  # A unit's name, and the rule that gave it.
+
+
+class Companion(Struct, frozen=True):
+    """What matches `pattern` joins the unit of `owner`, whose wildcards stand for the same text."""
+
+    pattern: str
+    owner: str
 
 
 class Layout(Struct, frozen=True):
@@ -42,16 +55,23 @@ class Layout(Struct, frozen=True):
     never: tuple[str, ...] = ()
     units: tuple[UnitRule, ...] = ()
     only: str = ""  # If set, the one folder that is looked at.
+    companions: tuple[Companion, ...] = ()
 
     def under(self, folder: str) -> "Layout":
         """This layout, as it is when another framework keeps it in a subfolder."""
         return Layout(
             never=tuple(folder + pattern for pattern in self.never),
             units=tuple(structs.replace(rule, pattern=folder + rule.pattern) for rule in self.units),
+            companions=tuple(Companion(folder + each.pattern, folder + each.owner) for each in self.companions),
         )
 
     def __add__(self, other: "Layout") -> "Layout":
-        return Layout(self.never + other.never, self.units + other.units, self.only or other.only)
+        return Layout(
+            never=self.never + other.never,
+            units=self.units + other.units,
+            only=self.only or other.only,
+            companions=self.companions + other.companions,
+        )
 
 
 class Matcher:
@@ -69,13 +89,24 @@ class Matcher:
         rules = [(re.compile(prefix + _regex(rule.pattern), re.S), rule) for rule in layout.units]
         self._folder_rules = [pair for pair in rules if pair[1].pattern[-1:] in ("/", "")]
         self._file_rules = [pair for pair in rules if pair not in self._folder_rules]
+        self._companions = [_substitution(folder, companion) for companion in layout.companions]
+        self._companion_endings = tuple(os.fsencode(c.pattern.rpartition("*")[2]) for c in layout.companions)
 
     def skips(self, path: bytes, name: bytes) -> bool:
         if self._only and (depth := path.rstrip(b"/").count(b"/") - 1) < len(self._only):
             return not (name.endswith(b"/") and self._only[depth].fullmatch(name[:-1]))
         return bool(self._never_name(name) or self._never_path(path))
 
-    def unit_of(self, path: bytes) -> tuple[bytes, UnitRule] | None:
+    def unit_of(self, path: bytes, outer: Owner | None = None) -> Owner | None:
+        """`outer` is the unit that the folder above belongs to, if any. None means that no rule names the path."""
+        if path.endswith(self._companion_endings) and (path.endswith(b"/") or not outer):
+            for regex, template in self._companions:
+                if match := regex.fullmatch(path):
+                    owner = match.expand(template)
+                    return self._by_rule(owner) or (owner, ANY_FILE)
+        return outer or self._by_rule(path)
+
+    def _by_rule(self, path: bytes) -> Owner | None:
         for regex, rule in self._folder_rules if path.endswith(b"/") else self._file_rules:
             if match := regex.fullmatch(path):
                 if regex.groups:
@@ -86,6 +117,15 @@ class Matcher:
 
 def _any_of(regexes: list[bytes]) -> Callable[[bytes], object]:
     return re.compile(b"(?:%s)/?" % b"|".join(regexes), re.S).fullmatch if regexes else lambda _: False
+
+
+def _substitution(folder: bytes, companion: Companion) -> tuple[re.Pattern[bytes], bytes]:
+    """A regex that captures each wildcard of the pattern, and the template that makes the owner's path of them."""
+    parts = re.split(r"(\*+)", companion.pattern)
+    regex = b"".join(b"(%s)" % _regex(part) if "*" in part else _regex(part) for part in parts)
+    groups = count(2)
+    template = re.sub(r"\*+", lambda _: rf"\g<{next(groups)}>", companion.owner)
+    return re.compile(b"(%s)%s" % (re.escape(folder), regex), re.S), rb"\g<1>" + os.fsencode(template)
 
 
 def _regex(pattern: str) -> bytes:

@@ -1,25 +1,46 @@
-"""Finds the rule that formed a unit, for one that comes from a store and not from a scan."""
+"""Applies the frameworks' rules to units that come from a store, and not from a scan."""
 
 import os
+import stat
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 
-from compilecache.cache.frameworks import layout_of
-from compilecache.cache.layout import ANY_FILE, Matcher, Reuse, UnitRule
+from compilecache.cache.frameworks import GENERAL, layout_of
+from compilecache.cache.layout import ANY_FILE, Matcher, Owner, Reuse, UnitRule
 from compilecache.cache.units import Unit, ancestors
 
 
 class Rules:
     def __init__(self) -> None:
-        self._matchers: dict[bytes, Matcher] = {}
+        self._matchers = {b"": Matcher(b"", GENERAL, ())}
 
     def of(self, unit: Unit) -> UnitRule:
-        top, path = unit.name.partition(b"/")[0], unit.entries[0].path
-        if top not in self._matchers:
-            self._matchers[top] = Matcher(top + b"/", layout_of(os.fsdecode(top)), ())
-        places = [folder + b"/" for folder in sorted(ancestors([path]))] if unit.name.endswith(b"/") else [path]
-        owners = filter(None, map(self._matchers[top].unit_of, places))
-        return next((rule for name, rule in owners if name == unit.name), ANY_FILE)
+        return self._owner(unit)[1]
 
-    def reuse(self, unit: Unit) -> Reuse:
-        """No library's name covers the C library or the compiler that it was built with."""
+    def is_outdated(self, unit: Unit) -> bool:
+        """Whether an earlier release stored as a unit what is now part of another."""
+        return self._owner(unit)[0] != unit.name
+
+    def may_cross(self, unit: Unit, differs: Collection[str], *, graphs: bool = False) -> bool:
+        """Whether a unit is valid under a key that differs from its own in these factors, on like hardware."""
+        rule = self.of(unit)
+        if rule.reuse == Reuse.EXACT_KEY or (rule.graph and not graphs):
+            return False
+        # No library's name covers the C library or the compiler that it was built with.
         has_library = any(entry.path.endswith(b".so") for entry in unit.entries)
-        return min(self.of(unit).reuse, Reuse.SAME_IMAGE if has_library else Reuse.ANY_IMAGE)
+        if "image" in differs and (has_library or rule.reuse != Reuse.ANY_IMAGE):
+            return False
+        hidden = rule.hidden_inputs(unit) if rule.hidden_inputs else ()
+        return not any(fnmatchcase(factor, pattern) for pattern in hidden for factor in differs)
+
+    def _owner(self, unit: Unit) -> Owner:
+        """The unit that a scan would give its first entry to."""
+        first = unit.entries[0]
+        path = first.path + b"/" if stat.S_ISDIR(first.mode) else first.path
+        top = path[: path.find(b"/") + 1]
+        if top not in self._matchers:
+            self._matchers[top] = Matcher(top, layout_of(os.fsdecode(top[:-1])), ())
+        owner = None
+        for place in [*(folder + b"/" for folder in sorted(ancestors([first.path]))), path]:
+            owner = self._matchers[top].unit_of(place, owner)
+        return owner or (path, ANY_FILE)

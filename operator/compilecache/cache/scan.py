@@ -8,11 +8,10 @@ from operator import attrgetter
 from msgspec import Struct, field
 
 from compilecache.cache.frameworks import GENERAL, layout_of
-from compilecache.cache.layout import ANY_FILE, Matcher, UnitRule
+from compilecache.cache.layout import ANY_FILE, Matcher, Owner, UnitRule
 from compilecache.cache.units import STATE_FOLDER, Entry, Unit, link_stays_inside
 
 _PATH = attrgetter("path")
-_Owner = tuple[bytes, UnitRule]  # A unit's name, and the rule that gave it.
 
 
 class LocalUnit(Unit, gc=False):
@@ -31,7 +30,7 @@ def scan(root: bytes, exclude: Sequence[str] = ()) -> Tree:
     leaves, folders = scanner.children(b"", general)
     for leaf in leaves:
         if leaf.path != STATE_FOLDER:
-            scanner.add([leaf], (leaf.path, ANY_FILE))
+            scanner.add([leaf], general.unit_of(leaf.path) or (leaf.path, ANY_FILE))
     for top in folders:
         if top.path != STATE_FOLDER:
             scanner.visit(top, Matcher(top.path + b"/", layout_of(os.fsdecode(top.path)), exclude))
@@ -47,11 +46,11 @@ class _Scanner:
 
     def visit(self, top: Entry, matcher: Matcher) -> None:
         # A stack and not recursion, so that no depth of folders is too much.
-        pending: list[tuple[Entry, _Owner | None]] = [(top, None)]
+        pending: list[tuple[Entry, Owner | None]] = [(top, None)]
         while pending:
             entry, owner = pending.pop()
             folder = entry.path + b"/"
-            owner = owner or matcher.unit_of(folder)
+            owner = matcher.unit_of(folder, owner)
             self.tree.folders[entry.path] = entry
             leaves, folders = self.children(folder, matcher)
             pending += [(child, owner) for child in folders]
@@ -63,7 +62,7 @@ class _Scanner:
                 for leaf in leaves:
                     self.add([leaf], matcher.unit_of(leaf.path) or (leaf.path, ANY_FILE))
 
-    def add(self, entries: list[Entry], owner: _Owner) -> None:
+    def add(self, entries: list[Entry], owner: Owner) -> None:
         name, rule = owner
         if unit := self.tree.units.get(name):
             unit.entries += entries

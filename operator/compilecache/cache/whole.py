@@ -4,6 +4,7 @@ A check judges the entries that the scan saw. The packer then drops a unit if an
 """
 
 import fcntl
+import json
 import os
 import stat
 import struct
@@ -19,6 +20,8 @@ from compilecache.cache.units import Entry, Unit, parent
 from compilecache.support.disk import open_unseen
 
 _ELF_MAGIC = b"\x7fELF"
+_PICKLE_START, _PICKLE_END = b"\x80", b"."
+_BINARIES = (b".so", b".o", b".cubin", b".hsaco")
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _TRITON_STAGES = (b".source", b".ttir", b".ttgir", b".llir", b".ptx", b".cubin", b".amdgcn", b".hsaco")
 
@@ -28,8 +31,8 @@ def is_whole(root: bytes, unit: Unit, check: WholeCheck | None) -> bool:
     try:
         if check and not check(root, unit):
             return False
-        return all(_binary(root, entry) for entry in unit.entries if entry.path.endswith((b".so", b".o")))
-    except (FileNotFoundError, ValueError, SyntaxError, struct.error, zlib.error, zstandard.ZstdError):
+        return all(_binary(root, entry) for entry in unit.entries if entry.path.endswith(_BINARIES))
+    except (FileNotFoundError, ValueError, SyntaxError, RecursionError, struct.error, zlib.error, zstandard.ZstdError):
         return False
 
 
@@ -38,13 +41,26 @@ def has(*names: str) -> WholeCheck:
     return lambda root, unit: all(unit.name + name.encode() in _paths(unit) for name in names)
 
 
-def has_files(root: bytes, unit: Unit) -> bool:
+def renamed_into_place(root: bytes, unit: Unit) -> bool:
+    return unit.size > 0
+
+
+def json_files(root: bytes, unit: Unit) -> bool:
+    """Python's own parser, since the writers' also lets NaN and Infinity through."""
+    for entry in unit.entries:
+        if entry.path.endswith((b".json", b".best_config")):
+            json.loads(_read(root, entry.path))
     return unit.files > 0
 
 
-def json_file(root: bytes, unit: Unit) -> bool:
-    msgspec.json.decode(_read(root, unit.name))
-    return True
+def pickles(root: bytes, unit: Unit) -> bool:
+    for entry in unit.entries:
+        if stat.S_ISREG(entry.mode):
+            with _opened(root, entry.path) as file:
+                first, last = file.read(1), os.pread(file.fileno(), 1, max(0, entry.size - 1))
+            if not first or (first == _PICKLE_START and last != _PICKLE_END):
+                return False
+    return unit.files > 0
 
 
 def inductor_binary(root: bytes, unit: Unit) -> bool:
@@ -65,8 +81,10 @@ def triton_kernel(root: bytes, unit: Unit) -> bool:
     """A kernel's group file is written last. Launchers and autotune results stand alone and have none."""
     paths = _paths(unit)
     groups = [path for path in paths if path.startswith(b"__grp__", len(unit.name))]
+    if not (all(entry.size for entry in unit.entries if stat.S_ISREG(entry.mode)) and json_files(root, unit)):
+        return False
     if not groups:
-        return unit.files > 0 and not any(path.endswith(_TRITON_STAGES) for path in paths)
+        return not any(path.endswith(_TRITON_STAGES) for path in paths)
     listed = (msgspec.json.decode(_read(root, group), type=_TritonGroup).child_paths for group in groups)
     return all(unit.name + name.encode() in paths for names in listed for name in names)
 
@@ -76,7 +94,10 @@ class _TritonGroup(msgspec.Struct):
 
 
 def jax_entry(root: bytes, unit: Unit) -> bool:
-    """JAX writes one zstd or zlib stream in place."""
+    """JAX writes one zstd or zlib stream in place. With a size cap it has a lock file, and then writes a time too."""
+    is_capped = os.path.lexists(b"%s/%s/.lockfile" % (root, parent(unit.name)))
+    if is_capped and not any(entry.path.endswith(b"-atime") and entry.size for entry in unit.entries):
+        return False
     is_zstd = _read(root, unit.name, 4) == _ZSTD_MAGIC
     stream = zstandard.ZstdDecompressor().decompressobj() if is_zstd else zlib.decompressobj()
     with _opened(root, unit.name) as file:
@@ -87,17 +108,30 @@ def jax_entry(root: bytes, unit: Unit) -> bool:
 
 
 def torch_extension(root: bytes, unit: Unit) -> bool:
-    """A file named "lock" exists for as long as the build runs."""
-    return _has_suffix(unit, b".so") and not os.path.lexists(b"%s/%slock" % (root, unit.name))
+    """Up to torch 2.13, "lock" exists only during a build. From 2.14 it stays, and is flocked during one.
+
+    So where it exists and is free, ninja's log decides: a build is over once that has been written last of all.
+    """
+    lock = unit.name + b"lock"
+    if not _has_suffix(unit, b".so") or _locked(root, lock):
+        return False
+    if not os.path.lexists(b"%s/%s" % (root, lock)):
+        return True
+    logged, linked, compiled = (_newest(unit, suffix) for suffix in (b"/.ninja_log", b".so", b".o"))
+    return logged >= linked >= compiled and b".so\t" in _read(root, unit.name + b".ninja_log")
 
 
 def flashinfer_module(root: bytes, unit: Unit) -> bool:
-    """Generated sources may stand alone. A build ends with a library, or for CuTe DSL modules with meta.json."""
+    """Generated sources may stand alone. A build ends with a library, or without ninja with meta.json or a cubin."""
     workspace, _, module = unit.name.partition(b"{}")
     if _locked(root, b"%scached_ops/tmp%s.lock" % (workspace, module.rstrip(b"/"))):
         return False
     building = any(path.startswith(workspace + b"cached_ops/") for path in _paths(unit))
-    return _has_suffix(unit, b".so", b"/meta.json") if building else unit.files > 0
+    if not building:
+        return unit.files > 0
+    return _has_suffix(unit, b".so") or (
+        not _has_suffix(unit, b"/build.ninja") and _has_suffix(unit, b"/meta.json", b".cubin")
+    )
 
 
 def compiled_rank(root: bytes, unit: Unit) -> bool:
@@ -126,15 +160,16 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def _binary(root: bytes, entry: Entry) -> bool:
-    """Linkers leave the header blank until the end, and the table of sections ends the file."""
+    """Linkers leave the header blank until the end, and the table of sections or of segments ends the file."""
     if not stat.S_ISREG(entry.mode):
         return True
     header = _read(root, entry.path, 64)
     if not header.startswith(_ELF_MAGIC):
         return not _ELF_MAGIC.startswith(header[:4].rstrip(b"\0"))
     order = "<" if header[5:6] == b"\1" else ">"
-    table, row, rows = struct.unpack_from(order + ("32xI10xHH" if header[4:5] == b"\1" else "40xQ10xHH"), header)
-    return bool(table + row * rows <= entry.size)
+    fields = struct.unpack_from(order + ("28xII6xHHHH" if header[4:5] == b"\1" else "32xQQ6xHHHH"), header)
+    segments_at, sections_at, segment_size, segments, section_size, sections = fields
+    return bool(max(segments_at + segment_size * segments, sections_at + section_size * sections) <= entry.size)
 
 
 def _locked(root: bytes, path: bytes) -> bool:
@@ -152,6 +187,10 @@ def _paths(unit: Unit) -> set[bytes]:
 
 def _has_suffix(unit: Unit, *suffixes: bytes) -> bool:
     return any(entry.path.endswith(suffixes) for entry in unit.entries)
+
+
+def _newest(unit: Unit, suffix: bytes) -> int:
+    return max((entry.mtime for entry in unit.entries if entry.path.endswith(suffix)), default=0)
 
 
 def _read(root: bytes, path: bytes, size: int = -1) -> bytes:

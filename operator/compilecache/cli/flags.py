@@ -70,7 +70,10 @@ DIR = Flag("--dir", "the cache root, with a subfolder per framework", _path, "DI
 JSON = Flag("--json", "print the result as one JSON object")
 DRY_RUN = Flag("--dry-run", "say what would be done, and do nothing")
 ONLY = Flag("--key", "only this key: its id, or the name that it was given", str, "KEY", from_variable=False)
-NO_INHERIT = Flag("--no-inherit", "on a miss, take nothing from the nearest key")
+INHERITANCE = (
+    Flag("--no-inherit", "on a miss, take nothing from the nearest key"),
+    Flag("--inherit-graphs", "on a miss, take Inductor's graphs too: wrong results if a custom operator has changed"),
+)
 EXCLUDE = Flag("--exclude", "never save these, such as '*.log'", str, "PATTERN", many=True)
 TRUSTED = Flag(
     "--trusted-key", "accept only layers signed with this public key or file", _public_keys, "KEY", many=True
@@ -87,7 +90,7 @@ CACHE = (
     Flag("--timeout", "give up after this long (2m to load, 10m to save)", parse_duration, "TIME"),
     *SIGNING,
 )
-LIFE_CYCLE = (STORE, DIR, *CACHE, NO_INHERIT, EXCLUDE, *RETENTION)
+LIFE_CYCLE = (STORE, DIR, *CACHE, *INHERITANCE, EXCLUDE, *RETENTION)
 ONE_STEP = (_required(STORE), _required(DIR), *CACHE, JSON)
 REPLACE = Flag("--replace", "on a hit, swap out all that --dir holds", from_variable=False)
 RUN = (
@@ -136,7 +139,7 @@ COMMANDS = {
     "load": Command(
         "transfer.load",
         "Restore a cache from the store.",
-        (*ONE_STEP, NO_INHERIT, REPLACE, DRY_RUN),
+        (*ONE_STEP, *INHERITANCE, REPLACE, DRY_RUN),
         ("--store /shared/caches --dir /tmp/cache --key llama",),
     ),
     "save": Command(

@@ -65,7 +65,7 @@ def _rehearse(cache: Cache, options: Namespace, count: int) -> int:
 def _describe(cache: Cache, options: Namespace, count: int) -> int:
     from compilecache.agent.local.replicas import replica_variables
 
-    plan = planned(cache, os.environ)
+    plan = planned(cache, os.environ, options.command)
     lines = [f"# store {cache.backend.location}", f"# key {cache.key.id}"]
     lines += [f"#   {name}={value}" for name, value in cache.key.factors.items()]
     lines += [f"# {framework} is not cached, because {name} is set" for framework, name in plan.uncached.items()]

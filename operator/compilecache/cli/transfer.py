@@ -44,6 +44,7 @@ def cache_of(options: Namespace, progress: Progress = unseen) -> Cache:
         keyring,
         read_only=bool(options.read_only or keyring.only_reads),
         inherit=not given.get("no_inherit"),
+        inherit_graphs=bool(given.get("inherit_graphs")),
         exclude=tuple(given.get("exclude") or ()),
         retention=Retention(given.get("max_size"), given.get("max_age")),
         progress=progress,

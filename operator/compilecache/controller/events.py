@@ -83,7 +83,7 @@ class Announcer:
 
         def record() -> None:
             if notice.reason == Reason.RECOMPILED:
-                self._heard(pod, News(recompiled=Recompiled(pod=pod.name, message=message)))
+                self._heard(pod, News(recompiled=Recompiled(pod=pod.name, message=message, uids=(pod.uid,))))
             else:
                 metrics.HEALINGS.labels(pod.namespace, pod.cache, notice.reason).inc()
 

@@ -30,7 +30,7 @@ class News(Struct):
     def then(self, later: "News") -> "News":
         saves, startup = (self.saves + later.saves)[-100:], self.startup | later.startup
         markers = (self.markers + later.markers)[-100:]
-        return News(saves, later.store or self.store, startup, later.recompiled or self.recompiled, markers)
+        return News(saves, later.store or self.store, startup, _joined(self.recompiled, later.recompiled), markers)
 
 
 def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
@@ -38,14 +38,14 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
     last_save = old.last_save
     for pod, result in news.saves:
         last_save = _after(last_save, pod, result, facts.pods, now)
-    recompiled = news.recompiled or old.recompiled
+    recompiled = _still_here(_joined(old.recompiled, news.recompiled), facts.pods)
     status = Status(
         observed_generation=cache.metadata.generation,
-        pods=_counts(facts.pods),
+        pods=_counts(facts.pods, recompiled),
         store=_store(news.store) if news.store else old.store,
         sharing=sharing.after(cache, news.markers, now),
         last_save=last_save,
-        recompiled=recompiled if recompiled and any(pod.name == recompiled.pod for pod in facts.pods) else None,
+        recompiled=recompiled,
         paused=stuck.pause(cache, facts.stuck, facts.pods, now),
         startup=Startup(
             cold_seconds=round(news.startup["cold"]) if "cold" in news.startup else old.startup.cold_seconds,
@@ -55,11 +55,29 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
     return structs.replace(status, conditions=conditions(cache, status, facts, now))
 
 
-def _counts(pods: list[Pod]) -> Pods:
+def _joined(earlier: Recompiled | None, later: Recompiled | None) -> Recompiled | None:
+    return structs.replace(later, uids=earlier.uids + later.uids) if earlier and later else later or earlier
+
+
+def _still_here(recompiled: Recompiled | None, pods: list[Pod]) -> Recompiled | None:
+    """Without the pods that have gone. The first release recorded one name, and no uids."""
+    if not recompiled:
+        return None
+    uids = set(recompiled.uids)
+    left = {pod.name: pod.uid for pod in pods if (pod.uid in uids if uids else pod.name == recompiled.pod)}
+    if not left:
+        return None
+    named = recompiled.pod if recompiled.pod in left else max(left)
+    return structs.replace(recompiled, pod=named, uids=tuple(sorted(left.values())))
+
+
+def _counts(pods: list[Pod], recompiled: Recompiled | None) -> Pods:
     starts = Counter(pod.start for pod in pods)
     reasons = Counter(str(pod.not_injected) for pod in pods if pod.not_injected)
     return Pods(
         warm=starts["warm"],
+        inherited=sum(pod.start == "warm" and bool(pod.load and pod.load.inherited_from) for pod in pods),
+        recompiled=len(recompiled.uids) if recompiled else 0,
         cold=starts["cold"],
         load_failed=starts["failed"],
         not_injected=reasons.total(),

@@ -14,7 +14,7 @@ from compilecache.cache.environment import Environment, environment
 from compilecache.cache.frameworks import FRAMEWORKS, Framework
 from compilecache.injection import containers
 from compilecache.injection.containers import Installation
-from compilecache.injection.factors import rank_labels, workload_factors
+from compilecache.injection.factors import first_release_factors, rank_labels, workload_factors
 from compilecache.injection.groups import scope_of
 from compilecache.injection.identity import workload_identity
 from compilecache.injection.model import DeclinedError, accelerators, model_of, variables, volume_at
@@ -137,7 +137,9 @@ def _check_supported(pod: Object, model: Object) -> None:
 
 
 def _environment(pod: Object, model: Object, spec: Spec) -> Environment:
-    frameworks = [f for f in FRAMEWORKS.values() if spec.frameworks is None or f.name in spec.frameworks]
+    program = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
+    wanted = (f for f in FRAMEWORKS.values() if spec.frameworks is None or f.name in spec.frameworks)
+    frameworks = [framework for framework in wanted if not framework.harms(program)]
     frameworks += [Framework(extra.name, {extra.env: ""}) for extra in spec.extra_caches]
     move_temp = not accelerators(model) and _temp_is_private(pod, model)
     return environment(names.ROOT, frameworks, variables(model), override=spec.override_env, move_temp=move_temp)
@@ -157,6 +159,7 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
     size_cap = parse_size(spec.limits.pod_size)
     if disk := dig(model, "resources", "limits", "ephemeral-storage"):  # A pod is evicted for exceeding it.
         size_cap = min(size_cap, int(parse_quantity(disk)) // 4)
+    factors, former = workload_factors(pod, model, spec.key), first_release_factors(pod, model, spec.key)
     return PodConfig(
         container=model["name"],
         store=cache.store_address,
@@ -164,7 +167,8 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         grace_period=dig(pod, "spec", "terminationGracePeriodSeconds") or 30,
         signs=bool(spec.signing and spec.signing.secret_name),
         trusted_keys=tuple(public_keys(" ".join(spec.signing.trusted_keys))) if spec.signing else (),
-        factors=workload_factors(pod, model, spec.key),
+        factors=factors,
+        former_factors={name: value for name, value in former.items() if factors.get(name) != value},
         size_cap=size_cap,
         load_timeout=parse_duration(spec.limits.load_timeout),
         max_size=parse_size(spec.retention.max_size),
@@ -176,6 +180,7 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         any_uid=model_uid(pod, model) is None,
         await_ready=bool(model.get("readinessProbe") or model.get("startupProbe")),
         inherit=spec.key.inherit,
+        inherit_graphs=spec.key.inherit_graphs,
         live_sharing=spec.live_sharing,
         uncached=plan.uncached,
     )

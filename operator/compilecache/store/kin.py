@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError
 from compilecache.cache.key import Key
-from compilecache.cache.layout import Reuse
 from compilecache.cache.rules import Rules
 from compilecache.store import names, retention
 from compilecache.store.backends.interface import Backend
@@ -26,11 +25,8 @@ class Kin(Struct, frozen=True):
     differs: tuple[str, ...]  # The names of factors.
 
     @property
-    def reuse(self) -> Reuse | None:
-        """What a unit must allow for it to be passed on. None if nothing may be."""
-        if not _NEVER_CROSSED.isdisjoint(self.differs):
-            return None
-        return Reuse.ANY_IMAGE if "image" in self.differs else Reuse.SAME_IMAGE
+    def may_pass_on(self) -> bool:
+        return _NEVER_CROSSED.isdisjoint(self.differs)
 
 
 def nearest(backend: Backend, keyring: Keyring, key: Key) -> Kin | None:
@@ -39,7 +35,7 @@ def nearest(backend: Backend, keyring: Keyring, key: Key) -> Kin | None:
     recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[:_MOST_KEYS]
     others = filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8))
     found = [Kin(other, tuple(sorted(dict(other.factors.items() ^ key.factors.items())))) for other in others]
-    return min(found, key=lambda kin: (kin.reuse is None, kin.reuse or 0, len(kin.differs)), default=None)
+    return min(found, key=lambda kin: (not kin.may_pass_on, "image" in kin.differs, len(kin.differs)), default=None)
 
 
 def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
@@ -53,7 +49,7 @@ def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
     return None
 
 
-def heritage(units: dict[bytes, StoredUnit], needed: Reuse) -> dict[bytes, StoredUnit]:
+def heritage(units: dict[bytes, StoredUnit], differs: tuple[str, ...], *, graphs: bool) -> dict[bytes, StoredUnit]:
     """What is safe to pass on. Once a framework nears two models' worth, only what was last compiled or read is.
 
     The largest group of one age stands for a model's worth. So a cache outlives any number of rollouts that compile
@@ -62,7 +58,7 @@ def heritage(units: dict[bytes, StoredUnit], needed: Reuse) -> dict[bytes, Store
     rules = Rules()
     frameworks: dict[bytes, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
     for unit in units.values():
-        if rules.reuse(unit) >= needed:
+        if rules.may_cross(unit, differs, graphs=graphs):
             frameworks[unit.name.partition(b"/")[0]][unit.age].append(unit)
     passed_on: dict[bytes, StoredUnit] = {}
     for by_age in frameworks.values():

@@ -4,11 +4,14 @@ import os
 import re
 import sys
 import tempfile
+from importlib import import_module
+from importlib.util import find_spec
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.local.variables import Gap, variables_for
 
 _TOO_LATE = "ImportedFirst"
+_ENGINES = ("tensorrt_llm",)
 # A variable -> the module that reads it once, at its import, and what is lost by that.
 _READ_AT_IMPORT = {
     "TMPDIR": ("torch._inductor.codecache", "Inductor's precompiled header"),
@@ -27,7 +30,8 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
         for name, value in os.environ.items()
         if value != _ours.get(name) and not _INDUCTORS_OWN.fullmatch(f"{name}={value}")
     }
-    variables, gaps = variables_for(cache, users_own)
+    # What this process may yet import stands in for a command.
+    variables, gaps = variables_for(cache, users_own, [name for name in _ENGINES if find_spec(name)])
     changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
     for name, (module, lost) in _READ_AT_IMPORT.items():
         if name in changed and module in sys.modules:
@@ -43,8 +47,6 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
 
 
 def _tell_jax(changed: dict[str, str]) -> None:
-    from importlib import import_module
-
     for name, value in changed.items():
         if name.startswith("JAX_"):
             sys.modules["jax"].config.update(name.lower(), float(value) if name.endswith("_SECS") else value)

@@ -110,7 +110,7 @@ class Rehearsal:
 
     def _command(self, replica: Replica, cache: Cache, private: str) -> int:
         root = str(self._cache.root)
-        variables, gaps = variables_for(cache, os.environ, root)
+        variables, gaps = variables_for(cache, os.environ, self._summary.command, root)
         for gap in gaps if replica.index == 0 else ():
             self._say(gap.message)
         with open(replica.stdout, "ab") as stdout, open(replica.stderr, "ab") as stderr:

@@ -8,9 +8,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from compilecache.agent import ownership
 from compilecache.agent.autosave import Autosaver
 from compilecache.agent.cache import Cache
 from compilecache.agent.load import load
+from compilecache.agent.local.presence import beside_compilers
 from compilecache.agent.local.variables import variables_for
 from compilecache.agent.save import save, tidy
 from compilecache.api.outcomes import Result
@@ -33,7 +35,7 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
             signal.signal(number, signal.SIG_DFL)
 
     with ExitStack() as until_saved, loaded_and_saved(cache, tell):
-        variables, gaps = variables_for(cache, os.environ)
+        variables, gaps = variables_for(cache, os.environ, command)
         for gap in gaps:
             warn(gap.message)
         child = subprocess.Popen(kept(command), env=os.environ | variables, close_fds=False)
@@ -45,15 +47,19 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
 def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
     """It tells of the load first, and then of each save that did something or failed to."""
     tell(load(cache))
-    ended = threading.Event()
-    saving = Task(lambda: _save_until(ended, cache, tell))
-    try:
-        yield
-    finally:
-        ended.set()
-    saving.wait()
-    if not cache.read_only:
-        _saved(cache, save(cache), tell)
+    with beside_compilers(cache):
+        if not ownership.is_ours(cache):  # Then the command is not pointed at the root.
+            yield
+            return
+        ended = threading.Event()
+        saving = Task(lambda: _save_until(ended, cache, tell))
+        try:
+            yield
+        finally:
+            ended.set()
+        saving.wait()
+        if not cache.read_only:
+            _saved(cache, save(cache), tell)
 
 
 def kept(command: Sequence[str], private: str = "", root: str = "") -> list[str]:

@@ -1,10 +1,11 @@
 """The variables for a local process, outside any pod."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from compilecache.agent import ownership
 from compilecache.agent.cache import Cache
 from compilecache.api.outcomes import Trouble
 from compilecache.cache.environment import Environment, environment
@@ -18,14 +19,19 @@ class Gap(Struct, frozen=True):
     message: str
 
 
-def planned(cache: Cache, present: Mapping[str, str], root: str = "") -> Environment:
+def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = "") -> Environment:
     on_cpu = "accelerator" not in cache.key.factors
-    return environment(root or str(cache.root), FRAMEWORKS.values(), present, override=False, move_temp=on_cpu)
+    frameworks = [framework for framework in FRAMEWORKS.values() if not framework.harms(" ".join(command))]
+    return environment(root or str(cache.root), frameworks, present, override=False, move_temp=on_cpu)
 
 
-def variables_for(cache: Cache, present: Mapping[str, str], root: str = "") -> tuple[dict[str, str], list[Gap]]:
+def variables_for(
+    cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = ""
+) -> tuple[dict[str, str], list[Gap]]:
     """Also makes the folders that must exist. `root` is where the process sees the cache root, if elsewhere."""
-    plan = planned(cache, present, root)
+    if not ownership.is_ours(cache):
+        return {}, [Gap(Trouble.LOCAL_ERROR, f"running without a cache, because {cache.root} holds another key's")]
+    plan = planned(cache, present, command, root)
     try:
         os.makedirs(f"{cache.root}/{TEMP.name if 'TMPDIR' in plan.variables else ''}", mode=0o700, exist_ok=True)
         if os.access(cache.root.path, os.W_OK):

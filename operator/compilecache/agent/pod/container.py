@@ -39,6 +39,8 @@ def set_up(*, until_the_end: bool) -> tuple[PodConfig, Cache]:
         Keyring(names.SIGNING_MOUNT if config.signs else "", config.trusted_keys),
         read_only=config.read_only,
         inherit=config.inherit,
+        inherit_graphs=config.inherit_graphs,
+        former_key=key_here(factors | config.former_factors, names.ROOT) if config.former_factors else None,
         any_uid=config.any_uid,
         confined=True,
         exclude=config.exclude,

@@ -50,9 +50,9 @@ class Follower:
         return restored(staged, "picked up", staged.view.generation) if staged.units else Result("skipped")
 
     def _wanted(self, units: Units, local: Tree) -> Units:
-        """Only what is named by its inputs. Even an empty folder may be one that a compiler has just made."""
+        """Only kernels and Inductor's graphs. Even an empty folder may be one that a compiler has just made."""
         rules = Rules()
-        wanted = {name: unit for name, unit in units.items() if name not in local.units and rules.reuse(unit)}
+        wanted = {name: unit for name, unit in units.items() if name not in local.units and rules.of(unit).reuse}
         if wanted:
             size, _, entries = tally([*wanted.values(), *local.units.values()])
             self._cache.check_limits(size, entries)

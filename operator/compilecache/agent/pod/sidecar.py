@@ -6,14 +6,16 @@ import threading
 import time
 from contextlib import suppress
 
-from compilecache.agent.autosave import QUIET, Autosaver
+from compilecache.agent import relocation
+from compilecache.agent.autosave import Autosaver
 from compilecache.agent.cache import Cache, Deadline, failure
-from compilecache.agent.pod import container, drain, follow
+from compilecache.agent.pod import container, drain, follow, vllm_notes
 from compilecache.agent.pod.demotion import is_in_the_way
 from compilecache.agent.pod.healer import Healer
 from compilecache.agent.pod.reporter import Reporter
 from compilecache.agent.pod.usage import Usage
 from compilecache.agent.save import tidy
+from compilecache.agent.selection import QUIET
 from compilecache.api.agent import Notice, PickUp, PodConfig, Save
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.api.status import Reason
@@ -35,7 +37,9 @@ def main() -> None:
     reporter = Reporter()
     if is_in_the_way(reporter):
         return
-    sidecar = Sidecar(*container.set_up(until_the_end=True), reporter)
+    config, cache = container.set_up(until_the_end=True)
+    sidecar = Sidecar(config, cache, reporter)
+    relocation.start(cache)
     drain.listen(sidecar.drain)
     Task(sidecar.keep_working)
     signal.sigwait({signal.SIGTERM})
@@ -63,7 +67,7 @@ class Sidecar:
         self._healer = Healer(config, cache, self._tell)
         self._follower = follow.Follower(cache) if config.live_sharing and not cache.key.in_group else None
         loaded = container.load_result()
-        self._usage = Usage(cache) if loaded and loaded.files and not loaded.inherited_from else None
+        self._usage = Usage(cache, inherited=bool(loaded.inherited_from)) if loaded and loaded.files else None
         self._trusted = not config.await_ready
         self._turn = threading.Lock()
         self._draining = False
@@ -97,7 +101,7 @@ class Sidecar:
             with suppress(CacheError):
                 self._report()
             time.sleep(0.5)
-        if result := self._save(0):
+        if result := self._save(0, running=False):
             Task(lambda: tidy(self._cache, result)).wait(_TIME_TO_TIDY)
         if self._reporter.has_news:
             self._report(survey=True)
@@ -116,7 +120,7 @@ class Sidecar:
         if tidy(self._cache, after):
             self._survey.set(0)
 
-    def _save(self, quiet: float) -> Result | None:
+    def _save(self, quiet: float, *, running: bool = True) -> Result | None:
         """The files of a model that never gets Ready may be the very reason, so they are held back."""
         if not self._trusted:
             if not quiet:  # Otherwise the latest reply will do, as another comes soon.
@@ -125,8 +129,9 @@ class Sidecar:
             self._trusted = bool(reply and reply.was_ready)
             if not self._trusted and (reply or not self._saver.due(quiet := _LONG_QUIET)):
                 return None
+        vllm_notes.write_hashes(self._cache.root.path)
         self._judge_usage()
-        result = self._saver.save(quiet)
+        result = self._saver.save(quiet, running=running)
         save = Save(os.urandom(8).hex(), time.time(), result)
         self._reporter.saves.append(save)
         if result.status != "skipped" or result.reason:

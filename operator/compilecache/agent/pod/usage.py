@@ -1,76 +1,88 @@
 """Restored is not used: notices a framework that was given its cache and compiled it all again."""
 
-import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 
+from compilecache.agent import relocation
 from compilecache.agent.cache import Cache
+from compilecache.agent.pod import vllm_notes
 from compilecache.agent.selection import was_read
 from compilecache.cache.scan import LocalUnit, scan
 
-_FACTORS_FILE = b"/cache_key_factors.json"  # vLLM's own record of its key.
 _MOST = 0.8
 
 
 class Usage:
     """Make one before the first save, while the ledger holds only what was restored."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, *, inherited: bool = False) -> None:
         self._cache = cache
-        self._restored = set(cache.root.read_ledger(cache.ledger_scope))
-        self._built: set[bytes] = set()
+        self._inherited = inherited
+        self._restored = cache.root.read_ledger(cache.ledger_scope)
+        self._restored_anywhere = {relocation.split(name)[1] for name in self._restored}
+        self._restored_at = _modified_at(cache.root.ledger_path(cache.ledger_scope))
+        self._new: set[bytes] = set()
 
     def recompiled(self) -> str:
-        """Call it before each save. Says which frameworks ignored their cache, if any did."""
-        root, ledger = self._cache.root.path, self._cache.root.read_ledger(self._cache.ledger_scope)
-        products = [unit for unit in scan(root).units.values() if unit.rule.product and unit.files]
-        self._built |= {unit.name for unit in products if unit.name not in ledger}
-        by_framework: dict[bytes, list[LocalUnit]] = defaultdict(list)
-        for unit in products:
-            by_framework[unit.name.partition(b"/")[0]].append(unit)
-        return "; ".join(filter(None, (self._judge(name, units) for name, units in sorted(by_framework.items()))))
+        """Call it before each save. Says which frameworks ignored their cache and why, if any did."""
+        ledger = self._cache.root.read_ledger(self._cache.ledger_scope)
+        units = [unit for unit in scan(self._cache.root.path).units.values() if unit.files]
+        self._new |= {unit.name for unit in units if unit.name not in ledger}
+        # Each kind of result is judged alone: a model that is traced again still reads its kernels.
+        kinds: dict[tuple[bytes, str], list[LocalUnit]] = defaultdict(list)
+        for unit in filter(_is_a_result, units):
+            kinds[unit.name.partition(b"/")[0], unit.rule.pattern].append(unit)
+        verdicts: dict[bytes, str] = {}
+        for (framework, _), results in sorted(kinds.items()):
+            if framework not in verdicts and (verdict := self._judge(results, units)):
+                verdicts[framework] = f"{os.fsdecode(framework)} {verdict}"
+        return "; ".join(verdicts.values())
 
-    def _judge(self, framework: bytes, units: list[LocalUnit]) -> str:
+    def _judge(self, results: list[LocalUnit], everything: list[LocalUnit]) -> str:
         root = self._cache.root.path
-        restored, built = ([unit for unit in units if unit.name in names] for names in (self._restored, self._built))
+        restored = [unit for unit in results if unit.name in self._restored]
+        rewritten = [unit for unit in restored if self._was_rewritten(unit)]
+        new = [unit for unit in results if unit.name in self._new]
+        moved = [unit for unit in new if relocation.split(unit.name)[1] in self._restored_anywhere]
+        built = len(rewritten) + len(moved if self._inherited else new)  # A new key is expected to need new results.
         if not (restored and built):
             return ""
         if _keeps_access_times(root):
-            ignored = len(built) >= _MOST * (len(built) + sum(was_read(root, unit) for unit in restored))
+            read = sum(was_read(root, unit) and not self._was_rewritten(unit) for unit in restored)
+            ignored = built >= _MOST * (built + read)
         else:
-            ignored = len(built) >= _MOST * len(restored)
+            ignored = built >= _MOST * len(restored)
         if not ignored:
             return ""
-        cause = ", ".join(_changed_factors(root, restored, built)[:5])
-        text = f"{os.fsdecode(framework)} was given {len(restored)} compiled results and built {len(built)} anew"
-        return f"{text}, likely because its own key changed in {cause}" if cause else text
+        cause = "it could not load them; its log may say why" if rewritten else self._why_it_missed(everything)
+        return f"was given {len(restored)} compiled results and built {built} anew, likely because {cause}"
+
+    def _was_rewritten(self, unit: LocalUnit) -> bool:
+        """All of it. A folder that has gained a file, or an entry whose time of use was updated, has not been."""
+        is_new = all(entry.mtime >= self._restored_at for entry in unit.entries if entry.size)
+        return is_new and unit.fingerprint() != self._restored[unit.name].fingerprint
+
+    def _why_it_missed(self, units: list[LocalUnit]) -> str:
+        if self._inherited:
+            return "it began to build before they were linked into its new folder"
+        restored, new = ([unit for unit in units if unit.name in names] for names in (self._restored, self._new))
+        changed = vllm_notes.changed_factors(self._cache.root.path, restored, new)
+        return "its own key changed" + (f" in {', '.join(changed[:5])}" if changed else "")
+
+
+def _is_a_result(unit: LocalUnit) -> bool:
+    """Beside a model that was compiled ahead of time, a rank's folder may hold only notes, which a hit never reads."""
+    if not unit.rule.pattern.endswith("rank_*/"):
+        return unit.rule.product
+    return any(b"/artifact_" in entry.path or b"/inductor_cache/" in entry.path for entry in unit.entries)
+
+
+def _modified_at(path: bytes) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
 
 
 def _keeps_access_times(root: bytes) -> bool:
     return not os.statvfs(root).f_flag & getattr(os, "ST_NOATIME", -1)
-
-
-def _changed_factors(root: bytes, restored: list[LocalUnit], built: list[LocalUnit]) -> list[str]:
-    """Names alone, since the values may be secrets."""
-    new = next(_recorded_factors(root, built), None)
-    changes = [dict(old.items() ^ new.items()) for old in _recorded_factors(root, restored)] if new else []
-    fewest = min(changes, key=len) if changes else {}
-    return sorted(fewest, key=lambda name: (name.endswith("_hash"), name))
-
-
-def _recorded_factors(root: bytes, units: list[LocalUnit]) -> Iterator[dict[str, str]]:
-    for path in (entry.path for unit in units for entry in unit.entries if entry.path.endswith(_FACTORS_FILE)):
-        try:
-            with open(b"%s/%s" % (root, path), "rb") as file:
-                yield dict(_flattened("", json.load(file)))
-        except (OSError, ValueError, RecursionError):
-            continue
-
-
-def _flattened(name: str, value: object) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for part, item in value.items():
-            yield from _flattened(f"{name}.{part}".lstrip("."), item)
-    else:
-        yield name, repr(value)

@@ -1,0 +1,58 @@
+"""vLLM notes what went into its own key. That explains a miss, but holds secrets, so we save only hashes of it."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from glob import glob
+
+from compilecache.cache.key import hashed
+from compilecache.cache.units import Unit
+from compilecache.support.disk import open_unseen
+
+_NOTES = b"vllm/torch_compile_cache/*/rank_*/*/cache_key_factors.json"
+_HASHES = b"/cache_key_hashes.json"
+_DIGITS = 4  # Enough to notice a change, and too few to confirm a guess at a secret.
+
+
+def write_hashes(root: bytes) -> None:
+    """Puts a file of hashes beside each note that has none."""
+    for note in glob(_NOTES, root_dir=root):
+        path = b"%s/%s" % (os.path.realpath(root), note)
+        target = os.path.dirname(path) + _HASHES
+        if os.path.lexists(target) or os.path.realpath(path) != path:  # A link could lead to our own secrets.
+            continue
+        with suppress(OSError):
+            if hashes := {name: hashed(value)[:_DIGITS] for name, value in _read(path).items()}:
+                with open(target, "x") as file:
+                    json.dump(hashes, file)
+                os.utime(target, ns=(os.stat(path).st_mtime_ns,) * 2)  # Or its folder would have to go quiet anew.
+
+
+def changed_factors(root: bytes, restored: Iterable[Unit], built: Iterable[Unit]) -> list[str]:
+    """The names in which a new key of vLLM's differs from the most similar restored one."""
+    new = next(_hashes_in(root, built), None)
+    changes = [dict(old.items() ^ new.items()) for old in _hashes_in(root, restored)] if new else []
+    fewest = min(changes, key=len) if changes else {}
+    return sorted(fewest, key=lambda name: (name.endswith("_hash"), name))
+
+
+def _hashes_in(root: bytes, units: Iterable[Unit]) -> Iterator[dict[str, str]]:
+    paths = (entry.path for unit in units for entry in unit.entries if entry.path.endswith(_HASHES))
+    return filter(None, (_read(b"%s/%s" % (root, path)) for path in paths))
+
+
+def _read(path: bytes) -> dict[str, str]:
+    try:
+        with open(path, "rb", opener=lambda name, flags: open_unseen(name, flags | os.O_NONBLOCK)) as file:
+            return dict(_flattened("", json.load(file)))
+    except (OSError, ValueError, RecursionError):
+        return {}
+
+
+def _flattened(name: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for part, item in value.items():
+            yield from _flattened(f"{name}.{part}".lstrip("."), item)
+    else:
+        yield name, repr(value)

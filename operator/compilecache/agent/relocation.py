@@ -1,0 +1,104 @@
+"""vLLM keeps Inductor's cache in a folder named by its own key, so after most changes it looks in an empty one.
+
+It makes that folder before it traces the model, which is seconds before it wants a kernel. In that time we link in the
+kernels from its other folders.
+"""
+
+import os
+import re
+import stat
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec import structs
+
+from compilecache.agent import promote
+from compilecache.agent.cache import Cache
+from compilecache.agent.root import Ledger
+from compilecache.api.outcomes import CacheError
+from compilecache.cache.frameworks import VLLM_HASH_FOLDERS
+from compilecache.cache.scan import LocalUnit, scan
+from compilecache.cache.units import Unit, ancestors
+
+_PARENT = f"vllm/{VLLM_HASH_FOLDERS}".encode()
+_IN_A_HASH_FOLDER = re.compile(rb"(%s/[^/]+)(/.+)" % _PARENT, re.S)
+_INTERVAL = 0.2
+
+
+def split(path: bytes) -> tuple[bytes, bytes]:
+    """A path's hash folder and the rest of it. For a path that lies in none, the former is empty."""
+    match = _IN_A_HASH_FOLDER.fullmatch(path)
+    return (match[1], match[2]) if match else (b"", path)
+
+
+def folders_in_use(units: Iterable[Unit], ledger: Ledger) -> dict[bytes, bool]:
+    """For each hash folder, whether it holds more than was inherited."""
+    in_use: dict[bytes, bool] = defaultdict(bool)
+    for unit in units:
+        if unit.name.startswith(_PARENT) and (folder := split(unit.name)[0]) and unit.files:
+            in_use[folder] |= not (unit.name in ledger and ledger[unit.name].age)
+    return dict(in_use)
+
+
+def start(cache: Cache) -> threading.Event:
+    """Call it after the load. It watches on a thread until the returned event is set, if there is anything to link."""
+    stopped, relocator = threading.Event(), Relocator(cache)
+
+    def watch() -> None:
+        while not stopped.wait(_INTERVAL):
+            with suppress(OSError, CacheError):  # vLLM then builds its kernels, which is reported as Recompiled.
+                relocator.fill_new_folders()
+
+    if relocator.known_folders:
+        threading.Thread(target=watch, daemon=True).start()
+    return stopped
+
+
+class Relocator:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self.known_folders = {split(name)[0] for name in cache.root.read_ledger(cache.ledger_scope)} - {b""}
+
+    def fill_new_folders(self) -> None:
+        """Unless there is a new folder, this is one listing."""
+        listing = os.listdir(b"%s/%s" % (self._cache.root.path, _PARENT))
+        for folder in {b"%s/%s" % (_PARENT, name) for name in listing} - self.known_folders:
+            self.known_folders.add(folder)
+            self._fill(folder)
+
+    def _fill(self, folder: bytes) -> None:
+        root, scope = self._cache.root, self._cache.ledger_scope
+        with root.locked(self._cache.load_timeout), promote.staging_area(root) as staging:
+            ledger, local = root.read_ledger(scope), scan(root.path).units
+            sources = {folder + split(unit.name)[1]: unit for unit in local.values() if self._may_move(unit, ledger)}
+            os.mkdir(staging)
+            for name in sources.keys() - local.keys():
+                linked = self._link(sources[name], folder, staging)
+                # As its source: inherited if that was, and void if the key is purged.
+                ledger[name] = structs.replace(ledger[sources[name].name], fingerprint=linked.fingerprint())
+            promote.add_missing(staging, root)
+            root.write_ledger(scope, ledger)
+
+    def _may_move(self, unit: LocalUnit, ledger: Ledger) -> bool:
+        """Only what is as it was restored or saved, and so is whole. Triton's kernels name their folder, and stay."""
+        folder, rest = split(unit.name)
+        if not (folder and unit.rule.reuse) or rest.startswith(b"/inductor_cache/triton/"):
+            return False
+        is_unchanged = unit.name in ledger and ledger[unit.name].fingerprint == unit.fingerprint()
+        return is_unchanged and (self._cache.inherit_graphs or not unit.rule.graph)
+
+    def _link(self, unit: Unit, folder: bytes, staging: bytes) -> Unit:
+        """Hard links take no room, and no time."""
+        files = [entry for entry in unit.entries if stat.S_ISREG(entry.mode)]
+        moved = [structs.replace(entry, path=folder + split(entry.path)[1]) for entry in files]
+        for parent in sorted(ancestors(entry.path for entry in moved)):
+            with suppress(FileExistsError):
+                os.mkdir(path := b"%s/%s" % (staging, parent))
+                if self._cache.any_uid:
+                    os.chmod(path, 0o777)
+        for old, new in zip(files, moved, strict=True):
+            source = b"%s/%s" % (self._cache.root.path, old.path)
+            os.link(source, b"%s/%s" % (staging, new.path), follow_symlinks=False)
+        return Unit(folder + split(unit.name)[1], moved)

@@ -1,0 +1,112 @@
+"""Whether a model used what it was given, and if not, why."""
+
+import json
+import os
+
+import pytest
+
+from compilecache.agent.pod import usage, vllm_notes
+from compilecache.agent.pod.usage import Usage
+from compilecache.agent.relocation import Relocator
+from compilecache.cache.key import Key
+from tests.helpers import KEY
+from tests.layouts import ELF, JAX, PICKLE, vllm_kernels, vllm_run, without
+
+NEW_KEY = Key(KEY.factors | {"arg:--max-model-len": "2"})
+MODEL = next(name for name in vllm_run() if name.endswith("/model"))
+
+
+@pytest.fixture(params=[True, False], ids=["relatime", "noatime"])
+def access_times(request, monkeypatch, tmp_path):
+    if request.param and not usage._keeps_access_times(bytes(tmp_path)):
+        pytest.skip("this disk keeps no access times")
+    monkeypatch.setattr(usage, "_keeps_access_times", lambda _: request.param)
+    return request.param
+
+
+def read(pod, names):
+    for name in names:
+        (pod.root / name).read_bytes()
+
+
+def restored(fleet, files, **changes):
+    earlier = fleet.pod(files)
+    for name in earlier.files:
+        os.utime(earlier.root / name, (1e9, 1e9))
+    vllm_notes.write_hashes(earlier.cache.root.path)
+    earlier.save()
+    pod = fleet.warm_pod(**changes)
+    return pod, Usage(pod.cache, inherited="key" in changes)
+
+
+def graphs(*numbers):
+    return {f"inductor/fxgraph/ab/{n}/pickle": PICKLE for n in numbers}
+
+
+@pytest.mark.parametrize(
+    ("used", "built", "flagged_with"), [(0, 5, {True, False}), (5, 5, {False}), (0, 0, set()), (0, 2, {True})]
+)
+def test_new_shapes_are_not_taken_for_an_ignored_cache(fleet, access_times, used, built, flagged_with):
+    pod, judge = restored(fleet, graphs(*range(5)))
+    read(pod, graphs(*range(used)))
+    pod.write(graphs(*range(100, 100 + built)))
+    verdict = f"inductor was given 5 compiled results and built {built} anew, likely because its own key changed"
+    assert judge.recompiled() == (verdict if access_times in flagged_with else "")
+
+
+def test_a_result_that_is_used_and_added_to_was_not_compiled_again(fleet, access_times):
+    pod, judge = restored(fleet, graphs(0) | {"jax/f-cache": JAX, "jax/f-atime": "1"})
+    pod.write({"inductor/fxgraph/ab/0/another": PICKLE, "jax/f-atime": "2"})
+    assert judge.recompiled() == ""
+
+
+def test_a_model_that_vllm_writes_again_is_reported_although_its_kernels_are_read(fleet, access_times):
+    pod, judge = restored(fleet, vllm_run())
+    read(pod, without(vllm_run(), "/locks/"))
+    assert judge.recompiled() == ""
+    pod.write({MODEL: PICKLE})
+    assert judge.recompiled().startswith(
+        "vllm was given 1 compiled results and built 1 anew, likely because it could not"
+    )
+
+
+def test_inherited_kernels_that_are_built_again_in_another_folder_are_reported(fleet, access_times):
+    pod, judge = restored(fleet, vllm_run(), key=NEW_KEY)
+    pod.write(vllm_run("other"))
+    assert judge.recompiled().startswith("vllm was given 9 compiled results and built 9 anew")
+
+
+def test_a_new_key_may_trace_again_and_build_new_kernels(fleet, access_times):
+    pod, judge = restored(fleet, vllm_run(), key=NEW_KEY)
+    relocator = Relocator(pod.cache)
+    pod.write(without(vllm_run("other"), *vllm_kernels("other")))
+    relocator.fill_new_folders()
+    pod.write({name.replace(".so", "-new.so"): ELF for name in vllm_kernels("other") if name.endswith(".so")})
+    assert judge.recompiled() == ""
+
+
+def notes(folder, **env):
+    text = json.dumps({"env": {"VLLM_USE_V1": 1} | env, "config_hash": "1"})
+    return {f"vllm/torch_compile_cache/{folder}/rank_0_0/backbone/cache_key_factors.json": text}
+
+
+def test_the_cause_is_named_from_vllms_notes_whose_values_are_never_stored(fleet, access_times):
+    pod, judge = restored(fleet, vllm_run() | notes("a", VLLM_API_KEY="hunter2"))
+    assert [name for name, content in fleet.warm_pod().files.items() if b"hunter2" in content] == []
+    pod.write(vllm_run("other") | notes("b", VLLM_API_KEY="hunter3"))
+    vllm_notes.write_hashes(pod.cache.root.path)
+    assert judge.recompiled().endswith("likely because its own key changed in env.VLLM_API_KEY")
+
+
+def test_new_notes_beside_a_model_that_was_used_are_no_compile(fleet, access_times):
+    pod, judge = restored(fleet, vllm_run() | notes("a"))
+    pod.write(notes("b"))
+    vllm_notes.write_hashes(pod.cache.root.path)
+    assert judge.recompiled() == ""
+
+
+def test_notes_are_not_read_through_a_link(fleet, tmp_path):
+    (secret := tmp_path / "credentials.json").write_text('{"key": "hunter2"}')
+    pod = fleet.pod(dict.fromkeys(notes("a"), secret))
+    vllm_notes.write_hashes(pod.cache.root.path)
+    assert pod.files == {}

@@ -1,0 +1,97 @@
+"""A machine on which real compilers run, as one pod after another."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from compilecache.api.names import STATE_FOLDER
+from compilecache.cache.environment import environment
+from compilecache.cache.frameworks import FRAMEWORKS
+from compilecache.cache.key import Key
+from tests.helpers import Fleet, cli, cli_json, contents, paths
+
+
+@pytest.fixture
+def machine():
+    if sys.platform != "linux":
+        pytest.skip("they expect Triton and GCC")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Short, since TMPDIR will point into it.
+        yield Machine(Path(folder))
+
+
+class Machine:
+    """Every run is a new pod: an empty root at the same path."""
+
+    def __init__(self, folder):
+        self.root, self.store = folder / "root", folder / "store"
+        inherited = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
+        self.env = inherited | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
+
+    def run(self, program, *arguments, flags=(), same_disk=False, **env):
+        if not same_disk:
+            shutil.rmtree(self.root, ignore_errors=True)
+        command = ["--store", self.store, "--dir", self.root, *flags, "--", sys.executable, program, *arguments]
+        done = cli("run", *command, env=self.env | env)
+        assert done.returncode == 0, done.stderr
+        self.saved = "saved: " in done.stderr
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def run_as_pod(self, factors, program, *arguments, **env):
+        """With a key of any factors, which the command line cannot give."""
+        shutil.rmtree(self.root, ignore_errors=True)
+        pod = Fleet(self.root.parent, self.store).pod_at(self.root).using(key=Key(factors))
+        assert not pod.load().reason
+        variables = environment(str(self.root), FRAMEWORKS.values(), {}, override=False, move_temp=False).variables
+        output = subprocess.check_output([sys.executable, program, *arguments], env=self.env | variables | env)
+        assert not pod.save().reason
+        return json.loads(output)
+
+    def save(self):
+        return cli_json("save", "--store", self.store, "--dir", self.root)
+
+    def python(self, code, *arguments):
+        shutil.rmtree(self.root, ignore_errors=True)
+        command = [sys.executable, "-c", code, *arguments]
+        return subprocess.check_output(command, env=self.env, cwd=self.root.parent, text=True)
+
+    def compile_while_saving(self, program, *arguments):
+        """Saves without a pause, each time into a store of its own. Returns those stores, and the finished files."""
+        variables = environment(str(self.root), FRAMEWORKS.values(), {}, override=False, move_temp=True).variables
+        (self.root / "tmp").mkdir(parents=True)
+        (self.root / "tmp/private.key").write_text("the application's")
+        fleets = {}
+        with subprocess.Popen([sys.executable, program, *map(str, arguments)], env=self.env | variables) as compiler:
+            running = True
+            while running:
+                running = compiler.poll() is None
+                fleet = Fleet(self.root.parent, self.root.parent / f"moment-{time.monotonic_ns()}")
+                result = fleet.pod_at(self.root).save()
+                assert not result.reason, result
+                if result.files and fleets.setdefault((result.files, result.bytes), fleet) is not fleet:
+                    shutil.rmtree(fleet.store)
+                time.sleep(0.01 + result.seconds)
+        assert compiler.returncode == 0
+        return list(fleets.values()), contents(self.root)
+
+    def assert_every_moment_is_whole(self, moments, finished):
+        assert len(moments) >= 3
+        for moment in moments:
+            pod = moment.warm_pod()
+            # A file that differs from how the compiler left it was saved half-written.
+            assert [name for name, content in pod.files.items() if finished.get(name) != content] == []
+            assert [p for p in paths(pod.root) if p.name.endswith(("lock", "locks", ".tmp", ".key"))] == []
+            shutil.rmtree(pod.root)
+
+    def resume_from(self, moment):
+        shutil.rmtree(self.root)
+        shutil.rmtree(self.store, ignore_errors=True)
+        assert moment.pod_at(self.root).load().status == "loaded"
+        shutil.rmtree(self.root / STATE_FOLDER)  # It would say that these files are another key's.
+        assert self.save()["status"] == "saved"
