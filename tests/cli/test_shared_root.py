@@ -22,6 +22,10 @@ def flags(tmp_path, root):
     return ["--store", tmp_path / "store", "--dir", root]
 
 
+def load_in_python(flags, key="old"):
+    return f"import compilecache; compilecache.load_compile_cache(store='{flags[1]}', dir='{flags[3]}', key='{key}')"
+
+
 def stored(flags, key):
     shutil.rmtree(flags[3])
     cli("load", *flags, f"--key={key}", "--no-inherit")
@@ -46,6 +50,13 @@ def test_files_that_were_never_saved_are_not_lent_either_and_the_users_own_stay(
     assert contents(root) == {"notes.txt": b"mine"}
 
 
+def test_files_that_are_kept_out_of_the_cache_outlast_any_number_of_keys(flags, root):
+    write(root, OLD | {"weights/model.bin": b"weights"})
+    for key in "abc":
+        cli("run", *flags, f"--key={key}", "--exclude=weights", "--no-inherit", "--", "true")
+    assert contents(root) == {"weights/model.bin": b"weights"}
+
+
 def test_a_save_under_another_key_takes_only_what_is_new(flags, root):
     write(root, OLD)
     cli("save", *flags, "--key=old")
@@ -57,6 +68,14 @@ def test_a_save_under_another_key_takes_only_what_is_new(flags, root):
 def test_what_a_read_only_run_compiled_is_not_published_under_another_key(flags, root):
     cli("run", *flags, "--key=old", "--read-only", "--", "sh", "-c", 'sleep 0.1; echo x > "$0/graph"', root)
     assert cli_json("save", *flags, "--key=new")["files"] == 0
+
+
+def test_what_a_killed_process_compiled_is_not_published_under_another_key(flags, root):
+    code = (
+        f"{load_in_python(flags)}; import os, time; time.sleep(0.1); open('{root}/graph', 'w').write('x'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert cli_json("save", *flags, "--key=new").items() >= {"status": "skipped", "files": 0}.items()
 
 
 def test_one_key_keeps_its_files_with_any_store(flags, root, tmp_path):
@@ -72,17 +91,14 @@ def test_a_root_of_the_first_release_is_known_by_its_ledger(flags, root, key, le
     write(root, OLD)
     cli("save", *flags, "--key=old")
     next(root.glob(".compilecache/key-*")).unlink()
-    result = cli_json("load", *flags, f"--key={key}", "--no-inherit")
-    assert (contents(root), result["files"]) == (left, 0)
+    assert cli_json("save", *flags, f"--key={key}")["files"] == 0
+    assert (cli_json("load", *flags, f"--key={key}", "--no-inherit")["files"], contents(root)) == (0, left)
 
 
 WAIT = "print(flush=True); input()"
 HOLDERS = {
     "run": lambda flags: [*COMMAND, "run", *flags, "--key=old", "--", sys.executable, "-c", WAIT],
-    "python": lambda flags: [
-        *(sys.executable, "-c"),
-        f"import compilecache as c; c.load_compile_cache(store='{flags[1]}', dir='{flags[3]}', key='old'); {WAIT}",
-    ],
+    "python": lambda flags: [sys.executable, "-c", f"{load_in_python(flags)}; {WAIT}"],
 }
 
 
@@ -94,6 +110,8 @@ def test_a_root_that_is_in_use_is_left_to_its_key(flags, root, holder):
         other = cli("run", *flags, "--key=new", "--", "sh", "-c", 'echo "at $TORCHINDUCTOR_CACHE_DIR"')
         refused = cli_json("save", *flags, "--key=new")
         same = cli("run", *flags, "--key=old", "--", "sh", "-c", 'echo "at $TORCHINDUCTOR_CACHE_DIR"')
+        code = f"{load_in_python(flags)}; {load_in_python(flags, 'new')}; import os; print(*os.environ)"
+        assert "TORCHINDUCTOR_CACHE_DIR" not in subprocess.check_output([sys.executable, "-c", code], text=True)
         process.communicate(b"\n")
     assert (other.returncode, other.stdout, same.stdout) == (0, "at \n", f"at {root}/inductor\n")
     assert "is in use under another key" in other.stderr

@@ -68,6 +68,7 @@ def key(**changes):
     [
         ({"arg:--x": "2"}, KERNELS | OTHER_TRITON, "arg:--x"),
         ({"arg:--x": "2", "env:NEW": "1"}, KERNELS, "arg:--x; env:NEW"),
+        ({"command": "2"}, KERNELS, "command"),
         ({"volume:code": "2"}, KERNELS, "volume:code"),
         (
             {"env:JAX_COMPILATION_CACHE_MAX_SIZE": "9"},

@@ -10,7 +10,7 @@ from compilecache.agent.pod.usage import Usage
 from compilecache.agent.relocation import Relocator
 from compilecache.cache.key import Key
 from tests.helpers import KEY
-from tests.layouts import ELF, JAX, PICKLE, vllm_kernels, vllm_run, without
+from tests.layouts import ELF, JAX, PICKLE, flashinfer_module, vllm_kernels, vllm_run, without
 
 NEW_KEY = Key(KEY.factors | {"arg:--max-model-len": "2"})
 MODEL = next(name for name in vllm_run() if name.endswith("/model"))
@@ -36,7 +36,7 @@ def restored(fleet, files, **changes):
     vllm_notes.write_hashes(earlier.cache.root.path)
     earlier.save()
     pod = fleet.warm_pod(**changes)
-    return pod, Usage(pod.cache, inherited="key" in changes)
+    return pod, Usage(pod.cache)
 
 
 def graphs(*numbers):
@@ -83,6 +83,23 @@ def test_a_new_key_may_trace_again_and_build_new_kernels(fleet, access_times):
     relocator.fill_new_folders()
     pod.write({name.replace(".so", "-new.so"): ELF for name in vllm_kernels("other") if name.endswith(".so")})
     assert judge.recompiled() == ""
+
+
+def test_the_second_pod_of_a_rollout_may_build_new_kernels_as_the_first_does(fleet, access_times):
+    restored(fleet, {"inductor/ab/old.so": ELF}, key=NEW_KEY)[0].save()
+    second = fleet.warm_pod(key=NEW_KEY)
+    judge = Usage(second.cache)
+    second.write({"inductor/ab/new.so": ELF})
+    assert judge.recompiled() == ""
+
+
+@pytest.mark.parametrize(
+    "files", [flashinfer_module("pre"), {"extensions/e/e.so": ELF, "extensions/e/build.ninja": "n"}]
+)
+def test_a_library_that_ninja_builds_again_is_reported(fleet, access_times, files):
+    pod, judge = restored(fleet, files)
+    pod.write({name: content for name, content in files.items() if name.endswith(".so")})
+    assert "was given 1 compiled results and built 1 anew" in judge.recompiled()
 
 
 def notes(folder, **env):

@@ -12,11 +12,11 @@ import pytest
 
 from compilecache.cache.key import Key
 from compilecache.cache.units import digest
-from compilecache.store import inventory, marker, upkeep
+from compilecache.store import marker, upkeep
 from compilecache.store.layer import format
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from tests.helpers import KEY, Fleet, kernels, snapshot
+from tests.helpers import KEY, Fleet, cli_json, kernels, snapshot
 from tests.layouts import FLASH, flashinfer_module
 
 STORES = Path(__file__).parent / "stores"
@@ -53,9 +53,7 @@ def released(tmp_path):
 
 
 def purge(fleet, key=None):
-    backend = fleet.pod().cache.backend
-    for holding in inventory.holdings(backend, key and key.id):
-        inventory.purge(backend, holding)
+    assert cli_json("purge", "--store", fleet.store, *(["--key", key.id] if key else []))["status"] == "purged"
 
 
 def test_a_pod_finds_what_was_stored_under_its_former_key_and_carries_it_over(released):

@@ -41,6 +41,12 @@ def test_a_torn_file_never_replaces_a_good_copy(fleet, name, good, torn):
     assert fleet.warm_pod().files == {name: good}
 
 
+def test_a_journal_may_be_emptied(fleet):
+    fleet.pod({"mine/k.db": b"old", "mine/k.db-wal": b"pages"}).save()
+    fleet.warm_pod().write(checkpointed := {"mine/k.db": b"old pages", "mine/k.db-wal": b""}).save()
+    assert fleet.warm_pod().files == checkpointed
+
+
 def rows(pod):
     with closing(sqlite3.connect(pod.root / "mine/k.db")) as db:
         return db.execute("select count(*) from kernels").fetchone()[0]

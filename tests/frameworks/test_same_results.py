@@ -26,7 +26,7 @@ def test_a_new_release_computes_what_it_would_on_an_empty_cache(machine):
     assert wrong <= IN_GRAPHS
 
 
-@pytest.mark.parametrize("factor", ["image", "env:BASE"])
+@pytest.mark.parametrize("factor", ["image", "env:BASE", "name"])
 def test_a_triton_kernel_is_built_anew_where_a_global_may_have_changed(machine, factor):
     program = PROGRAMS / "triton_global.py"
     assert machine.run_as_pod({factor: "1"}, program, BASE="e") == {"base_two": False}

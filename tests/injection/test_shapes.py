@@ -112,8 +112,23 @@ def test_other_pods_differ_in_the_named_factors(family, title):
     assert {name for name, _ in changed} == set(title.split())
 
 
-def test_a_command_that_follows_a_harmless_flag_without_a_space_counts():
-    assert factors(FAMILIES["sglang"], {";sleep": ";other"}) != factors(FAMILIES["sglang"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["sh", "-c", "serve --port 8000;./MODEL.sh"],
+        ["sh", "-c", "vllm serve m --served-model-name llm\n./MODEL.sh"],
+        ["sh", "-c", "vllm serve m --served-model-name llm && ./MODEL.sh"],
+        ["sh", "-c", 'exec vllm serve "$1" --served-model-name llm', "sh", "MODEL"],
+        ["sh", "-c", 'vllm serve --served-model-name llm "--model" "MODEL"'],
+        ["sh", "-c", "vllm serve --served-model-name llm $(cat /settings/MODEL)"],
+        ["vllm", "serve", "--hf-token", "", "MODEL"],
+        ["vllm", "serve", "--served-model-name=llm", "MODEL"],
+    ],
+    ids=" ".join,
+)
+def test_a_harmless_flag_never_swallows_what_follows_its_values(command):
+    family = {"pod": json.dumps({"spec": {"containers": [{"name": "model", "command": command}]}})}
+    assert factors(family, {"MODEL": "other"}) != factors(family)
 
 
 @pytest.mark.parametrize("name", FIRST_RELEASE_FACTORS)
@@ -127,7 +142,7 @@ def test_a_pod_knows_the_key_that_the_first_release_gave_it(name):
     [
         ({"image": "nvidia/tensorrt-llm/release:1.3"}, False),
         ({"image": "own:1", "command": ["sh", "-c", "trtllm-serve org/model"]}, False),
-        ({"image": "own:1", "command": ["vllm", "serve"]}, True),
+        ({"image": "own:1", "command": ["sglang", "serve", "--attention-backend", "trtllm_mla"]}, True),
     ],
 )
 def test_tensorrt_llm_is_left_to_give_each_rank_a_flashinfer_workspace(container, is_set):

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from glob import glob
 
 from compilecache.agent.root import CacheRoot, remove_tree
 from compilecache.api import names
@@ -13,9 +14,9 @@ from compilecache.support.quantities import counted, format_size
 
 
 def clear(root: CacheRoot, dry_run: bool = False) -> Result:
-    if not (os.path.lexists(root.path) and os.listdir(root.path)):
+    if not (os.path.lexists(root.path) and (held := set(os.listdir(str(root))))):
         return Result("skipped", message=f"there is nothing in {root}")
-    _check_is_a_root(root)
+    _check_is_a_root(root, held)
     size, files, _ = tally(scan(root.path).units.values())
     if not dry_run:
         with root.locked():
@@ -31,30 +32,22 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
 
 
 def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
-    for path in cache_paths(root):
+    """TMPDIR also holds the files of whatever is running, so only Inductor's header goes from there."""
+    folders = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path) if name != TEMP.name.encode()}
+    for path in (folders - {root.state}) | header_folders(root):
         with suppress(OSError):
             os.unlink(path)
         remove_tree(path, keep_top=keep_folders)
 
 
-def cache_paths(root: CacheRoot) -> set[bytes]:
-    """TMPDIR also holds the files of whatever is running, so only Inductor's header counts there."""
-    temp = b"%s/%s" % (root.path, TEMP.name.encode())
-    paths = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path)} - {root.state, temp}
-    with suppress(OSError):
-        paths |= {b"%s/%s/precompiled_headers" % (temp, n) for n in os.listdir(temp) if n.startswith(b"torchinductor_")}
-    return paths
+def header_folders(root: CacheRoot) -> set[bytes]:
+    found = glob(os.fsencode(f"{TEMP.name}/{TEMP.layout.only}".rstrip("/")), root_dir=root.path)
+    return {b"%s/%s" % (root.path, path) for path in found}
 
 
-def unknown_contents(root: CacheRoot) -> set[str]:
-    """What may be the user's own, in a folder that no cache has been saved from or loaded into."""
-    held = set(os.listdir(str(root)))
-    was_used = names.STATE_FOLDER in held and root.folders(b"ledger")
-    return set() if was_used else held - {*names.FRAMEWORK_NAMES, TEMP.name, names.STATE_FOLDER}
-
-
-def _check_is_a_root(root: CacheRoot) -> None:
+def _check_is_a_root(root: CacheRoot, held: set[str]) -> None:
     root.refuse_if_precious()
-    if unknown := unknown_contents(root):
-        cause = f"it holds {min(unknown)}, and no cache has been saved from it or loaded into it"
+    was_used = names.STATE_FOLDER in held and root.folders(b"ledger")
+    if not was_used and (foreign := held - {*names.FRAMEWORK_NAMES, TEMP.name, names.STATE_FOLDER}):
+        cause = f"it holds {min(foreign)}, and no cache has been saved from it or loaded into it"
         raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")

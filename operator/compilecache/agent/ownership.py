@@ -1,7 +1,7 @@
 """A cache root holds one key's files at a time, since a graph from another key would give wrong results.
 
-Each key that uses a root leaves an empty file in its state folder. The file's time is that of the key's last use, and
-a process that is compiling into the root keeps a shared lock on it.
+Each key that uses a root leaves a file in its state folder, whose time is that of the key's last use. A process that
+is compiling into the root keeps a shared lock on that file. It also leaves a byte in it, which tells if it was killed.
 """
 
 import fcntl
@@ -10,38 +10,38 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.clear import cache_paths, unknown_contents
-from compilecache.agent.root import remove_tree, try_lock
+from compilecache.agent.clear import header_folders
+from compilecache.agent.root import CacheRoot, read_ledger_at, remove_tree, try_lock
+from compilecache.api.names import FRAMEWORK_NAMES
 from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.cache.scan import scan
 from compilecache.support.text import shown
 
 
 def take_over(cache: Cache) -> str:
     """For a load, with the root's lock held. Sets aside what other keys have left, and returns a note if it did."""
-    root, others = cache.root, _other_keys(cache)
-    _refuse_if_in_use(cache, others)
-    ledgers = root.folders(b"ledger")
-    # The first release left only ledgers, whose names do not tell another key from another store.
-    was_shared = not root.folders(b"key") and set(ledgers) - {root.ledger_path(cache.ledger_scope)}
-    moved = False
-    if others or was_shared:
-        moved = _set_aside(cache)
-        for path in ledgers + others:
+    root, moved = cache.root, False
+    if others := _idle_other_keys(cache):
+        moved = _set_aside(root)
+        for path in root.folders(b"ledger") + others:
             os.unlink(path)
-    _record_use(cache)
+    _touch(own_file(cache))
     return f"the files of another key were moved to {shown(root.previous)}" if moved else ""
 
 
 def join(cache: Cache) -> int | None:
     """For a save, with the root's lock held. Returns when another key last used the root: older files are not ours."""
-    others = _other_keys(cache)
-    _refuse_if_in_use(cache, others)
-    _record_use(cache)
+    others = _idle_other_keys(cache)
+    _touch(own_file(cache))
     return max((os.stat(path).st_mtime_ns for path in others), default=None)
 
 
 def is_ours(cache: Cache) -> bool:
     return not _other_keys(cache)
+
+
+def own_file(cache: Cache) -> bytes:
+    return b"%s/key-%s" % (cache.root.state, cache.key.id.encode())
 
 
 @contextmanager
@@ -50,40 +50,36 @@ def held(cache: Cache) -> Iterator[None]:
     fd = None
     with suppress(OSError, CacheError), cache.root.locked(cache.load_timeout):
         if is_ours(cache):
-            try_lock(fd := os.open(own_file(cache), os.O_RDONLY), fcntl.LOCK_SH)
+            try_lock(fd := os.open(own_file(cache), os.O_RDWR), fcntl.LOCK_SH)
+            os.write(fd, b"!")
     try:
         yield
     finally:
         if fd is not None:
             with suppress(OSError):
-                os.utime(fd)
+                if try_lock(fd):  # We are the last.
+                    os.ftruncate(fd, 0)
             os.close(fd)
 
 
-def _set_aside(cache: Cache) -> bool:
-    root = cache.root
-    unknown = {b"%s/%s" % (root.path, os.fsencode(name)) for name in unknown_contents(root)}
-    if paths := [path for path in cache_paths(root) - unknown if os.path.lexists(path)]:
-        root.refuse_if_precious()
-        remove_tree(root.previous)
-    for path in paths:
-        target = root.previous + path.removeprefix(root.path)
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.rename(path, target)
-    return bool(paths)
-
-
-def _refuse_if_in_use(cache: Cache, others: list[bytes]) -> None:
-    for path in others:
+def _idle_other_keys(cache: Cache) -> list[bytes]:
+    """Their files, brought up to date. Raises CacheError if one of them is still using the root."""
+    _note_the_first_release(cache)
+    for path in (others := _other_keys(cache)):
         with open(path, "rb") as file:
             if not try_lock(file.fileno()):
                 cause = f"{cache.root} is in use under another key; give each key a folder of its own"
                 raise CacheError(Trouble.LOCAL_ERROR, cause)
+            if file.read(1):  # It was killed, and any file up to now may be its own.
+                os.truncate(path, 0)
+    return others
 
 
-def _record_use(cache: Cache) -> None:
-    with suppress(OSError), open(own_file(cache), "ab") as file:
-        os.utime(file.fileno())
+def _note_the_first_release(cache: Cache) -> None:
+    """It left only ledgers, whose names do not tell another key from another store. So they count as another key."""
+    root = cache.root
+    if not root.folders(b"key") and set(root.folders(b"ledger")) - {root.ledger_path(cache.ledger_scope)}:
+        _touch(root.state + b"/key-unknown")
 
 
 def _other_keys(cache: Cache) -> list[bytes]:
@@ -93,5 +89,24 @@ def _other_keys(cache: Cache) -> list[bytes]:
         return []
 
 
-def own_file(cache: Cache) -> bytes:
-    return b"%s/key-%s" % (cache.root.state, cache.key.id.encode())
+def _set_aside(root: CacheRoot) -> bool:
+    """The frameworks' folders, and elsewhere only what was saved or restored: the rest may be the user's own."""
+    frameworks = {name.encode() for name in FRAMEWORK_NAMES}.intersection(os.listdir(root.path))
+    folders = {b"%s/%s" % (root.path, name) for name in frameworks} | header_folders(root)
+    recorded = {name for ledger in root.folders(b"ledger") for name in read_ledger_at(ledger)}
+    units = (unit for unit in scan(root.path).units.values() if unit.name in recorded and unit.files)
+    files = (b"%s/%s" % (root.path, entry.path) for unit in units for entry in unit.entries)
+    inside = tuple(folder + b"/" for folder in folders)
+    if paths := [*folders, *(path for path in files if not path.startswith(inside))]:
+        root.refuse_if_precious()
+        remove_tree(root.previous)
+    for path in paths:
+        target = root.previous + path.removeprefix(root.path)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.rename(path, target)
+    return bool(paths)
+
+
+def _touch(path: bytes) -> None:
+    with suppress(OSError), open(path, "ab") as file:
+        os.utime(file.fileno())

@@ -97,11 +97,7 @@ class CacheRoot:
         return [b"%s/%s" % (self.state, name) for name in os.listdir(self.state) if name.startswith(purpose + b"-")]
 
     def read_ledger(self, scope: str) -> Ledger:
-        try:
-            with open(self.ledger_path(scope), "rb") as file:
-                return msgspec.msgpack.decode(file.read(), type=Ledger)
-        except (OSError, ValueError):
-            return {}  # Without it, a saver still adds what the store lacks.
+        return read_ledger_at(self.ledger_path(scope))
 
     def write_ledger(self, scope: str, ledger: Ledger) -> None:
         path = self.ledger_path(scope)
@@ -112,6 +108,14 @@ class CacheRoot:
 
     def ledger_path(self, scope: str) -> bytes:
         return b"%s/ledger-%s" % (self.state, digest(os.fsencode(scope)).hex().encode())
+
+
+def read_ledger_at(path: bytes) -> Ledger:
+    try:
+        with open(path, "rb") as file:
+            return msgspec.msgpack.decode(file.read(), type=Ledger)
+    except (OSError, ValueError):
+        return {}  # Without it, a saver still adds what the store lacks.
 
 
 def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:

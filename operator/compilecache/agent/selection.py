@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from compilecache.agent import relocation
 from compilecache.agent.pack import Offer, Packer
 from compilecache.agent.root import Ledger, Record
+from compilecache.cache.frameworks import SQLITE_JOURNALS
 from compilecache.cache.scan import LocalUnit, Tree
 from compilecache.cache.units import Unit, ancestors, tally
 from compilecache.cache.whole import is_whole
@@ -105,8 +106,8 @@ def _is_at_rest(unit: LocalUnit, now: int, timing: Timing, writers: Writers) -> 
 
 def _was_emptied(unit: Unit, rival: Rival) -> bool:
     """What a writer leaves that is killed, or runs out of disk, just after it has opened a file to rewrite it."""
-    has_empty_file = any(stat.S_ISREG(entry.mode) and not entry.size for entry in unit.entries)
-    return has_empty_file and _filled_files(unit) < rival.filled_files
+    empty = (entry.path for entry in unit.entries if stat.S_ISREG(entry.mode) and not entry.size)
+    return any(not path.endswith(SQLITE_JOURNALS) for path in empty) and _filled_files(unit) < rival.filled_files
 
 
 def _filled_files(unit: Unit) -> int:

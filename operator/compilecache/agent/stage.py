@@ -24,7 +24,6 @@ from compilecache.support import disk
 Units = dict[bytes, StoredUnit]
 
 _BLOCK_SIZE = 4096
-_JOURNALS = tuple(ending.encode() for ending in SQLITE_JOURNALS)
 
 
 class Staged(Struct):
@@ -102,7 +101,7 @@ def _restorable(stored: Units, local: Tree) -> Units:
 
 def _is_stray_journal(name: bytes, stored: Units) -> bool:
     """The first release stored journals apart from their databases, which a stale one would roll back."""
-    return name.endswith(_JOURNALS) and name.rpartition(b"-")[0] in stored
+    return name.endswith(SQLITE_JOURNALS) and name.rpartition(b"-")[0] in stored
 
 
 def _clashing(chosen: Units, local: Tree) -> set[bytes]:

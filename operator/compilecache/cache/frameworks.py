@@ -23,7 +23,7 @@ class Framework(Struct, frozen=True):
         return {name: f"{root}/{self.name}/{folder}".rstrip("/") for name, folder in self.folders.items()}
 
 
-SQLITE_JOURNALS = ("-journal", "-wal", "-shm")
+SQLITE_JOURNALS = (b"-journal", b"-wal", b"-shm")
 
 # Applies everywhere, also to folders that no framework owns. A restored lock file can hang or crash its compiler.
 GENERAL = Layout(
@@ -32,7 +32,7 @@ GENERAL = Layout(
         *("**/*.tmp", "**/*.tmp.*", "**/tmp.pid_*", "**/.staging*", "**/.nfs*"),
         "**/cache_key_factors.json",  # vLLM's note of its variables, API key included. It never reads it.
     ),
-    companions=tuple(Companion(f"**{ending}", "**") for ending in SQLITE_JOURNALS),
+    companions=tuple(Companion(f"**{ending.decode()}", "**") for ending in SQLITE_JOURNALS),
 )
 
 SAME_IMAGE, ANY_IMAGE = Reuse.SAME_IMAGE, Reuse.ANY_IMAGE
@@ -125,6 +125,8 @@ FLASHINFER = (
                 whole.flashinfer_module,
                 reuse=SAME_IMAGE,
                 hidden_inputs=hidden_inputs.of_flashinfer_module,
+                product=True,
+                outputs=(".so", ".cubin"),
             ),
         ),
         companions=tuple(
@@ -137,7 +139,12 @@ FLASHINFER = (
 # Their own keys leave out settings that matter, so their compiled models are valid under our exact key alone.
 SERVING_ENGINE = DEEP_GEMM.under("deep_gemm/") + Layout(
     never=("gpu_p2p_access_cache_for_*",),  # The wiring of one node.
-    units=(UnitRule("torch_compile_cache/*/rank_*/", whole.compiled_rank, product=True),),
+    units=(
+        # Beside a model that was compiled ahead of time it may hold only notes, which a hit never reads.
+        UnitRule(
+            "torch_compile_cache/*/rank_*/", whole.compiled_rank, product=True, outputs=("/artifact_", "/fxgraph/")
+        ),
+    ),
 )
 
 # Holds a folder for each of vLLM's own keys, with the compiled model and an Inductor cache.
@@ -169,13 +176,18 @@ SGLANG = (
     )
 )
 
+EXTENSIONS = Layout(units=(UnitRule("*/", whole.torch_extension, product=True, outputs=(".so",)),))
+
+# Its images and launchers. Not plain "trtllm", after which other engines name some of their backends.
+_TENSORRT_LLM = r"tensorrt[-_]?llm|trtllm-(serve|llmapi|bench|eval|python)|dynamo\.trtllm"
+
 FRAMEWORKS = {
     framework.name: framework
     for framework in (
         Framework("inductor", {"TORCHINDUCTOR_CACHE_DIR": ""}, INDUCTOR),
         Framework("triton", {"TRITON_CACHE_DIR": ""}, TRITON),
         Framework("jax", {"JAX_COMPILATION_CACHE_DIR": ""}, JAX, {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}),
-        Framework("extensions", {"TORCH_EXTENSIONS_DIR": ""}, Layout(units=(UnitRule("*/", whole.torch_extension),))),
+        Framework("extensions", {"TORCH_EXTENSIONS_DIR": ""}, EXTENSIONS),
         Framework("vllm", {"VLLM_CACHE_ROOT": "", "VLLM_XLA_CACHE_PATH": "xla_cache"}, VLLM),
         Framework(
             "sglang",
@@ -183,7 +195,7 @@ FRAMEWORKS = {
             SGLANG,
         ),
         # TensorRT-LLM gives each rank a workspace of its own, against a crash, only if the variable is unset.
-        Framework("flashinfer", {"FLASHINFER_WORKSPACE_BASE": ""}, FLASHINFER, not_for=r"(tensorrt|trt)[-_]?llm"),
+        Framework("flashinfer", {"FLASHINFER_WORKSPACE_BASE": ""}, FLASHINFER, not_for=_TENSORRT_LLM),
         Framework("deepgemm", {"DG_JIT_CACHE_DIR": ""}, DEEP_GEMM),
         Framework("tilelang", {"TILELANG_CACHE_DIR": ""}, TILELANG),
         Framework("cutedsl", {"CUTE_DSL_CACHE_DIR": ""}, CUTE_DSL),

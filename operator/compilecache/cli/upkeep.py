@@ -57,7 +57,7 @@ def prune(options: Namespace) -> int:
 
 def purge(options: Namespace) -> int:
     backend = _existing(options.store)
-    held = [holding for holding in inventory.holdings(backend, options.key) if holding.size]
+    held = [holding for holding in inventory.holdings(backend, options.key) if holding.is_in_use]
     _refuse_a_slip(backend, held, options.key)
     for holding in held if not options.dry_run else ():
         inventory.purge(backend, holding)

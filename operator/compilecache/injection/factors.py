@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from itertools import pairwise
 
 from compilecache.api.resource import without_nulls
 from compilecache.api.spec import KeyOptions
@@ -20,6 +21,7 @@ from compilecache.support.quantities import parse_quantity
 
 _FLAG = re.compile(r"(--[A-Za-z][\w.-]{0,62}|-[A-Za-z]{1,3})(?:=(.*))?")
 _SHELL_OPERATOR = re.compile(r"[;&|<>].*")  # With what follows it in the same word.
+_PLAIN_WORD = re.compile(r"[\w./:@+-]+")  # One that a shell leaves as it is.
 _VARIABLE_REFERENCE = re.compile(r"\$[({]?(\w+)")
 _GENERATED_VARIABLES = re.compile(
     r"LWS_(LEADER_ADDRESS|WORKER_INDEX)|(FQ_)?RAY_IP|RAY_(ADDRESS|CLUSTER_NAME|CLOUD_INSTANCE_ID)"
@@ -89,7 +91,9 @@ def _without_harmless_variables(values: Object, harmless: Harmless) -> Object:
 
 def _arguments(container: Object, harmless: Harmless | None) -> dict[str, list[str]]:
     """A flag and the word after it are one factor, also inside `sh -c`. All other words are the command."""
-    text = " ".join(map(str, listed(container, "command") + listed(container, "args")))
+    elements = map(str, listed(container, "command") + listed(container, "args"))
+    # A harmless flag's values end with its line, and so also with a script or with an empty element.
+    text = " ".join(element if element.split() == [element] else f"{element} \n" for element in elements)
     lines = [line.split() for line in _GENERATED_ADDRESS.sub("", text).replace("\\\n", " ").split("\n")]
     found: dict[str, list[str]] = defaultdict(list, command=[container.get("workingDir", "")])
     owner = "command"
@@ -108,13 +112,13 @@ def _arguments(container: Object, harmless: Harmless | None) -> dict[str, list[s
 def _without_harmless_flags(line: list[str], harmless: Harmless) -> Iterator[str]:
     """An empty word stands where one was, so that the flag before it does not take the next word for its value."""
     values_left = 0
-    for word in line:
-        flag = _FLAG.fullmatch(word)
+    for before, word in pairwise(["", *line]):
+        flag, follows_flag = _FLAG.fullmatch(word), before.startswith("-")
         taken = harmless.values_of(flag[1]) if flag else None
         if flag and taken is not None:
             values_left = taken if flag[2] is None else 0
             yield ""
-        elif values_left and not word.startswith("-"):
+        elif values_left and not word.startswith("-") and (follows_flag or _PLAIN_WORD.fullmatch(word)):
             values_left -= 1
         else:
             values_left = 0

@@ -31,6 +31,11 @@ class Holding(Struct):
         return [item for item in self.items if (item.kind, item.generation) == (Kind.LAYER, self.generation)]
 
     @property
+    def is_in_use(self) -> bool:
+        """Also without a layer, where a pod has loaded its former key and has yet to save under this one."""
+        return bool(self.size) or any(item.kind == Kind.USED for item in self.items)
+
+    @property
     def size(self) -> int:
         return sum(item.blob.size for item in self.items)
 

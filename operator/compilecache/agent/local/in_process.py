@@ -37,6 +37,8 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
         if name in changed and module in sys.modules:
             del changed[name]
             gaps.append(Gap(_TOO_LATE, f"{lost} is not cached, because {module} was imported first"))
+    if not variables:
+        _stop_caching()
     os.environ.update(changed)
     _ours.update(changed)
     if "TMPDIR" in changed:
@@ -46,8 +48,16 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
     return gaps
 
 
+def _stop_caching() -> None:
+    """Undoes an earlier load, whose root holds another key's graphs."""
+    for name in [name for name, value in _ours.items() if os.environ.get(name) == value and name != "TMPDIR"]:
+        del os.environ[name], _ours[name]
+        if name == "JAX_COMPILATION_CACHE_DIR" and "jax" in sys.modules:
+            _tell_jax({name: ""})
+
+
 def _tell_jax(changed: dict[str, str]) -> None:
     for name, value in changed.items():
         if name.startswith("JAX_"):
-            sys.modules["jax"].config.update(name.lower(), float(value) if name.endswith("_SECS") else value)
+            sys.modules["jax"].config.update(name.lower(), float(value) if name.endswith("_SECS") else value or None)
     import_module("jax.experimental.compilation_cache.compilation_cache").reset_cache()

@@ -67,7 +67,7 @@ class Sidecar:
         self._healer = Healer(config, cache, self._tell)
         self._follower = follow.Follower(cache) if config.live_sharing and not cache.key.in_group else None
         loaded = container.load_result()
-        self._usage = Usage(cache, inherited=bool(loaded.inherited_from)) if loaded and loaded.files else None
+        self._usage = Usage(cache) if loaded and loaded.files else None
         self._trusted = not config.await_ready
         self._turn = threading.Lock()
         self._draining = False
@@ -141,9 +141,10 @@ class Sidecar:
 
     def _judge_usage(self) -> None:
         usage = None if self._start_up.due and not self._config.await_ready else self._usage
-        if usage and (found := usage.recompiled()):
-            self._tell(Reason.RECOMPILED, found)
-            usage = None
+        with suppress(OSError, CacheError):  # No reason to go without the save.
+            if usage and (found := usage.recompiled()):
+                self._tell(Reason.RECOMPILED, found)
+                usage = None
         self._usage = None if self._config.await_ready and self._trusted else usage
 
     def _tell(self, reason: str, message: str) -> None:

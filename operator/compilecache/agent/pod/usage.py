@@ -8,6 +8,7 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.pod import vllm_notes
 from compilecache.agent.selection import was_read
 from compilecache.cache.scan import LocalUnit, scan
+from compilecache.cache.units import Entry
 
 _MOST = 0.8
 
@@ -15,9 +16,8 @@ _MOST = 0.8
 class Usage:
     """Make one before the first save, while the ledger holds only what was restored."""
 
-    def __init__(self, cache: Cache, *, inherited: bool = False) -> None:
+    def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._inherited = inherited
         self._restored = cache.root.read_ledger(cache.ledger_scope)
         self._restored_anywhere = {relocation.split(name)[1] for name in self._restored}
         self._restored_at = _modified_at(cache.root.ledger_path(cache.ledger_scope))
@@ -25,12 +25,13 @@ class Usage:
 
     def recompiled(self) -> str:
         """Call it before each save. Says which frameworks ignored their cache and why, if any did."""
-        ledger = self._cache.root.read_ledger(self._cache.ledger_scope)
-        units = [unit for unit in scan(self._cache.root.path).units.values() if unit.files]
+        with self._cache.root.locked(self._cache.load_timeout):  # Kernels that are being linked in would look new.
+            ledger = self._cache.root.read_ledger(self._cache.ledger_scope)
+            units = [unit for unit in scan(self._cache.root.path).units.values() if unit.files]
         self._new |= {unit.name for unit in units if unit.name not in ledger}
         # Each kind of result is judged alone: a model that is traced again still reads its kernels.
         kinds: dict[tuple[bytes, str], list[LocalUnit]] = defaultdict(list)
-        for unit in filter(_is_a_result, units):
+        for unit in filter(_outputs, units):
             kinds[unit.name.partition(b"/")[0], unit.rule.pattern].append(unit)
         verdicts: dict[bytes, str] = {}
         for (framework, _), results in sorted(kinds.items()):
@@ -44,7 +45,9 @@ class Usage:
         rewritten = [unit for unit in restored if self._was_rewritten(unit)]
         new = [unit for unit in results if unit.name in self._new]
         moved = [unit for unit in new if relocation.split(unit.name)[1] in self._restored_anywhere]
-        built = len(rewritten) + len(moved if self._inherited else new)  # A new key is expected to need new results.
+        # Results that another key compiled, whoever has published them under ours, may well not be the ones we need.
+        inherited = all(self._restored[unit.name].age for unit in restored)
+        built = len(rewritten) + len(moved if inherited else new)
         if not (restored and built):
             return ""
         if _keeps_access_times(root):
@@ -54,27 +57,29 @@ class Usage:
             ignored = built >= _MOST * len(restored)
         if not ignored:
             return ""
-        cause = "it could not load them; its log may say why" if rewritten else self._why_it_missed(everything)
+        if rewritten:
+            cause = "it could not load them"
+        elif inherited:
+            cause = "it began to build before they were linked into its new folder"
+        else:
+            cause = self._change_of_key(everything)
         return f"was given {len(restored)} compiled results and built {built} anew, likely because {cause}"
 
     def _was_rewritten(self, unit: LocalUnit) -> bool:
         """All of it. A folder that has gained a file, or an entry whose time of use was updated, has not been."""
-        is_new = all(entry.mtime >= self._restored_at for entry in unit.entries if entry.size)
+        is_new = all(entry.mtime >= self._restored_at for entry in _outputs(unit))
         return is_new and unit.fingerprint() != self._restored[unit.name].fingerprint
 
-    def _why_it_missed(self, units: list[LocalUnit]) -> str:
-        if self._inherited:
-            return "it began to build before they were linked into its new folder"
+    def _change_of_key(self, units: list[LocalUnit]) -> str:
         restored, new = ([unit for unit in units if unit.name in names] for names in (self._restored, self._new))
         changed = vllm_notes.changed_factors(self._cache.root.path, restored, new)
         return "its own key changed" + (f" in {', '.join(changed[:5])}" if changed else "")
 
 
-def _is_a_result(unit: LocalUnit) -> bool:
-    """Beside a model that was compiled ahead of time, a rank's folder may hold only notes, which a hit never reads."""
-    if not unit.rule.pattern.endswith("rank_*/"):
-        return unit.rule.product
-    return any(b"/artifact_" in entry.path or b"/inductor_cache/" in entry.path for entry in unit.entries)
+def _outputs(unit: LocalUnit) -> list[Entry]:
+    """The files that a compile has produced. Empty for a unit that is not such a result."""
+    parts = [part.encode() for part in unit.rule.outputs] or [b""]
+    return [e for e in unit.entries if unit.rule.product and e.size and any(part in e.path for part in parts)]
 
 
 def _modified_at(path: bytes) -> int:
