@@ -7,7 +7,7 @@ READY := .venv/ready
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
 
-.PHONY: demo test lint generate bench soak images tools base-image
+.PHONY: demo test test-engines lint generate bench soak images tools base-image
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
@@ -15,6 +15,12 @@ demo: $(READY)
 # ARGS go to pytest: make test ARGS=tests/engine
 test: $(READY) tools
 	.venv/bin/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# What is too heavy for `make test`: a real vLLM on the cluster, and the frameworks' tests on the newest torch.
+test-engines: $(READY) tools
+	.venv/bin/python -m hack.engines
+	.venv/bin/pytest -o faulthandler_timeout=3600 tests/engines
+	"$${ENGINES_DIR:-/var/tmp/compilecache-engines}/newest-torch/bin/pytest" tests/frameworks
 
 lint: $(READY) tools
 	.venv/bin/ruff check

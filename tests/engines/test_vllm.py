@@ -1,0 +1,79 @@
+"""A real vLLM on the cluster, judged by its compiler's launches, its own log and its output."""
+
+import re
+
+import pytest
+
+from compilecache.api.names import ROOT
+from hack.testbed.cluster import eventually
+from hack.testbed.manifests import NAME, compile_cache
+from hack.testbed.space import load_result
+from hack.testbed.vllm import Vllm
+from tests.layouts import VLLM_PATHS
+
+LOADED_ITS_MODEL = "Directly load AOT compilation"
+SAME_STORE = {"claimName": NAME, "subPath": NAME}
+
+
+def kinds(paths):
+    """With every hash taken out."""
+    return {re.sub(r"[a-z0-9]{40,}|(?<=/)[a-z0-9]{2}(?=/)", "*", path) for path in paths}
+
+
+def files_in(space, pod):
+    return space.kubectl("exec", pod, "-c", "model", "--", "sh", "-c", f"cd {ROOT}; find vllm -type f").stdout.split()
+
+
+def hash_folders(paths):
+    return {path.split("/")[3] for path in paths if "/torch_aot_compile/" in path}
+
+
+def await_counts(space, **counts):
+    eventually(lambda: space.status()["pods"].items() >= counts.items())
+
+
+@pytest.mark.usefixtures("local_only")
+def test_it_starts_warm_after_every_rollout_with_equal_output(space):
+    space.with_cache()
+    vllm = Vllm(space, "two-layers")
+
+    pod, cold = vllm.start("cold", vllm.spec({"VLLM_API_KEY": "hunter2"}))
+    first_key = load_result(pod)["key"]
+    assert (load_result(pod)["status"], bool(cold["built"])) == ("miss", True)
+    assert kinds(files_in(space, "cold")) == kinds(VLLM_PATHS)
+    vllm.stop("cold")
+
+    pod, restored = vllm.start("restored", vllm.spec({"VLLM_API_KEY": "hunter2"}))
+    assert (restored["built"], restored["output"]) == ([], cold["output"])
+    assert LOADED_ITS_MODEL in space.log(pod)
+    assert space.kubectl("exec", "restored", "--", "grep", "-rl", "hunter2", ROOT, check=False).stdout == ""
+    vllm.stop("restored")
+
+    harmless = {"VLLM_API_KEY": "hunter3", "VLLM_LOGGING_LEVEL": "DEBUG"}
+    pod, renamed = vllm.start("renamed", vllm.spec(harmless, port=8001, served_model_name="other"))
+    assert (load_result(pod)["key"], renamed["built"], renamed["output"]) == (first_key, [], cold["output"])
+    assert LOADED_ITS_MODEL in space.log(pod)
+    vllm.stop("renamed")
+
+    pod, shorter = vllm.start("shorter", vllm.spec(max_model_len=128))
+    assert (load_result(pod)["inherited_from"], load_result(pod)["differs"]) == (first_key, ["arg:--max-model-len"])
+    assert (shorter["built"], shorter["output"]) == ([], cold["output"])
+    assert LOADED_ITS_MODEL not in space.log(pod)
+    assert len(hash_folders(files_in(space, "shorter"))) == 2
+    await_counts(space, warm=1, inherited=1, recompiled=0)
+    vllm.stop("shorter")
+
+    pod, second = vllm.start("second", vllm.spec(max_model_len=128))
+    assert (second["built"], second["output"]) == ([], cold["output"])
+    assert LOADED_ITS_MODEL in space.log(pod)
+    assert len(hash_folders(files_in(space, "second"))) == 1
+    vllm.stop("second")
+    assert (space.events("Recompiled"), space.condition("Degraded")["status"]) == ([], "False")
+
+    space.apply(compile_cache("any-build", storage=SAME_STORE, key={"ignore": ["env:UNMENDED"]}))
+    pod, unmended = vllm.start("unmended", vllm.spec({"UNMENDED": "1"}), cache="any-build")
+    assert (load_result(pod)["key"], unmended["output"]) == (first_key, cold["output"])
+    assert "Compiling model again" in space.log(pod)
+    degraded = space.await_condition("Degraded", "True", "Recompiled", cache="any-build")
+    assert "vllm was given 1 compiled results and built 1 anew, likely because it could not load" in degraded["message"]
+    assert space.status("any-build")["pods"]["recompiled"] == 1
