@@ -52,6 +52,14 @@ def test_trouble_is_a_result_and_not_an_exception(printed, options):
     assert printed(f"print(load_compile_cache({options}).status, save_compile_cache().status)") == ["error", "error"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes Linux's leases")
+def test_a_file_that_is_still_open_waits_for_a_later_save(printed):
+    code = """
+load_compile_cache(dir="d"); file = open("d/growing", "wb", buffering=0); file.write(b"half")
+print(save_compile_cache().unfinished); file.close(); print(save_compile_cache().files)"""
+    assert printed(code) == ["1", "1"]
+
+
 def test_what_cannot_be_cached_is_named(printed):
     assert printed("os.environ['TRITON_CACHE_DIR'] = 'own'; print(load_compile_cache().reason)") == [
         "VariableAlreadySet"

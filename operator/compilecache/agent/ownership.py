@@ -50,15 +50,16 @@ def held(cache: Cache) -> Iterator[None]:
     fd = None
     with suppress(OSError, CacheError), cache.root.locked(cache.load_timeout):
         if is_ours(cache):
-            try_lock(fd := os.open(own_file(cache), os.O_RDWR), fcntl.LOCK_SH)
-            os.write(fd, b"!")
+            # Not open for writing, since a save tries its leases on this file.
+            try_lock(fd := os.open(own_file(cache), os.O_RDONLY), fcntl.LOCK_SH)
+            os.truncate(own_file(cache), 1)
     try:
         yield
     finally:
         if fd is not None:
             with suppress(OSError):
                 if try_lock(fd):  # We are the last.
-                    os.ftruncate(fd, 0)
+                    os.truncate(own_file(cache), 0)
             os.close(fd)
 
 
