@@ -7,7 +7,7 @@ READY := .venv/ready
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
 
-.PHONY: demo test test-engines lint generate bench soak images tools base-image
+.PHONY: demo test test-engines test-vllm test-newest-torch lint generate bench soak images tools base-image
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
@@ -19,7 +19,12 @@ test: $(READY) tools
 # What is too heavy for `make test`: a real vLLM on the cluster, and the frameworks' tests on the newest torch.
 test-engines: $(READY) tools
 	.venv/bin/python -m hack.engines
+	$(MAKE) --jobs 2 --output-sync --keep-going test-vllm test-newest-torch
+
+test-vllm:
 	.venv/bin/pytest -o faulthandler_timeout=3600 tests/engines
+
+test-newest-torch:
 	"$${ENGINES_DIR:-/var/tmp/compilecache-engines}/newest-torch/bin/pytest" tests/frameworks
 
 lint: $(READY) tools

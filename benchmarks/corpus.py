@@ -29,10 +29,11 @@ def real_units(folder):
 
 
 def varied(content, generator):
+    """The header and the last byte stay, since they show a library or a pickle to be whole."""
     data = numpy.frombuffer(content, "uint8").copy()
     if len(data) > 2000:
         count = int(len(data) * CHANGED_BYTES)
-        data[generator.integers(64, len(data), count)] = generator.integers(48, 58, count)
+        data[generator.integers(64, len(data) - 1, count)] = generator.integers(48, 58, count)
     return data.tobytes()
 
 

@@ -7,9 +7,6 @@ spec:
     claimTemplate:
       storageClassName: shared
       resources: {requests: {storage: 120Gi}}
-  key:
-    # These change nothing that is compiled, so a rollout that changes them stays warm.
-    ignore: ["arg:--served-model-name", "env:OTEL_*"]
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -26,7 +26,8 @@ def test_pods_start_uncached_and_are_counted_with_the_reason(space):
     assert "is ReadWriteOnce" in starts_uncached("not-shared")
 
     reasons = {"CacheNotFound": 1, "ClaimNotFound": 1, "ClaimNotShareable": 1}
-    expected = {"warm": 0, "cold": 0, "loadFailed": 0, "notInjected": 3, "notInjectedReasons": reasons}
+    expected = {"warm": 0, "inherited": 0, "recompiled": 0, "cold": 0, "loadFailed": 0, "notInjected": 3}
+    expected |= {"notInjectedReasons": reasons}
     eventually(lambda: space.status()["pods"] == expected)
 
     space.apply(manifests.compile_cache(storage={"claimName": "cache", "singleNode": True}))
