@@ -7,7 +7,7 @@ READY := .venv/ready
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
 
-.PHONY: demo test test-engines test-vllm test-newest-torch lint generate bench soak images tools base-image
+.PHONY: demo test test-fast test-engines test-vllm test-newest-torch lint generate bench soak images tools base-image
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
@@ -15,6 +15,10 @@ demo: $(READY)
 # ARGS go to pytest: make test ARGS=tests/engine
 test: $(READY) tools
 	.venv/bin/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# No cluster, compiler or server. The control plane runs against an API server in memory, on a virtual clock.
+test-fast: $(READY)
+	.venv/bin/pytest --numprocesses auto --dist worksteal tests/controller tests/injection $(ARGS)
 
 # What is too heavy for `make test`: a real vLLM on the cluster, and the frameworks' tests on the newest torch.
 test-engines: $(READY) tools

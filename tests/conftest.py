@@ -30,21 +30,21 @@ pytest_plugins = ["tests.shared_cluster"]
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Cluster tests mostly wait, so they spread over the workers. The rest want a core, so they keep to one.
+    """Real compilers keep to one worker, since they take both cores. All other tests spread over the rest.
 
-    Disruptive tests go last: a worker that took them earlier would idle until all other cluster tests had ended.
+    Disruptive tests follow the other cluster tests, which they would only wait for. They leave the cores to the rest.
     """
-    compute, spread, disruptive = [], [], []
+    compilers, on_the_cluster, others, disruptive = [], [], [], []
     for item in items:
-        if "cluster" not in item.fixturenames or item.get_closest_marker("compiles"):
-            item.add_marker(pytest.mark.xdist_group("compute"))
-            compute.append(item)
+        if item.get_closest_marker("compiles") or item.path.parent.name == "frameworks":
+            item.add_marker(pytest.mark.xdist_group("compilers"))
+            compilers.append(item)
         elif item.get_closest_marker("disruptive"):
             item.add_marker(pytest.mark.xdist_group("disruptive"))
             disruptive.append(item)
         else:
-            spread.append(item)
-    items[:] = compute + spread + disruptive
+            (on_the_cluster if "cluster" in item.fixturenames else others).append(item)
+    items[:] = compilers + on_the_cluster + disruptive + others
 
 
 @pytest.fixture

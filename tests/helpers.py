@@ -15,6 +15,7 @@ from msgspec import structs
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.load import load
+from compilecache.agent.publishing import Timing
 from compilecache.agent.root import CacheRoot
 from compilecache.agent.save import save, tidy
 from compilecache.api.names import ROOT, STATE_FOLDER
@@ -40,8 +41,8 @@ class Pod:
     def load(self, **options):
         return load(self.cache, **options)
 
-    def save(self, **options):
-        result = save(self.cache, **options)
+    def save(self, **timing):
+        result = save(self.cache, Timing(**timing))
         tidy(self.cache, result)
         return result
 

@@ -1,7 +1,6 @@
-"""The Python API: the command line's options as keywords, around the same load and save."""
+"""The Python API: a cache's settings as keywords, around the life cycle that pods have."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypedDict, Unpack
@@ -10,15 +9,15 @@ from msgspec import Struct, structs
 
 from compilecache.agent.cache import Cache, failure
 from compilecache.agent.clear import clear
+from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
 from compilecache.agent.local import in_process
-from compilecache.agent.local.presence import beside_compilers
-from compilecache.agent.save import save, tidy
+from compilecache.agent.publishing import Moment, Workload
+from compilecache.agent.save import tidy
+from compilecache.agent.settings import Settings
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.api.outcomes import Result as Result
-from compilecache.cli import flags
-from compilecache.cli.options import UsageError, settled
-from compilecache.cli.transfer import cache_of
+from compilecache.support.values import UsageError
 
 Path = str | os.PathLike[str]
 
@@ -56,7 +55,7 @@ def load_compile_cache(**options: Unpack[Options]) -> Result:
 
 def save_compile_cache(**options: Unpack[Options]) -> Result:
     """Adds what the store lacks. Options default to those of the latest load."""
-    return _with_cache({**_latest, **options}, _save)
+    return _with_cache({**_latest, **options}, _save_for(Workload.WORKS))
 
 
 def clear_local_cache(**options: Unpack[Options]) -> Result:
@@ -71,43 +70,41 @@ def compile_cache(**options: Unpack[Options]) -> Iterator[Outcome]:
     same = dict(_latest)
     try:
         yield outcome
-    except SystemExit as ending:
-        if not ending.code:
-            _with_cache(same, _save)
+    except BaseException as ending:
+        ended_well = isinstance(ending, SystemExit) and not ending.code
+        _with_cache(same, _save_for(Workload.WORKS if ended_well else Workload.UNPROVEN))
         raise
-    outcome.saved = _with_cache(same, _save)
+    outcome.saved = _with_cache(same, _save_for(Workload.WORKS))
 
 
 def _with_cache(options: Mapping[str, object], work: Callable[[Cache], Result], remember: bool = False) -> Result:
     try:
         if remember:  # Also options that turn out to be wrong: a save must not fall back on another store.
             _latest.update(options)
-        cache = cache_of(parsed := settled(flags.LIFE_CYCLE, options))
+        settings = Settings.from_keywords(options)
         if remember:  # With absolute paths, since the process may change its folder.
-            _latest.update(
-                store=parsed.store, dir=parsed.dir, signing_key=parsed.signing_key, trusted_key=cache.keyring.trusted
-            )
-        return work(cache)
+            _latest.update(store=settings.store, dir=settings.dir, trusted_key=settings.trusted_key)
+            _latest.update(signing_key=settings.signing_key or None)
+        return work(settings.cache())
     except UsageError as error:
-        return failure(CacheError(Trouble.LOCAL_ERROR, re.sub(r"^--[-a-z]+", _as_keyword, str(error))))
+        return failure(CacheError(Trouble.LOCAL_ERROR, str(error)))
     except Exception as error:
         return failure(error)
-
-
-def _as_keyword(flag: re.Match[str]) -> str:
-    return flag[0][2:].replace("-", "_")
 
 
 def _load(cache: Cache) -> Result:
     _until_the_next_load.close()
     result = load(cache)
-    _until_the_next_load.enter_context(beside_compilers(cache))
+    _until_the_next_load.enter_context(LifeCycle(cache).compiling())
     if not (gaps := in_process.point_compilers_at(cache)):
         return result
     message = "; ".join([result.message, *(gap.message for gap in gaps)])
     return structs.replace(result, message=message, reason=result.reason or gaps[0].reason)
 
 
-def _save(cache: Cache) -> Result:
-    tidy(cache, result := save(cache))
-    return result
+def _save_for(workload: Workload) -> Callable[[Cache], Result]:
+    def save(cache: Cache) -> Result:
+        tidy(cache, result := LifeCycle(cache).save(workload, Moment.ENDED))
+        return result
+
+    return save

@@ -2,6 +2,8 @@
 
 import pytest
 
+from compilecache.injection.kinds import PodObject, read
+from compilecache.injection.summary import summarize
 from hack.testbed import local, manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.space import is_injected, is_ready, load_result
@@ -71,16 +73,31 @@ def test_a_crash_of_the_sidecars_process_restarts_no_container(space):
     assert [status["restartCount"] for status in pod["status"]["initContainerStatuses"]] == [0, 0]
 
 
-def test_a_model_that_is_not_ready_publishes_nothing_until_it_is(space):
-    space.with_cache()
-    probe = {"readinessProbe": {"exec": {"command": ["test", "-e", "/dev/shm/ready"]}, "periodSeconds": 1}}
-    space.start("never", space.stand_in(probe))
-    space.start("late", space.stand_in(probe))
-    space.kubectl("delete", "pod", "never")
-    assert space.on_store("find . -name '*.layer'") == ""
+@pytest.mark.parametrize("probed", ["model", "queue-proxy"])
+def test_a_model_that_is_not_ready_publishes_nothing_until_it_is(space, probed):
+    def pod():
+        spec = space.stand_in()
+        proxy = {"name": "queue-proxy", "image": space.cluster.agent_image, "command": ["sleep", "infinity"]}
+        spec["containers"] += [proxy] if probed == "queue-proxy" else []
+        probe = {"exec": {"command": ["test", "-e", "/dev/shm/ready"]}, "periodSeconds": 1, "failureThreshold": 1}
+        spec["containers"][-1]["readinessProbe"] = probe
+        return spec | {"terminationGracePeriodSeconds": 5 if probed == "queue-proxy" else 20}
 
-    space.kubectl("exec", "late", "--", "touch", "/dev/shm/ready")
+    def was_ready(name):
+        return summarize(read(space.pods(name)[0], PodObject)).model.was_ready
+
+    space.with_cache()
+    never, _ = space.start("never", pod())
+    space.start("late", pod())
+    space.kubectl("delete", "pod", "never")
+    assert "held back 1 new file" in space.await_event("HeldBack", never)["message"]
+    assert (space.on_store("find . -name '*.layer'"), was_ready("late")) == ("", False)
+
+    space.kubectl("exec", "late", "-c", "model", "--", "touch", "/dev/shm/ready")
     assert space.await_event("Saved")["related"]["name"] == "late"
+    space.kubectl("exec", "late", "-c", "model", "--", "rm", "/dev/shm/ready")
+    eventually(lambda: not is_ready(space.pods("late")[0]))
+    assert was_ready("late")  # The kubelet's condition still shows it.
 
 
 @pytest.mark.disruptive

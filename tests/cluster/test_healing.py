@@ -1,4 +1,4 @@
-"""A bad cache heals, an innocent one stays, and pods that are stuck on us stop being given what they are stuck on."""
+"""Healing and pauses, as far as they rest on what a real kubelet does and reports. tests/controller has the rest."""
 
 import json
 import time
@@ -9,7 +9,6 @@ from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.space import is_injected, load_result
 
-LWS = "leaderworkerset.sigs.k8s.io"
 PROBED = {
     "startupProbe": {"exec": {"command": ["test", "-e", "/dev/shm/serving"]}, "periodSeconds": 1, "failureThreshold": 4}
 }
@@ -34,77 +33,46 @@ def test_a_cache_on_which_the_model_fails_is_replaced_for_everyone(space, failur
     spec = space.stand_in(**failure)
     poison(space, space.start("writer", spec)[0])
 
-    victim, said = space.start("victim", spec)
-    assert (load_result(victim)["files"], said) == (2, ["built a"])
-    await_replacement(space, victim)
+    first, said = space.start("first", spec)
+    assert (load_result(first)["files"], said) == (2, ["built a"])
+    assert "the cold attempt worked" in space.await_event("CacheKept", first)["message"]
+    space.await_condition("Degraded", "True", "CacheSuspect")
+
+    second, said = space.start("second", spec)
+    assert (load_result(second)["files"], said) == (2, ["built a"])
+    await_replacement(space, second)
 
     space.kubectl("delete", "pod", "writer")  # Its last save must not put the poison back.
     healed, said = space.start("healed", spec)
     assert (said, load_result(healed)["generation"], load_result(healed)["files"]) == (["hit a"], 2, 1)
 
 
-def test_the_cache_stays_if_the_cold_attempt_fails_too_or_another_pod_runs_well_on_it(space):
+@pytest.mark.usefixtures("local_only")
+def test_a_replica_that_has_served_restarts_warm_after_an_outage(space):
+    (folder := space.cluster.volumes / f"{space.name}-dependency").mkdir()
+    probe = {"exec": {"command": ["test", "-e", "/dev/shm/serving"]}, "periodSeconds": 1}
+    container = {"readinessProbe": probe, "volumeMounts": [{"name": "dependency", "mountPath": "/dependency"}]}
+    volume = {"name": "dependency", "hostPath": {"path": str(folder)}}
+    spec = space.stand_in(container, {"volumes": [volume]}, OUTAGE="/dependency/away")
     space.with_cache()
-    space.await_event("Saved", space.start("writer", space.stand_in())[0])
-    space.start("content", space.stand_in())
-    space.apply(*(manifests.pod(name, space.stand_in()) for name in ("doomed", "picky")))
+    space.await_event("Saved", space.start("writer", spec)[0])
+    space.await_event("StartedWarm", space.start("replica", spec)[0])
 
-    assert "other pods run well" in space.await_event("CacheKept", space.serving("picky")[0])["message"]
-    assert "failed too" in space.await_event("CacheKept", space.pods("doomed")[0])["message"]
-    later, said = space.start("later", space.stand_in())
-    assert (said, load_result(later)["generation"]) == (["hit a"], 1)
+    (folder / "away").touch()
+    eventually(lambda: [case["state"] for case in space.status()["healing"]] == ["Excused"])
+    (folder / "away").unlink()
+    eventually(lambda: not space.status()["healing"])
+    assert (space.serving("replica")[1], space.events("SetAside")) == (["hit a"], [])
 
 
-def test_a_job_whose_pods_are_replaced_heals(space):
+def test_a_job_whose_pods_are_replaced_gets_a_cold_attempt(space):
     space.with_cache()
     spec = space.stand_in(ONCE="1", KERNELS="a poison")
     space.await_event("Saved", space.start("writer", spec | {"restartPolicy": "Never"})[0])
     space.apply(manifests.workload("Job", "job", space.stand_in(ONCE="1")))  # Which inherits the poison.
     space.kubectl("wait", "--for=condition=Complete", "job/job", "--timeout=150s")
     assert [load_result(pod)["status"] for pod in space.pods("job")] == ["loaded", "loaded", "miss"]
-    await_replacement(space, space.pods("job")[-1])
-    assert space.start("healed", space.stand_in(ONCE="1") | {"restartPolicy": "Never"})[1] == ["hit a"]
-
-
-def group(space, name, container=None):
-    """The pods of one LeaderWorkerSet group. The tests play its controller."""
-    labels = {f"{LWS}/name": "lws", f"{LWS}/group-index": name, f"{LWS}/template-revision-hash": "1"}
-    for rank in (0, 1):
-        pod = manifests.pod(f"{name}{rank}", space.stand_in(container), **labels, **{f"{LWS}/worker-index": str(rank)})
-        space.cluster.create("pods", space.name, pod)
-
-
-def poisoned_group(space):
-    space.with_cache()
-    group(space, "writer")
-    space.await_event("Saved", space.serving("writer0")[0])
-    poison(space, space.serving("writer1")[0])
-
-
-def test_the_ranks_of_a_group_that_is_recreated_go_cold_together(space):
-    poisoned_group(space)
-    group(space, "failing")
-    eventually(lambda: space.pods("failing1")[0]["status"]["containerStatuses"][0]["restartCount"])
-    space.kubectl("delete", "pod", "failing0", "failing1")
-    for attempt in ("second", "third"):  # The first may have been deleted after one failure, or after two.
-        group(space, attempt)
-        if eventually(lambda attempt=attempt: load_result(space.pods(f"{attempt}1")[0]))["status"] == "miss":
-            break
-        eventually(lambda: space.pods("second1")[0]["status"]["containerStatuses"][0]["restartCount"])
-        space.kubectl("delete", "pod", "second0", "second1")
-    for rank in (0, 1):
-        pod, said = space.serving(f"{attempt}{rank}")
-        assert said == ["built a"]
-        await_replacement(space, pod)
-
-
-def test_the_ranks_of_a_group_that_restarts_in_place_go_cold_together(space):
-    poisoned_group(space)
-    group(space, "victim", {"readinessProbe": {"tcpSocket": {"port": 1}}})  # No rank is Ready without the others.
-    for rank in (0, 1):
-        space.await_event("SetAside", eventually(lambda rank=rank: space.pods(f"victim{rank}")[0]))
-    assert {event["related"]["name"] for event in space.events("SetAside")} == {"victim0", "victim1"}
-    assert space.kubectl("exec", "victim0", "--", "sh", "-c", "ls -A $TORCHINDUCTOR_CACHE_DIR").stdout == ""
+    assert "the cold attempt worked" in space.await_event("CacheKept", space.pods("job")[-1])["message"]
 
 
 def assert_pauses_and_recovers(space, reason, mend):

@@ -77,7 +77,7 @@ def test_replacing_each_replica_and_upgrading_the_chart_loses_no_injection(space
 
 
 @pytest.mark.usefixtures("local_only")
-def test_a_crash_of_either_replica_loses_no_injection(space):
+def test_a_crash_of_either_replica_loses_no_injection_and_a_leader_is_found_again(space):
     cluster = space.cluster
     with no_injection_is_lost(space):
         for pod in cluster.items("pods", SYSTEM):
@@ -92,6 +92,7 @@ def test_a_crash_of_either_replica_loses_no_injection(space):
 
             eventually(is_back)
             cluster.await_operator()
+    space.await_event("Saved", space.start("model", space.stand_in())[0])
 
 
 def test_rotating_the_authority_loses_no_injection(space):
@@ -145,6 +146,7 @@ def test_the_operator_can_write_no_workload_and_read_no_other_secret(cluster):
         "tokenreviews.authentication.k8s.io",
     }
     assert "secrets" not in resources
+    assert cluster.kubectl("auth", "can-i", "update", "lease/other", "-n", SYSTEM, ACCOUNT, check=False).returncode
     assert cluster.kubectl("auth", "can-i", "get", "secret/other", "-n", SYSTEM, ACCOUNT, check=False).returncode
 
 

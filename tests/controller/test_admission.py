@@ -1,61 +1,47 @@
-"""A replica's watches trail the API server, whose state another replica may already have reported as Ready."""
-
-import asyncio
+"""A replica's watches trail the API server, whose state the leader may already have reported as Ready."""
 
 import pytest
 
-from compilecache.controller import kube
-from compilecache.controller.admission import admit_pod
-from compilecache.controller.cluster import Cluster
-from compilecache.injection.containers import Installation, config_of
+from compilecache.api import names
+from compilecache.injection.containers import config_of
 
-POD = {
-    "metadata": {"namespace": "ns", "name": "model", "annotations": {"compilecache.dev/cache": "c"}},
-    "spec": {"containers": [{"name": "model", "image": "model:1"}]},
-}
 PAUSED = {"paused": {"reason": "AgentImageUnavailable", "message": "no image", "since": "2026-01-01T00:00:00Z"}}
 
 
-def state(claim_name="shared", mode="ReadWrite", status=None, access="ReadWriteMany", phase="Bound"):
-    spec = {"mode": mode, "storage": {"claimName": claim_name}}
-    cache = {"metadata": {"namespace": "ns", "name": "c"}, "spec": spec, "status": status or {}}
-    claim = {"metadata": {"namespace": "ns", "name": claim_name}, "status": {"phase": phase, "accessModes": [access]}}
-    return cache, claim
+def pause(world):
+    world.api.put("compilecaches", world.api.get("compilecaches", "cache") | {"status": PAUSED})
 
 
-class Api:
-    def __init__(self, cache, claim):
-        self.objects = {kube.CACHES.path("ns", "c"): cache, kube.CLAIMS.path("ns", claim["metadata"]["name"]): claim}
-        self.reads = 0
-
-    async def get(self, path):
-        self.reads += 1
-        return self.objects.get(path)
-
-
-def admit(watched, api):
-    cluster = Cluster(api, ())
-    cluster.caches.observe(watched[0])
-    cluster.claims.observe(watched[1])
-    return asyncio.run(admit_pod(cluster, Installation("agent:1"), POD, dry_run=False))
+def other_claim(world):
+    world.apply_claim("earlier", "ReadWriteOnce")
+    world.apply_cache("earlier")
 
 
 @pytest.mark.parametrize(
-    ("obstructed", "reason"),
+    ("obstruct", "reason"),
     [
-        (state(status=PAUSED), "AgentImageUnavailable"),
-        (state(mode="Disabled"), "Disabled"),
-        (state(access="ReadWriteOnce"), "ClaimNotShareable"),
-        (state(claim_name="earlier", access="ReadWriteOnce"), "ClaimNotShareable"),
-        (state(phase="Lost"), "ClaimUnbound"),
+        (pause, "AgentImageUnavailable"),
+        (lambda world: world.apply_cache(mode="Disabled"), "Disabled"),
+        (lambda world: world.apply_claim(mode="ReadWriteOnce"), "ClaimNotShareable"),
+        (other_claim, "ClaimNotShareable"),
+        (lambda world: world.apply_claim(phase="Lost"), "ClaimUnbound"),
+        (lambda world: world.api.delete("persistentvolumeclaims", "cache"), "ClaimNotFound"),
     ],
 )
-def test_a_pod_goes_without_only_if_the_obstacle_is_still_there(obstructed, reason):
-    assert admit(obstructed, Api(*obstructed)).declined.reason == reason
-    assert config_of(admit(obstructed, Api(*state())).pod)
+def test_a_pod_goes_without_only_if_the_obstacle_is_still_there(world, obstruct, reason):
+    world.crash(world.leader)
+    obstruct(world)
+    world.run(1)
+    assert world.admit("first")["metadata"]["labels"][names.NOT_INJECTED] == reason
+
+    world.follower.connection.lag = 60
+    world.apply_claim()
+    world.api.delete("compilecaches", "cache")
+    world.apply_cache()
+    assert config_of(world.admit("second"))
 
 
-def test_a_usable_cache_costs_no_call_to_the_api_server():
-    api = Api(*state())
-    assert config_of(admit(state(), api).pod)
-    assert api.reads == 0
+def test_a_usable_cache_costs_no_call_to_the_api_server(world):
+    before = len(world.api.requests)
+    assert config_of(world.admit("model"))
+    assert len(world.api.requests) == before

@@ -16,7 +16,7 @@ class Objects:
     def __init__(self):
         self.secret, self.webhooks = {"metadata": {}}, {"webhooks": [{"clientConfig": {}}, {"clientConfig": {}}]}
 
-    async def get(self, path):
+    async def get(self, path, kind):
         return copy.deepcopy(self.secret if "secrets" in path else self.webhooks)
 
     async def replace(self, path, body):
@@ -60,6 +60,7 @@ def test_a_second_replica_adopts_the_first_ones_authority(objects):
     for operator in replicas:
         asyncio.run(operator.step())
     assert {operator.authority for operator in replicas} == {objects.trusted}
+    assert replicas[0].peer_token == replicas[1].peer_token != replica(objects).peer_token
 
 
 def test_a_given_secret_that_lacks_a_file_names_it_and_the_replica_stays_unready(objects):

@@ -1,119 +1,294 @@
-"""When a cache is suspect, and when it is guilty."""
-
-import time
-from itertools import pairwise
+"""A bad cache heals, and a good one is left alone."""
 
 import pytest
-from msgspec import structs
 
-from compilecache.api.agent import PickUp
-from compilecache.api.outcomes import Result
-from compilecache.controller.healing import History, Scope
-from compilecache.injection.summary import Model, Pod
+from compilecache.api.agent import Notice, Report
+from compilecache.controller import healing
+from tests.simulation.kubelet import POISON
 
-NOW = 100_000
-WARM, COLD = Result("loaded", "key", generation=3, contents="same"), Result("miss", "key")
-CRASHED = Model(failures=1, failed_at=NOW - 50, failed_after=10)
-SERVING = Model(ready=True, up_since=NOW - 40)
+LWS = "leaderworkerset.sigs.k8s.io"
+PROBES = pytest.mark.parametrize("probe", [False, True], ids=["no probe", "probe"])
+GOOD, POISONED, HEALED = [(1, ["a"])], [(1, ["a", POISON])], [(2, ["a"])]
 
 
-def pod(name, model, load=WARM, at=0, **fields):
-    return Pod(
-        "ns", name, name, "c", NOW - 900 + at, scope="s", load=load, loaded_at=NOW - 900 + at, model=model, **fields
-    )
+def fill(world, *kernels, name="writer", **options):
+    """The pod that compiles the poison runs on, as it never has to load it."""
+    writer = world.start(name, kernels=("a", *kernels), **options)
+    world.until(lambda: world.events("Saved", writer))
+    return writer
 
 
-def scope(*pods):
-    return Scope(list(pods), {}, NOW)
+def until_state(world, pod, state):
+    world.until(lambda: world.state_of(pod) == state, 1800)
 
 
-def failed(name, **fields):
-    return pod(name, CRASHED, finished=True, **fields)
+@PROBES
+def test_a_poisoned_cache_is_replaced_once_two_pods_have_failed_on_it_and_worked_cold(world, probe):
+    writer = fill(world, POISON, probe=probe)
+    first = world.start("first", probe)
+    until_state(world, first, "Suspected")
+    assert (first.attempts, world.stored()) == ([None, None, ["a"]], POISONED)
+    assert world.condition("Degraded").reason == "CacheSuspect"
+
+    second = world.start("second", probe)
+    world.until(lambda: world.events("Saved", second))
+    assert (second.attempts, world.stored()) == ([None, None, ["a"]], HEALED)
+
+    writer.delete()  # Its last save must not put the poison back.
+    healed = world.start("healed", probe)
+    world.run(30)
+    assert (healed.attempts, world.stored(), world.condition("Degraded").status) == ([[]], HEALED, "False")
+    told = [event["reason"] for event in world.events(pod=second)]
+    assert sorted(told) == sorted(["Restored", "SetAside", "Quarantined", "Saved", *([] if probe else ["StartedWarm"])])
 
 
-TWICE = failed("a"), failed("b")
+@PROBES
+@pytest.mark.parametrize("seconds", [10, 400])
+def test_replicas_that_have_served_restart_warm_after_an_outage(world, probe, seconds):
+    fill(world, probe=probe).delete()
+    replicas = [world.start(f"replica{n}", probe) for n in range(3)]
+    world.run(20)
+    world.has_outage = True
+    replicas.append(world.start("newcomer", probe))
+    world.run(seconds)
+    assert [world.state_of(pod) for pod in replicas[:3]] == ["Excused"] * 3
+    world.has_outage = False
+    world.until(lambda: all(pod.is_ready for pod in replicas) and not world.status.healing)
+    assert not any(built for pod in replicas for built in pod.attempts)
+    assert (world.stored(), world.events("SetAside")) == (GOOD, [])
 
 
-@pytest.mark.parametrize(
-    ("pods", "cold"),
-    [
-        (TWICE[:1], False),
-        (TWICE, True),
-        ((failed("a", load=COLD), failed("b", load=COLD)), False),
-        ((failed("rank0"), failed("rank1", load=structs.replace(WARM, key="other"))), False),
-        ((*TWICE, pod("well", SERVING)), False),
-        ((*TWICE, pod("writer", SERVING, COLD)), True),
-        ((*TWICE, pod("from before the bad layer", SERVING, structs.replace(WARM, contents="less"), at=-1)), True),
-        ((*TWICE, pod("about to crash", Model(ready=True, up_since=NOW - 9))), True),
-        ((*TWICE, failed("trial", load=COLD, at=1, on_trial=True)), False),
-        ((*TWICE, pod("trial", SERVING, COLD, at=1, on_trial=True)), False),
-        ((pod("after days", structs.replace(CRASHED, failures=2, failed_after=9e4), finished=True),), False),
-    ],
-)
-def test_when_the_next_pod_starts_cold(pods, cold):
-    assert scope(*pods).wants_cold_start() == cold
+@PROBES
+def test_a_pod_that_fails_twice_and_then_works_leaves_the_store_alone(world, probe):
+    fill(world, "rare", probe=probe).delete()
+    flaky = world.start("flaky", probe, first_failures=2)
+    until_state(world, flaky, "Suspected")
+    world.run(60)
+    assert world.stored() == [(1, ["a", "rare"])]
+
+    world.start("fine", probe)
+    until_state(world, flaky, "Kept")
+    assert world.condition("Degraded").status == "False"
+    until_state(world, world.start("flaky-too", probe, first_failures=2), "Kept")
+    assert world.stored() == [(1, ["a", "rare"])]
 
 
-def test_a_cold_attempt_must_outlast_the_failed_ones_before_it_condemns():
-    def health(up_for):
-        trial = pod("a", structs.replace(CRASHED, failures=2, ready=True, up_since=NOW - up_for))
-        found = scope(trial).health(trial)
-        return found.works, found.bad_generation
-
-    assert [health(15), health(30)] == [(False, 0), (True, 3)]
-
-
-def test_a_rank_does_not_work_while_another_of_its_group_keeps_failing():
-    waiting = pod("rank0", Model(ready=True, up_since=NOW - 500), COLD, group="0")
-    verdicts = [scope(waiting, pod("rank1", CRASHED, COLD, group=group)).health(waiting).works for group in "01"]
-    assert verdicts == [False, True]
+def test_pods_that_work_cold_at_the_end_of_one_outage_do_not_confirm_each_other(world):
+    fill(world).delete()
+    world.has_outage = True
+    replicas = [world.start(f"replica{n}") for n in range(3)]
+    world.run(10)
+    world.has_outage = False
+    world.run(300)
+    assert ([world.state_of(pod) for pod in replicas], world.stored()) == (["Suspected"] * 3, GOOD)
 
 
-def test_a_failure_while_a_pod_is_being_deleted_or_evicted_does_not_count():
-    def history(last_seen):
-        found, killed = History(), Model(failures=1, failed_at=time.time(), failed_after=10)
-        for name in "ab":
-            steps = [
-                None,
-                pod(name, killed if last_seen == "failed" else Model()),
-                pod(name, killed, leaving=True),
-                None,
-            ]
-            for old, new in pairwise(steps):
-                found.pod_changed(old, new)
-        found.forget_old()
-        return found.scope("ns", "c", "s").wants_cold_start()
-
-    assert [history("starting"), history("failed")] == [False, True]
+def test_credit_runs_out_for_a_pod_that_has_spoilt_its_own_files(world):
+    fill(world).delete()
+    pod = world.start("model")
+    world.run(60)
+    pod.compile(POISON)
+    world.has_outage = True
+    world.run(2)
+    world.has_outage = False
+    until_state(world, pod, "Excused")
+    assert 840 < world.until(lambda: pod.attempts[-1] == ["a"], 1800) < 1600
 
 
-LOOPING = structs.replace(CRASHED, failures=2)
+def test_credit_does_not_cover_files_that_came_later(world):
+    writer = fill(world)
+    world.start("earlier")
+    world.run(30)
+    writer.compile(POISON)
+    world.until(lambda: world.stored() == POISONED)
+    until_state(world, world.start("later"), "Suspected")
 
 
-def test_a_rank_that_is_serving_keeps_its_files():
-    ranks = [pod(name, model, group="") for name, model in (("serving", SERVING), ("starting", Model(up_since=1)))]
-    failing = pod("failing", LOOPING, structs.replace(WARM, key="other"), group="")
-    assert [scope(failing, *ranks).health(rank).set_aside for rank in ranks] == [False, True]
+def test_the_cache_stays_if_the_cold_attempt_fails_too_or_another_pod_runs_well_on_it(world):
+    fill(world)
+    world.start("content")
+    doomed, picky = world.start("doomed", first_failures=99), world.start("picky", fails_warm=True)
+    world.run(120)
+    assert (world.state_of(doomed), doomed.kernels, len(world.events("SetAside", doomed))) == ("Innocent", ["a"], 1)
+    assert (world.state_of(picky), picky.is_ready, world.stored()) == ("Kept", True, GOOD)
+    assert "failed too" in world.events("CacheKept", doomed)[0]["message"]
 
 
-def test_a_cold_pod_that_picked_files_up_heals_like_a_warm_one():
-    looping = pod("a", LOOPING, COLD)
-    assert [scope(looping).health_after(looping, picked).set_aside for picked in (None, PickUp(NOW, 1))] == [
-        False,
-        True,
+def test_without_a_probe_there_is_no_verdict_until_the_compiling_is_over(world):
+    fill(world, POISON)
+    pod = world.start("model")
+    until_state(world, pod, "TryingCold")
+    world.until(lambda: pod.kernels)
+    for shape in range(20):
+        pod.compile(f"shape{shape}")
+        world.run(3)
+    assert (world.state_of(pod), world.stored()) == ("TryingCold", POISONED)
+    until_state(world, pod, "Suspected")
+
+
+def test_a_read_only_pod_goes_cold_and_never_quarantines(world):
+    fill(world, POISON)
+    world.apply_cache(mode="ReadOnly")
+    world.run(1)
+    for name in ("first", "second"):
+        until_state(world, world.start(name), "Suspected")
+        world.run(2)
+    assert world.stored() == POISONED
+
+
+def test_a_cold_pod_that_picked_the_poison_up_heals_like_a_warm_one(world):
+    world.apply_cache(liveSharing=True)
+    world.run(1)
+    pod, writer = world.start("model"), world.start("writer", kernels=("a", POISON))
+    world.until(lambda: POISON in pod.kernels)
+    writer.delete()
+    world.has_outage = True
+    world.run(2)
+    world.has_outage = False
+    until_state(world, pod, "Suspected")
+    world.run(60)
+    assert (pod.kernels, pod.is_ready) == (["a"], True)
+
+
+@pytest.mark.parametrize(("mode", "state", "reason"), [("Report", "Reported", "CacheSuspect"), ("Off", None, "None")])
+def test_only_auto_takes_a_pods_files_away(world, mode, state, reason):
+    fill(world, POISON)
+    world.apply_cache(healing=mode)
+    pod = world.start("model")
+    world.run(200)
+    assert (pod.kernels, world.state_of(pod), world.condition("Degraded").reason) == (["a", POISON], state, reason)
+    assert len(world.events("CacheSuspect")) == (mode == "Report")
+    world.apply_cache(healing="Auto")
+    until_state(world, pod, "Suspected")
+
+
+def test_switching_healing_off_ends_a_cold_attempt(world):
+    fill(world, POISON)
+    pod = world.start("model", kernels=("a", "b"))
+    until_state(world, pod, "TryingCold")
+    world.apply_cache(healing="Off")
+    assert world.until(lambda: world.stored() == [(1, ["a", "b", POISON])]) < 30
+
+
+def run_job(world, name, **model):
+    """Plays the Job controller, which keeps failed pods and waits before it replaces them."""
+    pods = []
+    while not (pods and pods[-1].attempts[-1] is not None) and len(pods) < 6:
+        pods.append(world.start(f"{name}{len(pods)}", ends_after=3, **model))
+        world.until(lambda: pods[-1].has_ended)
+        world.run(10)
+    return [pod.loaded.status for pod in pods]
+
+
+def test_a_job_whose_pods_are_replaced_heals_even_if_it_runs_once_a_day(world):
+    fill(world, POISON, ends_after=3)
+    assert (run_job(world, "monday"), world.stored()) == (["loaded", "loaded", "miss"], POISONED)
+    for pod in list(world.pods):
+        pod.delete()
+    for operator in list(world.operators):
+        world.crash(operator)
+    world.clock.sleep(86400)
+    world.start_operator()
+    world.until(lambda: world.leader)
+    assert (run_job(world, "tuesday"), world.stored()) == (["loaded", "loaded", "miss"], HEALED)
+    assert run_job(world, "wednesday") == ["loaded"]
+
+
+def test_a_job_that_fails_whatever_it_loads_gets_one_cold_attempt(world):
+    fill(world, ends_after=3).delete()
+    assert run_job(world, "job", first_failures=1) == ["loaded", "loaded", "miss", "loaded", "loaded", "loaded"]
+    assert world.stored() == GOOD
+
+
+def group(world, name, **model):
+    labels = {f"{LWS}/name": "lws", f"{LWS}/group-index": name, f"{LWS}/template-revision-hash": "1"}
+    return [
+        world.start(f"{name}{rank}", labels=labels | {f"{LWS}/worker-index": str(rank)}, **model) for rank in (0, 1)
     ]
 
 
-def test_a_cold_attempt_condemns_nothing_that_a_later_pod_runs_well_on():
-    trial = pod("trial", SERVING, COLD, at=2, on_trial=True)
-    assert scope(*TWICE, trial).health(trial).bad_generation == 3
-    assert scope(*TWICE, pod("well", SERVING, at=1), trial).health(trial).bad_generation == 0
+def poison_rank_one(world, **model):
+    writers = group(world, "writer", **model)
+    world.run(10)
+    writers[1].compile(POISON)
+    world.until(lambda: world.stored() == GOOD + POISONED)
+    for pod in writers:
+        pod.delete()
 
 
-def test_failures_before_a_long_run_are_forgiven():
-    history, before, verdicts = History(), None, []
-    for failures, ran_for in ((5, 9e4), (6, 10), (7, 10)):
-        now = pod("a", Model(failures=failures, failed_at=time.time(), failed_after=ran_for))
-        history.pod_changed(before, before := now)
-        verdicts.append(history.scope("ns", "c", "s").health(now).set_aside)
-    assert verdicts == [False, False, True]
+def test_the_ranks_of_a_group_that_is_recreated_go_cold_together(world):
+    poison_rank_one(world)
+    starts = []
+    for attempt in "abcdef":
+        ranks = group(world, attempt)
+        world.until(lambda ranks=ranks: len(ranks[1].attempts) > 1 or ranks[1].attempts[-1:] == [["a"]])
+        starts.append({pod.loaded.status for pod in ranks})
+        world.run(30 if ranks[1].attempts[-1] else 0)
+        for pod in ranks:
+            pod.delete()
+        world.run(2)
+    assert starts == [{"loaded"}, {"loaded"}, {"miss"}] * 2
+    assert world.stored() == HEALED + HEALED
+
+
+def test_the_ranks_of_a_group_that_restarts_in_place_go_cold_together(world):
+    poison_rank_one(world, probe=True)
+    ranks = group(world, "victim", probe=True, ready_after=None)  # No rank is Ready without the others.
+    world.until(lambda: [world.state_of(pod) for pod in ranks] == ["TryingCold"] * 2)
+    assert ranks[0].kernels == []
+
+
+def test_a_rank_that_is_serving_keeps_its_files(world):
+    poison_rank_one(world)
+    ranks = group(world, "victim")
+    world.sidecars_are_blocked = True
+    world.run(15)
+    world.sidecars_are_blocked = False
+    until_state(world, ranks[1], "TryingCold")
+    world.run(60)
+    assert ranks[0].kernels == ["a"]
+
+
+def test_a_failure_while_a_pod_is_being_deleted_does_not_count(world):
+    fill(world)
+    for name in "abc":
+        pod = world.start(name)
+        world.run(1)
+        pod.body["metadata"]["deletionTimestamp"] = pod.body["metadata"]["creationTimestamp"]
+        world.has_outage = True
+        world.run(3)
+        world.has_outage = False
+        pod.delete()
+    assert world.status.healing == ()
+
+
+def test_more_failing_pods_than_a_status_has_room_for_all_heal(world, monkeypatch):
+    monkeypatch.setattr(healing, "MOST_CASES", 3)
+    fill(world, POISON)
+    pods = [world.start(f"model{n}") for n in range(8)]
+    world.until(lambda: all(pod.attempts[-1:] == [["a"]] for pod in pods), 1800)
+    world.run(30)
+    statuses = [body.get("status") for _, plural, _, body in world.api.history if plural == "compilecaches"]
+    assert (max(len(status["healing"]) for status in statuses if status), world.stored()) == (3, HEALED)
+
+
+def test_a_sidecar_of_the_first_release_gets_the_same_verdicts_in_its_own_terms(world):
+    def health_after(pod, *notices):
+        return world.post(pod, Report(notices=[Notice(reason, reason, "") for reason in notices])).health
+
+    fill(world, POISON)
+    verdicts = []
+    for name in ("first", "second"):
+        pod = world.start(name, probe=False)
+        world.run(1)
+        pod.sidecar = None
+        world.until(lambda pod=pod: health_after(pod).set_aside)
+        for kernel in pod.root.glob("inductor/ab/*"):
+            kernel.unlink()
+        assert not health_after(pod, "SetAside").works
+        world.until(lambda pod=pod: health_after(pod).works)
+        verdicts.append(health_after(pod).bad_generation)
+        world.run(2)
+    assert verdicts == [0, 1]
+    health_after(pod, "Quarantined")
+    until_state(world, pod, "Quarantined")

@@ -7,8 +7,8 @@ from compilecache.api.outcomes import Result, StoreFigures, Trouble
 from compilecache.api.remedies import REMEDIES
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Reason, Recompiled
-from compilecache.controller.facts import Facts
-from compilecache.controller.status import News, derive
+from compilecache.controller.facts import Facts, News
+from compilecache.controller.status import derive
 from compilecache.injection.summary import Model, Pod
 
 CACHE = CompileCache.parse({"metadata": {"name": "c", "generation": 3}, "spec": {"storage": {"claimName": "c"}}})
@@ -46,7 +46,7 @@ def test_two_problems_of_one_kind_give_their_remedy_once():
     )
 
 
-def test_a_replica_that_heard_nothing_agrees_with_one_that_did():
+def test_a_new_leader_that_has_heard_nothing_changes_nothing():
     pods, news = [pod("a"), pod("b", MISS)], News([("b", FULL)], StoreFigures(1, 2048, 900.0), {"cold": 93.6})
     heard = after(pods, news)
     assert (heard.store.size, heard.startup.cold_seconds, heard.observed_generation) == ("2Ki", 94, 3)
@@ -75,7 +75,7 @@ def test_only_the_latest_load_can_degrade_but_every_failed_one_is_counted():
 
 def test_pods_that_inherited_or_compiled_again_are_counted_among_the_warm_while_they_exist():
     pods = [pod("a"), pod("b", Result("loaded", inherited_from="other")), pod("c"), pod("d", MISS)]
-    a, b = (News(recompiled=Recompiled(pod=name, message="why", uids=(name,))) for name in "ab")
+    a, b = (News(recompiled=[Recompiled(pod=name, message="why", uids=(name,))]) for name in "ab")
     status = after(pods, a, b, b)
     assert (status.pods.warm, status.pods.inherited, status.pods.recompiled) == (3, 1, 2)
     assert after(pods, a.then(b)).recompiled == status.recompiled
@@ -87,7 +87,7 @@ def test_pods_that_inherited_or_compiled_again_are_counted_among_the_warm_while_
 
 
 def test_a_recompiled_pod_that_the_first_release_recorded_still_counts():
-    assert after([pod("a")], News(recompiled=Recompiled(pod="a", message="why"))).pods.recompiled == 1
+    assert after([pod("a")], News(recompiled=[Recompiled(pod="a", message="why")])).pods.recompiled == 1
 
 
 def test_a_tag_that_hides_two_images_degrades():

@@ -1,38 +1,66 @@
-"""A claim that never binds takes minutes to tell from a slow one, so this is not among the cluster's tests."""
-
-import asyncio
+"""Pods that are stuck on what we gave them pause injection, and one pod at a time shows whether that is over."""
 
 import pytest
-from msgspec import structs
 
-from compilecache.api.outcomes import Result
-from compilecache.api.resource import CompileCache
-from compilecache.api.status import Problem, Status
-from compilecache.controller import stuck
-from compilecache.injection.summary import Pod
+from compilecache.api import names
+from compilecache.injection.containers import config_of
 
-CACHE = CompileCache.parse({"metadata": {"name": "c"}, "spec": {"storage": {"claimName": "c"}}})
 NO_VOLUME = "0/2 nodes are available: 2 node(s) didn't find available persistent volumes to bind."
-CHOSEN = {"annotations": {"volume.kubernetes.io/selected-node": "node1"}}
+NO_IMAGE = {"initContainerStatuses": [{"name": names.LOADER, "state": {"waiting": {"reason": "ErrImagePull"}}}]}
+
+
+def waiting(world, status):
+    return world.api.put("pods", world.admit("stuck") | {"status": status})
 
 
 @pytest.mark.parametrize(
-    ("unscheduled", "claim", "age", "reason"),
+    ("unscheduled", "annotations", "age", "reason"),
     [
-        (NO_VOLUME, {}, 200, "ClaimUnbound"),
+        (NO_VOLUME, {}, 130, "ClaimUnbound"),
         (NO_VOLUME, {}, 20, None),
-        ("", CHOSEN, 200, "ClaimUnbound"),
-        ("0/2 nodes are available: 2 Insufficient nvidia.com/gpu.", {}, 200, None),
+        ("", {"volume.kubernetes.io/selected-node": "node1"}, 130, "ClaimUnbound"),
+        ("0/2 nodes are available: 2 Insufficient nvidia.com/gpu.", {}, 130, None),
     ],
 )
-def test_a_pod_that_waits_for_our_claim_pauses_injection(unscheduled, claim, age, reason):
-    pods = [Pod("ns", "waiting", "1", "c", created=1000, unscheduled=unscheduled)]
-    found = asyncio.run(stuck.find(None, CACHE, {"metadata": claim, "status": {"phase": "Pending"}}, pods, 1000 + age))
-    assert (found and found.reason) == reason
+def test_a_pod_that_waits_for_our_claim_pauses_injection(world, unscheduled, annotations, age, reason):
+    waiting(world, {"conditions": [{"type": "PodScheduled", "status": "False", "message": unscheduled}]})
+    claim = {"metadata": {"name": "cache", "annotations": annotations}, "status": {"phase": "Pending"}}
+    world.api.put("persistentvolumeclaims", claim)
+    world.run(age)
+    assert (world.status.paused and world.status.paused.reason) == reason
 
 
-@pytest.mark.parametrize(("loaded_at", "still_paused"), [(1100, True), (1499, False)])
-def test_only_a_load_from_after_the_last_stuck_pod_ends_the_pause(loaded_at, still_paused):
-    pause = stuck.pause(CACHE, Problem("VolumeUnmountable", "no mount. Delete: a"), [], 1000)
-    pods = [Pod("ns", "lucky", "1", "c", load=Result("miss"), loaded_at=loaded_at)]
-    assert bool(stuck.pause(structs.replace(CACHE, status=Status(paused=pause)), None, pods, 1500)) == still_paused
+@pytest.mark.parametrize(("volume", "reason"), [("pv-cache", "VolumeUnmountable"), ("weights", None)])
+def test_only_a_failed_mount_of_our_own_volume_does(world, volume, reason):
+    pod = waiting(world, {"conditions": [{"type": "PodReadyToStartContainers", "status": "False"}]})
+    about = {"involvedObject": pod["metadata"], "reason": "FailedMount", "message": f'SetUp failed for "{volume}"'}
+    world.api.put("events", {"metadata": {"name": "mount"}} | about)
+    world.run(25)
+    assert (world.status.paused and world.status.paused.reason) == reason
+
+
+@pytest.mark.parametrize("first_asked", ["leader", "follower"])
+def test_one_pod_in_five_minutes_is_injected_whichever_replicas_are_asked(world, first_asked):
+    def injected(prefix):
+        replicas = [getattr(world, first_asked), *world.operators]
+        return [bool(config_of(world.admit(f"{prefix}{n}", by=by))) for n, by in enumerate(replicas)]
+
+    lucky = world.start("lucky")
+    waiting(world, NO_IMAGE)
+    world.run(30)
+    assert "start uncached: stuck." in world.condition("Ready").message
+    world.api.delete("pods", "stuck")
+    world.run(290)
+    assert (lucky.loaded.status, injected("early")) == ("miss", [False, False, False])
+    assert world.api.get("pods", "early0")["metadata"]["annotations"][names.NOT_INJECTED].endswith("cannot be pulled")
+    world.run(15)
+    assert injected("due") == [True, False, False]
+    world.run(2)
+    world.crash(world.leader)
+    world.start_operator()
+    world.run(60)
+    assert injected("after") == [False, False, False]
+
+    world.run(245)
+    world.start("trial")
+    assert world.until(lambda: world.condition("Ready").status == "True") < 5

@@ -1,27 +1,25 @@
 """What a sidecar does beside a running model: saving, picking up, and healing."""
 
-import os
-import time
-
 import pytest
 
-from compilecache.agent import autosave
-from compilecache.agent.autosave import Autosaver
+from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.pod.follow import Follower
 from compilecache.agent.pod.healer import Healer
-from compilecache.api.agent import Health, PodConfig
+from compilecache.agent.publishing import Moment, Workload
+from compilecache.api.agent import Order, PodConfig
 from tests.helpers import Faulty, kernels
 from tests.layouts import ELF, HEADERS, PICKLE, triton_kernel
+from tests.simulation.clock import VirtualClock
 
 
-def test_a_unit_that_only_waits_for_its_lock_is_saved_once_that_goes(fleet, monkeypatch):
-    monkeypatch.setattr(autosave, "_FIRST_RETRY", 0.01)
-    pod = fleet.pod({"extensions/e/e.so": ELF, "extensions/e/lock": ""})
-    saver = Autosaver(pod.cache)
-    assert (saver.due(0), saver.save(0).status) == (True, "skipped")
-    (pod.root / "extensions/e/lock").unlink()
-    time.sleep(0.02)
-    assert (saver.due(0), saver.save(0).status, saver.due(0)) == (True, "saved", False)
+def test_a_unit_that_only_waits_for_its_lock_is_saved_once_that_goes(fleet):
+    with VirtualClock() as clock:
+        pod = fleet.pod({"extensions/e/e.so": ELF, "extensions/e/lock": ""}, clock=clock)
+        life, state = LifeCycle(pod.cache), (Workload.UNCHECKED, Moment.RUNNING)
+        assert (life.is_save_due(*state), life.save(*state).status) == (True, "skipped")
+        (pod.root / "extensions/e/lock").unlink()
+        clock.sleep(5)
+        assert (life.is_save_due(*state), life.save(*state).status, life.is_save_due(*state)) == (True, "saved", False)
 
 
 def test_only_input_named_units_without_a_local_member_are_picked_up(fleet):
@@ -68,28 +66,24 @@ def test_picking_up_never_takes_a_pod_past_its_size_cap(fleet):
 
 
 def healer_of(pod):
-    told = []
-    return Healer(PodConfig("model", "", {}, 0, 0), pod.cache, lambda reason, _: told.append(reason)), told
+    return Healer(PodConfig("model", "", {}, 0, 0), pod.cache)
 
 
 def test_setting_aside_spares_only_the_applications_own_files(fleet):
     fleet.pod(kernels("a") | {"other/z": "z", "loose": "l", f"{HEADERS}/a.h": "h", f"{HEADERS}/a.h.gch": "gpch"}).save()
     pod = fleet.warm_pod().write({"tmp/upload": "private"})
-    healer_of(pod)[0].heed(Health(failures=2, is_down=True, set_aside=True))
+    healer_of(pod).obey(Order.SET_ASIDE, 0)
     assert pod.files == {"tmp/upload": b"private"}
 
 
-@pytest.mark.parametrize(("generation", "verdict", "stays_cold"), [(1, "Quarantined", False), (0, "CacheKept", True)])
-def test_without_a_probe_there_is_no_verdict_until_the_compiling_is_over(fleet, generation, verdict, stays_cold):
-    pod, works = fleet.pod(), Health(failures=2, works=True, quiet_needed=600, bad_generation=generation)
-    healer, told = healer_of(pod)
-    healer.heed(Health(failures=2, is_down=True, set_aside=True))
-    healer.heed(works)
-    pod.write({"mine/a": "a"})
-    healer.heed(works)
-    assert told == ["SetAside"]
-
-    os.utime(pod.root / "mine/a", (1e9, 1e9))
-    healer.heed(works)
-    assert (told, pod.cache.shelf.view().generation) == (["SetAside", verdict], generation + 1)
-    assert healer_of(pod)[0].stays_cold == stays_cold  # Also for a sidecar that has been restarted.
+@pytest.mark.parametrize("verdict", [Order.STAY_COLD, Order.QUARANTINE])
+def test_an_order_that_comes_again_or_late_is_not_carried_out_even_by_a_restarted_sidecar(fleet, verdict):
+    pod = fleet.pod(kernels("bad"))
+    assert not healer_of(pod).obey(verdict, 1)
+    assert healer_of(pod).obey(Order.SET_ASIDE, 0)
+    pod.write(kernels("cold"))
+    assert [healer_of(pod).obey(order, 1) for order in (Order.SET_ASIDE, verdict, Order.SET_ASIDE, verdict, "New")] == [
+        *(False, True),
+        *(False, False, False),
+    ]
+    assert (pod.files, healer_of(pod).stays_cold) == (kernels("cold"), verdict == Order.STAY_COLD)

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from compilecache.agent import selection
+from compilecache.agent import publishing
 from compilecache.cache import writers
 from tests.helpers import Fleet, paths
 from tests.layouts import ELF, FLASH, JAX, PICKLE, flashinfer_module, under
@@ -82,7 +82,7 @@ def test_a_file_without_a_check_is_not_saved_while_it_is_open_however_long_it_re
 
 @linux_only
 def test_beside_a_running_model_only_units_with_a_check_are_saved_at_once(fleet, monkeypatch):
-    monkeypatch.setattr(selection, "QUIET", 600)
+    monkeypatch.setattr(publishing, "_QUIET", 600)
     pod = fleet.pod({"mine/a": "a", "cuda/index": "i", "jax/f-cache": JAX, f"{FLASH}/autotune/rank0.json": "{}"})
     pod.save(running=True)
     assert fleet.warm_pod().files == {"jax/f-cache": JAX}
@@ -91,7 +91,7 @@ def test_beside_a_running_model_only_units_with_a_check_are_saved_at_once(fleet,
 
 def test_where_writers_cannot_be_seen_a_file_must_rest_for_longer_or_the_model_end(fleet, monkeypatch):
     monkeypatch.setattr(writers, "_is_open_for_writing", lambda _: None)
-    monkeypatch.setattr(selection, "_BLIND_QUIET", 600)
+    monkeypatch.setattr(publishing, "_LONG_QUIET", 600)
     assert aged(pod := fleet.pod({"mine/a": "a"}), 5).save(running=True).files == 0
     assert aged(pod, 700).save(running=True).files == 1
     assert pod.write({"mine/b": "b"}).save().files == 1

@@ -2,6 +2,7 @@ import pytest
 
 from compilecache.api.resource import CompileCache
 from compilecache.injection.claims import claim_problem
+from compilecache.injection.kinds import Claim, read
 from compilecache.support.objects import timestamp
 
 NOW = 1e9
@@ -14,7 +15,9 @@ def judge(modes="ReadWriteMany", phase="Bound", age=0, binds_on_use=False, mode=
         "spec": {"accessModes": [modes], "volumeMode": kind},
         "status": {"phase": phase},
     }
-    problem = claim_problem(CompileCache.parse({"metadata": {"name": "n"}, "spec": spec}), claim, binds_on_use, NOW)
+    problem = claim_problem(
+        CompileCache.parse({"metadata": {"name": "n"}, "spec": spec}), read(claim, Claim), binds_on_use, NOW
+    )
     return problem and problem.reason
 
 

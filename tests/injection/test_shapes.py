@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import jsonpatch
+import kopf
 import msgspec
 import pytest
 import yaml
@@ -13,9 +14,10 @@ from compilecache.api import names
 from compilecache.api.agent import OperatorContact
 from compilecache.api.resource import CompileCache
 from compilecache.cache.rank import rank_factors
+from compilecache.controller.handlers import become
 from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.inject import Surroundings, inject
-from compilecache.support.objects import json_patch
+from compilecache.injection.kinds import LimitRange, read
 
 HERE = Path(__file__).parent
 INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
@@ -35,7 +37,9 @@ def annotated(pod):
 def admit(pod, case):
     spec = {"storage": {"claimName": "shared"}} | case.get("cache", {})
     cache = CompileCache.parse({"metadata": {"name": "llama"}, "spec": spec})
-    return inject(pod, Surroundings(cache, None, [{"spec": {"limits": case.get("limitRange")}}]), INSTALLATION)
+    return inject(
+        pod, Surroundings(cache, None, [read({"spec": {"limits": case.get("limitRange")}}, LimitRange)]), INSTALLATION
+    )
 
 
 def narrowed(actual, expected):
@@ -72,7 +76,8 @@ def test_it_is_idempotent_and_the_patch_only_adds(case):
     once = admit(pod, case).pod
     assert admit(once, case).pod == once
     for old, new in ((pod, once), (once, pod)):
-        assert jsonpatch.apply_patch(old, list(json_patch(old, new))) == new
+        become(answer := kopf.Patch(), new)
+        assert jsonpatch.apply_patch(old, answer.as_json_patch(old)) == new
     patch = jsonpatch.JsonPatch.from_diff(pod, once)
     if not case.get("cache", {}).get("overrideEnv"):
         changed = [step["path"] for step in patch if step["op"] != "add" and "safe-to-evict" not in step["path"]]

@@ -261,6 +261,15 @@ spec:
                 type: boolean
                 description: Running pods pick up what others compile. Never within a group.
                 default: false
+              healing:
+                type: string
+                enum:
+                - Auto
+                - Report
+                - 'Off'
+                description: What happens when models fail on what they restored. Report only says so. It holds for running
+                  pods too.
+                default: Auto
               limits:
                 type: object
                 properties:
@@ -458,6 +467,14 @@ spec:
                       type: integer
                     description: The same pods, by reason.
                 description: The pods that exist now, by how they started.
+              missedWorkloads:
+                type: array
+                items:
+                  type: string
+                description: Those whose annotation never reached their pod template.
+              storeId:
+                type: string
+                description: Changes with the store. Then store, sharing and lastSave start afresh.
               store:
                 type: object
                 properties:
@@ -550,6 +567,9 @@ spec:
                     type: string
                     format: date-time
                     description: When it began.
+                  cause:
+                    type: string
+                    description: The message without the pods.
                   nextTrialTime:
                     type: string
                     format: date-time
@@ -559,6 +579,105 @@ spec:
                 - message
                 - since
                 description: Set while new pods are not injected, because others were stuck.
+              silentSidecars:
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    description: Of running pods whose sidecar does not reach the operator.
+                  pods:
+                    type: array
+                    items:
+                      type: string
+                    description: The names of the first 50.
+                required:
+                - count
+                - pods
+                description: Set while sidecars do not report.
+              healing:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pod:
+                      type: string
+                      description: The pod's name.
+                    uid:
+                      type: string
+                      description: The pod's uid.
+                    scope:
+                      type: string
+                      description: Equal for a pod, its replacements and the ranks of its group.
+                    state:
+                      type: string
+                      enum:
+                      - Failing
+                      - Excused
+                      - Reported
+                      - Replacing
+                      - Replaced
+                      - SettingAside
+                      - TryingCold
+                      - Innocent
+                      - Kept
+                      - Suspected
+                      - Quarantining
+                      - Quarantined
+                      description: Where healing stands with this pod.
+                    since:
+                      type: string
+                      format: date-time
+                      description: When the state began.
+                    files:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                          description: Their key.
+                        generation:
+                          type: integer
+                          description: The key's generation. Zero if nothing was restored.
+                        contents:
+                          type: string
+                          description: Equal for loads that restored the same files.
+                        loadTime:
+                          type: string
+                          format: date-time
+                          description: When they were restored.
+                      description: The files in question.
+                      default: {}
+                    failure:
+                      type: object
+                      properties:
+                        time:
+                          type: string
+                          format: date-time
+                          description: When the attempt ended.
+                        seconds:
+                          type: integer
+                          description: How long it had run.
+                        wasReady:
+                          type: boolean
+                          description: Whether it had become Ready.
+                          default: false
+                      description: The latest failure on them, of this pod or of one that it stands for.
+                      default: {}
+                    failures:
+                      type: integer
+                      description: This pod's own failures in a row.
+                    failuresSeen:
+                      type: integer
+                      description: Its failures in all, as far as they have been counted.
+                    servedSeconds:
+                      type: integer
+                      description: Its longest attempt on those files that became Ready.
+                  required:
+                  - pod
+                  - uid
+                  - scope
+                  - state
+                  - since
+                description: Pods that failed on what they restored, and cold attempts.
               startup:
                 type: object
                 properties:

@@ -41,6 +41,8 @@ spec:
                 "namespaces" .Values.namespaces
                 "debug" .Values.debug
                 | toJson | quote }}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: https, containerPort: 9443}
             - {name: metrics, containerPort: 8080}

@@ -28,6 +28,8 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "compilecache.secret" . | quote }}]
     verbs: [get{{ if eq .Values.tls.source "operator" }}, update{{ end }}]
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
 ---
 {{- include "compilecache.binding" (list . "Role" $name .Release.Namespace) }}
 ---

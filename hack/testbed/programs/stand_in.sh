@@ -1,6 +1,6 @@
 # A model for where torch would add nothing. It "compiles" each kernel that its cache lacks, and says which it did.
 # KERNELS: their names. BYTES: the size of each. ON_DRAIN: one more, at SIGTERM. ONCE: end like a Job.
-# It fails on a file named "poison" (with HANG, it hangs), and in a pod named picky* on any cache, or doomed* always.
+# It fails on a file named "poison" (with HANG, it hangs), and while the file that OUTAGE names exists.
 dir=${TORCHINDUCTOR_CACHE_DIR:-/dev/shm}/ab # Inductor keeps kernels in folders of two characters.
 compile() {
   if [ -r "$dir/$1" ]; then echo "hit $1"; return; fi
@@ -8,11 +8,12 @@ compile() {
 }
 trap '[ -z "$ON_DRAIN" ] || { sleep 1; compile "$ON_DRAIN"; }; exit 0' TERM
 if [ -e "$dir/poison" ]; then [ -z "$HANG" ] || { sleep infinity & wait; }; exit 1; fi
-case $HOSTNAME in doomed*) exit 1 ;; picky*) [ ! -e "$dir/a" ] || exit 1 ;; esac
+if [ -e "$OUTAGE" ]; then rm -f /dev/shm/serving; exit 1; fi
 umask "${UMASK:-022}"
 for kernel in ${KERNELS:-a}; do compile "$kernel" || exit 1; done
 touch /dev/shm/serving
 echo serving
 [ -z "$ONCE" ] || exit 0
+if [ -n "$OUTAGE" ]; then until [ -e "$OUTAGE" ]; do sleep 0.5; done; rm /dev/shm/serving; exit 1; fi
 sleep infinity &
 wait

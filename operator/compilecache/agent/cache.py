@@ -18,12 +18,15 @@ from compilecache.store.layer.format import MAX_BYTES, MAX_FILES
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
 from compilecache.store.shelf import Shelf
+from compilecache.support.clock import Clock
 from compilecache.support.progress import Progress, unseen
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable
 from compilecache.support.threads import Task
 
 T = TypeVar("T")
+
+SAVE_TIMEOUT = 600.0
 
 
 class Cache(Struct, frozen=True):
@@ -41,8 +44,9 @@ class Cache(Struct, frozen=True):
     size_cap: int = 20 << 30  # Of one key's files, unpacked.
     retention: Retention = Retention()
     load_timeout: float = 120
-    save_timeout: float = 600
+    save_timeout: float = SAVE_TIMEOUT
     progress: Progress = unseen
+    clock: Clock = Clock()
 
     @property
     def shelf(self) -> Shelf:

@@ -17,8 +17,8 @@ from compilecache.cache.key import spoken
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import Entry, digest, tally
-from compilecache.store import kin, merge
-from compilecache.store.kin import Kin
+from compilecache.store import merge
+from compilecache.store.inheritance import NearestKey, inheritable_units, nearest_key
 from compilecache.store.shelf import Shelf, View
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import printable
@@ -110,10 +110,12 @@ def _under_the_former_key(stager: Stager) -> _Found | None:
 def _inherit(stager: Stager) -> _Found:
     cache, nearest, inherited = stager.cache, None, None
     with suppress(CacheError):
-        nearest = kin.nearest(cache.backend, cache.keyring, cache.key)
+        nearest = nearest_key(cache.backend, cache.keyring, cache.key)
         if nearest and nearest.may_pass_on and cache.inherit:
             shelf = Shelf(cache.backend, cache.keyring, nearest.key.id)
-            staged = stager.stage(shelf, partial(kin.heritage, differs=nearest.differs, graphs=cache.inherit_graphs))
+            staged = stager.stage(
+                shelf, partial(inheritable_units, differs=nearest.differs, graphs=cache.inherit_graphs)
+            )
             inherited = staged if staged.units else None
     return _Found(_miss(nearest, inherited), inherited)
 
@@ -154,7 +156,7 @@ def _with_failures(result: Result, view: View, fatal: bool) -> Result:
     return structs.replace(result, message=f"{result.message}; {trouble}", reason=failures[0].reason)
 
 
-def _miss(nearest: Kin | None, inherited: Staged | None) -> Result:
+def _miss(nearest: NearestKey | None, inherited: Staged | None) -> Result:
     if not nearest:
         return _NOTHING_YET
     differs = tuple(printable(name, 80) for name in nearest.differs[:_FACTORS_NAMED])

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache
-from compilecache.agent.root import Ledger
+from compilecache.agent.root import Ledger, is_inherited
 from compilecache.api.outcomes import CacheError
 from compilecache.cache.frameworks import VLLM_HASH_FOLDERS
 from compilecache.cache.scan import LocalUnit, scan
@@ -38,7 +38,7 @@ def folders_in_use(units: Iterable[Unit], ledger: Ledger) -> dict[bytes, bool]:
     in_use: dict[bytes, bool] = defaultdict(bool)
     for unit in units:
         if unit.name.startswith(_PARENT) and (folder := split(unit.name)[0]) and unit.files:
-            in_use[folder] |= not (unit.name in ledger and ledger[unit.name].age)
+            in_use[folder] |= not is_inherited(unit.name, ledger)
     return dict(in_use)
 
 

@@ -28,8 +28,17 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
     def of(cls, unit: StoredUnit, generation: int) -> "Record":
         return cls(generation, unit.revision, unit.digest, unit.fingerprint(), unit.age)
 
+    @classmethod
+    def never_stored(cls, generation: int) -> "Record":
+        """For a unit that was compiled here while the store held another pod's version of it."""
+        return cls(generation, revision=0, digest=b"", fingerprint=b"", age=0)
+
 
 Ledger = dict[bytes, Record]
+
+
+def is_inherited(name: bytes, ledger: Ledger) -> bool:
+    return name in ledger and bool(ledger[name].age)
 
 
 class CacheRoot:

@@ -10,8 +10,9 @@ from msgspec import structs
 from compilecache.agent import ownership
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.pack import Offer, Packer
+from compilecache.agent.publishing import Timing
 from compilecache.agent.root import Ledger, Record
-from compilecache.agent.selection import Selection, Timing, rivals
+from compilecache.agent.selection import Selection, stored_versions
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import Entry, tally
@@ -24,14 +25,16 @@ from compilecache.support.progress import Advance
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
+_AT_REST = Timing()
+
 
 class _NothingLeftError(Exception):
     """Every unit changed while it was being read."""
 
 
-def save(cache: Cache, *, quiet: float = 0, running: bool = False) -> Result:
-    """Leaves units that were written in the last `quiet` seconds for a later save. `running` is said of the model."""
-    return cache.reported(lambda: _save(cache, Timing(quiet, running)))
+def save(cache: Cache, timing: Timing = _AT_REST) -> Result:
+    """Leaves units that may still be unfinished for a later save."""
+    return cache.reported(lambda: _save(cache, timing))
 
 
 def tidy(cache: Cache, after: Result) -> bool:
@@ -58,7 +61,7 @@ def _publish(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
     view = cache.shelf.view()
     damage, generation = cache.shelf.remove_damaged(view), view.generation
     ledger = cache.root.read_ledger(cache.ledger_scope)
-    stored = rivals(merge.winners(view.layers), ledger, generation)
+    stored = stored_versions(merge.winners(view.layers), ledger, generation)
     del view  # Before the scan, which needs as much memory again.
     tree = scan(cache.root.path, cache.exclude)
     foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
@@ -66,7 +69,7 @@ def _publish(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
     del tree, stored
     packer = Packer(cache.root.path, cache.confined)
     writers = Writers(cache.root.path, ownership.own_file(cache))
-    if units := _unless_only_folders(selection.finished_units(timing, writers)):
+    if units := _unless_only_folders(selection.finished_units(timing, writers, cache.clock.now())):
         cache.check_limits(selection.total_size, selection.total_entries)  # Nothing is saved that could not be loaded.
         writer = LayerWriter(cache.key, generation, cache.keyring)
         space = SpaceWatch.of_store(cache.backend, selection.new_size)

@@ -1,8 +1,8 @@
-"""Decides which local units a save publishes, and as which revision."""
+"""Gathers the facts on each local unit, and keeps those units that a save is to publish."""
 
+import math
 import os
 import stat
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
@@ -10,7 +10,8 @@ from msgspec import Struct, structs
 
 from compilecache.agent import relocation
 from compilecache.agent.pack import Offer, Packer
-from compilecache.agent.root import Ledger, Record
+from compilecache.agent.publishing import Decision, Timing, UnitFacts, decide
+from compilecache.agent.root import Ledger, Record, is_inherited
 from compilecache.cache.frameworks import SQLITE_JOURNALS
 from compilecache.cache.scan import LocalUnit, Tree
 from compilecache.cache.units import Unit, ancestors, tally
@@ -18,19 +19,10 @@ from compilecache.cache.whole import is_whole
 from compilecache.cache.writers import Writers
 from compilecache.store.layer.format import StoredUnit
 
-QUIET = 3.0
-_BLIND_QUIET = 30.0  # Where we cannot see whether a file is still open.
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 
 
-class Timing(Struct, frozen=True):
-    """How long a unit must have gone without a write."""
-
-    quiet: float = 0
-    running: bool = False  # The compilers may be at work. Then a unit with no check of its own needs longer.
-
-
-class Rival(Struct, gc=False):
+class StoredVersion(Struct, gc=False):
     """What a saver needs of a stored unit. Keeping its entries too would double the saver's memory."""
 
     revision: int
@@ -40,74 +32,95 @@ class Rival(Struct, gc=False):
     record: Record | None  # Only for a unit that the ledger does not know.
 
 
-def rivals(stored: dict[bytes, StoredUnit], ledger: Ledger, generation: int) -> dict[bytes, Rival]:
-    def rival(unit: StoredUnit) -> Rival:
+def stored_versions(stored: dict[bytes, StoredUnit], ledger: Ledger, generation: int) -> dict[bytes, StoredVersion]:
+    def version(unit: StoredUnit) -> StoredVersion:
         record = None if unit.name in ledger else Record.of(unit, generation)
-        return Rival(unit.revision, unit.size, len(unit.entries), _filled_files(unit), record)
+        return StoredVersion(unit.revision, unit.size, len(unit.entries), _filled_files(unit), record)
 
-    return {name: rival(unit) for name, unit in stored.items()}
+    return {name: version(unit) for name, unit in stored.items()}
 
 
 class Selection:
-    """Making one also brings the ledger up to date on units that turn out to equal their stored versions."""
+    """Making one also brings the ledger up to date on the units that the store has already."""
 
-    def __init__(self, root: bytes, tree: Tree, stored: dict[bytes, Rival], ledger: Ledger, generation: int) -> None:
+    def __init__(
+        self, root: bytes, tree: Tree, stored: dict[bytes, StoredVersion], ledger: Ledger, generation: int
+    ) -> None:
         self._root = root
+        self._ledger = ledger
+        self._facts: dict[bytes, UnitFacts] = {}  # Of the units on offer.
         self.unreadable = list(tree.unreadable)
         self.unfinished = 0
-        # A unit with a folder that cannot be listed may lack members.
-        hidden = {folder + b"/" for folder in ancestors(tree.unreadable)}
+        unlisted = {folder + b"/" for folder in ancestors(tree.unreadable)}
         offers = []
         for name, unit in tree.units.items():
-            revision = _new_revision(root, unit, stored.get(name), ledger, generation)
-            if not revision or (hidden and not hidden.isdisjoint(_folders(unit))):
-                continue
-            if name in stored and _was_emptied(unit, stored[name]):
-                self.unfinished += 1
-                continue
-            record = ledger.get(name)
-            unused = record and record.age and revision == record.revision and not was_read(root, unit)
-            offers.append(Offer(unit, revision, record.age if record and unused else 0))
-        self._news = _within_reach(offers, tree, ledger)
-        self.new_size, _, new_entries = tally(offer.unit for offer in self._news)
+            facts = self._first_facts(unit, stored.get(name), generation)
+            facts.is_listed = not unlisted or unlisted.isdisjoint(_folders(unit))
+            if self._counted(decide(facts, Timing())):
+                self._facts[name] = facts
+                offers.append(Offer(unit, facts.revision, self._age(unit, facts)))
+        self._offers = _within_reach(offers, tree, ledger)
+        self.new_size, _, new_entries = tally(offer.unit for offer in self._offers)
         # What a loader would restore afterwards.
-        replaced = {offer.unit.name for offer in self._news}
-        kept = [rival for name, rival in stored.items() if name not in replaced]
-        self.total_size = self.new_size + sum(rival.size for rival in kept)
-        self.total_entries = new_entries + sum(rival.entry_count for rival in kept)
+        replaced = {offer.unit.name for offer in self._offers}
+        kept = [version for name, version in stored.items() if name not in replaced]
+        self.total_size = self.new_size + sum(version.size for version in kept)
+        self.total_entries = new_entries + sum(version.entry_count for version in kept)
 
-    def finished_units(self, timing: Timing, writers: Writers) -> Iterator[Offer]:
+    def finished_units(self, timing: Timing, writers: Writers, now: float) -> Iterator[Offer]:
         """They are checked as they are asked for, so that the checks overlap the packing."""
-        now = time.time_ns()
-        for batch in _batches(self._news):
-            yield from [offer for offer in batch if self._is_finished(offer.unit, now, timing, writers)]
+        for batch in _batches(self._offers):
+            yield from [offer for offer in batch if self._is_finished(offer.unit, timing, writers, now)]
 
-    def _is_finished(self, unit: LocalUnit, now: int, timing: Timing, writers: Writers) -> bool:
+    def _first_facts(self, unit: LocalUnit, stored: StoredVersion | None, generation: int) -> UnitFacts:
+        if stored and stored.record:
+            # We compiled what another pod has published. Without a record, we would publish ours after a purge.
+            is_same = stored.record.fingerprint == unit.fingerprint()
+            self._ledger[unit.name] = stored.record if is_same else Record.never_stored(generation)
+        facts = UnitFacts(generation, self._ledger.get(unit.name), stored.revision if stored else 0)
+        facts.write_once = unit.rule.write_once
+        # No check tells whether every rank has added its file to a set.
+        facts.checks_itself = bool(unit.rule.whole) and not unit.rule.by_agreement
+        if facts.record and decide(facts, Timing()).publishes:
+            facts.has_changed = self._has_changed(unit, facts.record)
+            facts.was_emptied = bool(stored and _was_emptied(unit, stored))
+        return facts
+
+    def _is_finished(self, unit: LocalUnit, timing: Timing, writers: Writers, now: float) -> bool:
+        facts = self._facts.pop(unit.name)
+        facts.quiet_for = quiet_for(unit, now) if timing.quiet or timing.running else math.inf
+        facts.is_open = False if facts.checks_itself else writers.at_work_on(unit)
         try:
-            finished = _is_at_rest(unit, now, timing, writers) and is_whole(self._root, unit, unit.rule.whole)
+            facts.is_whole = not decide(facts, timing).publishes or is_whole(self._root, unit, unit.rule.whole)
         except OSError:
             self.unreadable.append(unit.name)
             return False
-        self.unfinished += not finished
-        return finished
+        return self._counted(decide(facts, timing))
 
+    def _counted(self, decision: Decision) -> bool:
+        """Counts an unfinished unit, and returns whether the decision is to publish."""
+        self.unfinished += decision.is_unfinished
+        return decision.publishes
 
-def _is_at_rest(unit: LocalUnit, now: int, timing: Timing, writers: Writers) -> bool:
-    """No check tells whether every rank has added its file to a set, so a set waits like a unit without one."""
-    if unit.rule.whole and not unit.rule.by_agreement:
-        return is_quiet(unit, now, timing.quiet)
-    if not is_quiet(unit, now, max(timing.quiet, QUIET if timing.running else 0)):
+    def _has_changed(self, unit: LocalUnit, record: Record) -> bool:
+        fingerprint = unit.fingerprint()
+        if fingerprint == record.fingerprint:
+            return False
+        if Packer(self._root).digest_of(unit) != record.digest:  # Some frameworks touch or rewrite what they only use.
+            return True
+        self._ledger[unit.name] = structs.replace(record, fingerprint=fingerprint)
         return False
-    is_open = writers.at_work_on(unit)
-    if is_open is None:
-        return not timing.running or is_quiet(unit, now, _BLIND_QUIET)
-    return not is_open
+
+    def _age(self, unit: LocalUnit, facts: UnitFacts) -> int:
+        """An inherited unit keeps its age until it is read or changed."""
+        record = facts.record
+        return record.age if record and record.age and not (facts.has_changed or was_read(self._root, unit)) else 0
 
 
-def _was_emptied(unit: Unit, rival: Rival) -> bool:
+def _was_emptied(unit: Unit, stored: StoredVersion) -> bool:
     """What a writer leaves that is killed, or runs out of disk, just after it has opened a file to rewrite it."""
     empty = (entry.path for entry in unit.entries if stat.S_ISREG(entry.mode) and not entry.size)
-    return any(not path.endswith(SQLITE_JOURNALS) for path in empty) and _filled_files(unit) < rival.filled_files
+    return any(not path.endswith(SQLITE_JOURNALS) for path in empty) and _filled_files(unit) < stored.filled_files
 
 
 def _filled_files(unit: Unit) -> int:
@@ -119,7 +132,7 @@ def _within_reach(offers: list[Offer], tree: Tree, ledger: Ledger) -> list[Offer
     in_use = relocation.folders_in_use(tree.units.values(), ledger)
     if all(in_use.values()):
         return offers
-    has_own_work = any(o.unit.files and not (o.unit.name in ledger and ledger[o.unit.name].age) for o in offers)
+    has_own_work = any(o.unit.files and not is_inherited(o.unit.name, ledger) for o in offers)
     if not (any(in_use.values()) or has_own_work):
         return []  # It has yet to choose one. Until then the key stays empty, so that other pods inherit too.
     return [offer for offer in offers if in_use.get(relocation.split(offer.unit.name)[0], True)]
@@ -139,8 +152,9 @@ def _batches(offers: list[Offer]) -> Iterator[list[Offer]]:
             yield batches.pop() if len(batches) % 2 else batches.popleft()
 
 
-def is_quiet(unit: LocalUnit, now: int, quiet: float) -> bool:
-    return not quiet or all(abs(now - entry.mtime) >= quiet * 1e9 for entry in unit.entries)
+def quiet_for(unit: LocalUnit, now: float) -> float:
+    """Seconds since the unit's last write. A time far in the future is no recent write either."""
+    return min((abs(now - entry.mtime / 1e9) for entry in unit.entries), default=math.inf)
 
 
 def was_read(root: bytes, unit: LocalUnit) -> bool:
@@ -153,28 +167,3 @@ def was_read(root: bytes, unit: LocalUnit) -> bool:
 
 def _folders(unit: LocalUnit) -> set[bytes]:
     return {unit.name} | {entry.path + b"/" for entry in unit.entries}
-
-
-def _new_revision(root: bytes, unit: LocalUnit, rival: Rival | None, ledger: Ledger, generation: int) -> int:
-    """Zero if the store is as well off without this unit."""
-    record = ledger.get(unit.name)
-    if not record:
-        if rival and rival.record and rival.record.fingerprint == unit.fingerprint():
-            ledger[unit.name] = rival.record
-        return 0 if rival else 1
-    if record.generation < generation:
-        return 0  # The key was started afresh to be rid of files like this one.
-    if rival and (rival.revision > record.revision or unit.rule.write_once):
-        return 0
-    revision = record.revision + _has_changed(root, unit, record, ledger)
-    return 0 if rival and rival.revision >= revision else revision
-
-
-def _has_changed(root: bytes, unit: LocalUnit, record: Record, ledger: Ledger) -> bool:
-    fingerprint = unit.fingerprint()
-    if fingerprint == record.fingerprint:
-        return False
-    if Packer(root).digest_of(unit) != record.digest:  # Some frameworks touch or rewrite what they have only used.
-        return True
-    ledger[unit.name] = structs.replace(record, fingerprint=fingerprint)
-    return False

@@ -57,9 +57,27 @@ class Save(Struct, frozen=True):
 
 
 class Healing(StrEnum):
+    """The reasons of healing's Events. The first release's sidecars send them as notices."""
+
     SET_ASIDE = "SetAside"
     QUARANTINED = "Quarantined"
     CACHE_KEPT = "CacheKept"
+
+
+class Order(StrEnum):
+    """What healing has a sidecar do."""
+
+    NONE = ""
+    SET_ASIDE = "SetAside"  # Remove the restored files, and publish nothing until the next order.
+    STAY_COLD = "StayCold"  # Publish again, but pick nothing up.
+    RESTORE = "Restore"  # Pick the files up again.
+    QUARANTINE = "Quarantine"  # Start the generation after the bad one, and publish everything there.
+
+
+class Progress(Struct, frozen=True):
+    done: str = Order.NONE  # The latest order that was carried out.
+    at: Annotated[float, Meta(ge=0, le=1e11)] = 0  # By the node's clock, as are a container's times.
+    quiet_for: float | None = None  # In a cold attempt with no probe: seconds since the model last compiled.
 
 
 class Notice(Struct, frozen=True):
@@ -78,17 +96,20 @@ class Report(Struct, frozen=True):
     notices: Annotated[list[Notice], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
     store: StoreFigures | None = None
     picked_up: PickUp | None = None  # The latest, in every report: it makes even a cold pod a warm one.
+    healing: Progress | None = None  # In every report, except the first release's.
+    store_age: Annotated[float, Meta(ge=0, le=1e6)] = 0  # Seconds since the listing for `store` began.
+    is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
 
 
 class Health(Struct, frozen=True):
-    """Of the model, which the sidecar cannot see."""
+    """The first release's sidecars judge a cold attempt from this. Later ones read `bad_generation` alone."""
 
     failures: int = 0
     is_down: bool = False
     set_aside: bool = False
     works: bool = False
-    quiet_needed: float = 0  # Without a probe, only a quiet cache root shows that the model is past its compiling.
-    bad_generation: int = 0  # The one to replace if it took a cold attempt to work. Zero if others run well on it.
+    quiet_needed: float = 0
+    bad_generation: int = 0  # The one to replace, or zero.
 
 
 class Reply(Struct, frozen=True):
@@ -98,3 +119,5 @@ class Reply(Struct, frozen=True):
     health: Health
     ask_again_in: float
     marker: str = ""  # The store's, as another pod saw it last. A pod that saw no such marker looks again.
+    order: str = Order.NONE
+    recorded: bool = True  # False if the report did not reach the leader.

@@ -77,6 +77,8 @@ def _bare(annotation: Any) -> dict[str, Any]:
         return _schema(members[0]) if len(members) == 1 else {"x-kubernetes-int-or-string": True}
     if isinstance(info, inspect.LiteralType):
         return {"type": "string", "enum": list(annotation.__args__)}
+    if isinstance(info, inspect.EnumType):
+        return {"type": "string", "enum": [member.value for member in annotation]}
     if isinstance(info, inspect.VarTupleType):
         return {"type": "array", "items": _schema(annotation.__args__[0])}
     if isinstance(info, inspect.DictType):

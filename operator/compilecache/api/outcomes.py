@@ -27,6 +27,7 @@ class Trouble(StrEnum):
     DISK_FULL = "DiskFull"
     OUT_OF_MEMORY = "OutOfMemory"
     UNREADABLE_FILES = "UnreadableFiles"
+    HELD_BACK = "HeldBack"
     LOCAL_ERROR = "LocalError"
     INTERNAL_ERROR = "InternalError"
 

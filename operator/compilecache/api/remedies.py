@@ -19,6 +19,8 @@ REMEDIES: dict[str, str] = {
     Reason.AGENT_IMAGE_UNAVAILABLE: "Check the chart's image.registry and agent.imagePullSecrets.",
     Reason.VOLUME_UNMOUNTABLE: "See why with `kubectl describe pod`, and check the volume's driver on that node.",
     Reason.RECOMPILED: "See the model's log. Make what differs between pods equal, or name it in env or key.count.",
+    Reason.SIDECAR_SILENT: "See the log of compile-cache-save, and let pods reach the operator's pods on port 9443.",
+    Reason.CACHE_SUSPECT: "See the model's log. If the cache is the cause, purge the key.",
     Reason.WEBHOOK_MISSED: "The operator did not answer when they were created. Check its log, and replace the pods.",
     Reason.TEMPLATE_NOT_ANNOTATED: "Remove the annotation and add it again, or put it on the pod template.",
     Reason.VARIABLE_ALREADY_SET: "Remove the variable, set spec.overrideEnv, or leave it out of spec.frameworks.",
@@ -38,6 +40,7 @@ REMEDIES: dict[str, str] = {
     Trouble.DISK_FULL: "Free disk space on the pod's node.",
     Trouble.OUT_OF_MEMORY: "Raise spec.agent.resources.limits.memory.",
     Trouble.UNREADABLE_FILES: "Set runAsUser on the pod, so that the agent runs under the model's uid.",
+    Trouble.HELD_BACK: "The next Ready pod publishes its own. If this one was Ready, see its sidecar's log.",
     Trouble.LOCAL_ERROR: "See the logs of the pod's containers compile-cache-load and compile-cache-save.",
     Trouble.INTERNAL_ERROR: "This is a fault in compilecache. Please report it, with the injected containers' logs.",
 }

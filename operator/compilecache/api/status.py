@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Struct, field
 
 from compilecache.api.fields import Model, Time, doc, schema
+from compilecache.api.healing import Case
 
 
 class Reason(StrEnum):
@@ -29,6 +30,8 @@ class Reason(StrEnum):
     SIDECAR_DROPPED = "SidecarDropped"
     IMAGE_CHANGED = "ImageChanged"
     RECOMPILED = "Recompiled"
+    SIDECAR_SILENT = "SidecarSilent"
+    CACHE_SUSPECT = "CacheSuspect"
 
 
 class Problem(Struct, frozen=True):
@@ -62,13 +65,15 @@ class Store(Model, frozen=True):
     last_save_time: Annotated[Time | None, doc("When the newest layer was written, by the store's clock.")] = None
 
 
-class Sighting(Model, frozen=True):
+class MarkerSeen(Model, frozen=True):
     marker: Annotated[str, doc("The marker that identifies a store.")]
     node: Annotated[str, doc("The node from which it was seen.")]
 
 
 class Sharing(Model, frozen=True):
-    sightings: Annotated[tuple[Sighting, ...], doc("The different markers that pods have seen, the latest last.")] = ()
+    sightings: Annotated[
+        tuple[MarkerSeen, ...], doc("The different markers that pods have seen, the latest last.")
+    ] = ()
     split_time: Annotated[Time | None, doc("When two of them last proved to exist side by side.")] = None
 
 
@@ -89,9 +94,15 @@ class Pause(Model, frozen=True):
     reason: Annotated[str, doc("What pods were stuck on.")]
     message: Annotated[str, doc("The same for people, with the pods to delete.")]
     since: Annotated[Time, doc("When it began.")]
+    cause: Annotated[str, doc("The message without the pods.")] = ""
     next_trial_time: Annotated[Time | None, doc("The first pod after this is injected, to see if it works again.")] = (
         None
     )
+
+
+class SilentSidecars(Model, frozen=True):
+    count: Annotated[int, doc("Of running pods whose sidecar does not reach the operator.")]
+    pods: Annotated[tuple[str, ...], doc("The names of the first 50.")]
 
 
 class Startup(Model, frozen=True):
@@ -107,11 +118,15 @@ class Status(Model, frozen=True):
         doc("The state of the cache, and what to do about it."),
     ] = ()
     pods: Annotated[Pods, doc("The pods that exist now, by how they started.")] = Pods()
+    missed_workloads: Annotated[tuple[str, ...], doc("Those whose annotation never reached their pod template.")] = ()
+    store_id: Annotated[str, doc("Changes with the store. Then store, sharing and lastSave start afresh.")] = ""
     store: Annotated[Store | None, doc("The store, as a pod last saw it.")] = None
     sharing: Annotated[Sharing | None, doc("Whether all pods see one store.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
     recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled again what it got exists.")] = None
     paused: Annotated[Pause | None, doc("Set while new pods are not injected, because others were stuck.")] = None
+    silent_sidecars: Annotated[SilentSidecars | None, doc("Set while sidecars do not report.")] = None
+    healing: Annotated[tuple[Case, ...], doc("Pods that failed on what they restored, and cold attempts.")] = ()
     startup: Annotated[
         Startup, doc("Time to Ready: the load, plus the model container's time from its start. No image pulls.")
     ] = Startup()

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import attrgetter
 
 from msgspec import Struct, field
@@ -26,17 +27,22 @@ class Tree(Struct):
 
 def scan(root: bytes, exclude: Sequence[str] = ()) -> Tree:
     scanner = _Scanner(root)
-    general = Matcher(b"", GENERAL, exclude)
+    general = _matcher(b"", tuple(exclude))
     leaves, folders = scanner.children(b"", general)
     for leaf in leaves:
         if leaf.path != STATE_FOLDER:
             scanner.add([leaf], general.unit_of(leaf.path) or (leaf.path, ANY_FILE))
     for top in folders:
         if top.path != STATE_FOLDER:
-            scanner.visit(top, Matcher(top.path + b"/", layout_of(os.fsdecode(top.path)), exclude))
+            scanner.visit(top, _matcher(top.path, tuple(exclude)))
     for unit in scanner.tree.units.values():
         unit.entries.sort(key=_PATH)
     return scanner.tree
+
+
+@lru_cache(maxsize=64)  # A sidecar scans every second, and making one takes longer than scanning a small root.
+def _matcher(top: bytes, exclude: tuple[str, ...]) -> Matcher:
+    return Matcher(top + b"/", layout_of(os.fsdecode(top)), exclude) if top else Matcher(b"", GENERAL, exclude)
 
 
 class _Scanner:

@@ -8,15 +8,18 @@ from collections.abc import Iterator
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
+from compilecache.api.healing import MEANINGS
 from compilecache.api.remedies import with_remedy, without_repeats
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Reason, Status
 from compilecache.cache.rank import rank_factors
-from compilecache.cli.options import UsageError
 from compilecache.cli.output import say
-from compilecache.injection.containers import config_of
-from compilecache.injection.inject import wanted_cache
-from compilecache.injection.summary import Pod, summarize
-from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.injection.inject import cache_name
+from compilecache.injection.kinds import Event, PodObject, read
+from compilecache.injection.summary import Pod, injected_config, summarize
+from compilecache.support.objects import Object, listed
 from compilecache.support.text import printable
+from compilecache.support.values import UsageError
 
 _EVENTS_SHOWN = 10
 _Rows = Iterator[tuple[str, str]]
@@ -31,11 +34,12 @@ def explain(options: Namespace) -> int:
         raise UsageError(f"{options.pod!r} is not a pod's name; `kubectl get pods` lists those")
     flags = [f"--{name}={value}" for name in ("namespace", "context") if (value := getattr(options, name))]
     try:
-        body, cache, events = _get(flags, "--", f"pod/{pod}"), None, []
-        if name := wanted_cache(body):
-            cache = _get(flags, "--ignore-not-found", f"{names.PLURAL}.{names.GROUP}/{name}")
+        body, cache, events = read(_get(flags, "--", f"pod/{pod}"), PodObject), None, []
+        if name := cache_name(body.metadata.annotations):
+            found = _get(flags, "--ignore-not-found", f"{names.PLURAL}.{names.GROUP}/{name}")
+            cache = CompileCache.parse(found) if found else None
             about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
-            events = listed(_get(flags, about, "events"), "items")
+            events = [read(event, Event) for event in listed(_get(flags, about, "events"), "items")]
     except KubectlError as error:
         say(str(error))
         return 1
@@ -56,31 +60,34 @@ def _get(flags: list[str], *what: str) -> Object:
     return found
 
 
-def story(body: Object, cache: Object | None, events: list[Object]) -> _Rows:
-    pod = summarize(body)
-    yield "Pod", f"{pod.namespace}/{pod.name}, on {dig(body, 'spec', 'nodeName') or 'no node yet'}"
-    if not wanted_cache(body):
-        written = dig(body, "metadata", "annotations", names.CACHE)
+def story(body: PodObject, cache: CompileCache | None, events: list[Event]) -> _Rows:
+    pod, annotations, status = summarize(body), body.metadata.annotations, cache.status if cache else Status()
+    yield "Pod", f"{pod.namespace}/{pod.name}, on {body.spec.node_name or 'no node yet'}"
+    if not cache_name(annotations):
+        written = annotations.get(names.CACHE)
         cause = f"{written!r} is not a CompileCache's name" if written else f"it has no annotation {names.CACHE}"
         yield "Not injected", f"{cause}. A pod gets one only when it is created, from its owner's template."
         return
-    conditions = listed(cache, "status", "conditions")
-    states = ", ".join(f"{c['type']}={c['status']}" for c in conditions)
+    states = ", ".join(f"{condition.type}={condition.status}" for condition in status.conditions)
     yield "CompileCache", f"{pod.cache}: {states if cache else 'it does not exist'}"
-    if config := config_of(body):
-        yield from _injected(pod, config, mapped(body, "metadata", "labels"))
+    if config := injected_config(body):
+        yield from _injected(pod, config, body.metadata.labels)
     else:
-        cause = dig(body, "metadata", "annotations", names.NOT_INJECTED) or "no answer came from the operator"
+        cause = annotations.get(names.NOT_INJECTED) or "no answer came from the operator"
         yield "Not injected", with_remedy(pod.not_injected, f"{pod.not_injected}: {cause}")
-    own = [event for event in events if dig(event, "related", "uid") == pod.uid]
-    for event in sorted(own, key=lambda event: int(event["metadata"]["resourceVersion"]))[-_EVENTS_SHOWN:]:
-        yield event["lastTimestamp"][11:], f"{event['reason']}: {event['message'].removeprefix(f'Pod {pod.name}: ')}"
-    for condition in conditions:
-        if (condition["type"], condition["status"]) in (("Ready", "False"), ("Degraded", "True")):
-            yield "Not Ready" if condition["type"] == "Ready" else "Degraded", condition["message"]
+    if status.silent_sidecars and pod.name in status.silent_sidecars.pods:
+        yield "Reports", with_remedy(Reason.SIDECAR_SILENT, "its sidecar does not reach the operator")
+    for case in (case for case in status.healing if case.uid == pod.uid):
+        yield "Healing", f"{case.state} since {case.since}: {MEANINGS[case.state]}"
+    own = [event for event in events if event.related.uid == pod.uid]
+    for event in sorted(own, key=lambda event: int(event.metadata.resource_version))[-_EVENTS_SHOWN:]:
+        yield (event.last_timestamp or "")[11:], f"{event.reason}: {event.message.removeprefix(f'Pod {pod.name}: ')}"
+    for condition in status.conditions:
+        if (condition.type, condition.status) in (("Ready", "False"), ("Degraded", "True")):
+            yield "Not Ready" if condition.type == "Ready" else "Degraded", condition.message
 
 
-def _injected(pod: Pod, config: PodConfig, labels: Object) -> _Rows:
+def _injected(pod: Pod, config: PodConfig, labels: dict[str, str]) -> _Rows:
     model, rank = pod.model, rank_factors(labels, config.rank_labels).get("rank")
     state = "has succeeded" if model.succeeded else "is Ready" if model.ready else "is not Ready"
     yield "Model", f"container {config.container} {state}, after {model.failures} failed attempts"
@@ -95,5 +102,5 @@ def _injected(pod: Pod, config: PodConfig, labels: Object) -> _Rows:
         yield "Load", f"not done yet{f': {waits}' if waits else ''}"
     if config.read_only or not pod.is_sidecar:
         yield "Saves", "none, because " + ("the cache is only read" if config.read_only else "the sidecar was dropped")
-    elif config.await_ready and not (model.ready or model.succeeded):
+    elif config.await_ready and not model.was_ready:
         yield "Saves", "held back until the model has been Ready"

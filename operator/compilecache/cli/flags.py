@@ -1,51 +1,15 @@
 """Every command, and its flags."""
 
-import os
 import re
+from typing import Any
 
 from msgspec import Struct, structs
 
+from compilecache.agent.settings import Settings, in_cache_folder, local_path, store_address
 from compilecache.cli.options import Flag
-from compilecache.store.backends.address import is_url, open_store
-from compilecache.store.layer.signing import public_keys
-from compilecache.support.quantities import parse_duration, parse_size
+from compilecache.support.quantities import parse_size
 
 _MOST_REPLICAS = 256
-
-
-def in_cache_folder(name: str) -> str:
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "compilecache", name)
-
-
-def _path(text: str) -> str:
-    if not text or is_url(text):
-        raise ValueError(f"{text!r} is not a local path")
-    return os.path.abspath(os.path.expanduser(text))
-
-
-def _store(text: str) -> str:
-    open_store(text)
-    return text if is_url(text) else _path(text)
-
-
-def _public_keys(text: str) -> list[str]:
-    if not (keys := public_keys(text)):
-        try:
-            with open(_path(text), errors="replace") as file:
-                keys = public_keys(file.read(1 << 20))
-        except OSError as error:
-            raise ValueError(
-                f"{text[:40]!r} is no Ed25519 public key, and no file with one: {error.strerror}"
-            ) from None
-    if not keys:
-        raise ValueError(f"{text} holds no Ed25519 public key; `openssl pkey -pubout -in KEY` prints one")
-    return keys
-
-
-def _age(text: str) -> float:
-    if (seconds := parse_duration(text)) and text.strip()[-1].isdigit():  # Whoever means days would lose everything.
-        raise ValueError(f"{text!r} needs a unit, as in 12h or 30d")
-    return seconds
 
 
 def _count(text: str) -> int:
@@ -65,29 +29,36 @@ def _required(flag: Flag) -> Flag:
     return structs.replace(flag, required=True)
 
 
-STORE = Flag("--store", "a folder, or s3://, gs:// or az://", _store, "STORE", lambda: in_cache_folder("store"))
-DIR = Flag("--dir", "the cache root, with a subfolder per framework", _path, "DIR", lambda: in_cache_folder("root"))
+def _setting(name: str, help: str, metavar: str | None = None, **details: Any) -> Flag:
+    """The flag for a field of Settings."""
+    return Flag(name, help, Settings.reader(name.removeprefix("--").replace("-", "_")), metavar, **details)
+
+
+STORE = _setting("--store", "a folder, or s3://, gs:// or az://", "STORE", default=lambda: in_cache_folder("store"))
+DIR = _setting(
+    "--dir", "the cache root, with a subfolder per framework", "DIR", default=lambda: in_cache_folder("root")
+)
 JSON = Flag("--json", "print the result as one JSON object")
 DRY_RUN = Flag("--dry-run", "say what would be done, and do nothing")
 ONLY = Flag("--key", "only this key: its id, or the name that it was given", str, "KEY", from_variable=False)
 INHERITANCE = (
-    Flag("--no-inherit", "on a miss, take nothing from the nearest key"),
-    Flag("--inherit-graphs", "on a miss, take Inductor's graphs too: wrong results if a custom operator has changed"),
+    _setting("--no-inherit", "on a miss, take nothing from the nearest key"),
+    _setting(
+        "--inherit-graphs", "on a miss, take Inductor's graphs too: wrong results if a custom operator has changed"
+    ),
 )
-EXCLUDE = Flag("--exclude", "never save these, such as '*.log'", str, "PATTERN", many=True)
-TRUSTED = Flag(
-    "--trusted-key", "accept only layers signed with this public key or file", _public_keys, "KEY", many=True
-)
-SIGNING = (Flag("--signing-key", "sign with this Ed25519 private key, and trust it", _path, "FILE"), TRUSTED)
+EXCLUDE = _setting("--exclude", "never save these, such as '*.log'", "PATTERN", many=True)
+TRUSTED = _setting("--trusted-key", "accept only layers signed with this public key or file", "KEY", many=True)
+SIGNING = (_setting("--signing-key", "sign with this Ed25519 private key, and trust it", "FILE"), TRUSTED)
 RETENTION = (
-    Flag("--max-size", "drop the least recently used keys until the store fits", parse_size, "SIZE"),
-    Flag("--max-age", "drop keys that have not been used for this long", _age, "TIME"),
+    _setting("--max-size", "drop the least recently used keys until the store fits", "SIZE"),
+    _setting("--max-age", "drop keys that have not been used for this long", "TIME"),
 )
 CACHE = (
-    Flag("--key", "names the workload; hardware and --dir are always added", str, "NAME", lambda: "default"),
-    Flag("--read-only", "never write to the store"),
-    Flag("--size-cap", "refuse a cache that unpacks to more than this (20Gi)", parse_size, "SIZE"),
-    Flag("--timeout", "give up after this long (2m to load, 10m to save)", parse_duration, "TIME"),
+    _setting("--key", "names the workload; hardware and --dir are always added", "NAME", default=lambda: "default"),
+    _setting("--read-only", "never write to the store"),
+    _setting("--size-cap", "refuse a cache that unpacks to more than this (20Gi)", "SIZE"),
+    _setting("--timeout", "give up after this long (2m to load, 10m to save)", "TIME"),
     *SIGNING,
 )
 LIFE_CYCLE = (STORE, DIR, *CACHE, *INHERITANCE, EXCLUDE, *RETENTION)
@@ -95,7 +66,7 @@ ONE_STEP = (_required(STORE), _required(DIR), *CACHE, JSON)
 REPLACE = Flag("--replace", "on a hit, swap out all that --dir holds", from_variable=False)
 RUN = (
     Flag("--replicas", "rehearse a scale-out with this many copies", _count, "N"),
-    Flag("--log-dir", "a folder for their output and a summary", _path, "DIR"),
+    Flag("--log-dir", "a folder for their output and a summary", local_path, "DIR"),
     Flag(
         "--follow", "show their output too, or the lines that match", _pattern, "PATTERN", bare="", from_variable=False
     ),
@@ -103,8 +74,8 @@ RUN = (
     Flag("command", "what to run; put -- before it", str, "COMMAND", many=True),
 )
 SYNC = (
-    Flag("source", "a folder or a bucket", _store, "SOURCE"),
-    Flag("target", "another", _store, "TARGET"),
+    Flag("source", "a folder or a bucket", store_address, "SOURCE"),
+    Flag("target", "another", store_address, "TARGET"),
     Flag("--max-size", "refuse if more than this would be copied", parse_size, "SIZE"),
     Flag("--verify", "also read what the target has already, and replace what is damaged"),
     Flag("--move", "delete from the source what has been verified in the target", from_variable=False),

@@ -13,6 +13,7 @@ from compilecache.cli.output import say
 from compilecache.injection import inject as injection
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation
+from compilecache.injection.kinds import Claim, LimitRange, read
 from compilecache.injection.workloads import KINDS, with_annotated_template
 from compilecache.support.objects import Object, dig, listed, mapped
 
@@ -84,8 +85,8 @@ def _surroundings(pod: Object, objects: list[Object]) -> injection.Surroundings:
     except ValueError as error:
         raise ManifestError(f"{_title(caches[-1])} is not valid: {error}") from None
     claims = beside("PersistentVolumeClaim", cache.claim_name)  # One that is not in the files is taken to be fine.
-    problem = claim_problem(cache, claims[-1], binds_on_use=True, now=0) if claims else None
-    return injection.Surroundings(cache, problem, beside("LimitRange"))
+    problem = claim_problem(cache, read(claims[-1], Claim), binds_on_use=True, now=0) if claims else None
+    return injection.Surroundings(cache, problem, [read(found, LimitRange) for found in beside("LimitRange")])
 
 
 def _title(found: Object) -> str:

@@ -12,9 +12,9 @@ from compilecache.support.heap import share_one_heap
 
 
 def main(argv: Sequence[str]) -> int:
-    from compilecache.cli.options import UsageError
     from compilecache.cli.output import finish, say
     from compilecache.cli.parser import parse
+    from compilecache.support.values import UsageError
 
     options = None
     try:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from compilecache.cli.flags import COMMANDS, Command
-from compilecache.cli.options import Flag, UsageError, settled, switch
+from compilecache.cli.options import Flag, settled
+from compilecache.support.values import UsageError, switch
 
 _FOOTNOTE = "An option can also come from a variable: --size-cap from COMPILECACHE_SIZE_CAP, and so on."
 

@@ -12,8 +12,8 @@ from msgspec import structs
 from compilecache.agent.cache import Cache
 from compilecache.agent.local import run as life_cycle
 from compilecache.agent.local.variables import planned
+from compilecache.agent.settings import in_cache_folder
 from compilecache.api.outcomes import Result
-from compilecache.cli.flags import in_cache_folder
 from compilecache.cli.output import say
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import cache_of

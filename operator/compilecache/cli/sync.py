@@ -4,13 +4,13 @@ import gc
 from argparse import Namespace
 
 from compilecache.api.outcomes import CacheError, Result, Trouble
-from compilecache.cli.options import UsageError
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
 from compilecache.cli.upkeep import conclude
 from compilecache.store.backends.address import open_store
 from compilecache.store.sync import Sync
 from compilecache.support.quantities import counted, format_size
+from compilecache.support.values import UsageError
 
 
 def sync(options: Namespace) -> int:

@@ -2,58 +2,56 @@
 
 import asyncio
 import logging
+import os
 import socket
 from contextlib import suppress
 
+import aiohttp
 import kopf
 import prometheus_client
-from kubernetes.aio.client import ApiClient
+from kubernetes.aio.client import ApiClient, Configuration
 from kubernetes.aio.config import load_incluster_config
 
 from compilecache.api.agent import OperatorContact
-from compilecache.controller import handlers, metrics
+from compilecache.controller import handlers, metrics, peers
 from compilecache.controller.certificates import Certificates
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.config import Config
-from compilecache.controller.kube import Kube
-from compilecache.controller.reconcile import keep_status_current
-from compilecache.controller.reports import Reports
+from compilecache.controller.config import POD_ADDRESS, POD_NAME, Config
+from compilecache.controller.kube import HttpTransport, Kube
+from compilecache.controller.lease import Election
+from compilecache.controller.replica import Replica
 from compilecache.controller.server import Server
-from compilecache.controller.sweep import keep_in_step
 from compilecache.injection.containers import Installation
+from compilecache.support.clock import Clock
 
 
-async def operate(config: Config, api: Kube, address: str) -> None:
-    cluster, certificates = Cluster(api, config.namespaces), Certificates(api, config)
-    prometheus_client.REGISTRY.register(metrics.StatusCollector(cluster.caches.everything))
+async def operate(config: Config, api: Kube, session: aiohttp.ClientSession, service_address: str) -> None:
+    clock, certificates = Clock(), Certificates(api, config)
+    identity = peers.identity(os.environ[POD_NAME], os.environ[POD_ADDRESS])
+    replica = Replica(
+        Cluster(api, config.namespaces, clock),
+        Election(api, config.namespace, config.service, identity, clock),
+        peers.Peers(session, certificates, config.host).send,
+    )
+    prometheus_client.REGISTRY.register(metrics.StatusCollector(replica.cluster.caches.everything))
+    metrics.LEADER.set_function(lambda: replica.leads)
 
     def installation() -> Installation:
-        contact = OperatorContact(config.host, certificates.authority.decode(), address)
+        contact = OperatorContact(config.host, certificates.authority.decode(), service_address)
         return Installation(config.agent_image, config.agent_pull_policy, config.agent_pull_secrets, contact)
 
-    def why_unready() -> str:
-        if not certificates.is_trusted:
-            return "the API server is out of reach, or does not trust our certificate"
-        return "" if cluster.synced else "the cluster's objects have not been listed yet"
-
     async with asyncio.TaskGroup() as tasks:
-        loops = (
-            certificates.keep_current(),
-            keep_in_step(cluster),
-            keep_status_current(cluster),
-            cluster.announcer.run(),
-        )
-        running = [tasks.create_task(loop) for loop in loops]
-        # Standalone: a replica that peering has paused would go on answering from stale knowledge.
+        renewing, running = tasks.create_task(certificates.keep_current()), tasks.create_task(replica.run())
+        # Standalone: kopf's own peering pauses a replica, and ours all keep answering.
         await kopf.operator(
-            registry=handlers.handlers(cluster, installation),
-            settings=handlers.settings(Server(certificates.context, Reports(cluster), why_unready)),
+            registry=handlers.handlers(replica, installation),
+            settings=handlers.settings(Server(certificates, replica)),
             standalone=True,
             clusterwide=not config.namespaces,
             namespaces=config.namespaces,
         )
-        for task in running:
-            task.cancel()
+        renewing.cancel()
+        await replica.stop(running)
 
 
 async def main() -> None:
@@ -61,12 +59,13 @@ async def main() -> None:
     kopf.configure(debug=config.debug, log_format=kopf.LogFormat.JSON)
     if not config.debug:
         logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # It logs every handler's success.
-    address = ""
+    service_address = ""
     with suppress(OSError):
-        address = str(socket.getaddrinfo(config.host, None)[0][4][0])
-    load_incluster_config()  # type: ignore[no-untyped-call]
-    async with ApiClient() as client:
-        await operate(config, Kube(client), address)
+        service_address = str(socket.getaddrinfo(config.host, None)[0][4][0])
+    load_incluster_config(connection := Configuration())  # type: ignore[no-untyped-call]
+    connection.connection_pool_maxsize = 0  # No limit, since each named namespace takes five watches.
+    async with ApiClient(connection) as client, aiohttp.ClientSession() as session:
+        await operate(config, Kube(HttpTransport(client)), session, service_address)
 
 
 asyncio.run(main())

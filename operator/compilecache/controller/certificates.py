@@ -5,7 +5,9 @@ A new authority is trusted first and served afterwards, and the old one is trust
 
 import asyncio
 import base64
+import hmac
 import logging
+import secrets
 import ssl
 import tempfile
 import time
@@ -32,6 +34,7 @@ class Certificates:
         self._served_since = self._confirmed_at = 0.0
         self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.authority = b""  # Of the served certificate.
+        self.peer_token = _token_from(None)  # Replicas know each other by it.
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.sni_callback = lambda connection, *_: setattr(connection, "context", self._current)
 
@@ -65,11 +68,12 @@ class Certificates:
     async def _issued(self) -> tuple[bytes, KeyPair]:
         config = self._config
         path = kube.SECRETS.path(config.namespace, config.secret)
-        if not (secret := await self._kube.get(path)):
+        if not (secret := await self._kube.get(path, Object)):
             if config.own_certificates and self._served:
                 return self.authority, self._served  # The next `helm upgrade` brings the Secret back.
             raise ValueError(f"Secret {config.secret} does not exist")
         data = {name: base64.b64decode(value) for name, value in mapped(secret, "data").items()}
+        self.peer_token = _token_from(data.get("ca.key" if config.own_certificates else "tls.key"))
         if not config.own_certificates:
             if missing := [name for name in ("ca.crt", "tls.crt", "tls.key") if not data.get(name)]:
                 raise ValueError(f"Secret {config.secret} lacks {' and '.join(missing)}")
@@ -79,13 +83,14 @@ class Certificates:
             authority = new_authority()
             written = {"ca.crt": _base64(authority.certificate), "ca.key": _base64(authority.key)}
             await self._kube.replace(path, secret | {"data": written})  # Of two replicas, one wins.
+            self.peer_token = _token_from(authority.key)
         if self._served and self._served.is_fresh and authority.certificate == self.authority:
             return self.authority, self._served
         return authority.certificate, new_server(authority, config.host)
 
     async def _trust(self, authority: bytes, alone: bool) -> None:
         path = kube.WEBHOOKS.path(name=self._config.webhook_configuration)
-        if not (configuration := await self._kube.get(path)):
+        if not (configuration := await self._kube.get(path, Object)):
             raise ValueError(f"MutatingWebhookConfiguration {self._config.webhook_configuration} does not exist")
         clients: list[Object] = [webhook["clientConfig"] for webhook in listed(configuration, "webhooks")]
         bundles = [base64.b64decode(client.get("caBundle", "")) for client in clients]
@@ -104,6 +109,10 @@ class Certificates:
             file.flush()
             context.load_cert_chain(file.name)
         self._current = context
+
+
+def _token_from(key: bytes | None) -> str:
+    return hmac.new(key, b"compilecache replica", "sha256").hexdigest() if key else secrets.token_hex()
 
 
 def _base64(data: bytes) -> str:

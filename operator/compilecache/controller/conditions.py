@@ -1,8 +1,9 @@
 """The four conditions. Ready says that new pods get the cache, and Degraded that some pod got less than it could."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from compilecache.api.healing import MEANINGS, State
 from compilecache.api.outcomes import Trouble
 from compilecache.api.remedies import known, with_remedy, without_repeats
 from compilecache.api.resource import CompileCache
@@ -27,11 +28,16 @@ def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) ->
     storage = _storage(cache, facts, seen)
     pause = status.paused
     paused = Problem(pause.reason, f"Injection is paused, because {pause.message}") if pause else None
-    problems = [*filter(None, [paused, facts.claim_problem]), *seen, *_pod_problems(status, facts)]
+    problems = [
+        *filter(None, [paused, facts.claim_problem]),
+        *seen,
+        *_pod_problems(status, facts),
+        *_oversight_problems(status, facts),
+    ]
     verdicts = {
         "Ready": _ready(cache, storage, paused),
         "StorageReady": storage,
-        "Populated": _populated(status),
+        "Populated": _populated(cache, status, facts),
         "Degraded": _degraded(problems),
     }
     since = {(old.type, old.status): old.last_transition_time for old in cache.status.conditions}
@@ -68,8 +74,10 @@ def _storage(cache: CompileCache, facts: Facts, seen_by_pods: list[Problem]) -> 
     return "True", "ClaimBound", f"Claim {cache.claim_name} is bound."
 
 
-def _populated(status: Status) -> _Verdict:
-    if status.store.keys if status.store else status.pods.warm:
+def _populated(cache: CompileCache, status: Status, facts: Facts) -> _Verdict:
+    has_saved = status.last_save and not status.last_save.reason
+    has_restored = any(pod.start == "warm" and pod.uses(cache) for pod in facts.pods)
+    if status.store.keys if status.store else has_saved or has_restored:
         return "True", "Saved", "The store holds a cache."
     return "False", "Empty", "Nothing has been saved yet. Start a pod with the annotation compilecache.dev/cache."
 
@@ -94,8 +102,7 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         yield Problem(
             reason, f"{counted(len(left_out), 'pod')} started without the cache ({reason}): {_names(left_out)}"
         )
-    if facts.missed_workloads:
-        missed = ", ".join(sorted(facts.missed_workloads)[:5])
+    if missed := ", ".join(status.missed_workloads[:5]):
         yield Problem(
             Reason.TEMPLATE_NOT_ANNOTATED,
             f"The annotation never reached the pod template ({Reason.TEMPLATE_NOT_ANNOTATED}) of {missed}",
@@ -117,14 +124,25 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         yield Problem(Reason.IMAGE_CHANGED, f"Pods {_names(mixed)} share a key, but their tag hides different images")
 
 
+def _oversight_problems(status: Status, facts: Facts) -> Iterator[Problem]:
+    if silent := status.silent_sidecars:
+        yield Problem(
+            Reason.SIDECAR_SILENT,
+            f"No reports come from {counted(silent.count, 'pod')}, which cannot heal: {_listed(silent.pods)}",
+        )
+    suspects = {case.uid: case for case in status.healing if case.state in (State.SUSPECTED, State.REPORTED)}
+    if case := next((suspects[pod.uid] for pod in _latest_first([p for p in facts.pods if p.uid in suspects])), None):
+        yield Problem(Reason.CACHE_SUSPECT, f"Pod {case.pod}, key {case.files.key}: {MEANINGS[case.state]}")
+
+
 def _latest_first(pods: list[Pod]) -> list[Pod]:
-    """A fixed order, so that every replica names the same pod."""
+    """A fixed order, so that the same facts name the same pod."""
     return sorted(pods, key=lambda pod: (pod.loaded_at, pod.name), reverse=True)
 
 
 def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem | None:
     """The latest one only: an older failure has been outlived, as has one on a store that is no longer used."""
-    pod = next(iter(_latest_first(facts.pods)), None)
+    pod = max(facts.pods, key=lambda pod: (pod.loaded_at, pod.name), default=None)
     if not (pod and pod.load and pod.load.reason and pod.uses(cache)):
         return None
     last = status.last_save
@@ -135,4 +153,8 @@ def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem |
 
 
 def _names(pods: list[Pod]) -> str:
-    return ", ".join(pod.name for pod in pods[:3]) + (", ..." if len(pods) > 3 else "")
+    return _listed([pod.name for pod in pods])
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 VARIABLE = "COMPILECACHE_CONFIG"
+POD_NAME, POD_ADDRESS = "POD_NAME", "POD_IP"
 TLS_PORT, PLAIN_PORT = 9443, 8080
 
 

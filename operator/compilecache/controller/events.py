@@ -1,148 +1,92 @@
-"""Tells of loads, saves and starts, once each: as an Event, in the metrics, and as news for the status.
+"""What the leader tells of a pod, as an Event and in the metrics."""
 
-An Event's name is a hash of what it tells. Whichever replica creates it first also counts it.
-"""
-
-import asyncio
-import logging
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from msgspec import Struct, structs
 
 from compilecache.api import names
-from compilecache.api.agent import Healing, Notice, Save
+from compilecache.api.agent import Healing, Save
+from compilecache.api.healing import MEANINGS, Case, State
 from compilecache.api.outcomes import Result
 from compilecache.api.remedies import REMEDIES, known, with_remedy
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Reason, Recompiled
+from compilecache.api.status import Reason
 from compilecache.cache.key import hashed
-from compilecache.controller import metrics
-from compilecache.controller.kube import EVENTS, ApiError, Kube
-from compilecache.controller.status import News
 from compilecache.injection.summary import Pod
-from compilecache.support.objects import timestamp
+from compilecache.support.objects import Object, timestamp
 from compilecache.support.text import printable
 
-log = logging.getLogger(__name__)
+_HEALING_REASONS = {
+    State.REPORTED: Reason.CACHE_SUSPECT,
+    State.TRYING_COLD: Healing.SET_ASIDE,
+    State.INNOCENT: Healing.CACHE_KEPT,
+    State.KEPT: Healing.CACHE_KEPT,
+    State.SUSPECTED: Healing.CACHE_KEPT,
+    State.QUARANTINED: Healing.QUARANTINED,
+}
 
-_EVENT_LIFE = 3600  # A restarted operator repeats nothing, since it keeps quiet about what is older.
-_BACKLOG = 10_000
-_WORKERS = 4
 
-
-class _Announcement(Struct):
-    pod: Pod
-    occasion: str
+class Occasion(Struct, frozen=True):
+    pod: str
+    uid: str
+    name: str  # Unique within its pod.
     reason: str  # Empty if it is not worth an Event.
     message: str
-    record: Callable[[], None]
+    at: float = 0
+    result: Result | None = None  # Of a load or a save.
 
 
-class Announcer:
-    def __init__(
-        self, kube: Kube, cache_of: Callable[[Pod], CompileCache | None], heard: Callable[[Pod, News], None]
-    ) -> None:
-        self._kube = kube
-        self._cache_of = cache_of
-        self._heard = heard
-        self._queues = [asyncio.Queue[_Announcement](_BACKLOG) for _ in range(_WORKERS)]
-
-    def pod_changed(self, old: Pod | None, pod: Pod) -> None:
-        old = old if old and old.uid == pod.uid else Pod("", "", "", "")
-        recently = time.time() - _EVENT_LIFE
-        if pod.not_injected and not old.not_injected and pod.created > recently and pod.not_injected != Reason.DISABLED:
-            self._announce(pod, "admission", pod.not_injected, "started without the cache", lambda: None)
-        if pod.load and not old.load and pod.loaded_at > recently:
-            self._loaded(pod, _cleaned(pod.load))
-        if pod.last_save and not old.last_save and pod.last_save.at > recently:
-            self.saved(pod, pod.last_save)
-        # Any later, and it may be Ready for a second time, with the Event of the first time expired.
-        if pod.startup_seconds is not None and old.startup_seconds is None and pod.loaded_at > recently:
-            self._started(pod, pod.startup_seconds)
-
-    def _loaded(self, pod: Pod, result: Result) -> None:
-        reason = result.reason or (
-            "Miss" if result.status != "loaded" else "Inherited" if result.inherited_from else "Restored"
+def in_pod(old: Pod | None, pod: Pod) -> Iterator[Occasion]:
+    """What a pod's object shows that it did not show before."""
+    old = old if old and old.uid == pod.uid else Pod("", "", "", "")
+    if pod.not_injected and not old.not_injected and pod.not_injected != Reason.DISABLED:
+        yield Occasion(pod.name, pod.uid, "admission", pod.not_injected, "started without the cache", pod.created)
+    if pod.load and not old.load:
+        result = _cleaned(pod.load)
+        usual = "Miss" if result.status != "loaded" else "Inherited" if result.inherited_from else "Restored"
+        yield Occasion(pod.name, pod.uid, "load", result.reason or usual, _told(result), pod.loaded_at, result)
+    if pod.last_save and not old.last_save:
+        yield of_save(pod, pod.last_save)
+    if pod.startup_seconds is not None and old.startup_seconds is None and not old.model.ready_until:
+        reason, message = (
+            "StartedWarm" if pod.start == "warm" else "StartedCold",
+            f"Ready after {pod.startup_seconds:.0f}s",
         )
-        self._announce(pod, "load", reason, _told(result), lambda: _count(pod, "load", result))
+        yield Occasion(pod.name, pod.uid, "start", reason, message, pod.model.up_since + pod.startup_seconds)
 
-    def saved(self, pod: Pod, save: Save) -> None:
-        result = _cleaned(save.result)
 
-        def record() -> None:
-            _count(pod, "save", result)
-            if pod.uses(self._cache_of(pod)):
-                self._heard(pod, News(saves=[(pod.name, result)]))
+def of_save(pod: Pod, save: Save) -> Occasion:
+    result = _cleaned(save.result)
+    reason = result.reason or ("Saved" if result.status == "saved" else "")
+    return Occasion(pod.name, pod.uid, f"save {save.id}", reason, _told(result), save.at, result)
 
-        reason = result.reason or ("Saved" if result.status == "saved" else "")
-        self._announce(pod, f"save {save.id}", reason, _told(result), record)
 
-    def noticed(self, pod: Pod, notice: Notice) -> None:
-        message = printable(notice.message, 600)
+def in_healing(old: tuple[Case, ...], new: tuple[Case, ...]) -> Iterator[Occasion]:
+    before = {case.uid: case.state for case in old}
+    for case in new:
+        if case.state in _HEALING_REASONS and case.state != before.get(case.uid):
+            yield Occasion(
+                case.pod, case.uid, f"healing {case.state}", _HEALING_REASONS[case.state], MEANINGS[case.state]
+            )
 
-        def record() -> None:
-            if notice.reason == Reason.RECOMPILED:
-                self._heard(pod, News(recompiled=Recompiled(pod=pod.name, message=message, uids=(pod.uid,))))
-            else:
-                metrics.HEALINGS.labels(pod.namespace, pod.cache, notice.reason).inc()
 
-        if notice.reason in (*Healing, Reason.RECOMPILED):
-            self._announce(pod, f"notice {notice.id}", notice.reason, message, record)
-
-    def _started(self, pod: Pod, seconds: float) -> None:
-        start = "warm" if pod.start == "warm" else "cold"
-
-        def record() -> None:
-            metrics.STARTUP.labels(pod.namespace, pod.cache, start).observe(seconds)
-            self._heard(pod, News(startup={start: seconds}))
-
-        self._announce(pod, "start", f"Started{start.title()}", f"Ready after {seconds:.0f}s", record)
-
-    def _announce(self, pod: Pod, occasion: str, reason: str, message: str, record: Callable[[], None]) -> None:
-        queue = self._queues[hash(pod.uid) % _WORKERS]  # One pod's news keeps its order.
-        if not queue.full():
-            queue.put_nowait(_Announcement(pod, occasion, reason, message, record))
-
-    async def run(self) -> None:
-        await asyncio.gather(*map(self._work, self._queues))
-
-    async def _work(self, queue: asyncio.Queue[_Announcement]) -> None:
-        while True:
-            told = await queue.get()
-            if (cache := self._cache_of(told.pod)) and (not told.reason or await self._is_first(cache, told)):
-                told.record()
-
-    async def _is_first(self, cache: CompileCache, told: _Announcement) -> bool:
-        pod, reason, now = told.pod, told.reason, timestamp(time.time())
-        about = {"apiVersion": f"{names.GROUP}/{names.VERSION}", "kind": names.KIND, "uid": cache.metadata.uid}
-        event = {
-            "metadata": {"name": f"{pod.cache}.{hashed([pod.uid, told.occasion])}"},
-            "involvedObject": about | {"namespace": pod.namespace, "name": pod.cache},
-            "related": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
-            },
-            "type": "Warning" if reason in (*REMEDIES, *Healing) else "Normal",
-            "reason": str(reason),
-            "message": with_remedy(reason, f"Pod {pod.name}: {told.message}"),
-            "source": {"component": "compilecache"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        try:
-            await self._kube.create(EVENTS.path(pod.namespace), event)
-        except ApiError as error:
-            if error.status == 409:
-                return False
-            if "is being terminated" not in str(error):
-                log.warning("cannot create an Event: %s", error)
-        log.info("pod %s/%s: %s: %s", pod.namespace, pod.name, reason, told.message)
-        return True
+def event(cache: CompileCache, occasion: Occasion, now: float) -> Object:
+    """Its name is a hash of the occasion, so a new leader that repeats an Event adds none."""
+    metadata, reason = cache.metadata, occasion.reason
+    about = {"apiVersion": f"{names.GROUP}/{names.VERSION}", "kind": names.KIND, "name": metadata.name}
+    pod = {"apiVersion": "v1", "kind": "Pod", "name": occasion.pod, "uid": occasion.uid}
+    return {
+        "metadata": {"name": f"{metadata.name}.{hashed([occasion.uid, occasion.name])}"},
+        "involvedObject": about | {"namespace": metadata.namespace, "uid": metadata.uid},
+        "related": pod | {"namespace": metadata.namespace},
+        "type": "Warning" if reason in (*REMEDIES, *Healing) else "Normal",
+        "reason": str(reason),
+        "message": with_remedy(reason, f"Pod {occasion.pod}: {occasion.message}"),
+        "source": {"component": "compilecache"},
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
+        "count": 1,
+    }
 
 
 def _cleaned(result: Result) -> Result:
@@ -156,10 +100,3 @@ def _cleaned(result: Result) -> Result:
 
 def _told(result: Result) -> str:
     return f"{result.message} (key {result.key or 'unknown'}, {result.seconds:.2f}s)"
-
-
-def _count(pod: Pod, operation: str, result: Result) -> None:
-    labels = (pod.namespace, pod.cache)
-    (metrics.LOADS if operation == "load" else metrics.SAVES).labels(*labels, result.status, result.reason).inc()
-    metrics.BYTES.labels(*labels, operation).inc(result.bytes)
-    metrics.DURATION.labels(*labels, operation).observe(result.seconds)

@@ -1,14 +1,52 @@
-"""What is known of one CompileCache's surroundings."""
+"""What a CompileCache's status is derived from."""
 
 from msgspec import Struct, field
 
-from compilecache.api.status import Problem
+from compilecache.api.outcomes import Result, StoreFigures
+from compilecache.api.status import Problem, Recompiled, SilentSidecars
+from compilecache.controller.healing import Evidence
 from compilecache.injection.summary import Pod
+
+_MOST_NEWS = 1000  # Of one kind, while status cannot be written.
+
+
+class Stuck(Struct, frozen=True):
+    reason: str
+    cause: str
+    pods: list[str]
 
 
 class Facts(Struct):
-    pods: list[Pod] = field(default_factory=list)
+    """What holds now."""
+
+    pods: list[Pod] = []
     claim_problem: Problem | None = None
     claim_phase: str = "Bound"  # Or "Pending", or "WaitForFirstConsumer".
-    stuck: Problem | None = None
-    missed_workloads: list[str] = field(default_factory=list)
+    claim_uid: str = ""
+    stuck: Stuck | None = None
+    missed_workloads: list[str] = []
+    silent_sidecars: SilentSidecars | None = None
+    healing: Evidence = field(default_factory=lambda: Evidence([]))
+
+
+class News(Struct):
+    """What has happened since the status was last written."""
+
+    saves: list[tuple[str, Result]] = []  # With the pod's name.
+    store: StoreFigures | None = None
+    startup: dict[str, float] = {}  # By "cold" and "warm".
+    recompiled: list[Recompiled] = []
+    markers: list[tuple[str, tuple[str, ...]]] = []  # With the node that saw them.
+    failed: list[Pod] = []  # For healing's Evidence.
+    trial_at: float = 0  # When a pod was injected in spite of a pause.
+
+    def then(self, later: "News") -> "News":
+        return News(
+            (self.saves + later.saves)[-_MOST_NEWS:],
+            later.store or self.store,
+            self.startup | later.startup,
+            (self.recompiled + later.recompiled)[-_MOST_NEWS:],
+            (self.markers + later.markers)[-_MOST_NEWS:],
+            (self.failed + later.failed)[-_MOST_NEWS:],
+            later.trial_at or self.trial_at,
+        )

@@ -1,159 +1,304 @@
-"""Decides when a cache is suspect and when it is guilty, from the pods of one scope: those that exist or just did."""
+"""Healing, as a pure state machine: the cases in a status and what pods have done since go in, the next cases come out.
 
-import time
-from collections import Counter, defaultdict
+A cold attempt that works proves little, since an outage may have ended just then. So the store changes only when
+a pod fails on the same files after that, and works cold too. docs/healing.md draws the states.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, structs
 
-from compilecache.api.agent import Health, PickUp
-from compilecache.api.outcomes import Result
+from compilecache.api.agent import Order, Progress
+from compilecache.api.healing import Case, Failure, Files, State
 from compilecache.injection.summary import Pod
+from compilecache.support.objects import seconds, timestamp
 
+MOST_CASES = 200  # They must fit into a status. Other pods restart warm until there is room.
 _REPEATEDLY = 2
-_SOON = 1800.0  # A model that ran for longer did not fail for want of a good cache.
-_MEMORY = 3600.0
-_JUST_STARTED = 10.0
+_LONG_RUN = 1800  # A model that ran for longer did not fail for want of a good cache.
+_CREDIT_LASTS = 900.0  # An outage may be longer, but so may a pod have spoilt its own files.
+_MEMORY, _SUSPICION_LASTS = 3600.0, 7 * 86400.0  # The latter for Jobs that run once a day or week.
+_VERDICT_ARRIVES_WITHIN = 60.0
+
+_COUNTING = (State.FAILING, State.EXCUSED, State.REPORTED)  # The pod has its files, and its failures are counted.
+_RESTARTING_WARM = (*_COUNTING, State.SETTING_ASIDE)
+_WARM = (*_COUNTING, State.REPLACING, State.REPLACED)
+_PROOFS = (State.SUSPECTED, State.QUARANTINING, State.QUARANTINED)
+_VERDICTS = (*_PROOFS, State.INNOCENT, State.KEPT)
 
 
-class History:
-    """Every replica sees the same pods. One that restarts forgets the deleted ones, and needs two more failures."""
-
-    def __init__(self) -> None:
-        self._scopes: dict[tuple[str, str, str], dict[str, Pod]] = defaultdict(dict)
-        self._left_at: dict[str, float] = {}
-        self._forgiven: dict[str, int] = {}  # A pod's failures up to the end of its last long run.
-
-    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old and (not new or new.uid != old.uid or new.leaving):
-            self._left_at.setdefault(old.uid, time.time())  # From here on, it stays as it last was.
-            self._forgiven.pop(old.uid, None)
-        if new and new.scope and not new.leaving:
-            if new.model.failed_after >= _SOON:
-                self._forgiven[new.uid] = new.model.failures
-            streak = structs.replace(new.model, failures=new.model.failures - self._forgiven.get(new.uid, 0))
-            self._scopes[new.namespace, new.cache, new.scope][new.uid] = structs.replace(new, model=streak)
-
-    def forget_old(self) -> None:
-        now, kept = time.time(), {}
-        for scope, pods in list(self._scopes.items()):
-            for uid in pods.keys() & self._left_at.keys():
-                if now - self._left_at[uid] < (_MEMORY if pods[uid].model.failures or pods[uid].on_trial else 300):
-                    kept[uid] = self._left_at[uid]
-                else:
-                    del pods[uid]
-            if not pods:
-                del self._scopes[scope]
-        self._left_at = kept
-
-    def scope(self, namespace: str, cache: str, scope: str) -> "Scope":
-        return Scope(list(self._scopes.get((namespace, cache, scope), {}).values()), self._left_at, time.time())
+class Evidence(Struct, frozen=True):
+    pods: list[Pod]  # As they are now.
+    # A pod as it was at each failure, with the ranks of its group. The next failure, or its deletion, erases that.
+    failed: list[Pod] = []
+    progress: Mapping[str, Progress] = {}  # From the sidecars, by the pod's uid.
 
 
-class Scope(Struct, frozen=True):
-    pods: list[Pod]
-    left_at: dict[str, float]
-    now: float
+def advance(cases: Iterable[Case], evidence: Evidence, mode: str, now: float) -> tuple[Case, ...]:
+    if mode == "Off":
+        return ()
+    step = _Step([case for case in cases if mode == "Auto" or case.state in _COUNTING], evidence, mode, now)
+    for pod in [*evidence.failed, *step.pods.values()]:
+        if pod.on_trial and mode == "Auto":
+            step.open_cold_attempt(pod)
+        if pod.model.failures:
+            step.count_failure(pod)
+    for case in list(step.cases.values()):
+        if state := step.next_state(case):
+            step.move(case, state)
+        else:
+            del step.cases[case.uid]
+    return tuple(step.cases.values())
 
-    def wants_cold_start(self) -> bool:
-        """For pods that are replaced and not restarted: whether the next one is the cold attempt."""
-        if not (failing := [pod for pod in self._failing() if pod.finished or pod.uid in self.left_at]):
-            return False
-        trials = [pod for pod in self.pods if pod.on_trial]
-        if any(pod.model.failures and self.now - pod.model.failed_at < _MEMORY for pod in trials):
-            return False  # The cache is innocent.
-        settled = max((pod.created for pod in trials if self._works(pod)), default=0)
-        failures: Counter[str] = Counter()
-        for pod in failing:
-            if pod.load and pod.created > settled and not self._others_run_well(pod):
-                failures[pod.load.key] += pod.model.failures
-        return max(failures.values(), default=0) >= _REPEATEDLY
 
-    def health_after(self, pod: Pod, picked_up: PickUp | None) -> Health:
-        """A pod that has picked files up is judged as if it had loaded them then."""
-        if not (picked_up and pod.load):
-            return self.health(pod)
-        load = Result("loaded", pod.load.key, generation=picked_up.generation)
-        pods = [structs.replace(p, load=load, loaded_at=picked_up.at) if p.uid == pod.uid else p for p in self.pods]
-        return structs.replace(self, pods=pods).health(structs.replace(pod, load=load, loaded_at=picked_up.at))
+def outlasting(failure: Failure) -> float:
+    """How long a run must last to show that a model works. Ready alone means little without a probe."""
+    return 2 * min(failure.seconds, _LONG_RUN / 2) + 5
 
-    def health(self, pod: Pod) -> Health:
-        is_down = not pod.model.up_since
-        works = self._works(pod) and not any(
-            other.model.failed_at > (pod.model.up_since or pod.loaded_at) for other in self._group_of(pod)
+
+class _Step:
+    """One run of `advance`."""
+
+    def __init__(self, cases: list[Case], evidence: Evidence, mode: str, now: float) -> None:
+        self.cases = {case.uid: case for case in cases}
+        self.pods = {pod.uid: pod for pod in evidence.pods if pod.load and not pod.leaving}
+        self._progress = evidence.progress
+        self._mode = mode
+        self._now = now
+        self._by_key: dict[str, list[Pod]] = defaultdict(list)
+        self._groups: dict[tuple[str, str | None], dict[str, Pod]] = defaultdict(dict)
+        for pod in self.pods.values():
+            if pod.load and pod.start == "warm":
+                self._by_key[pod.load.key].append(pod)
+        for pod in [*evidence.failed, *self.pods.values()]:
+            if pod.group is not None and pod.load:
+                self._groups[pod.scope, pod.group][pod.uid] = pod
+
+    def move(self, case: Case, state: State) -> None:
+        since = case.since if state == case.state else timestamp(self._now)
+        if (case.state, state) == (State.SETTING_ASIDE, State.TRYING_COLD):
+            since = timestamp(self._progress[case.uid].at)  # It tells the cold attempt from one that had begun warm.
+        self.cases[case.uid] = structs.replace(case, state=state, since=since)
+
+    # What a pod's start or failure does.
+
+    def open_cold_attempt(self, pod: Pod) -> None:
+        """For a pod that was told to skip its load. It stands for the latest one that failed on its key."""
+        if pod.uid in self.cases or not pod.load or self._now - pod.loaded_at > _MEMORY:
+            return
+        if self._done(pod.uid) not in (Order.NONE, Order.SET_ASIDE) or not self._has_room(pod):
+            return
+        earlier = [case for case in self.cases.values() if case.scope == pod.scope and case.state in _WARM]
+        same_key = [case for case in earlier if case.files.key == pod.load.key]
+        case = self._new_case(pod, State.TRYING_COLD)
+        if latest := max(same_key or earlier, key=lambda case: seconds(case.failure.time), default=None):
+            case = structs.replace(case, files=latest.files if same_key else case.files, failure=latest.failure)
+        self.cases[pod.uid] = case
+
+    def count_failure(self, pod: Pod) -> None:
+        model, case = pod.model, self.cases.get(pod.uid)
+        if model.failures <= (case.failures_seen if case else 0):
+            return
+        if case and case.state == State.TRYING_COLD:
+            began_cold = pod.on_trial or model.failed_at - model.failed_after > seconds(case.since)
+            self.move(structs.replace(case, failures_seen=model.failures), State.INNOCENT if began_cold else case.state)
+            return
+        if not (case := case or self._first_failure(pod)) or self._done(pod.uid) or case.state not in _RESTARTING_WARM:
+            return
+        failure = Failure(
+            time=timestamp(model.failed_at), seconds=int(model.failed_after), was_ready=model.failed_while_ready
         )
-        suspect = self._suspect(pod) if works else None
-        return Health(
-            failures=pod.model.failures,
-            is_down=is_down,
-            set_aside=not (pod.finished or pod.leaving) and self._should_set_aside(pod, is_down),
-            works=works,
-            quiet_needed=0 if pod.model.succeeded else _outlasting(self._last_failed_after()),
-            bad_generation=suspect.load.generation if suspect and suspect.load else 0,
+        served = max(failure.seconds, 1) if failure.was_ready else int(model.has_probe and bool(model.ready_until))
+        self.cases[pod.uid] = case = structs.replace(
+            case,
+            files=_files_of(pod),
+            failure=failure,
+            failures=0 if failure.seconds >= _LONG_RUN else case.failures + model.failures - case.failures_seen,
+            failures_seen=model.failures,
+            served_seconds=max(case.served_seconds, served),
+            since=case.since if case.failures else timestamp(self._now),  # Credit lasts from the first failure.
         )
+        ranks = self._cases_of_the_other_ranks(pod, failure)
+        if case.failures >= _REPEATEDLY:
+            state = self._after_repeated_failures(case, pod)
+            for member in [case, *ranks] if state == State.SETTING_ASIDE else [case]:
+                self.move(member, state)
 
-    def ask_again_in(self, pod: Pod) -> float:
-        """Files are best set aside in the ten seconds that the kubelet waits before a second restart."""
-        calm_since = max(pod.loaded_at, pod.model.up_since, *(p.model.failed_at for p in [pod, *self._group_of(pod)]))
-        return min(max((self.now - calm_since) / 10, 2), 60) if pod.model.up_since or not pod.model.failures else 2
-
-    def _should_set_aside(self, pod: Pod, is_down: bool) -> bool:
-        looping = [p for p in self._failing() if p.model.failures >= _REPEATEDLY and p.uid not in self.left_at]
-        if pod.group is None:
-            return is_down and any(other.uid == pod.uid for other in looping)
-        serving = pod.model.ready and self.now - pod.model.up_since > _JUST_STARTED  # Its files may be in use.
-        return not serving and any(other.group == pod.group and not self._others_run_well(other) for other in looping)
-
-    def _suspect(self, pod: Pod) -> Pod | None:
-        """The pod whose restored cache this one's cold attempt speaks against, unless others speak for it."""
-        key = pod.load and pod.load.key
-        earlier = (
-            p for p in self.pods if p.start == "warm" and p.load and p.load.key == key and p.created <= pod.created
-        )
-        suspect = pod if pod.start == "warm" else max(earlier, key=_failed_and_latest, default=None)
-        if not suspect or (suspect is not pod and suspect.uid not in self.left_at and self._works(suspect)):
+    def _first_failure(self, pod: Pod) -> Case | None:
+        model = pod.model
+        if pod.start != "warm" or self._done(pod.uid) or self._now - model.failed_at > _MEMORY:
+            return None  # A pod gets one cold attempt in its life.
+        current = self.pods.get(pod.uid, pod)
+        if self._works(current, Failure(seconds=int(current.model.failed_after))) or not self._has_room(pod):
             return None
-        return None if self._others_run_well(suspect) else suspect
+        # Its earlier failures may lie weeks apart.
+        return structs.replace(self._new_case(pod, State.FAILING), failures_seen=model.failures - 1)
 
-    def _failing(self) -> list[Pod]:
-        recently = self.now - _MEMORY
-        failed = (pod for pod in self.pods if pod.model.failed_at > recently and pod.model.failed_after < _SOON)
-        return [pod for pod in failed if pod.start == "warm" and not self._works(pod)]
+    def _cases_of_the_other_ranks(self, pod: Pod, failure: Failure) -> list[Case]:
+        """Ranks fail together, so any of their caches may be the cause."""
+        found = []
+        for rank in self._other_ranks(pod):
+            if rank.uid not in self.cases and not self._done(rank.uid) and self._has_room(rank):
+                self.cases[rank.uid] = self._new_case(rank, State.FAILING)
+            if (case := self.cases.get(rank.uid)) and case.state in _COUNTING:
+                self.cases[rank.uid] = case if case.failures else structs.replace(case, failure=failure)
+                found.append(self.cases[rank.uid])
+        return found
 
-    def _works(self, pod: Pod, failed_after: float | None = None) -> bool:
-        """Ready means little without a probe, so it must also outlast the attempts that failed."""
-        if pod.model.succeeded or not pod.model.ready:
-            return pod.model.succeeded
-        needed = _outlasting(self._last_failed_after() if failed_after is None else failed_after)
-        return self.left_at.get(pod.uid, self.now) - pod.model.up_since > needed
+    def _after_repeated_failures(self, case: Case, pod: Pod) -> State:
+        """For a pod that restarts in place."""
+        if self._has_credit(case):
+            return State.EXCUSED
+        if pod.finished or (pod.group is not None and self._others_run_well(case)):
+            return case.state
+        return State.SETTING_ASIDE if self._mode == "Auto" else State.REPORTED
 
-    def _last_failed_after(self) -> float:
-        return max(((pod.model.failed_at, pod.model.failed_after) for pod in self.pods), default=(0, 0))[1]
+    # What the passing of time does, and the word of a sidecar.
 
-    def _others_run_well(self, failed: Pod) -> bool:
+    def next_state(self, case: Case) -> State | None:
+        """None if the case is closed."""
+        pod, age = self.pods.get(case.uid), self._now - seconds(case.since)
+        running = pod if pod and not pod.finished else None
+        if case.state in _VERDICTS:
+            return self._after_the_verdict(case, running, age)
+        if case.state == State.TRYING_COLD:
+            return self._verdict(case, pod, age) if pod else None
+        if case.state == State.SETTING_ASIDE and running and self._done(case.uid) == Order.SET_ASIDE:
+            return State.TRYING_COLD
+        if (pod and self._works(pod, case.failure)) or self._now - seconds(case.failure.time) > _MEMORY:
+            return None
+        if running:
+            return None if self._done(case.uid) else case.state
+        return self._after_the_pods_end(case)
+
+    def _after_the_pods_end(self, case: Case) -> State:
+        """For pods that are replaced and not restarted, whose failures add up."""
+        in_scope = [other for other in self.cases.values() if other.scope == case.scope]
+        verdicts = [other for other in in_scope if other.state in _VERDICTS]
+        is_judged = any(seconds(other.since) > seconds(case.failure.time) for other in verdicts)
+        if case.state == State.REPLACED or is_judged or self._others_run_well(case):
+            return State.REPLACED
+        if any(other.state == State.INNOCENT and self._now - seconds(other.since) < _MEMORY for other in verdicts):
+            return State.REPLACED
+        counted = (other for other in in_scope if other.state in (*_RESTARTING_WARM, State.REPLACING))
+        failures = sum(
+            other.failures for other in counted if self._has_ended(other) and other.files.key == case.files.key
+        )
+        if case.state != State.REPLACING and (failures < _REPEATEDLY or self._has_credit(case)):
+            return State.FAILING if case.state == State.SETTING_ASIDE else case.state
+        return State.REPLACING if self._mode == "Auto" else State.REPORTED
+
+    def _verdict(self, case: Case, pod: Pod, age: float) -> State:
+        progress = self._progress.get(pod.uid)
+        is_past_compiling = pod.model.has_probe or pod.model.succeeded
+        if progress and not is_past_compiling:  # The first release's sidecars see to this themselves.
+            is_past_compiling = progress.quiet_for is None or progress.quiet_for >= outlasting(case.failure)
+        if not (is_past_compiling and self._works(pod, case.failure)):
+            return State.TRYING_COLD if age < _MEMORY else State.KEPT
+        began_warm = not pod.on_trial and 0 < pod.model.up_since < seconds(case.since)
+        if began_warm or not case.files.generation or self._others_run_well(case):
+            return State.KEPT
+        began_to_fail = seconds(case.failure.time) - case.failure.seconds
+        is_confirmed = any(
+            other.state in _PROOFS and _is_same_generation(other.files, case.files)
+            for other in self.cases.values()
+            if seconds(other.since) < began_to_fail or other.state != State.SUSPECTED
+        )
+        return State.QUARANTINING if is_confirmed and not pod.read_only else State.SUSPECTED
+
+    def _after_the_verdict(self, case: Case, running: Pod | None, age: float) -> State | None:
+        if case.state == State.QUARANTINING:
+            if self._done(case.uid) == Order.QUARANTINE:
+                return State.QUARANTINED
+            if not running and age > _VERDICT_ARRIVES_WITHIN:
+                return State.SUSPECTED
+        elif case.state == State.SUSPECTED:
+            replaced = (other for other in self.cases.values() if other.state == State.QUARANTINED)
+            if any(_is_same_generation(other.files, case.files) for other in replaced) or age > _SUSPICION_LASTS:
+                return None
+        elif age > _MEMORY:
+            return None
+        is_cleared = case.state in (State.SUSPECTED, State.QUARANTINING) and self._others_run_well(case)
+        return State.KEPT if is_cleared else case.state
+
+    # The questions that the steps above ask.
+
+    def _has_credit(self, case: Case) -> bool:
+        """Whether a pod that has served on these files is failing too, as happens in an outage."""
+        needed = outlasting(case.failure) if case.failure.was_ready else 0
         return any(
-            _has_the_same_files(other, failed)
-            and other.uid != failed.uid
-            and other.uid not in self.left_at
-            and other.model.failures < _REPEATEDLY
-            and self._works(other, failed.model.failed_after)
-            for other in self.pods
+            other.state in _RESTARTING_WARM
+            and other.served_seconds > needed
+            and seconds(case.failure.time) - seconds(other.since) < _CREDIT_LASTS
+            and _covers(other.files, case.files)
+            for other in self.cases.values()
         )
 
-    def _group_of(self, pod: Pod) -> list[Pod]:
-        return [p for p in self.pods if pod.group is not None and p.group == pod.group and p.uid != pod.uid]
+    def _others_run_well(self, case: Case) -> bool:
+        def has_its_files(pod: Pod) -> bool:
+            """A pod that failed twice may have removed them, and the report of that may still be on its way."""
+            own = self.cases.get(pod.uid)
+            is_untouched = pod.model.failures < _REPEATEDLY or self._progress.get(pod.uid) == Progress(Order.NONE)
+            return is_untouched and not self._done(pod.uid) and (not own or own.state in _COUNTING)
+
+        return any(
+            pod.uid != case.uid
+            and has_its_files(pod)
+            and self._works(pod, case.failure)
+            and _covers(_files_of(pod), case.files)
+            for pod in self._by_key[case.files.key]
+        )
+
+    def _works(self, pod: Pod, failure: Failure) -> bool:
+        model = pod.model
+        if not (model.succeeded or (model.ready and self._now - model.up_since > outlasting(failure))):
+            return False
+        return all(rank.model.failed_at <= (model.up_since or pod.loaded_at) for rank in self._other_ranks(pod))
+
+    def _other_ranks(self, pod: Pod) -> list[Pod]:
+        return [rank for rank in self._groups[pod.scope, pod.group].values() if rank.uid != pod.uid]
+
+    def _done(self, uid: str) -> str:
+        return self._progress[uid].done if uid in self._progress else Order.NONE
+
+    def _new_case(self, pod: Pod, state: State) -> Case:
+        since = timestamp(self._now)
+        return Case(pod=pod.name, uid=pod.uid, scope=pod.scope, state=state, since=since, files=_files_of(pod))
+
+    def _has_room(self, pod: Pod) -> bool:
+        """Makes room for a running pod, by dropping the newest case that has no step left to take."""
+        if len(self.cases) >= MOST_CASES and not pod.finished:
+            spent = [
+                case
+                for case in self.cases.values()
+                if case.state in (State.INNOCENT, State.KEPT, State.SUSPECTED, State.QUARANTINED)
+                or (case.state in _WARM and self._has_ended(case))
+            ]
+            proofs = (case for case in spent if case.state in _PROOFS and case.files.key == _files_of(pod).key)
+            if first_proof := min(proofs, key=lambda case: case.since, default=None):
+                spent.remove(first_proof)  # This pod may be the one to confirm it.
+            if spent:
+                del self.cases[max(spent, key=lambda case: case.since).uid]
+        return len(self.cases) < MOST_CASES
+
+    def _has_ended(self, case: Case) -> bool:
+        return case.uid not in self.pods or self.pods[case.uid].finished
 
 
-def _outlasting(failed_after: float) -> float:
-    return 2 * min(failed_after, _SOON / 2) + 5
+def _files_of(pod: Pod) -> Files:
+    if not (load := pod.load):
+        return Files()
+    return Files(
+        key=load.key[:32], generation=load.generation, contents=load.contents[:32], load_time=timestamp(pod.loaded_at)
+    )
 
 
-def _failed_and_latest(pod: Pod) -> tuple[bool, float]:
-    return pod.model.failures > 0, pod.loaded_at
+def _is_same_generation(one: Files, other: Files) -> bool:
+    return (one.key, one.generation) == (other.key, other.generation)
 
 
-def _has_the_same_files(other: Pod, failed: Pod) -> bool:
+def _covers(theirs: Files, ours: Files) -> bool:
     """Within a generation, a later load holds what an earlier one did."""
-    theirs, ours = other.load or Result("miss"), failed.load or Result("miss")
-    if other.start != "warm" or (theirs.key, theirs.generation) != (ours.key, ours.generation):
-        return False
-    return theirs.contents == ours.contents or other.loaded_at > failed.loaded_at
+    is_later = seconds(theirs.load_time) > seconds(ours.load_time)
+    return _is_same_generation(theirs, ours) and (theirs.contents == ours.contents or is_later)

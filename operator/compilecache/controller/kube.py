@@ -1,21 +1,22 @@
-"""The API server, in plain JSON. The client's typed models would drop unknown fields, and are slow to import."""
+"""The API server. The client library's own models would drop unknown fields, and are slow to import and to fill."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
 from kubernetes.aio.client import ApiClient
-from msgspec import Struct
+from msgspec import Raw, Struct, field
 
 from compilecache.api import names
-from compilecache.api.resource import CompileCache, without_nulls
-from compilecache.api.status import Status
 from compilecache.injection import workloads
-from compilecache.support.objects import Object, dig, listed
+from compilecache.support.objects import Object
 
-_TIMEOUT = 15
-_PAGE_SIZE = 250
+T = TypeVar("T")
+Query = dict[str, str]
+
+_TIMEOUT, _WATCH_LASTS = 15, 300
+_PAGE_SIZE = 500
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -33,75 +34,144 @@ CACHES = Resource(names.GROUP, names.PLURAL, names.VERSION)
 PODS, CLAIMS, LIMIT_RANGES = Resource("", "pods"), Resource("", "persistentvolumeclaims"), Resource("", "limitranges")
 QUOTAS = Resource("", "resourcequotas")
 SECRETS, EVENTS = Resource("", "secrets"), Resource("", "events")
+LEASES = Resource("coordination.k8s.io", "leases")
 STORAGE_CLASSES = Resource("storage.k8s.io", "storageclasses")
 TOKEN_REVIEWS = Resource("authentication.k8s.io", "tokenreviews")
 WEBHOOKS = Resource("admissionregistration.k8s.io", "mutatingwebhookconfigurations")
 WORKLOADS = {kind: Resource(*resource) for kind, resource in workloads.KINDS.items()}
 
 
+class _Cause(Struct):
+    reason: str = ""
+
+
+class _Details(Struct):
+    causes: list[_Cause] = []
+
+
+class _Failure(Struct):
+    code: int = 0
+    message: str = ""
+    details: _Details = field(default_factory=_Details)
+
+
+class _ListMetadata(Struct, rename="camel"):
+    resource_version: str = ""
+    token: str = field(default="", name="continue")
+
+
+class Page(Struct):
+    metadata: _ListMetadata
+    items: list[Raw] | None = None
+
+    def read(self, kind: type[T]) -> list[T]:
+        return [msgspec.json.decode(item, type=kind) for item in self.items or ()]
+
+
+class Change(Struct):
+    type: str
+    object: Raw
+
+
 class ApiError(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, causes: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.status = status  # Zero if no answer came.
+        self.causes = causes
+
+    @classmethod
+    def of(cls, answer: bytes | Raw) -> "ApiError":
+        failure = msgspec.json.decode(answer, type=_Failure)
+        return cls(failure.code, failure.message, tuple(cause.reason for cause in failure.details.causes))
+
+
+class Transport(Protocol):
+    """Both raise ApiError."""
+
+    async def request(self, method: str, path: str, query: Query, body: Any, accept: str) -> bytes: ...
+
+    def stream(self, path: str, query: Query) -> AsyncIterator[bytes]: ...
 
 
 class Kube:
-    def __init__(self, client: ApiClient) -> None:
-        self._client = client
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
 
-    async def get(self, path: str) -> Object | None:
+    async def get(self, path: str, kind: type[T]) -> T | None:
         try:
-            return await self._call("GET", path)
+            return await self._call("GET", path, kind)
         except ApiError as error:
             if error.status != 404:
                 raise
         return None
 
-    async def each(
-        self, path: str, *, label: str = "", fields: str = "", metadata_only: bool = False
-    ) -> AsyncIterator[Object]:
-        query = {"limit": str(_PAGE_SIZE), "labelSelector": label, "fieldSelector": fields}
-        while True:
-            page = await self._call("GET", path, query=query, accept=_METADATA_ONLY if metadata_only else "")
-            for item in listed(page, "items"):
-                yield item
-            if not (token := dig(page, "metadata", "continue")):
-                return
-            query["continue"] = token
+    async def create(self, path: str, body: object, kind: type[T]) -> T:
+        return await self._call("POST", path, kind, body)
 
-    async def create(self, path: str, body: Object) -> Object:
-        return await self._call("POST", path, body)
-
-    async def replace(self, path: str, body: Object) -> Object:
+    async def replace(self, path: str, body: object) -> Object:
         """Fails with 409 if the object has changed since the body's resourceVersion."""
-        return await self._call("PUT", path, body)
+        return await self._call("PUT", path, Object, body)
 
-    async def write_status(self, cache: CompileCache, status: Status) -> None:
-        namespace, name = cache.metadata.namespace, cache.metadata.name
-        body = {
-            "apiVersion": f"{names.GROUP}/{names.VERSION}",
-            "kind": names.KIND,
-            "metadata": {"name": name, "resourceVersion": cache.metadata.resource_version},
-            "status": without_nulls(msgspec.to_builtins(status)),
-        }
-        await self.replace(CACHES.path(namespace, name) + "/status", body)
+    async def pages(
+        self, path: str, *, labels: str = "", fields: str = "", metadata_only: bool = False
+    ) -> AsyncIterator[Page]:
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
+        while True:
+            page = await self._call("GET", path, Page, query=query, accept=_METADATA_ONLY if metadata_only else "")
+            yield page
+            if not page.metadata.token:
+                return
+            query["continue"] = page.metadata.token
+
+    async def watch(self, path: str, version: str, labels: str) -> AsyncIterator[Change]:
+        """Ends after some minutes. Fails with 410 if the version is too old."""
+        query = {"watch": "true", "resourceVersion": version, "labelSelector": labels}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_LASTS)}
+        async for line in self._transport.stream(path, query):
+            change = msgspec.json.decode(line, type=Change)
+            if change.type == "ERROR":
+                raise ApiError.of(change.object)
+            yield change
 
     async def _call(
-        self, method: str, path: str, body: Any = None, query: dict[str, str] | None = None, accept: str = ""
-    ) -> Object:
+        self, method: str, path: str, kind: type[T], body: object = None, query: Query | None = None, accept: str = ""
+    ) -> T:
+        answer = await self._transport.request(method, path, query or {}, msgspec.to_builtins(body), accept)
+        return msgspec.json.decode(answer, type=kind)
+
+
+class HttpTransport:
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
+
+    async def request(self, method: str, path: str, query: Query, body: Any, accept: str) -> bytes:
+        try:
+            async with await self._send(method, path, query, body, accept, _TIMEOUT) as response:
+                return await response.read()
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise ApiError(0, f"{method} {path}: {error or type(error).__name__}") from error
+
+    async def stream(self, path: str, query: Query) -> AsyncIterator[bytes]:
+        try:
+            async with await self._send("GET", path, query, None, "", _WATCH_LASTS + _TIMEOUT) as response:
+                async for line in response.content:
+                    if line.endswith(b"\n"):  # Not what a broken connection has cut short.
+                        yield line
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise ApiError(0, f"watch {path}: {error or type(error).__name__}") from error
+
+    async def _send(
+        self, method: str, path: str, query: Query, body: Any, accept: str, timeout: float
+    ) -> aiohttp.ClientResponse:
         request = await self._client.param_serialize(
             method,
             path,
-            query_params=list((query or {}).items()),
+            query_params=list(query.items()),
             header_params={"Accept": accept or "application/json"},
             body=body,
             auth_settings=["BearerToken"],
         )
-        try:
-            response = await self._client.call_api(*request, _request_timeout=_TIMEOUT)
-            answer = msgspec.json.decode(await response.read(), type=Object)  # type: ignore[no-untyped-call]
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise ApiError(0, f"{method} {path}: {error or type(error).__name__}") from error
+        response: aiohttp.ClientResponse = (await self._client.call_api(*request, _request_timeout=timeout)).response
         if response.status >= 300:
-            raise ApiError(response.status, answer.get("message") or f"{method} {path}: {response.status}")
-        return answer
+            raise ApiError.of(await response.read())
+        return response

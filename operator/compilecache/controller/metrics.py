@@ -1,4 +1,4 @@
-"""Prometheus metrics. One replica counts each load and save, so queries sum over replicas."""
+"""Prometheus metrics. The leader of the moment counts loads and saves, so queries sum over replicas."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,6 +6,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from compilecache.api.outcomes import Result
 from compilecache.api.resource import CompileCache
 
 _CACHE = ["namespace", "cache"]
@@ -33,19 +34,22 @@ ADMISSION_SECONDS = Histogram(
 )
 REPORTS = Counter("compilecache_reports", "Reports from sidecars, by HTTP status", ["code"])
 CERTIFICATE_EXPIRY = Gauge("compilecache_certificate_expiry_timestamp_seconds", "When the served certificate expires")
+LEADER = Gauge("compilecache_leader", "1 on the replica that leads")
 
 
-def start_at_zero(cache: CompileCache) -> None:
-    """increase() misses the first step of a series that appears already at one."""
-    labels = (cache.metadata.namespace, cache.metadata.name)
-    for counter, results in ((LOADS, ("loaded", "miss")), (SAVES, ("saved",))):
-        for result in results:
-            counter.labels(*labels, result, "")
+def count_transfer(labels: tuple[str, str], operation: str, result: Result) -> None:
+    (LOADS if operation == "load" else SAVES).labels(*labels, result.status, result.reason).inc()
+    BYTES.labels(*labels, operation).inc(result.bytes)
+    DURATION.labels(*labels, operation).observe(result.seconds)
 
 
-def forget(cache: CompileCache) -> None:
-    for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, HEALINGS):
-        metric.remove_by_labels({"namespace": cache.metadata.namespace, "cache": cache.metadata.name})
+def cache_changed(old: CompileCache | None, new: CompileCache | None) -> None:
+    if new and not old:  # increase() misses the first step of a series that appears already at one.
+        for counter, result in ((LOADS, "loaded"), (LOADS, "miss"), (SAVES, "saved")):
+            counter.labels(new.metadata.namespace, new.metadata.name, result, "")
+    elif old and not new:
+        for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, HEALINGS):
+            metric.remove_by_labels({"namespace": old.metadata.namespace, "cache": old.metadata.name})
 
 
 class StatusCollector(Collector):

@@ -1,24 +1,39 @@
-"""A copy of watched objects, in a dict of our own: kopf's indices take five times as long to fill."""
+"""A copy of one kind's objects, kept current by a listing and a watch.
 
+kopf's watches took five seconds for 2,000 pods, and never tell what was deleted while they were down.
+"""
+
+import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
-from compilecache.support.objects import Object
+import msgspec
+from msgspec import Raw
+
+from compilecache.controller.kube import ApiError, Kube, Resource
+from compilecache.injection.kinds import AnyObject, Metadata
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_FIRST_RETRY, _LAST_RETRY = 1.0, 30.0
+
 
 class Mirror(Generic[T]):
-    def __init__(self, keep: Callable[[Object], T], on_change: Callable[[str, T | None, T | None], None]) -> None:
-        """`on_change` takes the namespace, and what was kept before and after."""
+    def __init__(
+        self, resource: Resource, kind: type, keep: Callable[[Any], T] = lambda same: same, labels: str = ""
+    ) -> None:
+        """Objects are read as `kind`, and `keep` reduces each to what is worth its memory."""
+        self._resource = resource
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(kind)
         self._keep = keep
-        self._on_change = on_change
+        self._labels = labels
         self._objects: dict[str, dict[str, T]] = defaultdict(dict)
-        self._news: set[tuple[str, str]] = set()  # What the watch has spoken of since the last listing began.
+        self.listeners: list[Callable[[T | None, T | None], None]] = []  # They get an object before and after.
+        self.listed = asyncio.Event()
 
     def get(self, namespace: str, name: str) -> T | None:
         return self._objects.get(namespace, {}).get(name)
@@ -29,26 +44,58 @@ class Mirror(Generic[T]):
     def everything(self) -> list[T]:
         return [kept for objects in self._objects.values() for kept in objects.values()]
 
-    def observe(self, body: Object, deleted: bool = False) -> None:
-        self._news.add(_identity(body))
-        self._set(*_identity(body), None if deleted else self._kept(body))
+    async def run(self, api: Kube, namespaces: tuple[str, ...]) -> None:
+        """No namespaces means all."""
+        unlisted = set(namespaces or ("",))
 
-    async def resync(self, listing: AsyncIterator[Object]) -> None:
-        """A restarted watch never tells what was deleted meanwhile. What it does tell is newer, and stays."""
-        self._news.clear()
-        unlisted = {(namespace, name) for namespace, objects in self._objects.items() for name in objects}
-        async for body in listing:
-            unlisted.discard(_identity(body))
-            if _identity(body) not in self._news:
-                self._set(*_identity(body), self._kept(body))
-        for namespace, name in unlisted - self._news:
-            self._set(namespace, name, None)
+        def has_listed(namespace: str) -> None:
+            unlisted.discard(namespace)
+            if not unlisted:
+                self.listed.set()
 
-    def _kept(self, body: Object) -> T | None:
+        async with asyncio.TaskGroup() as tasks:
+            for namespace in sorted(unlisted):
+                tasks.create_task(self._follow(api, namespace, has_listed))
+
+    async def _follow(self, api: Kube, namespace: str, has_listed: Callable[[str], None]) -> None:
+        version, pause = "", _FIRST_RETRY
+        while True:
+            try:
+                version = version or await self._list(api, namespace)
+                has_listed(namespace)
+                async for change in api.watch(self._resource.path(namespace), version, self._labels):
+                    version = (metadata := _metadata(change.object)).resource_version
+                    if change.type != "BOOKMARK":
+                        kept = None if change.type == "DELETED" else self._kept(change.object, metadata)
+                        self._set(metadata.namespace, metadata.name, kept)
+                pause = _FIRST_RETRY
+            except ApiError as error:
+                if error.status in (410, 504):  # The version is too old, or too new for a server that was restored.
+                    version = ""
+                else:
+                    log.warning("cannot watch %s: %s", self._resource.path(namespace), error)
+                    pause = min(2 * pause, _LAST_RETRY if error.status == 403 else _LAST_RETRY / 6)
+                if namespace and error.status == 403:  # Our Role went with its namespace. The others are still served.
+                    has_listed(namespace)
+            await asyncio.sleep(pause)
+
+    async def _list(self, api: Kube, namespace: str) -> str:
+        spaces = [namespace] if namespace else list(self._objects)
+        gone = {(space, name) for space in spaces for name in self._objects.get(space, ())}
+        async for page in api.pages(self._resource.path(namespace), labels=self._labels):
+            for item in page.items or ():
+                metadata = _metadata(item)
+                gone.discard((metadata.namespace, metadata.name))
+                self._set(metadata.namespace, metadata.name, self._kept(item, metadata))
+        for space, name in sorted(gone):
+            self._set(space, name, None)
+        return page.metadata.resource_version
+
+    def _kept(self, body: Raw, metadata: Metadata) -> T | None:
         try:
-            return self._keep(body)
+            return self._keep(self._decoder.decode(body))
         except Exception:  # One user's object must not stop the operator for all.
-            log.exception("cannot read %s/%s", *_identity(body))
+            log.exception("cannot read %s", self._resource.path(metadata.namespace, metadata.name))
             return None
 
     def _set(self, namespace: str, name: str, new: T | None) -> None:
@@ -57,9 +104,12 @@ class Mirror(Generic[T]):
             self._objects[namespace][name] = new
         elif not self._objects[namespace]:
             del self._objects[namespace]
-        if old != new:
-            self._on_change(namespace, old, new)
+        for listener in self.listeners if old != new else ():
+            try:
+                listener(old, new)
+            except Exception:
+                log.exception("cannot take in %s", self._resource.path(namespace, name))
 
 
-def _identity(body: Object) -> tuple[str, str]:
-    return body["metadata"]["namespace"], body["metadata"]["name"]
+def _metadata(body: Raw) -> Metadata:
+    return msgspec.json.decode(body, type=AnyObject).metadata

@@ -1,21 +1,24 @@
 """Takes reports from sidecars. A token names one pod, and it is the pod's label that names the CompileCache."""
 
-import time
+from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field, structs
 
 from compilecache.api import names
 from compilecache.api.agent import Reply, Report
 from compilecache.cache.key import hashed
-from compilecache.controller import kube, sharing
-from compilecache.controller.cluster import Cluster
-from compilecache.controller.status import News
-from compilecache.injection.summary import Pod
-from compilecache.support.objects import dig, listed, mapped
+from compilecache.controller import kube
+from compilecache.controller.kube import ApiError
+from compilecache.controller.replica import PassedOnReport, Replica
+from compilecache.controller.replies import reply_to
+from compilecache.controller.sidecars import PASSED_ON_EVERY
+from compilecache.injection.kinds import PodObject
+from compilecache.injection.summary import Pod, summarize
 
-_REMEMBER_FOR = 600.0
+_REVIEW_HOLDS_FOR = 86400.0  # A token's life. It also ends with its pod, which every report checks.
+_FORGET_EVERY = 600.0
 
 
 class RefusedError(Exception):
@@ -24,7 +27,7 @@ class RefusedError(Exception):
         self.status = status
 
 
-class Allowance(Struct):
+class _Allowance(Struct):
     """A token bucket."""
 
     per_second: float
@@ -32,65 +35,114 @@ class Allowance(Struct):
     used: float = 0
     at: float = 0
 
-    def take(self, amount: float = 1) -> None:
-        now = time.monotonic()
+    def take(self, now: float, amount: float = 1) -> None:
         self.used, self.at = max(0, self.used - (now - self.at) * self.per_second), now
         if self.used + amount > self.burst:
             raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS)
         self.used += amount
 
 
+class _User(Struct):
+    username: str = ""
+    extra: dict[str, list[str]] = {}
+
+
+class _Verdict(Struct):
+    authenticated: bool = False
+    audiences: list[str] = []
+    user: _User = field(default_factory=_User)
+
+
+class _TokenReview(Struct):
+    status: _Verdict
+
+
+class _Sender(Struct):
+    """A pod whose token has been reviewed."""
+
+    namespace: str
+    name: str
+    uid: str
+    reviewed_at: float
+    allowance: _Allowance
+    passed_on: tuple[str, Report] | None = None  # The latest report that a leader took, and which leader.
+    passed_on_at: float = 0
+
+
 class Reports:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._reviews = Allowance(per_second=50, burst=500)  # Each costs the API server a request.
-        self._senders: dict[str, tuple[str, str, str]] = {}  # By a token's hash: the pod's namespace, name and uid.
-        self._allowances: dict[str, Allowance] = {}  # By a pod's uid.
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._cluster = replica.cluster
+        self._now = replica.cluster.clock.monotonic
+        self._requests = _Allowance(per_second=50, burst=500)  # Those that reports make us send to the API server.
+        self._senders: dict[str, _Sender] = {}  # By a token's hash.
+        self._allowances: dict[str, _Allowance] = {}  # By a pod's uid.
         self._forget_at = 0.0
 
     async def receive(self, token: str, body: bytes) -> Reply:
-        pod = await self._sender(token)
-        allowance = self._allowances.setdefault(pod.uid, Allowance(per_second=1, burst=20))
-        allowance.take()
+        sender = await self._sender(token)
+        sender.allowance.take(self._now())
         try:
             report = msgspec.json.decode(body, type=Report)
         except (ValueError, RecursionError):
             raise RefusedError(HTTPStatus.BAD_REQUEST) from None
-        allowance.take(len(report.saves) + len(report.notices))  # Each may become an Event.
-        for save in report.saves:
-            self._cluster.announcer.saved(pod, save)
-        for notice in report.notices:
-            self._cluster.announcer.noticed(pod, notice)
-        cache = self._cluster.caches.get(pod.namespace, pod.cache)
-        if report.store and pod.uses(cache):
-            self._cluster.heard(pod, News(store=report.store, markers=[(pod.node, report.store.markers)]))
-        scope = self._cluster.history.scope(pod.namespace, pod.cache, pod.scope)
-        was_ready, health = pod.uid in self._cluster.were_ready, scope.health_after(pod, report.picked_up)
-        marker = sharing.latest_marker(cache.status.sharing if cache else None)
-        return Reply(was_ready, pod.model.restarts, pod.is_sidecar, health, scope.ask_again_in(pod), marker)
+        sender.allowance.take(self._now(), len(report.saves) + len(report.notices))  # Each may become an Event.
+        pod = await self._pod(sender, afresh=report.is_leaving)
+        recorded = await self._pass_on(sender, pod, report)
+        if not recorded and not report.healing and (report.saves or report.notices):
+            raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE)  # The first release's sidecars drop news on any reply.
+        reply = reply_to(report, pod, self._cluster.caches.get(pod.namespace, pod.cache), self._cluster.clock.now())
+        return structs.replace(reply, recorded=recorded)
 
-    async def _sender(self, token: str) -> Pod:
-        if time.monotonic() >= self._forget_at:
-            self._forget_at = time.monotonic() + _REMEMBER_FOR
-            self._senders, self._allowances = {}, {}
-        namespace, name, uid = self._senders.get(hashed(token)) or await self._review(token)
-        pod = self._cluster.pods.get(namespace, name)
-        if not pod or pod.uid != uid or pod.not_injected:
+    async def _pass_on(self, sender: _Sender, pod: Pod, report: Report) -> bool:
+        message = (self._replica.election.holder, report)
+        if (
+            message == sender.passed_on
+            and self._now() - sender.passed_on_at < PASSED_ON_EVERY
+            and not pod.model.failures
+        ):
+            return True
+        if recorded := await self._replica.ask_the_leader(PassedOnReport(pod, report)):
+            sender.passed_on, sender.passed_on_at = message, self._now()
+        return recorded
+
+    async def _pod(self, sender: _Sender, afresh: bool) -> Pod:
+        """From the watch, unless that lacks it or may not trail."""
+        pod = self._cluster.pods.get(sender.namespace, sender.name)
+        is_known = bool(pod and pod.uid == sender.uid)
+        if afresh or not is_known:
+            with suppress(*((ApiError, RefusedError) if is_known else ())):
+                self._requests.take(self._now())
+                body = await self._cluster.kube.get(kube.PODS.path(sender.namespace, sender.name), PodObject)
+                pod = summarize(body) if body else pod
+        if not pod or pod.uid != sender.uid or pod.not_injected:
             raise RefusedError(HTTPStatus.FORBIDDEN)
-        self._senders[hashed(token)] = (namespace, name, uid)
         return pod
+
+    async def _sender(self, token: str) -> _Sender:
+        if self._now() >= self._forget_at:
+            self._forget_at = self._now() + _FORGET_EVERY
+            self._senders = {digest: sender for digest, sender in self._senders.items() if self._is_current(sender)}
+            self._allowances = {sender.uid: sender.allowance for sender in self._senders.values()}
+        if (digest := hashed(token)) not in self._senders:
+            namespace, name, uid = await self._review(token)
+            allowance = self._allowances.setdefault(uid, _Allowance(per_second=1, burst=30))
+            self._senders[digest] = _Sender(namespace, name, uid, self._now(), allowance)
+        return self._senders[digest]
+
+    def _is_current(self, sender: _Sender) -> bool:
+        pod = self._cluster.pods.get(sender.namespace, sender.name)
+        return bool(pod and pod.uid == sender.uid) and self._now() - sender.reviewed_at < _REVIEW_HOLDS_FOR
 
     async def _review(self, token: str) -> tuple[str, str, str]:
         if token.count(".") != 2:
             raise RefusedError(HTTPStatus.UNAUTHORIZED)
-        self._reviews.take()
+        self._requests.take(self._now())
         review = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
-        verdict = mapped(await self._cluster.kube.create(kube.TOKEN_REVIEWS.path(), review), "status")
-        account = (dig(verdict, "user", "username") or "").split(":")
-        name, uid = (
-            listed(verdict, "user", "extra", f"authentication.kubernetes.io/pod-{part}") for part in ("name", "uid")
-        )
-        valid = verdict.get("authenticated") and names.TOKEN_AUDIENCE in listed(verdict, "audiences")
+        verdict = (await self._cluster.kube.create(kube.TOKEN_REVIEWS.path(), review, _TokenReview)).status
+        account = verdict.user.username.split(":")
+        name, uid = (verdict.user.extra.get(f"authentication.kubernetes.io/pod-{part}") for part in ("name", "uid"))
+        valid = verdict.authenticated and names.TOKEN_AUDIENCE in verdict.audiences
         if not (valid and name and uid and account[:2] == ["system", "serviceaccount"]):
             raise RefusedError(HTTPStatus.UNAUTHORIZED)
         return account[2], name[0], uid[0]

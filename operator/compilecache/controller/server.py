@@ -4,9 +4,9 @@ kopf's own webhook server denies a pod on any error, refuses large ones, and dro
 """
 
 import asyncio
+import hmac
 import logging
-import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 import kopf
@@ -16,8 +16,11 @@ from aiohttp import web
 
 from compilecache.api.agent import MAX_REPORT_SIZE, REPORT_PATH
 from compilecache.controller import metrics
+from compilecache.controller.certificates import Certificates
 from compilecache.controller.config import PLAIN_PORT, TLS_PORT
 from compilecache.controller.kube import ApiError
+from compilecache.controller.peers import LEADER_PATH
+from compilecache.controller.replica import Replica, Request
 from compilecache.controller.reports import RefusedError, Reports
 from compilecache.support.objects import Object, dig
 from compilecache.support.text import printable
@@ -30,15 +33,17 @@ _MAX_REVIEW_SIZE = 8 << 20  # Twice the largest object, as in an update.
 class Server:
     """kopf calls this with the function that runs its admission handlers."""
 
-    def __init__(self, tls: ssl.SSLContext, reports: Reports, why_unready: Callable[[], str]) -> None:
-        self._tls = tls
-        self._reports = reports
-        self._why_unready = why_unready
+    def __init__(self, certificates: Certificates, replica: Replica) -> None:
+        self._certificates = certificates
+        self._replica = replica
+        self._reports = Reports(replica)
 
     async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         runners = [web.AppRunner(app, access_log=None, shutdown_timeout=5) for app in (self.secure(fn), self.plain())]
         try:
-            for runner, port, tls in zip(runners, (TLS_PORT, PLAIN_PORT), (self._tls, None), strict=True):
+            for runner, port, tls in zip(
+                runners, (TLS_PORT, PLAIN_PORT), (self._certificates.context, None), strict=True
+            ):
                 await runner.setup()
                 await web.TCPSite(runner, port=port, ssl_context=tls, backlog=1024).start()
             yield {}  # The chart owns the webhook configuration.
@@ -59,6 +64,7 @@ class Server:
 
         app = web.Application(client_max_size=_MAX_REVIEW_SIZE)
         app.add_routes([web.post("/{webhook:pods|workloads}", review), web.post(REPORT_PATH, self._report)])
+        app.add_routes([web.post(LEADER_PATH, self._from_a_follower)])
         return app
 
     def plain(self) -> web.Application:
@@ -76,6 +82,19 @@ class Server:
         app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", exported)])
         return app
 
+    def _why_unready(self) -> str:
+        if not self._certificates.is_trusted:
+            return "the API server is out of reach, or does not trust our certificate"
+        return (
+            "" if self._replica.cluster.can_admit else "the cluster's CompileCaches and claims have not been listed yet"
+        )
+
+    async def _from_a_follower(self, request: web.Request) -> web.Response:
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        if not hmac.compare_digest(given, f"Bearer {self._certificates.peer_token}".encode()):
+            raise web.HTTPUnauthorized
+        return _json(self._replica.answer(msgspec.json.decode(await request.read(), type=Request)))
+
     async def _report(self, request: web.Request) -> web.Response:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         try:
@@ -84,7 +103,7 @@ class Server:
         except (RefusedError, web.HTTPRequestEntityTooLarge) as error:
             response = web.Response(status=error.status)
         except ApiError as error:
-            log.warning("cannot check a report's token: %s", error)
+            log.warning("cannot check who sent a report: %s", error)
             response = web.Response(status=503)
         metrics.REPORTS.labels(response.status).inc()
         return response

@@ -4,7 +4,7 @@ A new marker alone proves nothing, since someone may have wiped the store. An ol
 """
 
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Problem, Reason, Sharing, Sighting
+from compilecache.api.status import MarkerSeen, Problem, Reason, Sharing
 from compilecache.support.objects import seconds, timestamp
 
 _REMEMBERED = 16
@@ -28,7 +28,7 @@ def _with(sharing: Sharing, node: str, markers: tuple[str, ...], now: float) -> 
     others = [seen for seen in sharing.sightings if seen.marker not in markers and seen.node != node]
     came_back = known and sharing.sightings[-1] in others
     split_time = timestamp(now) if came_back else sharing.split_time if others else None
-    own = known[-1] if known else Sighting(marker=markers[0], node=node)
+    own = known[-1] if known else MarkerSeen(marker=markers[0], node=node)
     return Sharing(sightings=(*others, own)[-_REMEMBERED:], split_time=split_time)
 
 

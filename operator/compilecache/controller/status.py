@@ -1,52 +1,45 @@
-"""A CompileCache's status, as a pure function.
-
-Every replica watches the same pods, and whatever only one has heard goes into the status itself. So they agree.
-"""
+"""A CompileCache's next status, as a pure function of its last one, the facts and the news."""
 
 from collections import Counter
 
-from msgspec import Struct, field, structs
+from msgspec import structs
 
-from compilecache.api.outcomes import Result, StoreFigures
+from compilecache.api.outcomes import Result, StoreFigures, Trouble
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import LastSave, Pods, Recompiled, Startup, Status, Store
-from compilecache.controller import sharing, stuck
+from compilecache.cache.key import hashed
+from compilecache.controller import healing, sharing, stuck
 from compilecache.controller.conditions import conditions
-from compilecache.controller.facts import Facts
+from compilecache.controller.facts import Facts, News
 from compilecache.injection.summary import Pod
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import format_size
 
-
-class News(Struct):
-    """What this replica has heard and not yet written."""
-
-    saves: list[tuple[str, Result]] = field(default_factory=list)  # With the pod's name.
-    store: StoreFigures | None = None
-    startup: dict[str, float] = field(default_factory=dict)  # By "cold" and "warm".
-    recompiled: Recompiled | None = None
-    markers: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # With the node that saw them.
-
-    def then(self, later: "News") -> "News":
-        saves, startup = (self.saves + later.saves)[-100:], self.startup | later.startup
-        markers = (self.markers + later.markers)[-100:]
-        return News(saves, later.store or self.store, startup, _joined(self.recompiled, later.recompiled), markers)
+_WORKLOADS_NAMED = 20
 
 
 def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
+    store_id = hashed([cache.claim_name, facts.claim_uid, cache.store_address])
+    cache = structs.replace(cache, status=_of_this_store(cache, store_id))
     old = cache.status
-    last_save = old.last_save
+    last_save, store = old.last_save, _store(news.store) if news.store else old.store
     for pod, result in news.saves:
         last_save = _after(last_save, pod, result, facts.pods, now)
-    recompiled = _still_here(_joined(old.recompiled, news.recompiled), facts.pods)
+        if result.status == "saved" and store and not store.keys:
+            store = None  # Those figures are from before the save, and the report of newer ones may be lost.
+    recompiled = _still_here([*filter(None, [old.recompiled]), *news.recompiled], facts.pods)
     status = Status(
         observed_generation=cache.metadata.generation,
         pods=_counts(facts.pods, recompiled),
-        store=_store(news.store) if news.store else old.store,
+        missed_workloads=tuple(sorted(facts.missed_workloads)[:_WORKLOADS_NAMED]),
+        store_id=store_id,
+        store=store,
         sharing=sharing.after(cache, news.markers, now),
         last_save=last_save,
         recompiled=recompiled,
-        paused=stuck.pause(cache, facts.stuck, facts.pods, now),
+        paused=stuck.pause(cache, facts.stuck, facts.pods, news.trial_at, now),
+        silent_sidecars=facts.silent_sidecars,
+        healing=healing.advance(old.healing, facts.healing, cache.spec.healing, now),
         startup=Startup(
             cold_seconds=round(news.startup["cold"]) if "cold" in news.startup else old.startup.cold_seconds,
             warm_seconds=round(news.startup["warm"]) if "warm" in news.startup else old.startup.warm_seconds,
@@ -55,20 +48,24 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
     return structs.replace(status, conditions=conditions(cache, status, facts, now))
 
 
-def _joined(earlier: Recompiled | None, later: Recompiled | None) -> Recompiled | None:
-    return structs.replace(later, uids=earlier.uids + later.uids) if earlier and later else later or earlier
+def _of_this_store(cache: CompileCache, store_id: str) -> Status:
+    """The status without what it says of an earlier store. The first release recorded no id."""
+    old = cache.status
+    is_same = old.store_id == store_id if old.store_id else old.observed_generation in (0, cache.metadata.generation)
+    return old if is_same else structs.replace(old, store=None, sharing=None, last_save=None, healing=())
 
 
-def _still_here(recompiled: Recompiled | None, pods: list[Pod]) -> Recompiled | None:
-    """Without the pods that have gone. The first release recorded one name, and no uids."""
-    if not recompiled:
+def _still_here(records: list[Recompiled], pods: list[Pod]) -> Recompiled | None:
+    """Joins them, without the pods that have gone. The first release recorded one name, and no uids."""
+    if not records:
         return None
-    uids = set(recompiled.uids)
-    left = {pod.name: pod.uid for pod in pods if (pod.uid in uids if uids else pod.name == recompiled.pod)}
-    if not left:
+    uids, bare_names = {uid for r in records for uid in r.uids}, {r.pod for r in records if not r.uids}
+    if not (left := {pod.name: pod.uid for pod in pods if pod.uid in uids or pod.name in bare_names}):
         return None
-    named = recompiled.pod if recompiled.pod in left else max(left)
-    return structs.replace(recompiled, pod=named, uids=tuple(sorted(left.values())))
+    latest = records[-1]
+    return structs.replace(
+        latest, pod=latest.pod if latest.pod in left else max(left), uids=tuple(sorted(left.values()))
+    )
 
 
 def _counts(pods: list[Pod], recompiled: Recompiled | None) -> Pods:
@@ -91,8 +88,11 @@ def _store(figures: StoreFigures) -> Store:
 
 
 def _after(last: LastSave | None, pod: str, result: Result, pods: list[Pod], now: float) -> LastSave | None:
-    if result.status == "saved" or result.reason:
-        return LastSave(pod=pod, time=timestamp(now), message=result.message, reason=result.reason or None)
+    failure = "" if result.reason == Trouble.HELD_BACK else result.reason  # Holding back is no fault of the store's.
+    if result.status == "saved" or failure:
+        return LastSave(pod=pod, time=timestamp(now), message=result.message, reason=failure or None)
+    if result.reason:
+        return last
     # Having nothing to save proves nothing about another pod's failure, for as long as that pod is there to retry.
     if last and last.reason and not any(other.name == last.pod != pod and not other.finished for other in pods):
         return None

@@ -1,74 +1,97 @@
 """Finds what the webhook missed while the operator was down. No watch shows these, since they never got our label."""
 
 import asyncio
-import logging
-import time
+from collections.abc import Callable
+
+from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.controller import kube
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.kube import ApiError
-from compilecache.injection.inject import wanted_cache
-from compilecache.injection.summary import summarize
+from compilecache.injection.inject import cache_name
+from compilecache.injection.kinds import AnyObject
+from compilecache.injection.summary import Pod, without_cache
 from compilecache.injection.workloads import missed_its_template
-from compilecache.support.objects import dig
+from compilecache.support.objects import Object
 
-log = logging.getLogger(__name__)
+SHORTEST_PAUSE, LONGEST_PAUSE = 10.0, 300.0
+_REQUESTS_PER_SECOND, _BURST = 1.5, 300
 
-_SHORTEST, _LONGEST = 10.0, 300.0
+
+class Missed(Struct):
+    """In one namespace."""
+
+    pods: list[Pod] = []
+    workloads: list[tuple[str, str]] = []  # The cache, and the workload.
+    checked: dict[tuple[str, str], bool] = {}  # By a workload's uid and version: whether it was missed.
+    due: float = 0
+    pause: float = SHORTEST_PAUSE / 2
 
 
-async def keep_in_step(cluster: Cluster) -> None:
+class Sweeper:
     """Looks soon after a start, and for as long as something is amiss. Otherwise it looks ever more rarely."""
-    resync_at = 0.0
-    schedule: dict[str, tuple[float, float]] = {}  # By namespace: when to look, and the pause before that.
-    while True:
-        try:
-            if time.monotonic() >= resync_at:
-                await cluster.resync()
-                resync_at = time.monotonic() + _LONGEST
-            in_use = {cache.metadata.namespace for cache in cluster.caches.everything()}
-            for namespace in schedule.keys() - in_use:
-                for kept in (schedule, cluster.missed_pods, cluster.missed_workloads):
-                    kept.pop(namespace, None)
-            for namespace in in_use:
-                due, pause = schedule.get(namespace, (0, _SHORTEST / 2))
-                if time.monotonic() >= due:
-                    pause = _SHORTEST if await _is_amiss(cluster, namespace) else min(2 * pause, _LONGEST)
-                    schedule[namespace] = (time.monotonic() + pause, pause)
-            cluster.synced = True
-        except ApiError as error:
-            log.warning("cannot list the cluster's objects: %s", error)
-            await asyncio.sleep(4)
-        await asyncio.sleep(1)
 
+    def __init__(self, cluster: Cluster, found: Callable[[str, list[Pod], list[Pod]], None]) -> None:
+        """`found` takes a namespace, and its missed pods before and after a sweep."""
+        self._cluster = cluster
+        self._found = found
+        self.missed: dict[str, Missed] = {}
+        self._paid_until = 0.0  # Each request costs time, so that many namespaces do not add up to a heavy load.
 
-async def _is_amiss(cluster: Cluster, namespace: str) -> bool:
-    try:
-        return await sweep(cluster, namespace)
-    except Exception as error:  # One namespace must not stop the operator for all.
-        log.warning("cannot look through namespace %s: %r", namespace, error)
-        return True
+    async def schedule(self, enqueue: Callable[[str], None]) -> None:
+        clock = self._cluster.clock
+        while True:
+            in_use = {cache.metadata.namespace for cache in self._cluster.caches.everything()}
+            self.missed = {namespace: missed for namespace, missed in self.missed.items() if namespace in in_use}
+            due = {namespace: self.missed.setdefault(namespace, Missed()).due for namespace in sorted(in_use)}
+            namespace = min(due, key=due.__getitem__, default=None)
+            has_budget = self._paid_until - clock.monotonic() < _BURST / _REQUESTS_PER_SECOND
+            if namespace and due[namespace] <= clock.monotonic() and has_budget:
+                self.missed[namespace].due = clock.monotonic() + LONGEST_PAUSE  # Until the sweep says better.
+                enqueue(namespace)
+            await asyncio.sleep(0.5)
 
+    async def sweep(self, namespace: str) -> None:
+        earlier = self.missed.get(namespace) or Missed()
+        missed = Missed(await self._pods(namespace))
+        await self._workloads(namespace, missed, earlier)
+        is_amiss = missed.workloads or any(not pod.finished for pod in missed.pods)
+        missed.pause = SHORTEST_PAUSE if is_amiss else min(2 * earlier.pause, LONGEST_PAUSE)
+        missed.due = self._cluster.clock.monotonic() + missed.pause
+        self.missed[namespace] = missed
+        self._found(namespace, earlier.pods, missed.pods)
 
-async def sweep(cluster: Cluster, namespace: str) -> bool:
-    """Returns whether anything was missed."""
-    api, pods, workloads = cluster.kube, [], []
-    async for pod in api.each(kube.PODS.path(namespace), label=f"!{names.CACHE}", metadata_only=True):
-        # In full, to see whether it has finished.
-        if wanted_cache(pod) and (body := await api.get(kube.PODS.path(namespace, pod["metadata"]["name"]))):
-            pods.append(summarize(body))
-    for kind, resource in kube.WORKLOADS.items():
-        async for workload in api.each(resource.path(namespace), metadata_only=True):
-            name = workload["metadata"]["name"]
-            if not (wanted := wanted_cache(workload)):
-                continue
-            body = await api.get(resource.path(namespace, name))
-            if body and missed_its_template(body) and not dig(body, "status", "completionTime"):
-                workloads.append((wanted, f"{kind} {name}"))
-    earlier = {pod.uid: pod for pod in cluster.missed_pods.get(namespace, [])}
-    for found in pods:
-        cluster.announcer.pod_changed(earlier.get(found.uid), found)
-    cluster.missed_pods[namespace], cluster.missed_workloads[namespace] = pods, workloads
-    cluster.touch(namespace)
-    return any(not pod.finished for pod in pods) or bool(workloads)
+    async def _pods(self, namespace: str) -> list[Pod]:
+        """Metadata does not say whether a pod has finished, but a second listing does."""
+        path, unlabelled = kube.PODS.path(namespace), f"!{names.CACHE}"
+        if not (everyone := await self._annotated(path, labels=unlabelled)):
+            return []
+        unfinished = await self._annotated(
+            path, labels=unlabelled, fields="status.phase!=Succeeded,status.phase!=Failed"
+        )
+        running = {pod.metadata.uid for pod in unfinished}
+        return [
+            structs.replace(without_cache(pod.metadata), finished=pod.metadata.uid not in running) for pod in everyone
+        ]
+
+    async def _workloads(self, namespace: str, missed: Missed, earlier: Missed) -> None:
+        for kind, resource in kube.WORKLOADS.items():
+            for workload in await self._annotated(resource.path(namespace)):
+                metadata = workload.metadata
+                if (verdict := earlier.checked.get(version := (metadata.uid, metadata.resource_version))) is None:
+                    self._pay()
+                    body = await self._cluster.kube.get(resource.path(namespace, metadata.name), Object)
+                    verdict = bool(body and missed_its_template(body))
+                missed.checked[version] = verdict
+                if verdict:
+                    missed.workloads.append((metadata.annotations[names.CACHE], f"{kind} {metadata.name}"))
+
+    async def _annotated(self, path: str, **selectors: str) -> list[AnyObject]:
+        found = []
+        async for page in self._cluster.kube.pages(path, metadata_only=True, **selectors):
+            self._pay()
+            found += [item for item in page.read(AnyObject) if cache_name(item.metadata.annotations)]
+        return found
+
+    def _pay(self) -> None:
+        self._paid_until = max(self._paid_until, self._cluster.clock.monotonic()) + 1 / _REQUESTS_PER_SECOND

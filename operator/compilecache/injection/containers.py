@@ -10,6 +10,7 @@ from compilecache.injection.resources import Budget
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, named
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+_TOKEN_LIFE = 86400  # Each new token costs the API server a request from the kubelet, and a review by each replica.
 
 
 class Installation(Struct, frozen=True):
@@ -38,7 +39,7 @@ def add_volumes(pod: Object, cache: CompileCache) -> list[Object]:
 
     sources = [
         {"downwardAPI": {"items": [{"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}]}},
-        {"serviceAccountToken": {"path": "token", "audience": names.TOKEN_AUDIENCE, "expirationSeconds": 3600}},
+        {"serviceAccountToken": {"path": "token", "audience": names.TOKEN_AUDIENCE, "expirationSeconds": _TOKEN_LIFE}},
     ]
     about = _add_volume(pod, "compile-cache-pod", {"projected": {"sources": sources}})
     return [*mounts, {"name": about, "mountPath": names.POD_MOUNT, "readOnly": True}]
@@ -95,17 +96,13 @@ def config_of(pod: Object) -> PodConfig | None:
         return None
 
 
-def is_sidecar(pod: Object) -> bool:
-    return _agent(pod, names.SIDECAR).get("restartPolicy") == "Always"
-
-
 def repair_sidecar(pod: Object) -> None:
     """For when an old webhook has dropped the restartPolicy, which it may do once more after us.
 
     Then the hook must be gone, or the API server refuses the pod, and the sidecar must know that it may be in the way.
     """
     sidecar = _agent(pod, names.SIDECAR)
-    if not sidecar or is_sidecar(pod):
+    if not sidecar or sidecar.get("restartPolicy") == "Always":
         return
     sidecar["restartPolicy"] = "Always"
     sidecar.pop("lifecycle", None)

@@ -1,12 +1,13 @@
 """A pod and its CompileCache in, a pod out."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
+from compilecache.api.healing import State
 from compilecache.api.resource import CompileCache
 from compilecache.api.spec import Spec
 from compilecache.api.status import Problem, Reason
@@ -17,11 +18,12 @@ from compilecache.injection.containers import Installation
 from compilecache.injection.factors import first_release_factors, rank_labels, workload_factors
 from compilecache.injection.groups import scope_of
 from compilecache.injection.identity import workload_identity
-from compilecache.injection.model import DeclinedError, accelerators, model_of, variables, volume_at
+from compilecache.injection.kinds import LimitRange, Quota
+from compilecache.injection.model import DeclinedError, accelerators, has_probe, model_of, variables, volume_at
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.security import model_uid, security_context
 from compilecache.store.layer.signing import public_keys
-from compilecache.support.objects import Object, append, cloned, dig, listed, made, named
+from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named
 from compilecache.support.quantities import parse_duration, parse_quantity, parse_size
 
 _CACHE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
@@ -32,9 +34,8 @@ class Surroundings(Struct, frozen=True):
 
     cache: CompileCache | None
     obstacle: Problem | None = None  # Why no pod should be given this cache now.
-    limit_ranges: list[Object] = []
-    quotas: list[Object] = []
-    wants_cold_start: Callable[[str], bool] = lambda scope: False
+    limit_ranges: list[LimitRange] = []
+    quotas: list[Quota] = []
 
 
 class Admission(Struct):
@@ -44,8 +45,12 @@ class Admission(Struct):
 
 
 def wanted_cache(pod: Object) -> str | None:
-    """The name that the pod asks for, if a CompileCache could have it."""
-    name = dig(pod, "metadata", "annotations", names.CACHE)
+    return cache_name(mapped(pod, "metadata", "annotations"))
+
+
+def cache_name(annotations: Mapping[str, object]) -> str | None:
+    """The name that the annotations ask for, if a CompileCache could have it."""
+    name = annotations.get(names.CACHE)
     return name if isinstance(name, str) and _CACHE_NAME.fullmatch(name) else None
 
 
@@ -90,7 +95,7 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     _check_supported(pod, model)
     plan = _environment(pod, model, cache.spec)
     config = _config(pod, model, cache, plan)
-    if surroundings.wants_cold_start(scope_of(pod["metadata"]["labels"], config.factors)):
+    if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
         config = structs.replace(config, on_trial=True)
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
     check_room(pod, resources, surroundings.limit_ranges, surroundings.quotas)
@@ -107,6 +112,12 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     present = variables(model)
     append(model, "env", *({"name": name, "value": v} for name, v in plan.variables.items() if name not in present))
     return list(_warnings(pod, cache, config))
+
+
+def _starts_cold(cache: CompileCache, scope: str) -> bool:
+    """Whether healing wants this pod to be a cold attempt, in place of pods that failed and were replaced."""
+    cases = cache.status.healing if cache.spec.healing == "Auto" else ()
+    return any((case.scope, case.state) == (scope, State.REPLACING) for case in cases)
 
 
 def _warnings(pod: Object, cache: CompileCache, config: PodConfig) -> Iterator[str]:
@@ -178,7 +189,7 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         folders=tuple(extra.name for extra in spec.extra_caches),
         rank_labels=rank_labels(model, spec.key),
         any_uid=model_uid(pod, model) is None,
-        await_ready=bool(model.get("readinessProbe") or model.get("startupProbe")),
+        await_ready=has_probe(pod, model),
         inherit=spec.key.inherit,
         inherit_graphs=spec.key.inherit_graphs,
         live_sharing=spec.live_sharing,

@@ -7,6 +7,7 @@ from compilecache.api.status import Problem, Reason
 from compilecache.support.objects import Object, dig, listed, mapped, named
 from compilecache.support.quantities import parse_quantity
 
+PROBE_PROXY = "queue-proxy"  # Knative, and so KServe, moves the model's readiness probe to this container.
 _ACCELERATOR = re.compile(
     r"(nvidia\.com|gpu\.intel\.com|habana\.ai)/(?!.*(nic|sriov|rdma|hostdev)).*|.*/.*(gpu|tpu|npu|neuron|ascend).*",
     re.I,
@@ -29,6 +30,12 @@ def model_of(pod: Object) -> Object:
         return chosen
     candidates = [container for container in containers if accelerators(container)] or containers
     return named(candidates, annotations.get("kubectl.kubernetes.io/default-container", "")) or candidates[0]
+
+
+def has_probe(pod: Object, model: Object) -> bool:
+    """Whether being Ready says that the model works."""
+    proxy = named(listed(pod, "spec", "containers"), PROBE_PROXY)
+    return bool(model.get("readinessProbe") or model.get("startupProbe") or proxy.get("readinessProbe"))
 
 
 def accelerators(container: Object) -> dict[str, float]:

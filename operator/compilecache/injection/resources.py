@@ -1,11 +1,13 @@
 """Resources for our containers that keep the pod's QoS class, its HPA, and its namespace's rules."""
 
 import math
+from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
 from compilecache.api.spec import Resources
 from compilecache.api.status import Reason
+from compilecache.injection.kinds import Amounts, Limit, LimitRange, Quota
 from compilecache.injection.model import DeclinedError
 from compilecache.support.objects import Object, dig, listed, mapped
 from compilecache.support.quantities import parse_quantity
@@ -21,7 +23,7 @@ class Budget(Struct):
     sidecar: Object
 
 
-def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[Object]) -> Budget:
+def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[LimitRange]) -> Budget:
     if _has_any(pod["spec"]):
         return Budget({}, {})  # Our containers share the pod's own budget, and any of their own could exceed it.
     containers = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
@@ -32,12 +34,14 @@ def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[Obj
     return Budget(*(_fitted(base, wanted, guaranteed, rules) for base in (mapped(model, "resources"), sidecar)))
 
 
-def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Object]) -> Object:
+def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Limit]) -> Object:
     fitted: Object = {}
     for kind in _KINDS:
         request = _amount(structs.asdict(wanted.requests)[kind] or dig(base, "requests", kind))
         limit = _amount(structs.asdict(wanted.limits)[kind] or dig(base, "limits", kind))
-        least, most = max(_bounds(rules, "min", kind), default=0), min(_bounds(rules, "max", kind), default=math.inf)
+        least = max(_bounds((rule.min for rule in rules), kind), default=0)
+        most = min(_bounds((rule.max for rule in rules), kind), default=math.inf)
+        ratios = _bounds((rule.max_limit_request_ratio for rule in rules), kind)
         needed = _LEAST_MEMORY if kind == "memory" else 0
         if most < needed:
             raise DeclinedError(
@@ -45,7 +49,7 @@ def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Objec
             )
         if limit:
             limit = min(max(limit, request, least, needed), most)
-            ratio = 1 if guaranteed else min(_bounds(rules, "maxLimitRequestRatio", kind), default=math.inf)
+            ratio = 1 if guaranteed else min(ratios, default=math.inf)
             request = max(request or limit, limit / ratio)
             fitted.setdefault("limits", {})[kind] = _spelled(kind, limit)
         if request:
@@ -53,7 +57,7 @@ def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Objec
     return fitted
 
 
-def check_room(pod: Object, planned: Budget, limit_ranges: list[Object], quotas: list[Object]) -> None:
+def check_room(pod: Object, planned: Budget, limit_ranges: list[LimitRange], quotas: list[Quota]) -> None:
     """Declines a pod that would be admitted without our containers, and refused with them."""
     sidecars = [c for c in listed(pod, "spec", "initContainers") if c.get("restartPolicy") == "Always"]
     running = [mapped(container, "resources") for container in listed(pod, "spec", "containers") + sidecars]
@@ -64,20 +68,21 @@ def check_room(pod: Object, planned: Budget, limit_ranges: list[Object], quotas:
             part: max(total + _amount(dig(planned.sidecar, part, kind)), _amount(dig(planned.loader, part, kind)))
             for part, total in bare.items()
         }
-        ratios = (ratio * ours["requests"] for ratio in _bounds(rules, "maxLimitRequestRatio", kind))
-        if ours["limits"] > min([*_bounds(rules, "max", kind), *ratios], default=math.inf):
+        ratios = _bounds((rule.max_limit_request_ratio for rule in rules), kind)
+        caps = _bounds((rule.max for rule in rules), kind) + [ratio * ours["requests"] for ratio in ratios]
+        if ours["limits"] > min(caps, default=math.inf):
             raise DeclinedError(
                 Reason.LIMIT_RANGE_EXCEEDED, f"the sidecar would take the pod past a LimitRange's {kind}"
             )
         for part, name in (("requests", kind), ("requests", f"requests.{kind}"), ("limits", f"limits.{kind}")):
-            for status in (mapped(quota, "status") for quota in quotas if dig(quota, "status", "hard", name)):
-                room = round(_amount(status["hard"][name]) - _amount(dig(status, "used", name)), 6)
+            for status in (quota.status for quota in quotas if quota.status.hard.get(name)):
+                room = round(_amount(status.hard[name]) - _amount(status.used.get(name)), 6)
                 if round(bare[part], 6) <= room < round(ours[part], 6):
                     raise DeclinedError(Reason.QUOTA_EXCEEDED, f"the quota on {name} has no room for the sidecar")
 
 
-def _rules(limit_ranges: list[Object], kind: str) -> list[Object]:
-    return [rule for found in limit_ranges for rule in listed(found, "spec", "limits") if rule.get("type") == kind]
+def _rules(limit_ranges: list[LimitRange], kind: str) -> list[Limit]:
+    return [rule for found in limit_ranges for rule in found.spec.limits or () if rule.type == kind]
 
 
 def _has_any(holder: Object) -> bool:
@@ -89,8 +94,8 @@ def _is_guaranteed(container: Object, kind: str) -> bool:
     return bool(_amount(limit)) and (request is None or _amount(request) == _amount(limit))
 
 
-def _bounds(rules: list[Object], bound: str, kind: str) -> list[float]:
-    return [amount for rule in rules if (amount := _amount(dig(rule, bound, kind)))]
+def _bounds(bounds: Iterable[Amounts], kind: str) -> list[float]:
+    return [amount for bound in bounds if (amount := _amount(bound.get(kind)))]
 
 
 def _amount(quantity: str | float | None) -> float:

@@ -1,9 +1,12 @@
-"""The little that is worth remembering of a pod, read back from what injection and the kubelet wrote."""
+"""The little that is worth remembering of a pod, read back from what injection and the kubelet wrote.
+
+It depends on the pod's object alone, so a replica that has just started knows what an older one knows.
+"""
 
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig, Save
@@ -11,10 +14,11 @@ from compilecache.api.outcomes import Result, Trouble
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.cache.rank import rank_factors
-from compilecache.injection.containers import config_of, is_sidecar
 from compilecache.injection.groups import group_index, scope_of
-from compilecache.injection.inject import wanted_cache
-from compilecache.support.objects import Object, dig, listed, mapped, named, seconds
+from compilecache.injection.inject import cache_name
+from compilecache.injection.kinds import ContainerState, Metadata, PodObject
+from compilecache.injection.model import PROBE_PROXY
+from compilecache.support.objects import seconds
 
 T = TypeVar("T")
 
@@ -33,6 +37,17 @@ class Model(Struct, frozen=True):
     failures: int = 0
     failed_at: float = 0
     failed_after: float = 0  # How long the last failed attempt ran.
+    has_probe: bool = False
+    ready_until: float = 0  # When it stopped being Ready. Zero if it never was, or is now.
+
+    @property
+    def was_ready(self) -> bool:
+        return self.ready or self.succeeded or bool(self.ready_until)
+
+    @property
+    def failed_while_ready(self) -> bool:
+        """Without a probe, a model is Ready from its start."""
+        return not self.has_probe or self.ready or self.ready_until >= self.failed_at - self.failed_after
 
 
 class Pod(Struct, frozen=True):
@@ -46,8 +61,10 @@ class Pod(Struct, frozen=True):
     node: str = ""
     not_injected: str = ""  # A Reason.
     store: tuple[str, str] = ("", "")  # Its claim and its address.
+    read_only: bool = False
     uncached: dict[str, str] = {}
     is_sidecar: bool = False
+    sidecar_since: float = 0  # Zero while the sidecar is not running.
     scope: str = ""
     group: str | None = None  # Which one of its scope's groups.
     on_trial: bool = False
@@ -70,76 +87,102 @@ class Pod(Struct, frozen=True):
         return {"loaded": "warm", "miss": "cold"}.get(self.load.status, "failed") if self.load else ""
 
 
-def summarize(body: Object) -> Pod:
-    metadata, labels = body["metadata"], mapped(body, "metadata", "labels")
-    disrupted = _condition(body, "DisruptionTarget", "True") or dig(body, "status", "reason") == "Evicted"
-    known = Pod(
-        metadata["namespace"],
-        metadata["name"],
-        metadata["uid"],
-        labels.get(names.CACHE) or wanted_cache(body) or "",
-        seconds(metadata.get("creationTimestamp")),
-        finished=dig(body, "status", "phase") in ("Succeeded", "Failed"),
-        leaving=bool(metadata.get("deletionTimestamp") or disrupted),
+def summarize(pod: PodObject) -> Pod:
+    status = pod.status
+    known = structs.replace(
+        without_cache(pod.metadata),
+        finished=status.phase in ("Succeeded", "Failed"),
+        leaving=bool(
+            pod.metadata.deletion_timestamp
+            or status.condition("DisruptionTarget", "True")
+            or status.reason == "Evicted"
+        ),
     )
-    if config := config_of(body):
-        return _injected(known, body, config)
-    reason = labels.get(names.NOT_INJECTED)
-    return msgspec.structs.replace(known, not_injected=reason if reason in set(Reason) else Reason.WEBHOOK_MISSED)
+    return _injected(known, pod, config) if (config := injected_config(pod)) else known
 
 
-def _injected(known: Pod, body: Object, config: PodConfig) -> Pod:
-    labels, agents = mapped(body, "metadata", "labels"), listed(body, "status", "initContainerStatuses")
-    loader, sidecar = (mapped(named(agents, name), "state") for name in (names.LOADER, names.SIDECAR))
-    load = (_message(loader, Result) or _UNREADABLE) if "terminated" in loader else None
-    ends_once = dig(body, "spec", "restartPolicy") in ("Never", "OnFailure")
-    model = _model(named(listed(body, "status", "containerStatuses"), config.container), ends_once)
-    ready_at = seconds(_condition(body, "Ready", "True").get("lastTransitionTime"))
-    first_try = ready_at and model.up_since and not model.restarts
-    waits = [reason for state in (loader, sidecar) if (reason := dig(state, "waiting", "reason")) in _NO_IMAGE]
-    return msgspec.structs.replace(
+def without_cache(metadata: Metadata) -> Pod:
+    """A pod that was not injected."""
+    reason = metadata.labels.get(names.NOT_INJECTED, "")
+    return Pod(
+        metadata.namespace,
+        metadata.name,
+        metadata.uid,
+        metadata.labels.get(names.CACHE) or cache_name(metadata.annotations) or "",
+        seconds(metadata.creation_timestamp),
+        not_injected=reason if reason and reason in set(Reason) else Reason.WEBHOOK_MISSED,
+    )
+
+
+def injected_config(pod: PodObject) -> PodConfig | None:
+    variables = (variable for agent in pod.spec.init_containers if agent.name == names.LOADER for variable in agent.env)
+    return _decoded(next((found.value for found in variables if found.name == names.CONFIG_VARIABLE), ""), PodConfig)
+
+
+def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
+    labels, status = pod.metadata.labels, pod.status
+    loader, sidecar = status.container(names.LOADER).state, status.container(names.SIDECAR).state
+    load = loader.terminated and (_decoded(loader.terminated.message, Result) or _UNREADABLE)
+    loaded_at = seconds(loader.terminated.finished_at) if loader.terminated else 0
+    model = _model(pod, config, loaded_at)
+    ready, unscheduled = status.condition("Ready", "True"), status.condition("PodScheduled", "False")
+    startup = None
+    if load and ready and model.up_since and not model.restarts:
+        startup = max(0, seconds(ready.last_transition_time) - model.up_since) + load.seconds
+    waits = (state.waiting.reason for state in (loader, sidecar) if state.waiting)
+    return structs.replace(
         known,
-        node=dig(body, "spec", "nodeName") or "",
+        not_injected="",
+        node=pod.spec.node_name,
         store=(config.claim, config.store),
+        read_only=config.read_only,
         uncached=config.uncached,
-        is_sidecar=is_sidecar(body),
+        is_sidecar=any(c.name == names.SIDECAR and c.restart_policy == "Always" for c in pod.spec.init_containers),
+        sidecar_since=_running_since(sidecar),
         scope=scope_of(labels, config.factors),
         group=group_index(labels) if rank_factors(labels, config.rank_labels) else None,
         on_trial=config.on_trial,
-        unscheduled=_condition(body, "PodScheduled", "False").get("message", "")[:300],
-        mounting=not load and bool(_condition(body, "PodReadyToStartContainers", "False")),
-        no_image=waits[0] if waits else "",
+        unscheduled=unscheduled.message[:300] if unscheduled else "",
+        mounting=not load and bool(status.condition("PodReadyToStartContainers", "False")),
+        no_image=next((reason for reason in waits if reason in _NO_IMAGE), ""),
         load=load,
-        loaded_at=seconds(dig(loader, "terminated", "finishedAt")),
-        last_save=_message(sidecar, Save),
+        loaded_at=loaded_at,
+        last_save=sidecar.terminated and _decoded(sidecar.terminated.message, Save),
         model=model,
-        startup_seconds=max(0, ready_at - model.up_since) + load.seconds if load and first_try else None,
+        startup_seconds=startup,
     )
 
 
-def _model(status: Object, ends_once: bool) -> Model:
-    state, restarts = mapped(status, "state"), status.get("restartCount", 0)
-    ended = state.get("terminated") or mapped(status, "lastState", "terminated")
-    succeeded = ends_once and dig(state, "terminated", "exitCode") == 0
-    failed = bool(ended) and not succeeded  # One that exits with 0 and is started again has failed to serve.
+def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> Model:
+    status = pod.status.container(config.container)
+    state, ended = status.state, status.state.terminated or status.last_state.terminated
+    ends_once = pod.spec.restart_policy in ("Never", "OnFailure")
+    succeeded = bool(ends_once and state.terminated and state.terminated.exit_code == 0)
+    failure = None if succeeded else ended  # One that exits with 0 and is started again has failed to serve.
+    is_proxied = any(other.name == PROBE_PROXY and other.readiness_probe for other in pod.spec.containers)
+    # This condition is False from before the load. So a later transition to False is one from True.
+    unready = pod.status.condition("ContainersReady", "False")
+    unready_at = seconds(unready.last_transition_time) if unready else 0
     return Model(
-        image_id=status.get("imageID", "").rpartition("@")[2],
-        ready=bool(status.get("ready")),
+        image_id=status.image_id.rpartition("@")[2],
+        ready=status.ready and (not is_proxied or pod.status.container(PROBE_PROXY).ready),
         succeeded=succeeded,
-        up_since=seconds(dig(state, "running", "startedAt")),
-        restarts=restarts,
-        failures=restarts + (failed and "running" not in state),
-        failed_at=seconds(ended.get("finishedAt")) if failed else 0,
-        failed_after=seconds(ended.get("finishedAt")) - seconds(ended.get("startedAt")) if failed else 0,
+        up_since=_running_since(state),
+        restarts=status.restart_count,
+        failures=status.restart_count + bool(failure and not state.running),
+        failed_at=seconds(failure.finished_at) if failure else 0,
+        failed_after=seconds(failure.finished_at) - seconds(failure.started_at) if failure else 0,
+        has_probe=config.await_ready or is_proxied,
+        ready_until=unready_at if 0 < loaded_at < unready_at else 0,
     )
 
 
-def _message(state: Object, kind: type[T]) -> T | None:
+def _running_since(state: ContainerState) -> float:
+    return seconds(state.running.started_at) if state.running else 0
+
+
+def _decoded(text: str, kind: type[T]) -> T | None:
     try:
-        return msgspec.json.decode(dig(state, "terminated", "message") or "", type=kind)
+        return msgspec.json.decode(text, type=kind)
     except (ValueError, RecursionError):
         return None
-
-
-def _condition(body: Object, kind: str, status: str) -> Object:
-    return next((c for c in listed(body, "status", "conditions") if (c["type"], c["status"]) == (kind, status)), {})

@@ -44,7 +44,7 @@ def with_annotated_template(workload: Object, old: Object | None = None) -> Obje
 
 def missed_its_template(workload: Object) -> bool:
     wanted = _template_annotations(with_annotated_template(workload)).get(names.CACHE)
-    return wanted != _template_annotations(workload).get(names.CACHE)
+    return wanted != _template_annotations(workload).get(names.CACHE) and not dig(workload, "status", "completionTime")
 
 
 def _applied_by_the_user(workload: Object, name: str) -> bool:

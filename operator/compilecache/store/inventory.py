@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError
-from compilecache.store import kin, names, retention
+from compilecache.store import inheritance, names, retention
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
@@ -44,7 +44,7 @@ def holdings(backend: Backend, only: str | None = None) -> list[Holding]:
     """The most recently used first. `only` is a key's id, or the name that it was given with --key."""
 
     def holding(items: list[Item]) -> Holding:
-        key = kin.key_of(backend, Keyring(), items)
+        key = inheritance.key_of(backend, Keyring(), items)
         return Holding(items[0].key_id, key.factors if key else {}, items)
 
     by_use = sorted(retention.by_key(names.everything(backend)).values(), key=retention.last_use, reverse=True)

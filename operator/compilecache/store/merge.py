@@ -12,8 +12,8 @@ def winners(layers: Iterable[Layer]) -> dict[bytes, StoredUnit]:
     best: dict[bytes, StoredUnit] = {}
     for layer in layers:
         for unit in layer.units:
-            rival = best.setdefault(unit.name, unit)
-            if rival is not unit and _precedence(unit) < _precedence(rival):
+            winner = best.setdefault(unit.name, unit)
+            if winner is not unit and _precedence(unit) < _precedence(winner):
                 best[unit.name] = unit
     return best
 

@@ -79,7 +79,7 @@ class Shelf:
         try:
             self.open(name, generation).verify()
         except CacheError as error:
-            if error.reason == Trouble.LAYER_DAMAGED:  # Otherwise a rival may have read it, and rely on it.
+            if error.reason == Trouble.LAYER_DAMAGED:  # Otherwise another saver may have read it, and rely on it.
                 self.backend.delete(name)
             raise
 

@@ -155,7 +155,7 @@ def _is_damaged(layer: Layer) -> bool:
 
 
 def _drop_twins(shelf: Shelf) -> None:
-    """Rival syncs each make a copy. All of them keep the lowest name that they see, so one always stays."""
+    """Syncs that run at once each make a copy. All of them keep the lowest name that they see, so one always stays."""
     twins: dict[object, list[Layer]] = defaultdict(list)
     shelf.remove_damaged(view := shelf.view())
     for layer in sorted(view.layers, key=lambda layer: layer.name):

@@ -1,6 +1,6 @@
-"""Kubernetes objects stay plain JSON, so that every field that we do not know survives. Any field may be null."""
+"""Objects that we change stay plain JSON, so that every field that we do not know survives. Any field may be null."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -44,20 +44,6 @@ def cloned(value: Object) -> Object:
 
     copy: Object = pickle.loads(pickle.dumps(value))
     return copy
-
-
-def json_patch(old: Object, new: Object, path: str = "") -> Iterator[Object]:
-    """A list that differs is sent whole, which is right since the patch is applied to this very `old`."""
-    for name in sorted(old.keys() | new.keys()):
-        if name in old and name in new and old[name] == new[name]:
-            continue
-        place = f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
-        if name not in new:
-            yield {"op": "remove", "path": place}
-        elif isinstance(old.get(name), dict) and isinstance(new[name], dict):
-            yield from json_patch(old[name], new[name], place)
-        else:
-            yield {"op": "add", "path": place, "value": new[name]}
 
 
 def seconds(timestamp: str | None) -> float:

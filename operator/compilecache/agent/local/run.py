@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from compilecache.agent import ownership
-from compilecache.agent.autosave import Autosaver
 from compilecache.agent.cache import Cache
+from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
-from compilecache.agent.local.presence import beside_compilers
 from compilecache.agent.local.variables import variables_for
-from compilecache.agent.save import save, tidy
+from compilecache.agent.publishing import Moment, Workload
+from compilecache.agent.save import tidy
 from compilecache.api.outcomes import Result
 from compilecache.support.threads import Task
 
@@ -27,7 +27,7 @@ _FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
 def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], None]) -> int:
     """Returns the command's exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
 
-    def heed(number: int) -> None:
+    def on_signal(number: int) -> None:
         if child.returncode is None:
             _forward(number, child)
         else:
@@ -39,7 +39,7 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
         for gap in gaps:
             warn(gap.message)
         child = subprocess.Popen(kept(command), env=os.environ | variables, close_fds=False)
-        until_saved.enter_context(handling(_FORWARDED, heed))
+        until_saved.enter_context(handling(_FORWARDED, on_signal))
         return child.wait()
 
 
@@ -47,19 +47,31 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
 def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
     """It tells of the load first, and then of each save that did something or failed to."""
     tell(load(cache))
-    with beside_compilers(cache):
-        if not ownership.is_ours(cache):  # Then the command is not pointed at the root.
+    life = LifeCycle(cache)
+    with life.compiling():
+        if cache.read_only or not ownership.is_ours(cache):  # The command is not pointed at another key's root.
             yield
             return
         ended = threading.Event()
-        saving = Task(lambda: _save_until(ended, cache, tell))
+
+        def save(moment: Moment) -> None:
+            result = life.save(Workload.UNCHECKED, moment)
+            if result.status != "skipped" or result.reason:
+                tell(result)
+            tidy(cache, result)
+
+        def save_as_it_goes() -> None:
+            while not ended.wait(life.interval):
+                if life.is_save_due(Workload.UNCHECKED, Moment.RUNNING):
+                    save(Moment.RUNNING)
+
+        saving = Task(save_as_it_goes)
         try:
             yield
         finally:
             ended.set()
         saving.wait()
-        if not cache.read_only:
-            _saved(cache, save(cache), tell)
+        save(Moment.ENDED)
 
 
 def kept(command: Sequence[str], private: str = "", root: str = "") -> list[str]:
@@ -72,26 +84,13 @@ def kept(command: Sequence[str], private: str = "", root: str = "") -> list[str]
 @contextmanager
 def handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator[None]:
     """Signals that we were told to ignore, as by nohup, stay ignored."""
-    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, lambda number, _: handler(number)) for number in heeded}
+    handled = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, lambda number, _: handler(number)) for number in handled}
     try:
         yield
     finally:
         for number, old in previous.items():
             signal.signal(number, old)
-
-
-def _save_until(ended: threading.Event, cache: Cache, tell: Tell) -> None:
-    saver = Autosaver(cache)
-    while not cache.read_only and not ended.wait(saver.interval):
-        if saver.due():
-            _saved(cache, saver.save(), tell)
-
-
-def _saved(cache: Cache, result: Result, tell: Tell) -> None:
-    if result.status != "skipped" or result.reason:
-        tell(result)
-    tidy(cache, result)
 
 
 def _forward(number: int, child: "subprocess.Popen[bytes]") -> None:

@@ -8,16 +8,13 @@ from contextlib import suppress
 
 import msgspec
 
-from compilecache.agent.cache import Cache
-from compilecache.agent.root import CacheRoot
+from compilecache.agent.cache import SAVE_TIMEOUT, Cache
+from compilecache.agent.settings import Settings
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.outcomes import Result
 from compilecache.cache.key import key_here
 from compilecache.cache.rank import rank_factors
-from compilecache.store.backends.address import open_store
-from compilecache.store.layer.signing import Keyring
-from compilecache.store.retention import Retention
 from compilecache.support.container import memory_limit
 from compilecache.support.heap import share_one_heap
 from compilecache.support.text import read_text
@@ -30,23 +27,33 @@ def set_up(*, until_the_end: bool) -> tuple[PodConfig, Cache]:
     _fail_before_the_oom_killer()
     share_one_heap()
     config = msgspec.json.decode(os.environ[names.CONFIG_VARIABLE], type=PodConfig)
-    factors = config.factors | rank_factors(_labels(), config.rank_labels)
     os.environ["TOKIO_WORKER_THREADS"] = "2"  # obstore would start one for each of the node's cores.
-    return config, Cache(
-        open_store(config.store, config.grace_period if until_the_end else config.load_timeout),
-        CacheRoot(names.ROOT),
-        key_here(factors, names.ROOT),
-        Keyring(names.SIGNING_MOUNT if config.signs else "", config.trusted_keys),
+    return config, cache_of(config, _labels(), config.grace_period if until_the_end else config.load_timeout)
+
+
+def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) -> Cache:
+    settings = Settings(
+        store=config.store,
+        dir=names.ROOT,
         read_only=config.read_only,
-        inherit=config.inherit,
+        no_inherit=not config.inherit,
         inherit_graphs=config.inherit_graphs,
+        exclude=config.exclude,
+        size_cap=config.size_cap,
+        timeout=request_timeout,
+        max_size=config.max_size,
+        max_age=config.max_age,
+        signing_key=names.SIGNING_MOUNT if config.signs else "",
+        trusted_key=config.trusted_keys,
+    )
+    factors = config.factors | rank_factors(labels, config.rank_labels)
+    return msgspec.structs.replace(
+        settings.cache(factors),
         former_key=key_here(factors | config.former_factors, names.ROOT) if config.former_factors else None,
         any_uid=config.any_uid,
         confined=True,
-        exclude=config.exclude,
-        size_cap=config.size_cap,
-        retention=Retention(config.max_size, config.max_age),
         load_timeout=config.load_timeout,
+        save_timeout=SAVE_TIMEOUT,
     )
 
 

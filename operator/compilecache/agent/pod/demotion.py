@@ -4,14 +4,15 @@ import os
 import time
 from contextlib import suppress
 
-from compilecache.agent.pod.reporter import Reporter
+from compilecache.agent.pod.connection import UnreachableError, operator_contact, post
+from compilecache.api.agent import Report
 from compilecache.api.names import STATE
 from compilecache.cache.key import hashed
 from compilecache.support.text import read_text
 
 
-def is_in_the_way(reporter: Reporter) -> bool:
-    if not (reporter.contact and reporter.contact.maybe_plain):
+def is_in_the_way() -> bool:
+    if not ((contact := operator_contact()) and contact.maybe_plain):
         return False
     # Only a real sidecar is started twice in one sandbox.
     sandbox = [os.readlink("/proc/self/ns/ipc"), read_text("/proc/sys/kernel/random/boot_id")]
@@ -21,7 +22,6 @@ def is_in_the_way(reporter: Reporter) -> bool:
         os.makedirs(marker)
     for pause in (0, 1, 2):
         time.sleep(pause)
-        reporter.send()
-        if reporter.reply:
-            return not reporter.reply.is_sidecar
+        with suppress(UnreachableError):
+            return not post(Report()).is_sidecar
     return not started_before

@@ -4,17 +4,23 @@ import gc
 import os
 from contextlib import suppress
 
+from compilecache.agent.cache import Cache
 from compilecache.agent.load import load
 from compilecache.agent.pod import container
+from compilecache.api.agent import PodConfig
 from compilecache.api.outcomes import Result
 
 _COLD = Result("miss", message="started cold on purpose, because the pods before it failed on the restored cache")
 
 
+def load_unless_on_trial(config: PodConfig, cache: Cache) -> Result:
+    return cache.reported(lambda: _COLD) if config.on_trial else load(cache)
+
+
 def main() -> None:
     gc.disable()
     config, cache = container.set_up(until_the_end=False)
-    result = cache.reported(lambda: _COLD) if config.on_trial else load(cache)
+    result = load_unless_on_trial(config, cache)
     container.pass_on(result)
     container.leave(result)
     container.log("load", result)

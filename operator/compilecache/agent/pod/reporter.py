@@ -1,39 +1,36 @@
-"""Tells the operator what happened, and learns how the model is doing. It may well be out of reach."""
+"""Tells the operator what happened, and remembers what it answered. It may well be out of reach."""
 
-import os
-import socket
-import time
+from collections.abc import Callable
 
-import msgspec
+from msgspec import Struct, structs
 
-from compilecache.api import names
-from compilecache.api.agent import (
-    MAX_SAVES_PER_REPORT,
-    REPORT_PATH,
-    Notice,
-    OperatorContact,
-    PickUp,
-    Reply,
-    Report,
-    Save,
-)
-from compilecache.api.outcomes import StoreFigures
-from compilecache.support.text import read_text
-from compilecache.support.threads import Task
+from compilecache.agent.pod.connection import UnreachableError
+from compilecache.agent.publishing import Workload
+from compilecache.api.agent import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save
+from compilecache.support.clock import Clock, Timer
 
-_TIMEOUT = 3.0
+Post = Callable[[Report], Reply]
+Log = Callable[[str, Struct], None]
+
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
+# After this much silence the operator counts as out of reach. The second outlasts its restarts and upgrades.
+_FIRST_ANSWER_WITHIN, _NEXT_ANSWER_WITHIN = 30.0, 120.0
+
+
+class Note(Struct):
+    message: str
 
 
 class Reporter:
-    def __init__(self) -> None:
-        written = os.environ.get(names.OPERATOR_VARIABLE)
-        self.contact = msgspec.json.decode(written, type=OperatorContact) if written else None
-        self.reply: Reply | None = None  # To the latest attempt.
+    def __init__(self, post: Post, log: Log, clock: Clock) -> None:
+        self._post = post
+        self._log = log
         self.saves: list[Save] = []
         self.notices: list[Notice] = []
-        self.picked_up: PickUp | None = None
-        self._next_at, self._pause = 0.0, _SHORTEST_PAUSE
+        self._was_ready = False
+        self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
+        self._pause = _SHORTEST_PAUSE
+        self._trouble = ""
 
     @property
     def has_news(self) -> bool:
@@ -41,43 +38,36 @@ class Reporter:
 
     @property
     def is_resting(self) -> bool:
-        return time.monotonic() < self._next_at
+        return not self._rest.due
 
-    def send(self, store: StoreFigures | None = None) -> None:
-        """News is kept until it arrives. Figures are not: by then, other pods may have reported newer ones."""
-        del self.saves[:-MAX_SAVES_PER_REPORT]
-        report = Report(list(self.saves), self.notices[-MAX_SAVES_PER_REPORT:], store, self.picked_up)
-        attempt = Task(lambda: self._post(report))  # A name lookup heeds no timeout.
-        self.reply = attempt.result() if attempt.wait(2 * _TIMEOUT) else None
-        if self.reply:
+    @property
+    def workload(self) -> Workload:
+        """What the answers so far say of a model that has a probe."""
+        if self._was_ready:
+            return Workload.WORKS
+        return Workload.UNKNOWN if self._answer_expiry.due else Workload.UNPROVEN
+
+    def send(self, report: Report) -> Reply | None:
+        """Adds the saves and notices to a report. They are kept until the leader has them."""
+        del self.saves[:-MAX_SAVES_PER_REPORT], self.notices[:-MAX_SAVES_PER_REPORT]
+        reply = self._ask(structs.replace(report, saves=list(self.saves), notices=list(self.notices)))
+        if reply:
+            self._was_ready |= reply.was_ready
+            self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
+        if reply and reply.recorded:
             self.saves.clear()
             self.notices.clear()
-        self._pause = _SHORTEST_PAUSE if self.reply else min(2 * self._pause, _LONGEST_PAUSE)
-        self._next_at = time.monotonic() + self._pause
+        self._pause = _SHORTEST_PAUSE if reply else min(2 * self._pause, _LONGEST_PAUSE)
+        self._rest.set(self._pause)
+        return reply
 
-    def _post(self, report: Report) -> Reply | None:
-        import http.client
-        import ssl
-
-        if not (contact := self.contact):
-            return None
-        headers = {"Authorization": f"Bearer {read_text(f'{names.POD_MOUNT}/token').strip()}"}
+    def _ask(self, report: Report) -> Reply | None:
+        """Logs when the outcome changes, and not at each attempt."""
         try:
-            trust = ssl.create_default_context(cadata=contact.ca)
-            with _connect(contact) as plain, trust.wrap_socket(plain, server_hostname=contact.host) as secure:
-                connection = http.client.HTTPConnection(contact.host)
-                connection.sock = secure
-                connection.request("POST", REPORT_PATH, msgspec.json.encode(report), headers)
-                with connection.getresponse() as response:
-                    return msgspec.json.decode(response.read(1 << 16), type=Reply) if response.status == 200 else None
-        except (OSError, ValueError, http.client.HTTPException):
-            return None
-
-
-def _connect(contact: OperatorContact) -> socket.socket:
-    try:
-        return socket.create_connection((contact.host, contact.port), _TIMEOUT)
-    except socket.gaierror:
-        if not contact.address:
-            raise
-        return socket.create_connection((contact.address, contact.port), _TIMEOUT)
+            reply, trouble = self._post(report), ""
+        except UnreachableError as error:
+            reply, trouble = None, f"cannot reach the operator, so nothing is reported or healed: {error}"
+        if trouble != self._trouble:
+            self._log("operator", Note(trouble or "the operator answers again"))
+        self._trouble = trouble
+        return reply

@@ -3,190 +3,215 @@
 import os
 import signal
 import threading
-import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from compilecache.agent import relocation
-from compilecache.agent.autosave import Autosaver
+from msgspec import Struct
+
 from compilecache.agent.cache import Cache, Deadline, failure
-from compilecache.agent.pod import container, drain, follow, vllm_notes
+from compilecache.agent.life_cycle import LifeCycle
+from compilecache.agent.pod import connection, container, drain, follow, vllm_notes
 from compilecache.agent.pod.demotion import is_in_the_way
 from compilecache.agent.pod.healer import Healer
-from compilecache.agent.pod.reporter import Reporter
+from compilecache.agent.pod.reporter import Log, Note, Post, Reporter
 from compilecache.agent.pod.usage import Usage
+from compilecache.agent.publishing import Moment, Workload
 from compilecache.agent.save import tidy
-from compilecache.agent.selection import QUIET
-from compilecache.api.agent import Notice, PickUp, PodConfig, Save
-from compilecache.api.outcomes import CacheError, Result
+from compilecache.api.agent import Notice, PickUp, PodConfig, Reply, Report, Save
+from compilecache.api.outcomes import CacheError, Result, StoreFigures, Trouble
 from compilecache.api.status import Reason
 from compilecache.store import upkeep
+from compilecache.support.clock import Timer
 from compilecache.support.heap import release_freed_memory
 from compilecache.support.threads import Task
 
 _TICK = 1.0
-_LONG_QUIET = 30.0  # Stands in for readiness while the operator is out of reach.
-_DRAIN_QUIET = 1.0  # If the model uses up the grace period, we are left with two seconds.
 _SURVEY_EVERY, _RENEW_EVERY = 300.0, 3600.0
 _START_UP = 900.0  # Of a model with no probe to say so. What it compiles later is taken for new work.
 _LISTING_TIMEOUT = 30.0
 _TIME_TO_FINISH = 120.0  # A hung store must not hold on to the pod's GPU for a long grace period.
-_TIME_TO_TIDY, _TIME_FOR_A_VERDICT = 10.0, 5.0
+_TIME_TO_TIDY, _TIME_FOR_AN_ANSWER = 10.0, 5.0
+
+
+class Outside(Struct, frozen=True):
+    """How a sidecar reaches beyond its cache."""
+
+    post: Post = connection.post
+    log: Log = container.log
+    leave: Callable[[Save], None] = container.leave
+    in_background: Callable[[Callable[[], object]], Task[object]] = Task
 
 
 def main() -> None:
-    reporter = Reporter()
-    if is_in_the_way(reporter):
+    if is_in_the_way():
         return
     config, cache = container.set_up(until_the_end=True)
-    sidecar = Sidecar(config, cache, reporter)
-    relocation.start(cache)
-    drain.listen(sidecar.drain)
-    Task(sidecar.keep_working)
-    signal.sigwait({signal.SIGTERM})
-    Task(sidecar.finish).wait(_TIME_TO_FINISH)
-
-
-class Timer:
-    def __init__(self, seconds: float = 0) -> None:
-        self.set(seconds)
-
-    def set(self, seconds: float) -> None:
-        self._at = time.monotonic() + seconds
-
-    @property
-    def due(self) -> bool:
-        return time.monotonic() >= self._at
+    sidecar = Sidecar(config, cache, container.load_result(), Outside())
+    with sidecar.life.compiling():
+        drain.listen(sidecar.drain)
+        Task(sidecar.keep_working)
+        signal.sigwait({signal.SIGTERM})
+        Task(sidecar.finish).wait(_TIME_TO_FINISH)
 
 
 class Sidecar:
-    def __init__(self, config: PodConfig, cache: Cache, reporter: Reporter) -> None:
+    def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, outside: Outside) -> None:
+        clock = cache.clock
+        self.life = LifeCycle(cache)
         self._config = config
         self._cache = cache
-        self._reporter = reporter
-        self._saver = Autosaver(cache)
-        self._healer = Healer(config, cache, self._tell)
+        self._outside = outside
+        self._reporter = Reporter(outside.post, outside.log, clock)
+        self._healer = Healer(config, cache)
         self._follower = follow.Follower(cache) if config.live_sharing and not cache.key.in_group else None
-        loaded = container.load_result()
+        self._picked_up: PickUp | None = None
         self._usage = Usage(cache) if loaded and loaded.files else None
-        self._trusted = not config.await_ready
         self._turn = threading.Lock()
-        self._draining = False
+        self._moment = Moment.RUNNING
         self._markers: set[str] = set()  # Seen, or looked for in vain.
-        self._tidying: Task[None] | None = None
-        self._look, self._survey, self._ask = Timer(), Timer(), Timer()
-        self._follow, self._renew, self._start_up = Timer(follow.INTERVAL), Timer(_RENEW_EVERY), Timer(_START_UP)
+        self._tidying: Task[object] | None = None
+        self._next_look, self._next_survey, self._next_report = Timer(clock), Timer(clock), Timer(clock)
+        self._next_pick_up, self._next_renewal = Timer(clock, follow.INTERVAL), Timer(clock, _RENEW_EVERY)
+        self._start_up = Timer(clock, _START_UP)
 
     def keep_working(self) -> None:
         while True:
-            for step in (self._report_if_due, self._save_if_due, self._follow_if_due, self._renew_if_due):
-                with self._turn:
-                    try:
-                        step()
-                    except Exception as error:
-                        container.log("error", failure(error))
+            self.step()
             release_freed_memory()
-            time.sleep(_TICK)
+            self._cache.clock.sleep(_TICK)
+
+    def step(self) -> None:
+        for work in (self._report_if_due, self._save_if_due, self._pick_up_if_due, self._renew_if_due):
+            with self._turn:
+                self._logging_errors(work)
 
     def drain(self) -> None:
-        self._draining = True
+        """For the preStop hook. The model may use up the grace period, and leave no time for `finish`."""
+        self._moment = Moment.DRAINING
         with self._turn:
-            if not self._healer.on_trial:
-                self._save(0)
+            if self._is_in_doubt:
+                self._logging_errors(lambda: self._report(is_leaving=True))
+            if not self._healer.awaits_verdict:
+                self._save(Moment.DRAINING)
 
     def finish(self) -> None:
-        self._draining = True
+        self._moment = Moment.DRAINING
         self._turn.acquire()  # For good: this save is the last.
-        patience = Timer(_TIME_FOR_A_VERDICT)
-        while self._healer.on_trial and not patience.due:  # The operator may not have seen a Job's model end yet.
-            with suppress(CacheError):
-                self._report()
-            time.sleep(0.5)
-        if result := self._save(0, running=False):
-            Task(lambda: tidy(self._cache, result)).wait(_TIME_TO_TIDY)
+        patience = Timer(self._cache.clock, _TIME_FOR_AN_ANSWER)
+        while self._is_in_doubt and not patience.due:  # The kubelet may not have told of a Job's success yet.
+            self._logging_errors(lambda: self._report(is_leaving=True))
+            self._cache.clock.sleep(0.5 if self._is_in_doubt else 0)
+        result = self._save(Moment.ENDED)
+        self._outside.in_background(lambda: tidy(self._cache, result)).wait(_TIME_TO_TIDY)
         if self._reporter.has_news:
             self._report(survey=True)
 
+    @property
+    def _workload(self) -> Workload:
+        return self._reporter.workload if self._config.await_ready else Workload.UNCHECKED
+
+    @property
+    def _is_in_doubt(self) -> bool:
+        """Whether a fresh answer from the operator could change what we publish."""
+        is_held_back = self._workload in (Workload.UNPROVEN, Workload.UNKNOWN)
+        return not self._cache.read_only and (is_held_back or self._healer.awaits_verdict)
+
+    def _logging_errors(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self._outside.log("error", failure(error))
+
     def _save_if_due(self) -> None:
-        if self._healer.on_trial or not (self._look.due or self._draining):
+        moment = self._moment
+        if self._healer.awaits_verdict or not (self._next_look.due or moment == Moment.DRAINING):
             return
-        quiet = _DRAIN_QUIET if self._draining else QUIET
-        due = self._saver.due(quiet)
-        self._look.set(self._saver.interval)
-        idle = not self._tidying or self._tidying.wait(0)
-        if due and (result := self._save(quiet)) and idle and not self._draining:
-            self._tidying = Task(lambda: self._tidy(result))  # Beside us, so that it never holds up the last save.
+        is_due = self.life.is_save_due(self._workload, moment)
+        self._next_look.set(self.life.interval)
+        if is_due:
+            result = self._save(moment)
+            if moment == Moment.RUNNING and (not self._tidying or self._tidying.wait(0)):
+                # Beside us, so that it never holds up the last save.
+                self._tidying = self._outside.in_background(lambda: self._tidy(result))
 
     def _tidy(self, after: Result) -> None:
         if tidy(self._cache, after):
-            self._survey.set(0)
+            self._next_survey.set(0)
 
-    def _save(self, quiet: float, *, running: bool = True) -> Result | None:
-        """The files of a model that never gets Ready may be the very reason, so they are held back."""
-        if not self._trusted:
-            if not quiet:  # Otherwise the latest reply will do, as another comes soon.
-                self._reporter.send()
-            reply = self._reporter.reply
-            self._trusted = bool(reply and reply.was_ready)
-            if not self._trusted and (reply or not self._saver.due(quiet := _LONG_QUIET)):
-                return None
-        vllm_notes.write_hashes(self._cache.root.path)
-        self._judge_usage()
-        result = self._saver.save(quiet, running=running)
-        save = Save(os.urandom(8).hex(), time.time(), result)
-        self._reporter.saves.append(save)
+    def _save(self, moment: Moment) -> Result:
+        if self._workload != Workload.UNPROVEN:
+            vllm_notes.write_hashes(self._cache.root.path)
+            self._judge_usage()
+        result = self.life.save(self._workload, moment)
+        save = Save(os.urandom(8).hex(), self._cache.clock.now(), result)
+        if moment == Moment.ENDED or result.reason != Trouble.HELD_BACK:  # Until then, it may yet be published.
+            self._reporter.saves.append(save)
         if result.status != "skipped" or result.reason:
-            container.leave(save)
-            container.log("save", result)
+            self._outside.leave(save)
+            self._outside.log("save", result)
         return result
 
     def _judge_usage(self) -> None:
         usage = None if self._start_up.due and not self._config.await_ready else self._usage
         with suppress(OSError, CacheError):  # No reason to go without the save.
             if usage and (found := usage.recompiled()):
-                self._tell(Reason.RECOMPILED, found)
+                notice = Notice(os.urandom(8).hex(), Reason.RECOMPILED, found[:1000])
+                self._outside.log("notice", notice)
+                self._reporter.notices.append(notice)
                 usage = None
-        self._usage = None if self._config.await_ready and self._trusted else usage
-
-    def _tell(self, reason: str, message: str) -> None:
-        notice = Notice(os.urandom(8).hex(), reason, message[:1000])
-        container.log("notice", notice)
-        self._reporter.notices.append(notice)
-        self._usage = None  # After a cold attempt, nothing that was restored is left to judge.
-        self._saver.forget()
+        self._usage = None if self._workload == Workload.WORKS else usage
 
     def _report_if_due(self) -> None:
-        if (self._reporter.has_news or self._survey.due or self._ask.due) and not self._reporter.is_resting:
-            self._report(survey=self._survey.due or bool(self._reporter.saves))
+        reporter = self._reporter
+        if (reporter.has_news or self._next_survey.due or self._next_report.due) and not reporter.is_resting:
+            self._report(survey=self._next_survey.due or bool(reporter.saves))
 
-    def _report(self, survey: bool = False) -> None:
-        figures = None
-        if survey:
-            self._survey.set(_SURVEY_EVERY)
-            with suppress(CacheError):
-                figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(self._cache.backend))
-                self._markers.update(figures.markers)
-        self._reporter.send(figures)
-        if reply := self._reporter.reply:
-            self._ask.set(0 if self._healer.on_trial else reply.ask_again_in)
-            if reply.marker and reply.marker not in self._markers:
-                self._markers.add(reply.marker)
-                self._survey.set(0)
-            self._healer.heed(reply.health)
-        elif survey:
-            self._survey.set(_SURVEY_EVERY / 5)
+    def _report(self, *, survey: bool = False, is_leaving: bool = False) -> None:
+        started = self._cache.clock.monotonic()
+        figures = self._survey() if survey else None
+        report = Report(
+            store=figures,
+            store_age=self._cache.clock.monotonic() - started if figures else 0,
+            picked_up=self._picked_up,
+            healing=self._healer.progress(),
+            is_leaving=is_leaving,
+        )
+        reply = self._reporter.send(report)
+        if survey and not (reply and reply.recorded):  # Figures are not kept: other pods may report newer ones.
+            self._next_survey.set(_SURVEY_EVERY / 5)
+        if reply:
+            self._act_on(reply)
 
-    def _follow_if_due(self) -> None:
-        if self._follower and self._follow.due and not (self._draining or self._healer.stays_cold):
-            self._follow.set(follow.INTERVAL)
+    def _survey(self) -> StoreFigures | None:
+        self._next_survey.set(_SURVEY_EVERY)
+        with suppress(CacheError):
+            figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(self._cache.backend))
+            self._markers.update(figures.markers)
+            return figures
+        return None
+
+    def _act_on(self, reply: Reply) -> None:
+        if reply.marker and reply.marker not in self._markers:
+            self._markers.add(reply.marker)
+            self._next_survey.set(0)
+        if obeyed := self._healer.obey(reply.order, reply.health.bad_generation):
+            self._outside.log("healing", Note(f"carried out the operator's order {reply.order}"))
+            self._usage = None  # After a cold attempt, nothing that was restored is left to judge.
+            self.life.forget()
+        self._next_report.set(0 if obeyed or self._healer.awaits_verdict else reply.ask_again_in)
+
+    def _pick_up_if_due(self) -> None:
+        if self._follower and self._next_pick_up.due and self._moment == Moment.RUNNING and not self._healer.stays_cold:
+            self._next_pick_up.set(follow.INTERVAL)
             if (result := self._follower.pick_up()).status != "skipped":
-                container.log("share", result)
+                self._outside.log("share", result)
             if result.files:
-                self._reporter.picked_up = PickUp(time.time(), result.generation)
+                self._picked_up = PickUp(self._cache.clock.now(), result.generation)
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next look put back whatever the store has lost."""
-        if self._renew.due and not self._cache.read_only:
-            self._renew.set(_RENEW_EVERY)
-            self._saver.forget()
+        if self._next_renewal.due and not self._cache.read_only:
+            self._next_renewal.set(_RENEW_EVERY)
+            self.life.forget()
             shelf = self._cache.shelf
             Deadline("listing", _LISTING_TIMEOUT).run(lambda: shelf.mark_used(shelf.view()))

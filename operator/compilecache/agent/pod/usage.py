@@ -6,6 +6,7 @@ from collections import defaultdict
 from compilecache.agent import relocation
 from compilecache.agent.cache import Cache
 from compilecache.agent.pod import vllm_notes
+from compilecache.agent.root import is_inherited
 from compilecache.agent.selection import was_read
 from compilecache.cache.scan import LocalUnit, scan
 from compilecache.cache.units import Entry
@@ -46,7 +47,7 @@ class Usage:
         new = [unit for unit in results if unit.name in self._new]
         moved = [unit for unit in new if relocation.split(unit.name)[1] in self._restored_anywhere]
         # Results that another key compiled, whoever has published them under ours, may well not be the ones we need.
-        inherited = all(self._restored[unit.name].age for unit in restored)
+        inherited = all(is_inherited(unit.name, self._restored) for unit in restored)
         built = len(rewritten) + len(moved if inherited else new)
         if not (restored and built):
             return ""

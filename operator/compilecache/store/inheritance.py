@@ -20,7 +20,7 @@ _NEVER_CROSSED = {"architecture", "cpu", "accelerator", "driver", "path", "rank"
 _MOST_CARRIED = 1.75
 
 
-class Kin(Struct, frozen=True):
+class NearestKey(Struct, frozen=True):
     key: Key
     differs: tuple[str, ...]  # The names of factors.
 
@@ -29,13 +29,13 @@ class Kin(Struct, frozen=True):
         return _NEVER_CROSSED.isdisjoint(self.differs)
 
 
-def nearest(backend: Backend, keyring: Keyring, key: Key) -> Kin | None:
+def nearest_key(backend: Backend, keyring: Keyring, key: Key) -> NearestKey | None:
     shelves = retention.by_key(names.everything(backend))
     shelves.pop(key.id, None)
     recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[:_MOST_KEYS]
     others = filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8))
-    found = [Kin(other, tuple(sorted(dict(other.factors.items() ^ key.factors.items())))) for other in others]
-    return min(found, key=lambda kin: (not kin.may_pass_on, "image" in kin.differs, len(kin.differs)), default=None)
+    found = [NearestKey(other, tuple(sorted(dict(other.factors.items() ^ key.factors.items())))) for other in others]
+    return min(found, key=lambda it: (not it.may_pass_on, "image" in it.differs, len(it.differs)), default=None)
 
 
 def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
@@ -49,7 +49,9 @@ def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
     return None
 
 
-def heritage(units: dict[bytes, StoredUnit], differs: tuple[str, ...], *, graphs: bool) -> dict[bytes, StoredUnit]:
+def inheritable_units(
+    units: dict[bytes, StoredUnit], differs: tuple[str, ...], *, graphs: bool
+) -> dict[bytes, StoredUnit]:
     """What is safe to pass on. Once a framework nears two models' worth, only what was last compiled or read is.
 
     The largest group of one age stands for a model's worth. So a cache outlives any number of rollouts that compile

@@ -1,0 +1,98 @@
+"""A cache's life beside a workload: load, save when the compilers have gone quiet, and save once more at the end.
+
+A pod, `run` and the Python API all go through it. In a pod, the loader and the sidecar each play their part of it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from compilecache.agent import ownership, relocation
+from compilecache.agent.cache import Cache
+from compilecache.agent.publishing import Moment, Workload, timing_for
+from compilecache.agent.save import save
+from compilecache.agent.selection import quiet_for
+from compilecache.api.outcomes import Result, Trouble
+from compilecache.cache.scan import scan
+from compilecache.cache.units import tally
+from compilecache.support.quantities import counted
+
+_PATIENCE = 60.0  # A process that never stops compiling still shares what it has finished.
+_SHORTEST_INTERVAL = 1.0
+_CPU_SHARE = 0.005
+_FIRST_RETRY, _LAST_RETRY = 5.0, 300.0
+
+
+class LifeCycle:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._seen = self._saved = 0  # Hashes of the root: at the latest look, and when all of it was last saved.
+        self._settled, self._failed = True, False
+        self._waiting_since = cache.clock.monotonic()
+        self._retry_at = self._retry_after = 0.0
+        self.interval = _SHORTEST_INTERVAL  # How long to sleep before the next look.
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Enter it after the load. It keeps other keys out of the root, and brings vLLM its kernels."""
+        with ownership.held(self._cache):
+            stopped = relocation.start(self._cache)
+            try:
+                yield
+            finally:
+                stopped.set()
+
+    def is_save_due(self, workload: Workload, moment: Moment) -> bool:
+        """Looks at the root, and never at the store."""
+        cache, timing = self._cache, timing_for(workload, moment)
+        if not timing:
+            return False
+        started = cache.clock.cpu_time()
+        units = scan(cache.root.path, cache.exclude).units.values()
+        self._seen = sum(hash(entry) for unit in units if unit.files for entry in unit.entries)
+        wall_time, now = cache.clock.now(), cache.clock.monotonic()
+        changed = self._seen != self._saved
+        if changed:
+            self._settled = all(quiet_for(unit, wall_time) >= timing.quiet for unit in units)
+        else:
+            self._waiting_since = now
+        self.interval = max(_SHORTEST_INTERVAL, (cache.clock.cpu_time() - started) / _CPU_SHARE)
+        if self._failed or not changed:
+            return 0 < self._retry_at <= now
+        return self._settled or now - self._waiting_since >= _PATIENCE
+
+    def save(self, workload: Workload, moment: Moment) -> Result:
+        """Publishes what may be published now. If the workload's state holds files back, the result says so."""
+        if not (timing := timing_for(workload, moment)):
+            return self._cache.reported(lambda: self._held_back(workload))
+        result = save(self._cache, timing)
+        self._plan_the_next(result)
+        if (workload, moment) == (Workload.UNKNOWN, Moment.ENDED) and result.unfinished and not result.reason:
+            message = f"{result.message}, because {workload.value}"
+            return structs.replace(result, message=message, reason=Trouble.HELD_BACK)
+        return result
+
+    def forget(self) -> None:
+        """Compares with the store again at the next look, in case the store has lost something."""
+        self._saved = 0
+
+    def _held_back(self, workload: Workload) -> Result:
+        cache = self._cache
+        ledger = cache.root.read_ledger(cache.ledger_scope)
+        new = [unit for unit in scan(cache.root.path, cache.exclude).units.values() if unit.name not in ledger]
+        if cache.read_only or not (files := tally(new).files):
+            return Result("skipped", message="nothing new to save")
+        message = f"held back {counted(files, 'new file')}, because {workload.value}"
+        return Result("skipped", message=message, reason=Trouble.HELD_BACK)
+
+    def _plan_the_next(self, result: Result) -> None:
+        self._waiting_since = self._cache.clock.monotonic()
+        self._failed = result.status == "error"
+        # An unfinished unit may be locked or open, and no scan shows when that ends.
+        if self._failed or (result.unfinished and self._settled):
+            self._retry_after = min(max(2 * self._retry_after, _FIRST_RETRY), _LAST_RETRY)
+            self._retry_at = self._waiting_since + self._retry_after
+        else:
+            self._retry_after = self._retry_at = 0.0
+        self._saved = self._seen if self._settled and not self._failed else 0

@@ -1,0 +1,62 @@
+"""A sidecar's connection to the operator."""
+
+import os
+import socket
+
+import msgspec
+
+from compilecache.api import names
+from compilecache.api.agent import REPORT_PATH, OperatorContact, Reply, Report
+from compilecache.support.text import read_text
+from compilecache.support.threads import Task
+
+_TIMEOUT = 3.0
+
+
+class UnreachableError(Exception):
+    pass
+
+
+def operator_contact() -> OperatorContact | None:
+    written = os.environ.get(names.OPERATOR_VARIABLE)
+    return msgspec.json.decode(written, type=OperatorContact) if written else None
+
+
+def post(report: Report) -> Reply:
+    """Raises UnreachableError, which names the cause."""
+    import http.client
+
+    if not (contact := operator_contact()):
+        raise UnreachableError("the pod was given no operator's address")
+    attempt = Task(lambda: _post(contact, report))  # A name lookup has no timeout of its own.
+    try:
+        if attempt.wait(2 * _TIMEOUT):
+            return attempt.result()
+        raise TimeoutError("timed out")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise UnreachableError(f"{contact.host}:{contact.port}: {error}") from None
+
+
+def _post(contact: OperatorContact, report: Report) -> Reply:
+    import http.client
+    import ssl
+
+    headers = {"Authorization": f"Bearer {read_text(f'{names.POD_MOUNT}/token').strip()}"}
+    trust = ssl.create_default_context(cadata=contact.ca)
+    with _connect(contact) as plain, trust.wrap_socket(plain, server_hostname=contact.host) as secure:
+        connection = http.client.HTTPConnection(contact.host)
+        connection.sock = secure
+        connection.request("POST", REPORT_PATH, msgspec.json.encode(report), headers)
+        with connection.getresponse() as response:
+            if response.status != 200:
+                raise ConnectionError(f"it answered {response.status} {response.reason}")
+            return msgspec.json.decode(response.read(1 << 16), type=Reply)
+
+
+def _connect(contact: OperatorContact) -> socket.socket:
+    try:
+        return socket.create_connection((contact.host, contact.port), _TIMEOUT)
+    except socket.gaierror:
+        if not contact.address:
+            raise
+        return socket.create_connection((contact.address, contact.port), _TIMEOUT)

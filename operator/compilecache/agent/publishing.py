@@ -1,0 +1,108 @@
+"""When files may be published, and which. Both decisions are pure, and the same for a pod, `run` and the Python API."""
+
+import math
+from enum import Enum
+
+from msgspec import Struct
+
+from compilecache.agent.root import Record
+
+_QUIET = 3.0
+_DRAIN_QUIET = 1.0  # If the model uses up the grace period, the sidecar is left with two seconds.
+_LONG_QUIET = 30.0  # For when we cannot see whether a file is still open, or whether the model works.
+
+
+class Workload(Enum):
+    """What is known of the process that compiles."""
+
+    UNCHECKED = "nothing will say whether it works"  # A pod without a probe, or the command of `run`.
+    WORKS = "it has been Ready, or has ended well"
+    UNPROVEN = "the model is not known to have been Ready"  # Its files may be the reason.
+    UNKNOWN = "the operator is out of reach, and only it knows whether the model has been Ready"
+
+
+class Moment(Enum):
+    RUNNING = "the compilers may be at work"
+    DRAINING = "the pod is being deleted, and the model still runs"
+    ENDED = "the compilers have stopped"
+
+
+class Timing(Struct, frozen=True):
+    quiet: float = 0  # How long a unit must have gone without a write.
+    running: bool = False  # The compilers may be at work, so a unit with no check of its own needs longer.
+
+
+def timing_for(workload: Workload, moment: Moment) -> Timing | None:
+    """A workload that can show that it works publishes once it has. Returns None while nothing may be published."""
+    if workload == Workload.UNPROVEN:
+        return None
+    usual = {Moment.RUNNING: _QUIET, Moment.DRAINING: _DRAIN_QUIET, Moment.ENDED: 0}[moment]
+    return Timing(_LONG_QUIET if workload == Workload.UNKNOWN else usual, running=moment != Moment.ENDED)
+
+
+class Decision(Enum):
+    """Whether a unit is published, and why."""
+
+    NEW = "the store lacks it"
+    CHANGED = "it has changed since it was restored or saved"
+    STORED = "the store has it, or another pod's version of it"
+    PURGED = "the key was started afresh to be rid of files like it"
+    UNLISTED = "a folder in it cannot be listed, so it may lack members"
+    EMPTIED = "a file in it is empty that the stored version has filled"
+    RECENT = "it was written too recently"
+    OPEN = "a process has it open for writing"
+    INCOMPLETE = "its own check says that it is not whole"
+
+    @property
+    def publishes(self) -> bool:
+        return self in (Decision.NEW, Decision.CHANGED)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether a later save should look at the unit again."""
+        return self in (Decision.EMPTIED, Decision.RECENT, Decision.OPEN, Decision.INCOMPLETE)
+
+
+class UnitFacts(Struct, gc=False):
+    """What is known of a local unit. The facts that cost a read default to no objection until they are looked up."""
+
+    generation: int  # The key's.
+    record: Record | None = None  # The stored version that the unit descends from.
+    stored_revision: int = 0  # Zero if the store lacks the unit.
+    write_once: bool = False
+    checks_itself: bool = False  # `is_whole` tells a finished unit from one that is being written.
+    is_listed: bool = True
+    was_emptied: bool = False
+    has_changed: bool = True
+    quiet_for: float = math.inf
+    is_open: bool | None = False  # None if that cannot be told.
+    is_whole: bool = True
+
+    @property
+    def revision(self) -> int:
+        """The one that it would be published as."""
+        return max(1, self.record.revision + self.has_changed) if self.record else 1
+
+
+def decide(unit: UnitFacts, timing: Timing) -> Decision:
+    if unit.record and unit.record.generation < unit.generation:
+        return Decision.PURGED
+    if unit.stored_revision >= unit.revision or (unit.stored_revision and unit.write_once):
+        return Decision.STORED
+    if not unit.is_listed:
+        return Decision.UNLISTED
+    if unit.was_emptied:
+        return Decision.EMPTIED
+    if unit.quiet_for < _quiet_needed(unit, timing):
+        return Decision.RECENT
+    if unit.is_open:
+        return Decision.OPEN
+    if not unit.is_whole:
+        return Decision.INCOMPLETE
+    return Decision.CHANGED if unit.stored_revision else Decision.NEW
+
+
+def _quiet_needed(unit: UnitFacts, timing: Timing) -> float:
+    if unit.checks_itself or not timing.running:
+        return timing.quiet
+    return max(timing.quiet, _LONG_QUIET if unit.is_open is None else _QUIET)

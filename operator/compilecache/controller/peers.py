@@ -1,0 +1,59 @@
+"""How a follower reaches the leader: at its pod's address, over TLS, with a token that only replicas have."""
+
+import logging
+import os
+import ssl
+from functools import lru_cache
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from compilecache.controller.certificates import Certificates
+from compilecache.controller.config import TLS_PORT
+from compilecache.controller.replica import Request
+
+log = logging.getLogger(__name__)
+
+LEADER_PATH = "/v1/leader"
+_TIMEOUT = aiohttp.ClientTimeout(total=1.5)  # Within a sidecar's own, and the webhook's.
+
+
+def identity(pod_name: str, address: str) -> str:
+    """As the Lease shows it. A restarted container is a new candidate."""
+    return f"{pod_name}_{os.urandom(4).hex()}_{address}"
+
+
+class Peers:
+    def __init__(self, session: aiohttp.ClientSession, certificates: Certificates, host: str) -> None:
+        self._session = session
+        self._certificates = certificates
+        self._host = host
+        self._unreachable = ""
+
+    async def send(self, leader: str, request: Request) -> bool:
+        try:
+            async with self._session.post(
+                URL.build(scheme="https", host=leader.rpartition("_")[2], port=TLS_PORT, path=LEADER_PATH),
+                data=msgspec.json.encode(request),
+                headers={"Authorization": f"Bearer {self._certificates.peer_token}"},
+                ssl=_trusting(self._certificates.authority),
+                server_hostname=self._host,
+                timeout=_TIMEOUT,
+                raise_for_status=True,
+            ) as response:
+                self._unreachable = ""
+                return msgspec.json.decode(await response.read(), type=bool)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if self._unreachable != leader:
+                log.warning("cannot reach the leader %s: %r", leader, error)
+            self._unreachable = leader
+            return False
+
+
+@lru_cache(maxsize=1)
+def _trusting(authority: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A given ca.crt may be an intermediate.
+    context.load_verify_locations(cadata=authority.decode())
+    return context

@@ -1,0 +1,55 @@
+"""What the leader has heard from sidecars. A new leader learns it all again, since every report repeats it."""
+
+from msgspec import Struct, structs
+
+from compilecache.api.agent import Healing, Order, PickUp, Progress, Report
+from compilecache.api.outcomes import Result
+from compilecache.api.status import SilentSidecars
+from compilecache.injection.summary import Pod
+
+PASSED_ON_EVERY = 120.0  # A follower passes on a report that holds nothing new this often.
+_FIRST_REPORT_WITHIN, _NEXT_REPORT_WITHIN = 60.0, 300.0
+_NAMED = 50
+_DONE_BY_NOTICE = {Healing.SET_ASIDE: Order.SET_ASIDE, Healing.QUARANTINED: Order.QUARANTINE}
+
+
+class _Heard(Struct):
+    at: float
+    picked_up: PickUp | None
+
+
+class Sidecars:
+    def __init__(self, now: float) -> None:
+        self._listening_since = now
+        self._heard: dict[str, _Heard] = {}  # By the pod's uid, as is the next.
+        self.progress: dict[str, Progress] = {}
+
+    def note(self, uid: str, report: Report, now: float) -> None:
+        self._heard[uid] = _Heard(now, report.picked_up)
+        progress = report.healing or self.progress.get(uid, Progress())
+        for notice in report.notices:  # The first release's sidecars tell it only once.
+            if notice.reason in tuple(Healing):
+                progress = Progress(_DONE_BY_NOTICE.get(Healing(notice.reason), Order.STAY_COLD), now)
+        self.progress[uid] = progress
+
+    def forget(self, uid: str) -> None:
+        self._heard.pop(uid, None)
+        self.progress.pop(uid, None)
+
+    def with_picked_up_files(self, pod: Pod) -> Pod:
+        """For healing, a pod that has picked files up is one that loaded them then."""
+        if not (pod.load and (heard := self._heard.get(pod.uid)) and (picked_up := heard.picked_up)):
+            return pod
+        load = Result("loaded", pod.load.key, generation=picked_up.generation, contents=f"at {picked_up.at:.0f}")
+        return structs.replace(pod, load=load, loaded_at=min(max(picked_up.at, pod.loaded_at), heard.at))
+
+    def silent(self, pods: list[Pod], earlier: SilentSidecars | None, now: float) -> SilentSidecars | None:
+        def is_silent(pod: Pod) -> bool:
+            if heard := self._heard.get(pod.uid):
+                return now - heard.at > _NEXT_REPORT_WITHIN
+            if pod.sidecar_since >= self._listening_since:
+                return now - pod.sidecar_since > _FIRST_REPORT_WITHIN
+            return bool(earlier and pod.name in earlier.pods) or now - self._listening_since > _NEXT_REPORT_WITHIN
+
+        found = sorted(pod.name for pod in pods if pod.sidecar_since and not pod.leaving and is_silent(pod))
+        return SilentSidecars(count=len(found), pods=tuple(found[:_NAMED])) if found else None

@@ -1,0 +1,166 @@
+"""What we read of Kubernetes' own kinds. An object that we write back stays plain JSON, so that no field is lost."""
+
+from typing import TypeVar
+
+import msgspec
+from msgspec import field
+
+from compilecache.api.fields import Model
+from compilecache.api.resource import without_nulls
+from compilecache.support.objects import Object
+
+T = TypeVar("T")
+Time = str | None
+Amounts = dict[str, str | float]
+
+
+def read(body: Object, kind: type[T]) -> T:
+    """From a manifest, in which any field may be null. Raises ValueError."""
+    return msgspec.convert(without_nulls(body), kind)
+
+
+class Metadata(Model, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: Time = None
+    deletion_timestamp: Time = None
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class AnyObject(Model, frozen=True):
+    metadata: Metadata = Metadata()
+
+
+class Variable(Model, frozen=True):
+    name: str
+    value: str = ""
+
+
+class Probe(Model, frozen=True):
+    pass
+
+
+class Container(Model, frozen=True):
+    name: str
+    env: tuple[Variable, ...] = ()
+    restart_policy: str = ""
+    readiness_probe: Probe | None = None
+    startup_probe: Probe | None = None
+
+
+class PodSpec(Model, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    restart_policy: str = ""
+
+
+class Phase(Model, frozen=True):
+    """A container's waiting, running or end."""
+
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    started_at: Time = None
+    finished_at: Time = None
+
+
+class ContainerState(Model, frozen=True):
+    waiting: Phase | None = None
+    running: Phase | None = None
+    terminated: Phase | None = None
+
+
+class ContainerStatus(Model, frozen=True):
+    name: str
+    ready: bool = False
+    restart_count: int = 0
+    image_id: str = field(default="", name="imageID")
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodCondition(Model, frozen=True):
+    type: str
+    status: str
+    message: str = ""
+    last_transition_time: Time = None
+
+
+class PodStatus(Model, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    def condition(self, kind: str, status: str) -> PodCondition | None:
+        return next((found for found in self.conditions if (found.type, found.status) == (kind, status)), None)
+
+    def container(self, name: str) -> ContainerStatus:
+        statuses = self.container_statuses + self.init_container_statuses
+        return next((found for found in statuses if found.name == name), ContainerStatus(name=name))
+
+
+class PodObject(AnyObject, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+
+class ClaimSpec(Model, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str | None = None
+    volume_mode: str = ""
+    volume_name: str = ""
+
+
+class ClaimStatus(Model, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    phase: str = "Pending"
+
+
+class Claim(AnyObject, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+
+class StorageClass(AnyObject, frozen=True):
+    volume_binding_mode: str = ""
+
+
+class Limit(Model, frozen=True):
+    type: str = ""
+    min: Amounts = field(default_factory=dict)
+    max: Amounts = field(default_factory=dict)
+    max_limit_request_ratio: Amounts = field(default_factory=dict)
+
+
+class LimitRangeSpec(Model, frozen=True):
+    limits: tuple[Limit, ...] | None = None
+
+
+class LimitRange(AnyObject, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class QuotaStatus(Model, frozen=True):
+    hard: Amounts = field(default_factory=dict)
+    used: Amounts = field(default_factory=dict)
+
+
+class Quota(AnyObject, frozen=True):
+    status: QuotaStatus = QuotaStatus()
+
+
+class Reference(Model, frozen=True):
+    uid: str = ""
+
+
+class Event(AnyObject, frozen=True):
+    reason: str = ""
+    message: str = ""
+    last_timestamp: Time = None
+    related: Reference = Reference()

@@ -1,0 +1,28 @@
+import logging
+
+import pytest
+
+from tests.simulation.clock import VirtualClock
+from tests.simulation.world import World
+
+
+@pytest.fixture
+def bare_world(tmp_path, caplog, request):
+    """With no operator yet. A parameter named `seed` seeds it."""
+    seed = request.node.callspec.params.get("seed", 0) if hasattr(request.node, "callspec") else 0
+    with VirtualClock() as clock:
+        world = World(clock, tmp_path, seed)
+        world.apply_cache()
+        yield world
+    # The operator and the sidecar outlive their own faults, which only their logs show.
+    records = caplog.get_records("call")
+    assert [r.getMessage() for r in records if r.levelno >= logging.ERROR] == []
+    assert [line for pod in world.pods for line in pod.log if line[0] == "error"] == []
+
+
+@pytest.fixture
+def world(bare_world):
+    """With two replicas, and a CompileCache that is Ready."""
+    bare_world.start_operator(), bare_world.start_operator()
+    bare_world.until(lambda: bare_world.condition("Ready"))
+    return bare_world

@@ -1,0 +1,170 @@
+"""A pod as a kubelet runs it: our real loader and sidecar on real files, around a model that is only acted."""
+
+import os
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import structs
+
+from compilecache.agent.pod import container
+from compilecache.agent.pod.loader import load_unless_on_trial
+from compilecache.agent.pod.sidecar import Outside, Sidecar
+from compilecache.agent.root import CacheRoot
+from compilecache.api import names
+from compilecache.injection.containers import config_of
+from compilecache.store.backends.address import open_store
+from compilecache.support.objects import cloned, timestamp
+from compilecache.support.threads import Task
+
+POISON = "poison"
+
+
+@dataclass
+class Model:
+    """It compiles each kernel that its cache lacks. It crashes on a kernel named "poison", and in an outage."""
+
+    kernels: tuple = ("a",)
+    ready_after: float | None = 2  # None for never.
+    ends_after: float | None = None  # As a Job's does.
+    first_failures: int = 0  # Attempts that fail whatever the cache holds.
+    fails_warm: bool = False  # On any restored kernel.
+
+
+class Pod:
+    def __init__(self, world, body, model):
+        self._world, self._clock, self.model = world, world.clock, model
+        self.body, self.name, self.uid = body, body["metadata"]["name"], body["metadata"]["uid"]
+        self.token = f"ns.{self.name}.{self.uid}"
+        self.root = world.folder / self.uid
+        self.config = config_of(body)
+        self.attempts = []  # For each one, the kernels that it built, or None if it crashed first.
+        self.log = []
+        self.status_lag = 0
+        self.is_ready = self.has_ended = False
+        self.sidecar = self.loaded = self._last_words = self._started = self._last_end = self._restart_at = None
+        self._backoff, self._created = 0, self._clock.now()
+        self._has_probe = any("readinessProbe" in own for own in body["spec"]["containers"])
+        self._ready_changed, self._published = self._created, None
+        (self.root / "inductor/ab").mkdir(parents=True)
+
+    @property
+    def kernels(self):
+        return sorted(path.name for path in self.root.glob("inductor/ab/*"))
+
+    def compile(self, kernel):
+        (path := self.root / "inductor/ab" / kernel).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{kernel}, by {self.name}")
+        os.utime(path, (self._clock.now(), self._clock.now()))
+
+    def restart_sidecar(self):
+        def finished(work):
+            (task := Task(work)).wait()
+            return task
+
+        outside = Outside(
+            post=lambda report: self._world.post(self, report),
+            log=lambda event, details: self.log.append((event, details.message)),
+            leave=lambda save: setattr(self, "_last_words", save),
+            in_background=finished,
+        )
+        self.sidecar = Sidecar(self.config, self._cache, self.loaded, outside)
+
+    def tick(self):
+        if self.has_ended:
+            return
+        if self.config and not self.loaded:
+            self._load()
+        if self._started is None and self._clock.now() >= (self._restart_at or 0):
+            self._started = self._clock.now()
+            self.attempts.append(None)
+            self._is_doomed = self._would_crash()
+        elif self._started is not None:
+            self._run()
+        self._publish()
+        if self.sidecar and not self.has_ended:
+            self.sidecar.step()
+
+    def delete(self):
+        self.body["metadata"]["deletionTimestamp"] = timestamp(self._clock.now())
+        self._publish()
+        if not self.has_ended:
+            self._stop_sidecar()
+        self._publish()
+        self._clock.sleep(self.status_lag + 0.01)
+        self._world.api.delete("pods", self.name)
+        self._world.pods.remove(self)
+
+    def _load(self):
+        cache = container.cache_of(self.config, self.body["metadata"]["labels"], 30)
+        store = open_store(str(self._world.store(self.config.claim)))
+        self._cache = structs.replace(cache, backend=store, root=CacheRoot(str(self.root)), clock=self._clock)
+        self.loaded, self._loaded_at = load_unless_on_trial(self.config, self._cache), self._clock.now()
+        self.restart_sidecar()
+
+    def _would_crash(self):
+        is_picky = self.model.fails_warm and self.kernels
+        return is_picky or POISON in self.kernels or len(self.attempts) <= self.model.first_failures
+
+    def _run(self):
+        model, ran_for = self.model, self._clock.now() - self._started
+        if self._is_doomed or self._world.has_outage:
+            return self._exit(1)
+        if self.attempts[-1] is None:
+            self.attempts[-1] = [kernel for kernel in model.kernels if kernel not in self.kernels]
+            for kernel in self.attempts[-1]:
+                self.compile(kernel)
+        return self._exit(0) if model.ends_after is not None and ran_for >= model.ends_after else None
+
+    def _exit(self, code):
+        now = self._clock.now()
+        self._last_end = {"exitCode": code, "startedAt": timestamp(self._started), "finishedAt": timestamp(now)}
+        self._backoff = 0 if now - self._started > 600 else self._backoff
+        self._started, self._restart_at = None, now + self._backoff
+        self._backoff = min(max(2 * self._backoff, 10), 300)
+        if self.body["spec"].get("restartPolicy") == "Never":
+            self._publish()
+            self._stop_sidecar()
+
+    def _stop_sidecar(self):
+        if self.sidecar:
+            self.sidecar.drain()
+            self.sidecar.finish()
+        self.has_ended = True
+
+    def _publish(self):
+        state = (self._status(), self.body["metadata"].get("deletionTimestamp"))
+        if state != self._published:
+            self._published, body = state, cloned(self.body) | {"status": state[0]}
+            self._clock.loop.call_later(self.status_lag, self._world.api.put, "pods", body)
+
+    def _status(self):
+        is_running, ready_after = self._started is not None and not self.has_ended, self.model.ready_after
+        passes_probe = is_running and self.attempts[-1] is not None and ready_after is not None
+        is_ready = passes_probe and self._clock.now() - self._started >= ready_after if self._has_probe else is_running
+        if is_ready != self.is_ready:
+            self.is_ready, self._ready_changed = is_ready, self._clock.now()
+        ended = {"terminated": self._last_end} if self._last_end else {}
+        containers = self.body["spec"]["containers"]
+        model = {
+            "name": "model",
+            "ready": is_ready if "readinessProbe" in containers[0] else is_running,
+            "restartCount": max(len(self.attempts) - 1, 0),
+            "state": {"running": {"startedAt": timestamp(self._started)}} if is_running else ended,
+            "lastState": ended if is_running else {},
+        }
+        condition = {"status": str(is_ready), "lastTransitionTime": timestamp(self._ready_changed)}
+        has_succeeded = self._last_end and not self._last_end["exitCode"]
+        return {
+            "phase": "Running" if not self.has_ended else "Succeeded" if has_succeeded else "Failed",
+            "conditions": [condition | {"type": kind} for kind in ("Ready", "ContainersReady")],
+            "containerStatuses": [model, *({"name": other["name"], "ready": is_ready} for other in containers[1:])],
+            "initContainerStatuses": self._agents() if self.loaded else [],
+        }
+
+    def _agents(self):
+        def ended(message):
+            return {"terminated": {"message": msgspec.json.encode(message).decode(), "finishedAt": loaded_at}}
+
+        loaded_at = timestamp(self._loaded_at)
+        sidecar = ended(self._last_words) if self.has_ended else {"running": {"startedAt": loaded_at}}
+        return [{"name": names.LOADER, "state": ended(self.loaded)}, {"name": names.SIDECAR, "state": sidecar}]

@@ -1,0 +1,181 @@
+"""Two replicas of the operator, an API server and pods, in one thread and on one virtual clock.
+
+Nothing here depends on real time or on chance that is not seeded, so a test gives the same result in every run.
+"""
+
+import asyncio
+import random
+
+import msgspec
+
+from compilecache.agent.pod.connection import UnreachableError
+from compilecache.api.agent import Reply
+from compilecache.api.resource import CompileCache
+from compilecache.controller.admission import admit_pod
+from compilecache.controller.cluster import Cluster
+from compilecache.controller.kube import ApiError, Kube
+from compilecache.controller.lease import Election
+from compilecache.controller.replica import Replica, Request
+from compilecache.controller.reports import RefusedError, Reports
+from compilecache.injection.containers import Installation
+from compilecache.store import names, retention
+from compilecache.store.backends.address import open_store
+from compilecache.store.layer.signing import Keyring
+from compilecache.store.merge import winners
+from compilecache.store.shelf import Shelf
+from hack.testbed import manifests
+from tests.simulation.api_server import ApiServer, Connection
+from tests.simulation.kubelet import Model, Pod
+
+PROBE = {"readinessProbe": {"httpGet": {"port": 8000}}}
+
+
+class Operator:
+    """One process of one replica."""
+
+    def __init__(self, world, name, namespaces):
+        self.name = name
+        self.connection = Connection(world.api, name, world.loses)
+        api, clock = Kube(self.connection), world.clock
+        election = Election(api, "system", "compilecache", name, clock)
+        self.replica = Replica(Cluster(api, namespaces, clock), election, world.send)
+        self.reports = Reports(self.replica)
+        self.task = clock.loop.create_task(self.replica.run())
+
+
+class World:
+    def __init__(self, clock, folder, seed=0):
+        self.clock, self.folder = clock, folder
+        self.random = random.Random(seed)
+        self.api = ApiServer(clock)
+        self.operators, self.pods = [], []
+        self.loss = 0.0  # The share of all messages that are lost.
+        self.has_outage = False  # Of something that every model needs.
+        self.sidecars_are_blocked = self.replicas_are_apart = False
+        self._started = 0
+
+    # The operator.
+
+    def start_operator(self, namespaces=()):
+        self._started += 1
+        self.operators.append(Operator(self, f"replica-{self._started}", namespaces))
+        return self.operators[-1]
+
+    def crash(self, operator):
+        self.operators.remove(operator)
+        operator.task.cancel()
+
+    def stop(self, operator):
+        self.operators.remove(operator)
+        self.clock.run(operator.replica.stop(operator.task))
+
+    @property
+    def leader(self):
+        return next((operator for operator in self.operators if operator.replica.leads), None)
+
+    @property
+    def follower(self):
+        return next(operator for operator in self.operators if not operator.replica.leads)
+
+    # The network.
+
+    def loses(self):
+        return self.loss and self.random.random() < self.loss
+
+    def _behind_the_service(self):
+        ready = [operator for operator in self.operators if operator.replica.cluster.can_admit]
+        return self.random.choice(ready) if ready else None
+
+    async def send(self, identity, request):
+        await asyncio.sleep(0.001)
+        leader = next((operator for operator in self.operators if operator.name == identity), None)
+        if not leader or self.replicas_are_apart or self.loses():
+            return False
+        return (
+            leader.replica.answer(msgspec.json.decode(msgspec.json.encode(request), type=Request)) and not self.loses()
+        )
+
+    def post(self, pod, report, to=None):
+        if not (operator := to or self._behind_the_service()) or self.sidecars_are_blocked or self.loses():
+            raise UnreachableError("timed out")
+        try:
+            reply = self.clock.run(operator.reports.receive(pod.token, msgspec.json.encode(report)))
+        except (RefusedError, ApiError) as error:
+            raise UnreachableError(f"it answered {error.status}") from None
+        if self.loses():
+            raise UnreachableError("timed out")
+        return msgspec.json.decode(msgspec.json.encode(reply), type=Reply)
+
+    # What a user does.
+
+    def apply_cache(self, claim=manifests.NAME, **spec):
+        if not self.api.get("persistentvolumeclaims", claim):
+            self.apply_claim(claim)
+        old = self.api.get("compilecaches", manifests.NAME) or {}
+        self.api.put("compilecaches", old | manifests.compile_cache(storage={"claimName": claim}, **spec))
+
+    def apply_claim(self, name=manifests.NAME, mode="ReadWriteMany", phase="Bound"):
+        claim = manifests.core("PersistentVolumeClaim", name, {"accessModes": [mode], "volumeName": f"pv-{name}"})
+        self.api.put("persistentvolumeclaims", claim | {"status": {"phase": phase}})
+
+    def admit(self, name, containers=({},), labels=None, by=None, **spec):
+        """Creates a pod that no kubelet runs."""
+        spec |= {"containers": [{"name": "model", "image": "model:1"} | own for own in containers]}
+        body = manifests.pod(name, spec, **labels or {})
+        body["metadata"]["namespace"] = "ns"
+        if operator := by or self._behind_the_service():
+            body = self.clock.run(admit_pod(operator.replica, Installation("agent:1"), body, dry_run=False)).pod
+        return self.api.put("pods", body)
+
+    def start(self, name, probe=False, containers=None, labels=None, **model):
+        spec = {"restartPolicy": "Never"} if model.get("ends_after") is not None else {}
+        body = self.admit(name, containers or [PROBE if probe else {}], labels, **spec)
+        self.pods.append(Pod(self, body, Model(**model)))
+        return self.pods[-1]
+
+    # Time.
+
+    def run(self, seconds):
+        for _ in range(seconds):
+            for pod in list(self.pods):
+                pod.tick()
+            self.clock.sleep(1)
+            for operator in self.operators:
+                assert not operator.task.done(), operator.task.exception()
+
+    def until(self, holds, within=600):
+        """Returns the seconds that it took."""
+        for waited in range(within):
+            if holds():
+                return waited
+            self.run(1)
+        raise AssertionError(f"it did not hold within {within} s: {self.status}")
+
+    # What a user sees.
+
+    @property
+    def status(self):
+        return CompileCache.parse(self.api.get("compilecaches", manifests.NAME)).status
+
+    def condition(self, kind):
+        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+
+    def state_of(self, pod):
+        return next((case.state for case in self.status.healing if case.uid == pod.uid), None)
+
+    def events(self, reason=None, pod=None):
+        found = self.api.objects["events"].values()
+        return [e for e in found if reason in (None, e["reason"]) and (not pod or e["related"]["uid"] == pod.uid)]
+
+    def store(self, claim=manifests.NAME):
+        (path := self.folder / f"store-{claim}").mkdir(exist_ok=True)
+        return path
+
+    def stored(self):
+        """For each key, its generation and the names of its kernels."""
+        backend, found = open_store(str(self.store())), []
+        for key in retention.by_key(names.everything(backend)):
+            view = Shelf(backend, Keyring(), key).view()
+            units = (unit for unit in winners(view.layers).values() if unit.files)
+            found.append((view.generation, sorted(unit.name.decode().rpartition("/")[2] for unit in units)))
+        return sorted(found)
