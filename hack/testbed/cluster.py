@@ -20,6 +20,7 @@ _GROUPS = {
     "compilecaches": "apis/compilecache.dev/v1alpha1",
     "customresourcedefinitions": "apis/apiextensions.k8s.io/v1",
     "apiservices": "apis/apiregistration.k8s.io/v1",
+    "leases": "apis/coordination.k8s.io/v1",
     "storageclasses": "apis/storage.k8s.io/v1",
     "horizontalpodautoscalers": "apis/autoscaling/v2",
     "mutatingwebhookconfigurations": "apis/admissionregistration.k8s.io/v1",

@@ -43,6 +43,15 @@ def stop():
     run(SCRIPT, "down")
 
 
+def crash(pod):
+    """Kills the process of a pod's one container, as a fault of its own would."""
+    node = (FOLDER / "run" / pod["spec"]["nodeName"] / "pid").read_text().strip()
+    container = pod["status"]["containerStatuses"][0]["containerID"].partition("//")[2]
+    run(
+        SCRIPT, "exec", "nsenter", "-t", node, "--mount", "ctr", "-n", "k8s.io", "task", "kill", "-s", "KILL", container
+    )
+
+
 def handle():
     return Cluster((SCRIPT, "exec"), "test", "localhost", _source_hash(), volumes=FOLDER / "run/volumes")
 

@@ -10,7 +10,7 @@ import yaml
 
 from compilecache.controller.authority import new_authority, new_server
 from hack.testbed import local, manifests
-from hack.testbed.cluster import CHART, SYSTEM, eventually, run
+from hack.testbed.cluster import CHART, SYSTEM, eventually
 from hack.testbed.space import is_injected, is_ready, new_space
 
 pytestmark = pytest.mark.disruptive
@@ -82,9 +82,7 @@ def test_a_crash_of_either_replica_loses_no_injection_and_a_leader_is_found_agai
     with no_injection_is_lost(space):
         for pod in cluster.items("pods", SYSTEM):
             name, [status] = pod["metadata"]["name"], pod["status"]["containerStatuses"]
-            node = (local.FOLDER / "run" / pod["spec"]["nodeName"] / "pid").read_text().strip()
-            kill = ("ctr", "-n", "k8s.io", "task", "kill", "-s", "KILL", status["containerID"].partition("//")[2])
-            run(*cluster.prefix, "nsenter", "-t", node, "--mount", *kill)
+            local.crash(pod)
 
             def is_back(name=name, before=status["restartCount"]):
                 now = cluster.get("pods", SYSTEM, name)

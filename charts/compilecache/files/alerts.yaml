@@ -7,6 +7,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No replica of the compilecache operator is serving, so new pods start cold.
+      - alert: CompileCacheNoLeader
+        expr: max(compilecache_leader) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica holds the Lease, so status is stale and nothing heals. See the operator's log.
       - alert: CompileCacheNotReady
         expr: max by (namespace, cache, reason) (compilecache_condition{condition="Ready", reason!="Disabled"}) == 0
         for: 15m
