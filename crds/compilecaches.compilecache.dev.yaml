@@ -262,11 +262,12 @@ spec:
                 description: Running pods pick up what others compile. Never within a group.
                 default: false
               healing:
-                type: string
+                x-kubernetes-preserve-unknown-fields: true
                 enum:
                 - Auto
                 - Report
                 - 'Off'
+                - false
                 description: What happens when models fail on what they restored. Report only says so. It holds for running
                   pods too.
                 default: Auto
@@ -613,6 +614,7 @@ spec:
                       enum:
                       - Failing
                       - Excused
+                      - Recovered
                       - Reported
                       - Replacing
                       - Replaced
@@ -665,6 +667,10 @@ spec:
                     failures:
                       type: integer
                       description: This pod's own failures in a row.
+                    firstFailureTime:
+                      type: string
+                      format: date-time
+                      description: When the first of those ended.
                     failuresSeen:
                       type: integer
                       description: Its failures in all, as far as they have been counted.

@@ -22,7 +22,7 @@ def field_rows(schema, path):
         if "description" not in field:
             continue
         item = field.get("items", field)
-        kind = ", ".join(f"`{choice}`" for choice in item.get("enum", ())) or item.get("type", "quantity")
+        kind = ", ".join(f"`{choice}`" for choice in item.get("enum", ()) if choice) or item.get("type", "quantity")
         default = field.get("default", {})
         shown = "" if default == {} else f"`{str(default).lower() if isinstance(default, bool) else default}`"
         shown = "required" if name in schema.get("required", ()) and path.startswith("spec") else shown

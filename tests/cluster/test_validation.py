@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from compilecache.api.resource import CompileCache
 from hack.testbed import manifests
 from hack.testbed.cluster import REPOSITORY, CommandError
 from hack.testbed.space import is_injected
@@ -17,6 +18,8 @@ WRONG = [
     ({"storage": {"claimName": "Not A Name"}}, "spec.storage.claimName", "PersistentVolumeClaim"),
     ({"storage": {"claimName": "a", "subPath": "a/../.."}}, "spec.storage.subPath", "like team/llama"),
     ({"mode": "readonly"}, "spec.mode", "ReadOnly"),
+    ({"healing": "off"}, "spec.healing", "Off"),
+    ({"healing": True}, "spec.healing", "Auto"),
     ({"frameworks": ["torch"]}, "spec.frameworks[0]", "inductor"),
     ({"extraCaches": [{"name": "triton", "env": "X"}]}, "spec.extraCaches[0].name", "built in"),
     ({"extraCaches": [{"name": "mine", "env": "A=b"}]}, "spec.extraCaches[0].env", "like MY_CACHE_DIR"),
@@ -41,6 +44,15 @@ def test_a_wrong_one_is_refused_with_the_field_and_the_fix(cluster, spec, field,
 def test_the_server_fills_in_the_defaults(cluster):
     spec = cluster.create("compilecaches", "default", manifests.compile_cache(), "?dryRun=All")["spec"]
     assert (spec["mode"], spec["limits"]) == ("ReadWrite", {"podSize": "20Gi", "loadTimeout": "2m"})
+    assert spec["healing"] == "Auto"
+
+
+@pytest.mark.parametrize("written", ["Off", "'Off'"])
+def test_healing_is_switched_off_with_or_without_quotes(space, tmp_path, written):
+    text = yaml.safe_dump(manifests.compile_cache(healing="MODE")).replace("MODE", written)
+    (path := tmp_path / "cache.yaml").write_text(text)
+    stored = yaml.safe_load(space.kubectl("apply", "--dry-run=server", "-o", "json", "-f", path))
+    assert CompileCache.parse(stored).spec.healing in ("Off", False)
 
 
 def test_every_example_is_accepted_and_its_pods_are_injected(space):

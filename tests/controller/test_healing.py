@@ -4,6 +4,7 @@ import pytest
 
 from compilecache.api.agent import Notice, Report
 from compilecache.controller import healing
+from compilecache.support.objects import cloned, timestamp
 from tests.simulation.kubelet import POISON
 
 LWS = "leaderworkerset.sigs.k8s.io"
@@ -53,9 +54,28 @@ def test_replicas_that_have_served_restart_warm_after_an_outage(world, probe, se
     world.run(seconds)
     assert [world.state_of(pod) for pod in replicas[:3]] == ["Excused"] * 3
     world.has_outage = False
-    world.until(lambda: all(pod.is_ready for pod in replicas) and not world.status.healing)
+    world.until(lambda: all(pod.is_ready for pod in replicas))
+    world.run(30)
+    assert [world.state_of(pod) for pod in replicas] == ["Recovered"] * 3 + [None]
     assert not any(built for pod in replicas for built in pod.attempts)
     assert (world.stored(), world.events("SetAside")) == (GOOD, [])
+
+
+@PROBES
+def test_a_pod_keeps_its_credit_through_an_outage_that_comes_and_goes(world, probe):
+    fill(world, probe=probe).delete()
+    pod = world.start("model", probe)
+    world.run(300)
+    for outage in (5, 1, 1, 1):
+        world.has_outage = True
+        world.run(outage)
+        world.has_outage = False
+        world.until(lambda: pod.is_ready)
+        world.run(25)
+    assert not any(pod.attempts)
+    until_state(world, pod, "Recovered")
+    world.clock.sleep(1000)
+    assert world.status.healing == ()
 
 
 @PROBES
@@ -81,6 +101,57 @@ def test_pods_that_work_cold_at_the_end_of_one_outage_do_not_confirm_each_other(
     world.has_outage = False
     world.run(300)
     assert ([world.state_of(pod) for pod in replicas], world.stored()) == (["Suspected"] * 3, GOOD)
+
+
+def test_a_pod_that_fails_cold_in_a_second_outage_is_no_longer_a_proof(world):
+    fill(world, "rare").delete()
+    for name in ("first", "second"):
+        world.has_outage = True
+        pod = world.start(name)
+        world.run(10)
+        world.has_outage = False
+        until_state(world, pod, "Suspected")
+    world.run(60)
+    assert [world.state_of(pod) for pod in world.pods] == ["Kept", "Suspected"]
+    assert world.stored() == [(1, ["a", "rare"])]
+
+
+def test_in_report_mode_a_pod_whose_credit_has_run_out_gets_no_new_credit(world):
+    fill(world).delete()
+    world.apply_cache(healing="Report")
+    pod = world.start("model")
+    world.run(60)
+    world.has_outage = True
+    until_state(world, pod, "Reported")
+    restarts = len(pod.attempts)
+    world.until(lambda: len(pod.attempts) > restarts)
+    world.run(10)
+    assert world.state_of(pod) == "Reported"
+
+
+def test_a_model_that_could_not_be_started_has_not_served(world):
+    fill(world).delete()
+    pod = world.start("model", probe=True, ready_after=None)
+    world.run(5)
+    body = cloned(world.api.get("pods", pod.name))
+    ended = {"exitCode": 128, "startedAt": timestamp(0), "finishedAt": timestamp(world.clock.now())}
+    body["status"]["containerStatuses"][0]["state"] = {"terminated": ended}
+    world.api.put("pods", body)
+    world.run(3)
+    [case] = world.status.healing
+    assert (case.failures, case.served_seconds) == (1, 0)
+
+
+def test_a_quarantine_that_is_never_carried_out_falls_back_to_a_suspicion(world):
+    fill(world, POISON, probe=True).delete()
+    until_state(world, world.start("first", probe=True), "Suspected")
+    second = world.start("second", probe=True)
+    until_state(world, second, "TryingCold")
+    for pod in world.pods:
+        pod.sidecar = None
+    until_state(world, second, "Quarantining")
+    world.clock.sleep(3700)
+    assert world.state_of(second) == "Suspected"
 
 
 def test_credit_runs_out_for_a_pod_that_has_spoilt_its_own_files(world):
@@ -150,7 +221,9 @@ def test_a_cold_pod_that_picked_the_poison_up_heals_like_a_warm_one(world):
     assert (pod.kernels, pod.is_ready) == (["a"], True)
 
 
-@pytest.mark.parametrize(("mode", "state", "reason"), [("Report", "Reported", "CacheSuspect"), ("Off", None, "None")])
+@pytest.mark.parametrize(
+    ("mode", "state", "reason"), [("Report", "Reported", "CacheSuspect"), ("Off", None, "None"), (False, None, "None")]
+)
 def test_only_auto_takes_a_pods_files_away(world, mode, state, reason):
     fill(world, POISON)
     world.apply_cache(healing=mode)
@@ -192,6 +265,16 @@ def test_a_job_whose_pods_are_replaced_heals_even_if_it_runs_once_a_day(world):
     world.until(lambda: world.leader)
     assert (run_job(world, "tuesday"), world.stored()) == (["loaded", "loaded", "miss"], HEALED)
     assert run_job(world, "wednesday") == ["loaded"]
+
+
+def test_a_finished_cold_attempt_is_judged_once(world):
+    fill(world, POISON, ends_after=3)
+    run_job(world, "monday"), run_job(world, "tuesday")
+    assert world.stored() == HEALED
+    world.start("flaky", ends_after=3, first_failures=1)
+    world.run(60)
+    assert "Suspected" not in [case.state for case in world.status.healing]
+    assert world.state_of(next(pod for pod in world.pods if pod.name == "monday2")) is None
 
 
 def test_a_job_that_fails_whatever_it_loads_gets_one_cold_attempt(world):
@@ -272,6 +355,50 @@ def test_more_failing_pods_than_a_status_has_room_for_all_heal(world, monkeypatc
     assert (max(len(status["healing"]) for status in statuses if status), world.stored()) == (3, HEALED)
 
 
+def test_a_case_does_not_give_way_before_its_sidecar_has_the_verdict(world, monkeypatch):
+    monkeypatch.setattr(healing, "MOST_CASES", 1)
+    fill(world).delete()
+    pods = [world.start(name, first_failures=99) for name in ("first", "second")]
+    world.until(lambda: "TryingCold" in map(world.state_of, pods))
+    [cold] = [pod for pod in pods if world.state_of(pod)]
+    sidecar, cold.sidecar = cold.sidecar, None
+    world.run(120)
+    cold.sidecar = sidecar
+    world.run(10)
+    assert cold.kernels == ["a"]
+
+
+def start_without_a_sidecar(world, name, **model):
+    """The test then reports as a sidecar of the first release does."""
+    pod = world.start(name, **model)
+    world.sidecars_are_blocked = True
+    world.run(1)
+    pod.sidecar, world.sidecars_are_blocked = None, False
+    return pod
+
+
+def test_a_first_release_pod_that_went_cold_unrecorded_does_not_vouch_for_the_poison(world):
+    fill(world, POISON).delete()
+    old = start_without_a_sidecar(world, "old")
+    world.until(lambda: world.post(old, Report()).health.set_aside)
+    for kernel in old.root.glob("inductor/ab/*"):
+        kernel.unlink()
+    world.apply_cache(healing="Off")  # The first release kept no record either.
+    world.run(30)
+    world.apply_cache()
+    world.post(old, Report())
+    until_state(world, world.start("new"), "Suspected")
+
+
+def test_a_first_release_pod_that_skipped_its_load_is_judged(world):
+    fill(world, POISON, ends_after=3)
+    for name in ("first", "second"):
+        world.start(name, ends_after=3)
+        world.run(10)
+    pod = start_without_a_sidecar(world, "cold", ends_after=1000)
+    assert world.until(lambda: world.post(pod, Report()).health.works) < 20
+
+
 def test_a_sidecar_of_the_first_release_gets_the_same_verdicts_in_its_own_terms(world):
     def health_after(pod, *notices):
         return world.post(pod, Report(notices=[Notice(reason, reason, "") for reason in notices])).health
@@ -279,9 +406,7 @@ def test_a_sidecar_of_the_first_release_gets_the_same_verdicts_in_its_own_terms(
     fill(world, POISON)
     verdicts = []
     for name in ("first", "second"):
-        pod = world.start(name, probe=False)
-        world.run(1)
-        pod.sidecar = None
+        pod = start_without_a_sidecar(world, name)
         world.until(lambda pod=pod: health_after(pod).set_aside)
         for kernel in pod.root.glob("inductor/ab/*"):
             kernel.unlink()

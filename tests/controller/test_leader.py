@@ -5,9 +5,11 @@ from collections import Counter
 import pytest
 from prometheus_client import REGISTRY
 
-from compilecache.agent.pod.connection import UnreachableError
-from compilecache.api.agent import Progress, Report, Save
+from compilecache.agent.pod.connection import BusyError, UnreachableError
+from compilecache.api.agent import PickUp, Progress, Report, Save
 from compilecache.api.outcomes import Result, StoreFigures
+from compilecache.api.status import Startup
+from compilecache.support.objects import cloned, timestamp
 from hack.testbed import manifests
 
 
@@ -68,6 +70,26 @@ def test_a_leader_that_is_cut_off_stops_before_the_other_starts(world):
     assert writers(world, since) == {world.leader.name} != {old.name}
 
 
+def test_a_leader_whose_renewal_went_unanswered_stays_the_leader(world, caplog):
+    leader = world.leader
+    leader.connection.unanswered.add("leases")
+    world.run(30)
+    assert (world.leader, leader.connection.unanswered) == (leader, set())
+    assert "no longer leads" not in caplog.text
+
+
+def test_a_node_that_is_briefly_out_of_touch_adds_no_start(world):
+    pod = world.start("model", probe=True)
+    world.run(600)
+    startup = world.status.startup
+    for is_ready in (False, True):
+        body = cloned(world.api.get("pods", pod.name))
+        body["status"]["conditions"][0] |= {"status": str(is_ready), "lastTransitionTime": timestamp(world.clock.now())}
+        world.api.put("pods", body)
+        world.run(5)
+    assert world.status.startup == startup != Startup()
+
+
 def test_saves_are_kept_until_a_leader_has_them(world):
     world.replicas_are_apart = True
     pod = silent_pod(world)
@@ -119,7 +141,9 @@ def test_a_move_to_another_claim_leaves_the_old_stores_figures_and_trouble_behin
 
 def test_a_pod_reports_only_with_its_own_token_and_within_bounds(world):
     pod = silent_pod(world)
-    with pytest.raises(UnreachableError, match="429"):
+    with pytest.raises(UnreachableError, match="400"):
+        world.post(pod, Report(picked_up=PickUp(0, generation=1 << 63)))
+    with pytest.raises(BusyError):
         [world.post(pod, Report(), world.leader) for _ in range(40)]
     for pod.token, code in (("rubbish", "401"), ("ns.model.another-uid", "401")):
         with pytest.raises(UnreachableError, match=code):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from compilecache.agent.pod.connection import BusyError
 from compilecache.api.agent import Report
 from compilecache.api.resource import CompileCache
 from compilecache.cli.explain import story
@@ -89,7 +90,8 @@ def test_with_the_operator_out_of_reach_a_fresh_file_holds_back_only_itself(worl
     pod.delete()
     world.run(5)
     assert world.stored() == SAVED
-    assert "left 1 unfinished unit, because the operator is out of reach" in world.events("HeldBack")[0]["message"]
+    message = world.events("HeldBack")[0]["message"]
+    assert "left 1 unfinished unit (written too recently), because the operator is out of reach" in message
 
 
 @pytest.mark.parametrize("answered_for", [0, 300])
@@ -100,6 +102,17 @@ def test_a_few_unanswered_reports_do_not_let_a_never_ready_pod_publish(world, an
     world.run(answered_for)
     world.sidecars_are_blocked = True
     world.run(60 if answered_for else 20)
+    pod.delete()
+    assert world.stored() == []
+
+
+def test_an_operator_that_is_busy_is_not_taken_to_be_out_of_reach(world, monkeypatch):
+    def too_many_requests(*_):
+        raise BusyError
+
+    monkeypatch.setattr(world, "post", too_many_requests)
+    pod = world.start("never", probe=True, ready_after=None)
+    world.run(300)
     pod.delete()
     assert world.stored() == []
 

@@ -9,7 +9,7 @@ from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Reason, Recompiled
 from compilecache.controller.facts import Facts, News
 from compilecache.controller.status import derive
-from compilecache.injection.summary import Model, Pod
+from compilecache.injection.summary import ModelState, Pod
 
 CACHE = CompileCache.parse({"metadata": {"name": "c", "generation": 3}, "spec": {"storage": {"claimName": "c"}}})
 WARM, MISS, SAVED, SKIPPED = (Result(status, "key") for status in ("loaded", "miss", "saved", "skipped"))
@@ -91,10 +91,10 @@ def test_a_recompiled_pod_that_the_first_release_recorded_still_counts():
 
 
 def test_a_tag_that_hides_two_images_degrades():
-    other_key = pod("c", Result("loaded", "other"), model=Model("sha256:2"))
-    assert state(after([pod("a", model=Model("sha256:1")), other_key]))["Degraded"] == "None"
+    other_key = pod("c", Result("loaded", "other"), model=ModelState("sha256:2"))
+    assert state(after([pod("a", model=ModelState("sha256:1")), other_key]))["Degraded"] == "None"
     assert (
-        state(after([pod("a", model=Model("sha256:1")), pod("b", model=Model("sha256:2"))]))["Degraded"]
+        state(after([pod("a", model=ModelState("sha256:1")), pod("b", model=ModelState("sha256:2"))]))["Degraded"]
         == "ImageChanged"
     )
 

@@ -43,6 +43,22 @@ def test_missed_pods_and_workloads_degrade_the_cache_until_they_are_mended_whoev
     assert world.until(lambda: world.condition("Degraded").status == "False") < 15
 
 
+def test_a_sweep_that_keeps_failing_does_not_hold_the_status_up(bare_world):
+    world = bare_world
+    world.admit("missed")
+    first = world.start_operator()
+    world.until(lambda: world.status.pods.not_injected)
+    world.stop(first)
+    world.start_operator().connection.forbidden.add("deployments")
+    world.run(5)
+    world.start("model")
+    assert world.until(lambda: world.status.pods.cold) < 35
+
+    world.api.delete("compilecaches", "cache")
+    world.run(5)
+    assert not [request for request in requests_in(world, 60) if request.plural == "deployments"]
+
+
 def test_many_namespaces_with_missed_pods_keep_to_one_budget(world):
     for number in range(60):
         world.api.put("compilecaches", manifests.compile_cache(), f"team{number}")

@@ -115,12 +115,14 @@ class Connection:
         self._loses = loses  # Says whether the next message is lost.
         self.is_cut = False
         self.lag = 0.0  # Of its watches.
-        self.forbidden = set()  # Namespaces.
+        self.forbidden = set()  # Namespaces and plurals.
+        self.unanswered = set()  # Plurals. The next request for each takes effect, and its answer is lost.
 
     async def request(self, method, path, query, body, accept):
         await self._arrive(method, path)
         answer = msgspec.json.encode(self._server.answer(method, path, query, body, accept))
-        if self._loses():
+        if (plural := PATH.fullmatch(path)[2]) in self.unanswered or self._loses():
+            self.unanswered.discard(plural)
             raise ApiError(0, "the answer was lost")
         return answer
 
@@ -155,5 +157,5 @@ class Connection:
         if self.is_cut or self._loses():
             raise ApiError(0, "no route")
         self._server.requests.append(Request(self._server.clock.monotonic(), self._client, method, plural, name))
-        if namespace in self.forbidden:
+        if self.forbidden & {namespace, plural}:
             raise ApiError(403, "forbidden")

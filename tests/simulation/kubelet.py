@@ -7,7 +7,7 @@ import msgspec
 from msgspec import structs
 
 from compilecache.agent.pod import container
-from compilecache.agent.pod.loader import load_unless_on_trial
+from compilecache.agent.pod.loader import load_unless_skipped
 from compilecache.agent.pod.sidecar import Outside, Sidecar
 from compilecache.agent.root import CacheRoot
 from compilecache.api import names
@@ -98,7 +98,7 @@ class Pod:
         cache = container.cache_of(self.config, self.body["metadata"]["labels"], 30)
         store = open_store(str(self._world.store(self.config.claim)))
         self._cache = structs.replace(cache, backend=store, root=CacheRoot(str(self.root)), clock=self._clock)
-        self.loaded, self._loaded_at = load_unless_on_trial(self.config, self._cache), self._clock.now()
+        self.loaded, self._loaded_at = load_unless_skipped(self.config, self._cache), self._clock.now()
         self.restart_sidecar()
 
     def _would_crash(self):

@@ -8,7 +8,7 @@ import random
 
 import msgspec
 
-from compilecache.agent.pod.connection import UnreachableError
+from compilecache.agent.pod.connection import BusyError, UnreachableError
 from compilecache.api.agent import Reply
 from compilecache.api.resource import CompileCache
 from compilecache.controller.admission import admit_pod
@@ -101,7 +101,7 @@ class World:
         try:
             reply = self.clock.run(operator.reports.receive(pod.token, msgspec.json.encode(report)))
         except (RefusedError, ApiError) as error:
-            raise UnreachableError(f"it answered {error.status}") from None
+            raise BusyError if error.status == 429 else UnreachableError(f"it answered {error.status}") from None
         if self.loses():
             raise UnreachableError("timed out")
         return msgspec.json.decode(msgspec.json.encode(reply), type=Reply)

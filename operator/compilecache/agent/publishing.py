@@ -43,15 +43,15 @@ def timing_for(workload: Workload, moment: Moment) -> Timing | None:
 class Decision(Enum):
     """Whether a unit is published, and why."""
 
-    NEW = "the store lacks it"
-    CHANGED = "it has changed since it was restored or saved"
-    STORED = "the store has it, or another pod's version of it"
-    PURGED = "the key was started afresh to be rid of files like it"
-    UNLISTED = "a folder in it cannot be listed, so it may lack members"
-    EMPTIED = "a file in it is empty that the stored version has filled"
-    RECENT = "it was written too recently"
-    OPEN = "a process has it open for writing"
-    INCOMPLETE = "its own check says that it is not whole"
+    NEW = "not in the store"
+    CHANGED = "changed since it was restored or saved"
+    STORED = "in the store already, maybe as another pod's version"
+    PURGED = "from before the key was purged"
+    UNLISTED = "has a folder that cannot be listed"
+    EMPTIED = "empty where the stored version is not"
+    RECENT = "written too recently"
+    OPEN = "open for writing"
+    INCOMPLETE = "incomplete or locked"
 
     @property
     def publishes(self) -> bool:

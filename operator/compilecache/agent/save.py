@@ -126,7 +126,8 @@ def _result(published: list[StoredUnit], selection: Selection, damage: list[Cach
     notes = [f"saved {counted(files, 'file')} ({format_size(size)})" if files else "nothing new to save"]
     reason = ""
     if selection.unfinished:
-        notes.append(f"left {counted(selection.unfinished, 'unfinished unit')}")
+        reasons = ", ".join(sorted(decision.value for decision in selection.unfinished))
+        notes.append(f"left {counted(selection.unfinished.total(), 'unfinished unit')} ({reasons})")
     if foreign:
         notes.append(f"left out {counted(foreign, 'file')} that another key has used")
     if damage:
@@ -136,4 +137,4 @@ def _result(published: list[StoredUnit], selection: Selection, damage: list[Cach
         paths = counted(len(set(selection.unreadable)), "path")
         notes.append(f"uid {os.getuid()} cannot read {paths}, such as {shown(min(selection.unreadable))}")
     result = Result("saved" if files else "skipped", files=files, bytes=size, message="; ".join(notes), reason=reason)
-    return structs.replace(result, unfinished=selection.unfinished)
+    return structs.replace(result, unfinished=selection.unfinished.total())

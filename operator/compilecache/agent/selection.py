@@ -3,7 +3,7 @@
 import math
 import os
 import stat
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
 from msgspec import Struct, structs
@@ -50,7 +50,7 @@ class Selection:
         self._ledger = ledger
         self._facts: dict[bytes, UnitFacts] = {}  # Of the units on offer.
         self.unreadable = list(tree.unreadable)
-        self.unfinished = 0
+        self.unfinished = Counter[Decision]()
         unlisted = {folder + b"/" for folder in ancestors(tree.unreadable)}
         offers = []
         for name, unit in tree.units.items():
@@ -99,7 +99,8 @@ class Selection:
 
     def _counted(self, decision: Decision) -> bool:
         """Counts an unfinished unit, and returns whether the decision is to publish."""
-        self.unfinished += decision.is_unfinished
+        if decision.is_unfinished:
+            self.unfinished[decision] += 1
         return decision.publishes
 
     def _has_changed(self, unit: LocalUnit, record: Record) -> bool:

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from compilecache.api.outcomes import Result, StoreFigures
 
@@ -36,7 +36,7 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     inherit_graphs: bool = False
     former_factors: dict[str, str] = {}  # What the first release's key has in addition to `factors`, or in their place.
     live_sharing: bool = False
-    on_trial: bool = False  # It starts cold, to show whether the cache is what made the pods before it fail.
+    skips_load: bool = field(default=False, name="on_trial")  # To show whether the cache made the pods before it fail.
     uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.
 
 
@@ -88,7 +88,7 @@ class Notice(Struct, frozen=True):
 
 class PickUp(Struct, frozen=True):
     at: float
-    generation: int
+    generation: Annotated[int, Meta(ge=0, lt=1 << 53)]  # It goes into a status, which must stay writable.
 
 
 class Report(Struct, frozen=True):

@@ -74,6 +74,8 @@ def _bare(annotation: Any) -> dict[str, Any]:
     info = inspect.type_info(annotation)
     if isinstance(info, inspect.UnionType):
         members = [member for member in annotation.__args__ if member is not type(None)]
+        if members[1:] == [bool]:
+            return {"x-kubernetes-preserve-unknown-fields": True, "enum": [*members[0].__args__, False]}
         return _schema(members[0]) if len(members) == 1 else {"x-kubernetes-int-or-string": True}
     if isinstance(info, inspect.LiteralType):
         return {"type": "string", "enum": list(annotation.__args__)}

@@ -9,6 +9,7 @@ from compilecache.api.fields import Model, Time, doc
 class State(StrEnum):
     FAILING = "Failing"
     EXCUSED = "Excused"
+    RECOVERED = "Recovered"
     REPORTED = "Reported"
     REPLACING = "Replacing"
     REPLACED = "Replaced"
@@ -24,13 +25,14 @@ class State(StrEnum):
 MEANINGS = {
     State.FAILING: "the model, or another rank of its group, has failed on restored files",
     State.EXCUSED: "the model keeps failing, but a pod has served on the same files, so it restarts warm",
+    State.RECOVERED: "the model works again, and keeps the credit for having served in case the outage returns",
     State.REPORTED: "the model keeps failing on restored files, and spec.healing allows no cold attempt",
     State.REPLACING: "pods keep failing on restored files, so the next ones start cold",
     State.REPLACED: "the pod has ended, and a later one has shown whether the cache was the cause",
     State.SETTING_ASIDE: "the model keeps failing, so the sidecar is told to remove the restored files",
     State.TRYING_COLD: "the model keeps failing, so its cache was set aside for a cold attempt",
     State.INNOCENT: "the cold attempt failed too, so the cache is not the cause",
-    State.KEPT: "the stored cache stays, since other pods run well on it or the cold attempt showed nothing",
+    State.KEPT: "the stored cache stays, since other pods run well on it or the cold attempt proved nothing",
     State.SUSPECTED: "the cold attempt worked; the stored cache is replaced if another pod fails on it and works cold",
     State.QUARANTINING: "a second cold attempt worked, so the sidecar is told to replace the stored cache",
     State.QUARANTINED: "a second cold attempt worked, so its files replace the stored cache for all",
@@ -61,5 +63,6 @@ class Case(Model, frozen=True):
         Failure()
     )
     failures: Annotated[int, doc("This pod's own failures in a row.")] = 0
+    first_failure_time: Annotated[Time | None, doc("When the first of those ended.")] = None
     failures_seen: Annotated[int, doc("Its failures in all, as far as they have been counted.")] = 0
     served_seconds: Annotated[int, doc("Its longest attempt on those files that became Ready.")] = 0

@@ -173,7 +173,7 @@ class Spec(Model, frozen=True):
     key: Annotated[KeyOptions, doc("Which pods share a cache.")] = KeyOptions()
     live_sharing: Annotated[bool, doc("Running pods pick up what others compile. Never within a group.")] = False
     healing: Annotated[
-        Literal["Auto", "Report", "Off"],
+        Literal["Auto", "Report", "Off"] | bool,  # YAML reads an unquoted Off as false.
         doc("What happens when models fail on what they restored. Report only says so. It holds for running pods too."),
     ] = "Auto"
     limits: Annotated[Limits, doc("What the cache may cost a pod.")] = Limits()

@@ -71,9 +71,9 @@ class MarkerSeen(Model, frozen=True):
 
 
 class Sharing(Model, frozen=True):
-    sightings: Annotated[
+    markers_seen: Annotated[
         tuple[MarkerSeen, ...], doc("The different markers that pods have seen, the latest last.")
-    ] = ()
+    ] = field(default=(), name="sightings")
     split_time: Annotated[Time | None, doc("When two of them last proved to exist side by side.")] = None
 
 

@@ -54,7 +54,7 @@ class Cluster:
         return list(self._pods_by_cache.get(ref, {}).values())
 
     async def judge_claim(self, cache: CompileCache, claim: Claim | None) -> tuple[Problem | None, str]:
-        """Also returns the claim's phase, or WaitForFirstConsumer."""
+        """Returns what is wrong with the claim, if anything, and its phase, which may be WaitForFirstConsumer."""
         phase = claim.status.phase if claim else "Pending"
         if claim and phase == "Pending" and await self._binds_on_use(claim.spec.storage_class_name):
             phase = "WaitForFirstConsumer"

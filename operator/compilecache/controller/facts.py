@@ -37,7 +37,7 @@ class News(Struct):
     startup: dict[str, float] = {}  # By "cold" and "warm".
     recompiled: list[Recompiled] = []
     markers: list[tuple[str, tuple[str, ...]]] = []  # With the node that saw them.
-    failed: list[Pod] = []  # For healing's Evidence.
+    failed: dict[tuple[str, int], Pod] = {}  # For healing's Evidence. By a pod's uid and its count of failures.
     trial_at: float = 0  # When a pod was injected in spite of a pause.
 
     def then(self, later: "News") -> "News":
@@ -47,6 +47,6 @@ class News(Struct):
             self.startup | later.startup,
             (self.recompiled + later.recompiled)[-_MOST_NEWS:],
             (self.markers + later.markers)[-_MOST_NEWS:],
-            (self.failed + later.failed)[-_MOST_NEWS:],
+            dict(sorted((later.failed | self.failed).items(), key=lambda item: item[1].model.failed_at)[-_MOST_NEWS:]),
             later.trial_at or self.trial_at,
         )

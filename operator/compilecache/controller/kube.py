@@ -137,7 +137,10 @@ class Kube:
         self, method: str, path: str, kind: type[T], body: object = None, query: Query | None = None, accept: str = ""
     ) -> T:
         answer = await self._transport.request(method, path, query or {}, msgspec.to_builtins(body), accept)
-        return msgspec.json.decode(answer, type=kind)
+        try:
+            return msgspec.json.decode(answer, type=kind)
+        except msgspec.DecodeError as error:  # Such as a page from a proxy.
+            raise ApiError(0, f"{method} {path}: the answer cannot be read: {error}") from None
 
 
 class HttpTransport:
@@ -154,8 +157,10 @@ class HttpTransport:
     async def stream(self, path: str, query: Query) -> AsyncIterator[bytes]:
         try:
             async with await self._send("GET", path, query, None, "", _WATCH_LASTS + _TIMEOUT) as response:
-                async for line in response.content:
-                    if line.endswith(b"\n"):  # Not what a broken connection has cut short.
+                rest = b""  # aiohttp's own lines have a size limit, which one large pod can exceed.
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
                         yield line
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise ApiError(0, f"watch {path}: {error or type(error).__name__}") from error

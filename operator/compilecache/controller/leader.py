@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _AFTER_A_WRITE, _AFTER_A_LOOK = 1.0, 0.2
 _REVISIT_EVERY = 5.0  # Claims, mounts, sidecars and cold attempts become overdue with no event to say so.
+_FIRST_SWEEP_WITHIN = 30.0
 _EVENT_LIFE = 3600.0
 _HANDOVER = 60.0  # The previous leader may not have sent the Events of its last moments.
 _EVENTS_AT_ONCE, _EVENT_BACKLOG, _REMEMBERED = 20, 5000, 2000
@@ -55,7 +56,7 @@ class Leader:
         self._sidecars = Sidecars(self._now())
         self._sweeper = Sweeper(cluster, self._swept)
         self._swept_once: set[str] = set()
-        self._took_over_at = 0.0
+        self._leading_since, self._took_over_at = self._now(), 0.0
 
     @property
     def is_idle(self) -> bool:
@@ -86,7 +87,7 @@ class Leader:
     def take_report(self, pod: Pod, report: Report) -> None:
         ref, now = (pod.namespace, pod.cache), self._now()
         if (known := self._cluster.pods.get(pod.namespace, pod.name)) and known.uid == pod.uid:
-            self._sidecars.note(pod.uid, report, now)
+            self._sidecars.note(pod, report, now)
         if not (cache := self._cluster.caches.get(*ref)):
             return
         pending, surveyed_at = self._pending[ref], now - report.store_age
@@ -129,9 +130,10 @@ class Leader:
             group = [new]
             if new.group is not None:
                 group = [pod for pod in self._cluster.pods_of(ref) if (pod.scope, pod.group) == (new.scope, new.group)]
-            self._pending[ref].news.failed += [
-                self._sidecars.with_picked_up_files(pod) for pod in group if not pod.leaving
-            ]
+            failed = self._pending[ref].news.failed
+            for pod in group:
+                if not pod.leaving and (pod.uid, pod.model.failures) not in failed:
+                    failed[pod.uid, pod.model.failures] = self._sidecars.with_picked_up_files(pod)
 
     def _cache_changed(self, old: CompileCache | None, new: CompileCache | None) -> None:
         if old and (not new or new.metadata.uid != old.metadata.uid):
@@ -172,7 +174,7 @@ class Leader:
                 self._send_later((pod.namespace, pod.cache), occasion)
 
     def _tell(self, pod: Pod, occasion: Occasion) -> None:
-        """Once: as an Event, in the metrics, and as news for the status."""
+        """Records an occasion as an Event, in the metrics and as news for the status. A repeat is dropped."""
         if not (cache := self._cluster.caches.get(*(ref := (pod.namespace, pod.cache)))):
             return
         pending, result = self._pending[ref], occasion.result
@@ -203,7 +205,8 @@ class Leader:
     # The jobs of the queue.
 
     async def _sweep(self, namespace: str) -> float:
-        await self._sweeper.sweep(namespace)
+        if self._cluster.caches.within(namespace):
+            await self._sweeper.sweep(namespace)
         return 0
 
     async def _send_events(self, ref: Ref) -> float:
@@ -232,7 +235,8 @@ class Leader:
         if not (cache := self._cluster.caches.get(*ref)):
             return 0
         has_missed = cache.status.missed_workloads or Reason.WEBHOOK_MISSED in cache.status.pods.not_injected_reasons
-        if has_missed and ref[0] not in self._swept_once:  # Or a new leader would first say that all is well.
+        awaits_sweep = ref[0] not in self._swept_once and self._now() < self._leading_since + _FIRST_SWEEP_WITHIN
+        if has_missed and awaits_sweep:  # Or a new leader would first say that all is well.
             self._queue.add(self._sweep, ref[0])
             self._queue.add(self._write_status, ref)
             return _AFTER_A_LOOK
@@ -266,6 +270,7 @@ class Leader:
         stuck_pods = await stuck.find(cluster.kube, cache, claim, cluster.pods_of(_ref(cache)), self._now())
         missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(_ref(cache))
         on_this_store = [self._sidecars.with_picked_up_files(pod) for pod in pods if pod.load and pod.uses(cache)]
+        failed = [pod for pod in news.failed.values() if pod.uses(cache)]
         return Facts(
             pods=pods + [pod for pod in missed.pods if pod.cache == name],
             claim_problem=refusal or problem,
@@ -274,7 +279,7 @@ class Leader:
             stuck=stuck_pods,
             missed_workloads=[workload for wanted, workload in missed.workloads if wanted == name],
             silent_sidecars=self._sidecars.silent(pods, cache.status.silent_sidecars, self._now()),
-            healing=Evidence(on_this_store, [pod for pod in news.failed if pod.uses(cache)], self._sidecars.progress),
+            healing=Evidence(on_this_store, failed, self._sidecars.progress),
         )
 
     async def _create_claim(self, cache: CompileCache) -> tuple[Claim | None, Problem | None]:

@@ -50,7 +50,7 @@ class Election:
         """Follows the Lease until it is ours. Returns the time at which the previous leader was last alive."""
         while True:
             try:
-                self._note(await self._kube.get(kube.LEASES.path(self._namespace, self._name), _Lease))
+                await self._read()
                 has_expired = self._clock.monotonic() - self._changed_at >= _DURATION
                 if may_lead.done() and (has_expired or self.holder in ("", self._identity)):
                     last_alive = seconds(self._lease.spec.renew_time) if self._lease else 0
@@ -75,21 +75,32 @@ class Election:
         """So that another replica need not wait for the Lease to expire."""
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_INTERVAL):
-                self._note(await self._kube.get(kube.LEASES.path(self._namespace, self._name), _Lease))
+                await self._read()
                 if self.holder == self._identity:
                     await self._write("")
 
     async def _renew(self) -> bool:
-        """Tries until it works, or until the Lease has changed under us."""
+        """Tries until it works, or until the Lease is another's."""
         while True:
             try:
                 await self._write(self._identity)
                 return True
             except ApiError as error:
-                if error.status in (404, 409):
+                if error.status == 404 or (error.status == 409 and await self._is_taken()):
                     return False
                 log.warning("cannot renew the Lease: %s", error)
             await asyncio.sleep(_INTERVAL / 4)
+
+    async def _is_taken(self) -> bool:
+        """A conflict may also be with our own renewal, whose answer was lost."""
+        with suppress(ApiError):
+            await self._read()
+        return self.holder != self._identity
+
+    async def _read(self) -> None:
+        lease = await self._kube.get(kube.LEASES.path(self._namespace, self._name), _Lease)
+        if lease != self._lease:
+            self._lease, self._changed_at = lease, self._clock.monotonic()
 
     async def _write(self, holder: str) -> None:
         old, sent_at = self._lease or _Lease(metadata=Metadata(name=self._name)), self._clock.monotonic()
@@ -105,7 +116,3 @@ class Election:
         else:
             self._lease = await self._kube.create(kube.LEASES.path(self._namespace), body, _Lease)
         self._changed_at = sent_at
-
-    def _note(self, lease: _Lease | None) -> None:
-        if lease != self._lease:
-            self._lease, self._changed_at = lease, self._clock.monotonic()

@@ -77,6 +77,9 @@ class Mirror(Generic[T]):
                     pause = min(2 * pause, _LAST_RETRY if error.status == 403 else _LAST_RETRY / 6)
                 if namespace and error.status == 403:  # Our Role went with its namespace. The others are still served.
                     has_listed(namespace)
+            except msgspec.DecodeError as error:  # A change is lost, which only a listing makes up for.
+                log.warning("cannot read the watch of %s: %s", self._resource.path(namespace), error)
+                version, pause = "", min(2 * pause, _LAST_RETRY)
             await asyncio.sleep(pause)
 
     async def _list(self, api: Kube, namespace: str) -> str:

@@ -76,7 +76,7 @@ class Replica:
         return await self._send(self.election.holder, request)
 
     def answer(self, request: Request) -> bool:
-        """Always False from a follower."""
+        """Returns whether the report was taken, or the trial granted. A follower does neither."""
         if not self._leader:
             return False
         if isinstance(request, TrialRequest):

@@ -24,14 +24,14 @@ def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -
         order = _order(case, pod, now)
     else:  # A sidecar must not wait for a verdict that will never come. A new cold attempt's case is on its way.
         may_wait = report.healing is None or report.healing.done == Order.SET_ASIDE
-        is_closed = not heals or (model.ready and not pod.on_trial)
+        is_closed = not heals or (model.ready and not pod.skips_load)
         order = Order.STAY_COLD if may_wait and is_closed else Order.NONE
     health = Health(
         failures=model.failures,
         is_down=not model.up_since,
         set_aside=order == Order.SET_ASIDE,
         works=order in (Order.STAY_COLD, Order.QUARANTINE),
-        quiet_needed=healing.outlasting(case.failure) if case and not model.succeeded else 0,
+        quiet_needed=healing.seconds_to_prove(case.failure) if case and not model.succeeded else 0,
         bad_generation=case.files.generation if case and order == Order.QUARANTINE else 0,
     )
     marker = sharing.latest_marker(cache.status.sharing if cache else None)

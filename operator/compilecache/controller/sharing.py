@@ -18,26 +18,26 @@ def after(cache: CompileCache, reports: list[tuple[str, tuple[str, ...]]], now: 
         if markers:
             sharing = _with(sharing or Sharing(), node, markers, now)
     if sharing and sharing.split_time and now - seconds(sharing.split_time) > _HOLDS_FOR:
-        return Sharing(sightings=sharing.sightings[-1:])
+        return Sharing(markers_seen=sharing.markers_seen[-1:])
     return sharing
 
 
 def _with(sharing: Sharing, node: str, markers: tuple[str, ...], now: float) -> Sharing:
-    known = [seen for seen in sharing.sightings if seen.marker in markers]
+    known = [seen for seen in sharing.markers_seen if seen.marker in markers]
     # What this node saw before and sees no longer is gone.
-    others = [seen for seen in sharing.sightings if seen.marker not in markers and seen.node != node]
-    came_back = known and sharing.sightings[-1] in others
+    others = [seen for seen in sharing.markers_seen if seen.marker not in markers and seen.node != node]
+    came_back = known and sharing.markers_seen[-1] in others
     split_time = timestamp(now) if came_back else sharing.split_time if others else None
     own = known[-1] if known else MarkerSeen(marker=markers[0], node=node)
-    return Sharing(sightings=(*others, own)[-_REMEMBERED:], split_time=split_time)
+    return Sharing(markers_seen=(*others, own)[-_REMEMBERED:], split_time=split_time)
 
 
 def latest_marker(sharing: Sharing | None) -> str:
-    return sharing.sightings[-1].marker if sharing and sharing.sightings else ""
+    return sharing.markers_seen[-1].marker if sharing and sharing.markers_seen else ""
 
 
 def problem(sharing: Sharing | None) -> Problem | None:
     if not (sharing and sharing.split_time):
         return None
-    nodes = " and ".join(sorted(seen.node for seen in sharing.sightings[-2:]))
+    nodes = " and ".join(sorted(seen.node for seen in sharing.markers_seen[-2:]))
     return Problem(Reason.STORE_NOT_SHARED, f"Nodes {nodes} each see a store of their own, so neither warms the other")

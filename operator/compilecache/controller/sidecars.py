@@ -1,4 +1,4 @@
-"""What the leader has heard from sidecars. A new leader learns it all again, since every report repeats it."""
+"""What the leader has heard from sidecars. A new leader learns it again, since every report repeats it."""
 
 from msgspec import Struct, structs
 
@@ -24,13 +24,12 @@ class Sidecars:
         self._heard: dict[str, _Heard] = {}  # By the pod's uid, as is the next.
         self.progress: dict[str, Progress] = {}
 
-    def note(self, uid: str, report: Report, now: float) -> None:
-        self._heard[uid] = _Heard(now, report.picked_up)
-        progress = report.healing or self.progress.get(uid, Progress())
-        for notice in report.notices:  # The first release's sidecars tell it only once.
-            if notice.reason in tuple(Healing):
-                progress = Progress(_DONE_BY_NOTICE.get(Healing(notice.reason), Order.STAY_COLD), now)
-        self.progress[uid] = progress
+    def note(self, pod: Pod, report: Report, now: float) -> None:
+        self._heard[pod.uid] = _Heard(now, report.picked_up)
+        if progress := report.healing or _told_by_notices(report, now):
+            self.progress[pod.uid] = progress
+        elif pod.skips_load:
+            self.progress.setdefault(pod.uid, Progress(Order.SET_ASIDE, now))
 
     def forget(self, uid: str) -> None:
         self._heard.pop(uid, None)
@@ -53,3 +52,9 @@ class Sidecars:
 
         found = sorted(pod.name for pod in pods if pod.sidecar_since and not pod.leaving and is_silent(pod))
         return SilentSidecars(count=len(found), pods=tuple(found[:_NAMED])) if found else None
+
+
+def _told_by_notices(report: Report, now: float) -> Progress | None:
+    """The first release's sidecars tell each step once. Their silence does not mean that they have their files."""
+    steps = [Healing(notice.reason) for notice in report.notices if notice.reason in tuple(Healing)]
+    return Progress(_DONE_BY_NOTICE.get(steps[-1], Order.STAY_COLD), now) if steps else None

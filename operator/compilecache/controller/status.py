@@ -39,7 +39,7 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
         recompiled=recompiled,
         paused=stuck.pause(cache, facts.stuck, facts.pods, news.trial_at, now),
         silent_sidecars=facts.silent_sidecars,
-        healing=healing.advance(old.healing, facts.healing, cache.spec.healing, now),
+        healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
         startup=Startup(
             cold_seconds=round(news.startup["cold"]) if "cold" in news.startup else old.startup.cold_seconds,
             warm_seconds=round(news.startup["warm"]) if "warm" in news.startup else old.startup.warm_seconds,

@@ -96,7 +96,7 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     plan = _environment(pod, model, cache.spec)
     config = _config(pod, model, cache, plan)
     if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
-        config = structs.replace(config, on_trial=True)
+        config = structs.replace(config, skips_load=True)
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
     check_room(pod, resources, surroundings.limit_ranges, surroundings.quotas)
 

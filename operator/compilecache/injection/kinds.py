@@ -48,7 +48,6 @@ class Container(Model, frozen=True):
     env: tuple[Variable, ...] = ()
     restart_policy: str = ""
     readiness_probe: Probe | None = None
-    startup_probe: Probe | None = None
 
 
 class PodSpec(Model, frozen=True):
@@ -58,8 +57,8 @@ class PodSpec(Model, frozen=True):
     restart_policy: str = ""
 
 
-class Phase(Model, frozen=True):
-    """A container's waiting, running or end."""
+class StateDetails(Model, frozen=True):
+    """Of a container that is waiting, running or terminated."""
 
     reason: str = ""
     message: str = ""
@@ -69,9 +68,9 @@ class Phase(Model, frozen=True):
 
 
 class ContainerState(Model, frozen=True):
-    waiting: Phase | None = None
-    running: Phase | None = None
-    terminated: Phase | None = None
+    waiting: StateDetails | None = None
+    running: StateDetails | None = None
+    terminated: StateDetails | None = None
 
 
 class ContainerStatus(Model, frozen=True):

@@ -26,7 +26,7 @@ _UNREADABLE = Result("error", reason=Trouble.INTERNAL_ERROR, message="the loader
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
-class Model(Struct, frozen=True):
+class ModelState(Struct, frozen=True):
     """How the model container is doing."""
 
     image_id: str = ""
@@ -67,14 +67,14 @@ class Pod(Struct, frozen=True):
     sidecar_since: float = 0  # Zero while the sidecar is not running.
     scope: str = ""
     group: str | None = None  # Which one of its scope's groups.
-    on_trial: bool = False
+    skips_load: bool = False
     unscheduled: str = ""  # The scheduler's message.
     mounting: bool = False
     no_image: str = ""  # The kubelet's reason.
     load: Result | None = None
     loaded_at: float = 0
     last_save: Save | None = None
-    model: Model = Model()
+    model: ModelState = ModelState()
     startup_seconds: float | None = None
 
     def uses(self, cache: CompileCache | None) -> bool:
@@ -125,7 +125,8 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     load = loader.terminated and (_decoded(loader.terminated.message, Result) or _UNREADABLE)
     loaded_at = seconds(loader.terminated.finished_at) if loader.terminated else 0
     model = _model(pod, config, loaded_at)
-    ready, unscheduled = status.condition("Ready", "True"), status.condition("PodScheduled", "False")
+    ready = status.condition("ContainersReady", "True")  # "Ready" also turns when a node is briefly out of touch.
+    unscheduled = status.condition("PodScheduled", "False")
     startup = None
     if load and ready and model.up_since and not model.restarts:
         startup = max(0, seconds(ready.last_transition_time) - model.up_since) + load.seconds
@@ -141,7 +142,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         sidecar_since=_running_since(sidecar),
         scope=scope_of(labels, config.factors),
         group=group_index(labels) if rank_factors(labels, config.rank_labels) else None,
-        on_trial=config.on_trial,
+        skips_load=config.skips_load,
         unscheduled=unscheduled.message[:300] if unscheduled else "",
         mounting=not load and bool(status.condition("PodReadyToStartContainers", "False")),
         no_image=next((reason for reason in waits if reason in _NO_IMAGE), ""),
@@ -153,7 +154,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     )
 
 
-def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> Model:
+def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:
     status = pod.status.container(config.container)
     state, ended = status.state, status.state.terminated or status.last_state.terminated
     ends_once = pod.spec.restart_policy in ("Never", "OnFailure")
@@ -163,15 +164,16 @@ def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> Model:
     # This condition is False from before the load. So a later transition to False is one from True.
     unready = pod.status.condition("ContainersReady", "False")
     unready_at = seconds(unready.last_transition_time) if unready else 0
-    return Model(
+    failed_at, began_at = (seconds(failure.finished_at), seconds(failure.started_at)) if failure else (0, 0)
+    return ModelState(
         image_id=status.image_id.rpartition("@")[2],
         ready=status.ready and (not is_proxied or pod.status.container(PROBE_PROXY).ready),
         succeeded=succeeded,
         up_since=_running_since(state),
         restarts=status.restart_count,
         failures=status.restart_count + bool(failure and not state.running),
-        failed_at=seconds(failure.finished_at) if failure else 0,
-        failed_after=seconds(failure.finished_at) - seconds(failure.started_at) if failure else 0,
+        failed_at=failed_at,
+        failed_after=failed_at - began_at if began_at else 0,  # One that could not be started began in 1970.
         has_probe=config.await_ready or is_proxied,
         ready_until=unready_at if 0 < loaded_at < unready_at else 0,
     )

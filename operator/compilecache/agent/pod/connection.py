@@ -17,13 +17,17 @@ class UnreachableError(Exception):
     pass
 
 
+class BusyError(Exception):
+    """The operator is there, and has too much to do."""
+
+
 def operator_contact() -> OperatorContact | None:
     written = os.environ.get(names.OPERATOR_VARIABLE)
     return msgspec.json.decode(written, type=OperatorContact) if written else None
 
 
 def post(report: Report) -> Reply:
-    """Raises UnreachableError, which names the cause."""
+    """Raises BusyError, or UnreachableError, which names the cause."""
     import http.client
 
     if not (contact := operator_contact()):
@@ -48,6 +52,8 @@ def _post(contact: OperatorContact, report: Report) -> Reply:
         connection.sock = secure
         connection.request("POST", REPORT_PATH, msgspec.json.encode(report), headers)
         with connection.getresponse() as response:
+            if response.status == 429:
+                raise BusyError
             if response.status != 200:
                 raise ConnectionError(f"it answered {response.status} {response.reason}")
             return msgspec.json.decode(response.read(1 << 16), type=Reply)

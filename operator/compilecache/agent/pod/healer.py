@@ -14,7 +14,7 @@ from compilecache.api.agent import Order, PodConfig, Progress
 from compilecache.cache.scan import scan
 from compilecache.support.text import read_text
 
-_LONGEST_TRIAL = 3600.0  # Nothing is saved during a cold attempt, so it must end even if the operator never answers.
+_LONGEST_COLD_ATTEMPT = 3600.0  # Nothing is saved during one, so it must end even if the operator never answers.
 # A replica that trails the others may repeat an earlier order, so each order follows only these.
 _FOLLOWS = {
     Order.SET_ASIDE: (Order.NONE,),
@@ -29,13 +29,14 @@ class Healer:
         self._config = config
         self._cache = cache
         self._path = os.fsdecode(cache.root.state) + "/healing"  # Progress outlives the sidecar's process there.
-        self._progress = Progress(Order.SET_ASIDE, cache.clock.now()) if config.on_trial else Progress()
+        self._progress = Progress(Order.SET_ASIDE, cache.clock.now()) if config.skips_load else Progress()
         with suppress(ValueError):
             self._progress = msgspec.json.decode(read_text(self._path), type=Progress)
 
     @property
     def awaits_verdict(self) -> bool:
-        return self._progress.done == Order.SET_ASIDE and self._cache.clock.now() - self._progress.at < _LONGEST_TRIAL
+        age = self._cache.clock.now() - self._progress.at
+        return self._progress.done == Order.SET_ASIDE and age < _LONGEST_COLD_ATTEMPT
 
     @property
     def stays_cold(self) -> bool:

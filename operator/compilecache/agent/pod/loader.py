@@ -13,14 +13,14 @@ from compilecache.api.outcomes import Result
 _COLD = Result("miss", message="started cold on purpose, because the pods before it failed on the restored cache")
 
 
-def load_unless_on_trial(config: PodConfig, cache: Cache) -> Result:
-    return cache.reported(lambda: _COLD) if config.on_trial else load(cache)
+def load_unless_skipped(config: PodConfig, cache: Cache) -> Result:
+    return cache.reported(lambda: _COLD) if config.skips_load else load(cache)
 
 
 def main() -> None:
     gc.disable()
     config, cache = container.set_up(until_the_end=False)
-    result = load_unless_on_trial(config, cache)
+    result = load_unless_skipped(config, cache)
     container.pass_on(result)
     container.leave(result)
     container.log("load", result)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, structs
 
-from compilecache.agent.pod.connection import UnreachableError
+from compilecache.agent.pod.connection import BusyError, UnreachableError
 from compilecache.agent.publishing import Workload
 from compilecache.api.agent import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save
 from compilecache.support.clock import Clock, Timer
@@ -65,6 +65,9 @@ class Reporter:
         """Logs when the outcome changes, and not at each attempt."""
         try:
             reply, trouble = self._post(report), ""
+        except BusyError:  # As after a restart in a large cluster. Its answer is worth the wait.
+            self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
+            return None
         except UnreachableError as error:
             reply, trouble = None, f"cannot reach the operator, so nothing is reported or healed: {error}"
         if trouble != self._trouble:
