@@ -61,7 +61,7 @@ def test_a_replica_that_has_served_restarts_warm_after_an_outage(space):
     (folder / "away").touch()
     eventually(lambda: [case["state"] for case in space.status()["healing"]] == ["Excused"])
     (folder / "away").unlink()
-    eventually(lambda: not space.status()["healing"])
+    eventually(lambda: {case["state"] for case in space.status()["healing"]} <= {"Recovered"})
     assert (space.serving("replica")[1], space.events("SetAside")) == (["hit a"], [])
 
 

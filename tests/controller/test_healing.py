@@ -267,14 +267,14 @@ def test_a_job_whose_pods_are_replaced_heals_even_if_it_runs_once_a_day(world):
     assert run_job(world, "wednesday") == ["loaded"]
 
 
-def test_a_finished_cold_attempt_is_judged_once(world):
+def test_a_finished_cold_attempt_is_judged_once_whoever_leads(world):
     fill(world, POISON, ends_after=3)
     run_job(world, "monday"), run_job(world, "tuesday")
-    assert world.stored() == HEALED
+    world.stop(world.leader)
     world.start("flaky", ends_after=3, first_failures=1)
     world.run(60)
-    assert "Suspected" not in [case.state for case in world.status.healing]
-    assert world.state_of(next(pod for pod in world.pods if pod.name == "monday2")) is None
+    states = {case.pod: case.state for case in world.status.healing}
+    assert (states.get("monday2"), states["flaky"], world.stored()) == (None, "Failing", HEALED)
 
 
 def test_a_job_that_fails_whatever_it_loads_gets_one_cold_attempt(world):

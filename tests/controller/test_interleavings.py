@@ -59,7 +59,8 @@ def test_a_good_cache_on_which_pods_have_served_is_never_touched(world, seed):
     probe = seed % 2 == 0
     world.start("writer", probe, kernels=("a", "rare"))
     world.until(world.stored)
-    served = [world.start(f"served{n}", probe) for n in range(3)]
+    for number in range(3):
+        world.start(f"served{number}", probe)
     world.run(30)
 
     def outage():
@@ -69,9 +70,22 @@ def test_a_good_cache_on_which_pods_have_served_is_never_touched(world, seed):
     world.until(lambda: all(pod.is_ready for pod in world.pods))
     world.run(90)
     assert world.stored() == [(1, ["a", "rare"])]
-    if probe:  # Without one, only a leader that saw the first failure knows how long the pod had served.
-        assert not any(built for pod in served for built in pod.attempts)
     assert_the_status_is_true(world)
+
+
+@SEEDS
+def test_replicas_with_a_probe_restart_warm_after_an_outage_of_any_length(world, seed):
+    world.start("writer", probe=True)
+    world.until(world.stored)
+    served = [world.start(f"served{number}", probe=True) for number in range(3)]
+    world.run(30)
+    begins = world.random.uniform(0, 100)
+    for delay, has_outage in ((begins, True), (begins + world.random.uniform(2, 200), False)):
+        world.clock.loop.call_later(delay, setattr, world, "has_outage", has_outage)
+    storm(world, 300, [starter(world, "new", 3, probe=True)])
+    world.until(lambda: all(pod.is_ready for pod in world.pods))
+    assert all(len(pod.attempts) > 1 for pod in served)
+    assert not any(built for pod in served for built in pod.attempts)
 
 
 @SEEDS
