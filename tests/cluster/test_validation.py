@@ -51,7 +51,7 @@ def test_the_server_fills_in_the_defaults(cluster):
 def test_healing_is_switched_off_with_or_without_quotes(space, tmp_path, written):
     text = yaml.safe_dump(manifests.compile_cache(healing="MODE")).replace("MODE", written)
     (path := tmp_path / "cache.yaml").write_text(text)
-    stored = yaml.safe_load(space.kubectl("apply", "--dry-run=server", "-o", "json", "-f", path))
+    stored = yaml.safe_load(space.kubectl("apply", "--dry-run=server", "-o", "json", "-f", path).stdout)
     assert CompileCache.parse(stored).spec.healing in ("Off", False)
 
 
