@@ -18,7 +18,7 @@ from compilecache.support.objects import seconds
 log = logging.getLogger(__name__)
 
 _INTERVAL = 2.0
-_GIVE_UP_AFTER, _DURATION = 8.0, 12  # A leader that cannot renew stops well before another may take over.
+_GIVE_UP_AFTER, _DURATION = 7.0, 10  # A leader that cannot renew stops well before another may take over.
 
 
 class _Spec(Model, frozen=True):
