@@ -1,5 +1,6 @@
 """`compilecache inject`, on files as people save them."""
 
+import copy
 import json
 
 import pytest
@@ -66,3 +67,22 @@ def test_it_says_why_a_pod_would_go_without():
     done = cli("inject", "--json", "-f", "-", input=TEXT.replace("ReadWriteMany", "ReadWriteOnce"))
     assert not is_injected(json.loads(done.stdout)["items"][0])
     assert "Deployment my-model: no compile cache: claim compile-cache is ReadWriteOnce" in done.stderr
+
+
+def test_diff_names_the_factors_in_which_workloads_differ(tmp_path):
+    def saved(name, *arguments):
+        workload = copy.deepcopy(OBJECTS[-1])
+        workload["metadata"]["name"] = name
+        workload["spec"]["template"]["spec"]["containers"][0].setdefault("args", []).extend(arguments)
+        (tmp_path / name).write_text(json.dumps(workload))
+        return "-f", tmp_path / name
+
+    files = ["-f", "-", *saved("moved", "--port", "1"), *saved("longer", "--max-model-len", "9")]
+    assert cli("inject", *files, "--diff", input=TEXT).stdout.splitlines() == [
+        "moved has the same key as my-model",
+        "longer differs from my-model in: arg:--max-model-len",
+    ]
+    rows = json.loads(cli("inject", *files, "--diff", "--json", input=TEXT).stdout)
+    assert rows[1] == {"name": "longer", "comparedWith": "my-model", "differs": ["arg:--max-model-len"]}
+    alone = cli("inject", "-f", "-", "--diff", input=TEXT)
+    assert (alone.returncode, "needs two workloads" in alone.stderr) == (1, True)

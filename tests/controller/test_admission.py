@@ -3,7 +3,9 @@
 import pytest
 
 from compilecache.api import names
-from compilecache.injection.containers import config_of
+from compilecache.controller.admission import admit_pod
+from compilecache.injection.containers import Installation, config_of
+from compilecache.support.objects import cloned
 
 PAUSED = {"paused": {"reason": "AgentImageUnavailable", "message": "no image", "since": "2026-01-01T00:00:00Z"}}
 
@@ -45,3 +47,17 @@ def test_a_usable_cache_costs_no_call_to_the_api_server(world):
     before = len(world.api.requests)
     assert config_of(world.admit("model"))
     assert len(world.api.requests) == before
+
+
+@pytest.mark.parametrize(("name", "later", "is_a_copy"), [("copy", 0, True), ("model", 60, True), ("model", 5, False)])
+def test_a_copy_of_an_injected_pod_gets_the_key_of_its_own_spec(world, name, later, is_a_copy):
+    """The same pod, moments later, is the API server asking again after another webhook's change."""
+
+    def admitted(body):
+        return world.clock.run(admit_pod(world.leader.replica, Installation("agent:1"), body, dry_run=False)).pod
+
+    original, expected = world.admit("model"), world.admit("other", [{"args": ["other"]}])
+    world.run(later)
+    edited = cloned(original)
+    edited["metadata"]["name"], edited["spec"]["containers"][0]["args"] = name, ["other"]
+    assert config_of(admitted(edited)).factors == config_of(expected if is_a_copy else original).factors

@@ -1,6 +1,7 @@
 """What a key that misses takes from the nearest one."""
 
 import os
+from itertools import permutations
 
 import pytest
 
@@ -24,7 +25,8 @@ from tests.layouts import (
     without,
 )
 
-PARENT = {"image": "a", "arg:--x": "1", "accelerator": "10de:2330", "path": "/cache"}
+PARENT = {"image": "a", "arg:--x": "1", "path": "/cache"}
+PARENT |= {"limit:nvidia.com/gpu": "1", "accelerator": "10de:2330", "driver": "nvidia 580.105.08", "cpu": "a"}
 
 UNCAPPED_JAX = {"jax/jit_f-1-cache": JAX, "vllm/xla_cache/jit_f-1-cache": JAX}
 NAMED_WITH_TOOL_VERSIONS = (
@@ -77,6 +79,11 @@ def key(**changes):
         ),
         ({"image": "b"}, NAMED_WITH_TOOL_VERSIONS, "image"),
         ({"accelerator": "10de:20b0", "image": "b"}, {}, "GPU model; image"),
+        ({"driver": "nvidia 590.44.01"}, {}, "driver version"),
+        ({"device": "b"}, {}, "the device that its spec asks for"),
+        ({"arg:--x": "2", "driver": "nvidia 580.126.09"}, KERNELS | OTHER_TRITON, "arg:--x; driver version"),
+        ({"shell": "sh -c"}, KERNELS | OTHER_TRITON, "shell"),
+        ({"sidecar:code": "2"}, KERNELS, "sidecar:code"),
         ({"rank": "1"}, {}, "rank"),
         ({"salt": "1"}, {}, "salt"),
         ({"path": "/other"}, {}, "cache root"),
@@ -102,6 +109,65 @@ def test_the_same_image_beats_fewer_differences_and_other_hardware_is_never_pick
     for name, candidate in candidates.items():
         fleet.pod({f"jax/{name}-cache": JAX}, key=candidate).save()
     assert list(fleet.warm_pod(key=key()).files) == ["jax/flags-cache"]
+
+
+@pytest.mark.parametrize("inherit", [True, False])
+def test_after_a_driver_patch_only_the_drivers_own_cache_is_lost(fleet, inherit):
+    fleet.pod(EVERYTHING, key=key()).save()
+    pod = fleet.pod(key=key(driver="nvidia 580.126.09"), inherit=inherit)
+    result = pod.load()
+    assert pod.files.keys() == EVERYTHING.keys() - {"cuda/index"}
+    assert (result.status, result.inherited_from) == ("loaded", "")
+    assert result.message.endswith("this workload's key on a node with another driver version")
+    pod.write({"cuda/index": "new"}).save()
+    assert [fleet.warm_pod(key=one).files["cuda/index"] for one in (key(), pod.cache.key)] == [b"i", b"new"]
+
+
+def test_only_kernels_without_host_code_cross_cpu_models(fleet):
+    fleet.pod(EVERYTHING, key=key()).save()
+    on_the_gpu = {name.rpartition("/")[0] for name in KERNELS | OTHER_TRITON if name.endswith(".cubin")}
+    files = fleet.warm_pod(key=key(cpu="b")).files
+    assert {name.rpartition("/")[0] for name in files} == on_the_gpu
+    assert not [name for name in files if name.endswith((".so", ".o"))]
+
+
+ON_THE_CPU = {"inductor/ab/cab.main.so": ELF, "inductor/fxgraph/xy/fxy/one": PICKLE}
+NODES = [
+    {},
+    {"accelerator": "10de:2330", "driver": "nvidia 580.1"},
+    {"accelerator": "10de:20b0", "driver": "nvidia 570.1"},
+]
+
+
+@pytest.mark.parametrize(("first", "second"), list(permutations(NODES, 2)))
+@pytest.mark.parametrize(
+    ("stored", "restored"),
+    [(ON_THE_CPU | {"mine/a": "a"}, ON_THE_CPU), (ON_THE_CPU | triton_kernel("triton/AAA"), {})],
+    ids=["used none", "got one unasked"],
+)
+def test_a_pod_that_asks_for_no_accelerator_does_not_depend_on_the_nodes(fleet, first, second, stored, restored):
+    fleet.pod(stored, key=Key({"image": "a", "limit:cpu": "4"} | first)).save()
+    assert fleet.warm_pod(key=Key({"image": "a", "limit:cpu": "4"} | second)).files.keys() == restored.keys()
+
+
+def test_the_nearest_key_is_one_with_much_to_give_for_the_same_model(fleet):
+    fleet.pod(kernels("full", 10), key=key(a="1", b="2")).save()
+    fleet.pod(kernels("crashed", 1), key=key(a="1")).save()
+    fleet.pod({"mine/a": "a" * 10_000}, key=key(b="1")).save()
+    fleet.pod(kernels("other-model", 100), key=key(command="2")).save()
+    assert fleet.warm_pod(key=key()).files.keys() == kernels("full", 10).keys()
+
+
+@pytest.mark.parametrize("added", [{"sidecar:weights": "a"}, {"device": "a"}, {"rank": "pod-index=1"}])
+def test_a_key_that_the_first_release_gave_to_unlike_pods_passes_on_its_kernels_alone(fleet, added):
+    fleet.pod(KERNELS | GRAPHS | EXACT, key=key()).save()
+    assert fleet.warm_pod(key=key(**added), former_key=key()).files.keys() == KERNELS.keys()
+
+
+def test_a_rollout_inherits_from_a_key_that_the_first_release_hashed_otherwise(fleet):
+    fleet.pod(KERNELS | GRAPHS, key=key()).save()
+    pod = fleet.pod(key=key(cpu="new", command="new", **{"arg:--x": "new"}), former_key=key(**{"arg:--x": "2"}))
+    assert (pod.load().differs, pod.files.keys()) == (("arg:--x",), KERNELS.keys())
 
 
 def test_inheritance_can_be_turned_off_and_never_refills_a_quarantined_key(fleet):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from compilecache.cache import first_release
 from compilecache.cache.key import key_here
 from compilecache.support import container
 from tests.helpers import write
@@ -32,6 +33,8 @@ def key(tmp_path_factory):
     ("change", "factor"),
     [
         (cpu("sse2 avx2 avx512f"), "cpu"),
+        (cpu("sse2 avx2 amx_bf16"), "cpu"),
+        (cpu("sse2 avx2 sve2"), "cpu"),
         (device("01:00.0", "10de", "20b0", "030200"), "accelerator"),
         (device("02:00.0", "1ae0", "0063", "ff0000"), "accelerator"),
         ({"sys/module/nvidia/version": "580.65.06\n"}, "driver"),
@@ -44,6 +47,11 @@ def test_other_hardware_is_a_miss(fleet, key, change, factor):
     assert [fleet.pod(key=one).load().status for one in (key(NODE), theirs)] == ["loaded", "miss"]
 
 
+def test_the_first_releases_key_is_what_that_release_computed(tmp_path):
+    write(tmp_path, NODE | cpu("sse2 avx2 user_shstk hypervisor"))
+    assert first_release.key({"name": "model"}, "/cache", str(tmp_path)).factors["cpu"] == "7677bfcfabe7e5aa"
+
+
 def test_another_root_is_a_miss(key):
     assert key(NODE).id != key(NODE, "/elsewhere").id
 
@@ -51,7 +59,7 @@ def test_another_root_is_a_miss(key):
 @pytest.mark.parametrize(
     "change",
     [
-        cpu("avx2 sse2 hypervisor ibrs_enhanced tsc_known_freq"),
+        cpu("avx2 sse2 hypervisor ibrs_enhanced tsc_known_freq user_shstk rtm a_future_mitigation"),
         device("02:00.0", "10de", "2330", "030200"),
         device("03:00.0", "15b3", "1021", "020700"),
         device("04:00.0", "1a03", "2000", "030000"),

@@ -16,6 +16,7 @@ from compilecache.api.resource import CompileCache
 from compilecache.cache.rank import rank_factors
 from compilecache.controller.handlers import become
 from compilecache.injection.containers import Installation, config_of
+from compilecache.injection.copies import without_injection
 from compilecache.injection.inject import Surroundings, inject
 from compilecache.injection.kinds import LimitRange, read
 
@@ -136,10 +137,77 @@ def test_a_harmless_flag_never_swallows_what_follows_its_values(command):
     assert factors(family, {"MODEL": "other"}) != factors(family)
 
 
+def running(*command, **key):
+    return {"pod": json.dumps({"spec": {"containers": [{"name": "model", "command": command}]}}), "cache": {"key": key}}
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "python - <<EOF\nname = 'a' # MODEL\nEOF",
+        'serve "$(echo "a # MODEL")"',
+        "serve ${NAME:- #MODEL}",
+        "serve a#MODEL",
+        "serve 'an open quote MODEL",
+        "serve \\#MODEL",
+    ],
+)
+def test_what_only_looks_like_a_comment_counts(script):
+    family = running("sh", "-c", script)
+    assert factors(family, {"MODEL": "other"}) != factors(family)
+
+
+@pytest.mark.parametrize("scripts", [("serve $(a b)c", "serve $(a b) c"), ("serve a'b", "serve a 'b")])
+def test_a_space_that_splits_a_word_counts(scripts):
+    one, other = (factors(running("sh", "-c", script)) for script in scripts)
+    assert one != other
+
+
+def test_a_shell_around_the_same_command_is_the_only_difference():
+    direct, wrapped = running("serve", "m", "--tp", "2"), running("/bin/sh", "-c", "exec serve m --tp 2")
+    assert dict(factors(direct).items() ^ factors(wrapped).items()).keys() == {"shell"}
+
+
+@pytest.mark.parametrize(
+    ("command", "counts"),
+    [
+        ("run.py --trust-remote-code WORD", True),
+        ("vllm serve --quiet WORD", True),
+        ("vllm serve --run-id 7a --quiet org/WORD --tp 2", True),
+        ("--quiet org/WORD", True),
+        ("vllm serve --run-id WORD --quiet org/model", False),
+        ("vllm serve org/model --run-id a/WORD", False),
+        ("vllm serve --model org/model --run-id WORD", False),
+        ("train.py --run-id WORD", False),
+        ("vllm serve --run-id=WORD", False),
+    ],
+)
+def test_an_ignored_flag_takes_its_value_along_but_not_the_models_name(command, counts):
+    family = running(*command.split(), ignore=["arg:--trust-*", "arg:--quiet", "arg:--run-id"])
+    assert (factors(family, {"WORD": "other"}) != factors(family)) == counts
+
+
+def test_a_generated_variable_can_be_put_back():
+    family = FAMILIES["aibrix"] | {"cache": {"key": {"count": ["env:ROLE_REPLICA_INDEX"]}}}
+    assert factors(family, {'"3"': '"4"'}) != factors(family)
+
+
+@pytest.mark.parametrize("case", SHAPES.values(), ids=SHAPES)
+def test_a_pod_that_is_stripped_and_injected_again_has_the_same_containers_and_volumes(case):
+    def parts(pod):
+        containers = pod["spec"]["containers"] + (pod["spec"].get("initContainers") or [])
+        mounts = [(c["name"], sorted(m["mountPath"] for m in c.get("volumeMounts") or ())) for c in containers]
+        return mounts, sorted(volume["name"] for volume in pod["spec"].get("volumes") or ())
+
+    once = admit(annotated(case["in"]), case).pod
+    assert parts(admit(without_injection(once), case).pod) == parts(once)
+
+
 @pytest.mark.parametrize("name", FIRST_RELEASE_FACTORS)
 def test_a_pod_knows_the_key_that_the_first_release_gave_it(name):
     config = config_of(admit(annotated(yaml.safe_load(FAMILIES[name]["pod"])), FAMILIES[name]).pod)
-    assert config.factors | config.former_factors == FIRST_RELEASE_FACTORS[name]
+    former = {factor: value for factor, value in (config.factors | config.former_factors).items() if value}
+    assert former == FIRST_RELEASE_FACTORS[name]
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,7 @@ spec:
                       type: string
                       maxLength: 256
                       x-kubernetes-validations:
-                      - rule: self.matches(r'^(image|command|envFrom|(arg|env|limit|volume|init|annotation):.+)$')
+                      - rule: self.matches(r'^(image|command|shell|envFrom|(arg|env|limit|volume|init|sidecar|annotation):.+)$')
                         message: name a factor like env:GIT_SHA, arg:--port, volume:logs or image
                     maxItems: 64
                     description: Factors that do not change what is compiled, such as env:GIT_SHA or env:DD_*.
@@ -239,7 +239,7 @@ spec:
                       type: string
                       maxLength: 256
                       x-kubernetes-validations:
-                      - rule: self.matches(r'^(image|command|envFrom|(arg|env|limit|volume|init|annotation):.+)$')
+                      - rule: self.matches(r'^(image|command|shell|envFrom|(arg|env|limit|volume|init|sidecar|annotation):.+)$')
                         message: name a factor like env:GIT_SHA, arg:--port, volume:logs or image
                     maxItems: 64
                     description: Factors that count although they are harmless to engines, such as arg:--port.

@@ -3,7 +3,6 @@
 import os
 import stat
 from contextlib import suppress
-from functools import partial
 
 from msgspec import Struct, structs
 
@@ -13,12 +12,13 @@ from compilecache.agent.root import Record
 from compilecache.agent.stage import Staged, Stager, Units
 from compilecache.agent.unpack import folders_of, permissions
 from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.cache.first_release import overlooked
 from compilecache.cache.key import spoken
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import Entry, digest, tally
 from compilecache.store import merge
-from compilecache.store.inheritance import NearestKey, inheritable_units, nearest_key
+from compilecache.store.inheritance import NearKey, nearest_key, without_stale_units
 from compilecache.store.shelf import Shelf, View
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import printable
@@ -32,7 +32,7 @@ _NOTHING_YET = Result("miss", message="the store holds nothing for this key yet"
 class _Found(Struct):
     result: Result
     staged: Staged | None = None  # What to move into the root.
-    former_shelf: Shelf | None = None  # Where that came from, if from the former key.
+    source_shelf: Shelf | None = None  # Where that came from, if from another key of the same workload.
 
 
 def load(cache: Cache, *, replace: bool = False) -> Result:
@@ -92,32 +92,38 @@ def _after_a_miss(stager: Stager, own: View) -> _Found:
     # A later generation was started to be rid of bad files, which may have come from another key in the first place.
     if own.generation > 1:
         return _Found(_NOTHING_YET)
-    return _under_the_former_key(stager) or _inherit(stager)
-
-
-def _under_the_former_key(stager: Stager) -> _Found | None:
-    cache = stager.cache
-    if cache.former_key:
-        shelf = Shelf(cache.backend, cache.keyring, cache.former_key.id)
-        with suppress(CacheError):  # A miss is a miss, whatever is wrong with the other keys.
-            if (staged := stager.stage(shelf, lambda units: _for_this_rank(cache, units))).units:
-                result = restored(staged, "restored", generation=1)
-                message = f"{result.message} from {shelf.key_id}, the key that an earlier release gave this pod"
-                return _Found(structs.replace(result, message=message), staged, former_shelf=shelf)
-    return None
-
-
-def _inherit(stager: Stager) -> _Found:
-    cache, nearest, inherited = stager.cache, None, None
+    cache, nearest = stager.cache, None
+    with suppress(CacheError):  # A miss is a miss, whatever is wrong with the other keys.
+        former = cache.former_key or cache.key
+        source = NearKey(former, differs=(), overlooked=overlooked(cache.key, former))
+        if former != cache.key and (found := _take_from(source, stager)):
+            return found
     with suppress(CacheError):
-        nearest = nearest_key(cache.backend, cache.keyring, cache.key)
-        if nearest and nearest.may_pass_on and cache.inherit:
-            shelf = Shelf(cache.backend, cache.keyring, nearest.key.id)
-            staged = stager.stage(
-                shelf, partial(inheritable_units, differs=nearest.differs, graphs=cache.inherit_graphs)
-            )
-            inherited = staged if staged.units else None
-    return _Found(_miss(nearest, inherited), inherited)
+        nearest = nearest_key(cache.backend, cache.keyring, cache.key, cache.former_key, graphs=cache.inherit_graphs)
+        if nearest and (found := _take_from(nearest, stager)):
+            return found
+    return _Found(_miss(nearest, None))
+
+
+def _take_from(source: NearKey, stager: Stager) -> _Found | None:
+    cache = stager.cache
+    if not source.may_pass_on or (source.relevant and not cache.inherit):
+        return None
+
+    def pick(units: Units) -> Units:
+        valid = _for_this_rank(cache, source.valid_units(units, graphs=cache.inherit_graphs))
+        return without_stale_units(valid) if source.relevant else valid
+
+    shelf = Shelf(cache.backend, cache.keyring, source.key.id)
+    staged = stager.stage(shelf, pick)
+    if not staged.units:
+        return None
+    if source.relevant:
+        return _Found(_miss(source, staged), staged)
+    which = f"this workload's key on a node with another {' and '.join(map(spoken, source.differs))}"
+    which = which if source.differs else "the key that an earlier release gave this pod"
+    result = restored(staged, "restored", generation=1)
+    return _Found(structs.replace(result, message=f"{result.message} from {shelf.key_id}, {which}"), staged, shelf)
 
 
 def settle(stager: Stager, staged: Staged, generation: int, *, inherited: bool = False, afresh: bool = False) -> None:
@@ -141,10 +147,10 @@ def _leave_markers(cache: Cache, view: View, found: _Found) -> None:
     for name, error in view.failures.items():
         if error.reason == Trouble.LAYER_DAMAGED:
             cache.shelf.mark_suspect(name)
-    if view.layers or found.former_shelf:  # A purge must see our key too, or we would fill it with what was purged.
+    if view.layers or found.source_shelf:  # A purge must see our key too, or we would fill it with what was purged.
         cache.shelf.mark_used(view)
-    if found.former_shelf and found.staged:
-        found.former_shelf.mark_used(found.staged.view)
+    if found.source_shelf and found.staged:
+        found.source_shelf.mark_used(found.staged.view)
 
 
 def _with_failures(result: Result, view: View, fatal: bool) -> Result:
@@ -156,11 +162,12 @@ def _with_failures(result: Result, view: View, fatal: bool) -> Result:
     return structs.replace(result, message=f"{result.message}; {trouble}", reason=failures[0].reason)
 
 
-def _miss(nearest: NearestKey | None, inherited: Staged | None) -> Result:
+def _miss(nearest: NearKey | None, inherited: Staged | None) -> Result:
     if not nearest:
         return _NOTHING_YET
-    differs = tuple(printable(name, 80) for name in nearest.differs[:_FACTORS_NAMED])
-    words = "; ".join(map(spoken, differs)) + ("; and more" if len(nearest.differs) > _FACTORS_NAMED else "")
+    names = (*nearest.differs, *nearest.overlooked)
+    differs = tuple(printable(name, 80) for name in names[:_FACTORS_NAMED])
+    words = "; ".join(map(spoken, differs)) + ("; and more" if len(names) > _FACTORS_NAMED else "")
     if not inherited:
         return Result("miss", message=f"the nearest key, {nearest.key.id}, differs in: {words}", differs=differs)
     result = restored(inherited, "inherited", generation=1)

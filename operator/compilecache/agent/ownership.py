@@ -9,6 +9,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from msgspec import structs
+
 from compilecache.agent.cache import Cache
 from compilecache.agent.clear import header_folders
 from compilecache.agent.root import CacheRoot, read_ledger_at, remove_tree, try_lock
@@ -79,7 +81,10 @@ def _idle_other_keys(cache: Cache) -> list[bytes]:
 def _note_the_first_release(cache: Cache) -> None:
     """It left only ledgers, whose names do not tell another key from another store. So they count as another key."""
     root = cache.root
-    if not root.folders(b"key") and set(root.folders(b"ledger")) - {root.ledger_path(cache.ledger_scope)}:
+    ours = {
+        root.ledger_path(structs.replace(cache, key=key).ledger_scope) for key in (cache.key, cache.former_key) if key
+    }
+    if not root.folders(b"key") and set(root.folders(b"ledger")) - ours:
         _touch(root.state + b"/key-unknown")
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field, structs
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.root import CacheRoot
+from compilecache.cache import first_release
 from compilecache.cache.key import key_here
 from compilecache.store.backends.address import is_url, open_store
 from compilecache.store.layer.signing import Keyring, public_keys
@@ -99,11 +100,13 @@ class Settings(Struct, frozen=True, kw_only=True):
         if not is_url(self.store) and _are_nested(self.store, self.dir):
             raise UsageError("the store and the cache root (dir) must not lie inside one another")
         root, keys = CacheRoot(self.dir), keyring(self.signing_key, self.trusted_key)
+        factors = {"name": self.key} if factors is None else factors
         cache = Cache(
             open_store(self.store, self.timeout),
             root,
-            key_here({"name": self.key} if factors is None else factors, str(root)),
+            key_here(factors, str(root)),
             keys,
+            former_key=first_release.key(factors, str(root)),
             read_only=self.read_only or keys.only_reads,
             inherit=not self.no_inherit,
             inherit_graphs=self.inherit_graphs,

@@ -34,7 +34,9 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     await_ready: bool = False
     inherit: bool = True
     inherit_graphs: bool = False
-    former_factors: dict[str, str] = {}  # What the first release's key has in addition to `factors`, or in their place.
+    former_factors: dict[str, str | None] = {}  # Where the first release's differ from `factors`. None if it had none.
+    former_rank_labels: tuple[str, ...] = ()
+    admitted: tuple[str, float] = ("", 0)  # The pod's name, and when. They tell a copy of the pod from the pod.
     live_sharing: bool = False
     skips_load: bool = field(default=False, name="on_trial")  # To show whether the cache made the pods before it fail.
     uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.

@@ -7,7 +7,7 @@ from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, FRAMEWORK_N
 
 _FEW = schema(maxItems=64)
 _PATH_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
-_FACTOR = r"image|command|envFrom|(arg|env|limit|volume|init|annotation):.+"
+_FACTOR = r"image|command|shell|envFrom|(arg|env|limit|volume|init|sidecar|annotation):.+"
 
 ClaimTemplate = Annotated[
     dict[str, Any],

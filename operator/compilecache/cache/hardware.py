@@ -6,36 +6,51 @@ import re
 from compilecache.cache.units import digest
 from compilecache.support.text import read_text
 
-# What the kernel, the microcode or the hypervisor adds to the flags, and no compiler uses. Leaving these out keeps
-# a fleet on one key through a kernel update. An unknown flag counts, since a needless miss is the lesser harm.
-_NOT_INSTRUCTIONS = re.compile(
-    r".*(tsc_\w+|_tsc|ssbd|ibrs|ibpb|stibp|apic|apicid|perfmon|perfctr|topology)(_\w+)?"
-    r"|hypervisor|rep_good|cpuid(_fault)?|pti|md_clear|flush_l1d|arch_capabilities|invpcid_single|aperfmperf|ht"
-    r"|hwp(_\w+)?|vmx|svm(_lock)?|ept(_ad)?|vpid|vnmi|tpr_shadow|flexpriority|npt|nrip_save|arat|ida|pts|pln|dtherm"
-)
+# The flags in /proc/cpuinfo that `-march=native` turns into code. The others come and go with kernels and hypervisors.
+_X86 = r"""
+    cmov cx16 mmx sse sse2 pni ssse3 sse4_1 sse4_2 sse4a popcnt lahf_lm movbe abm bmi1 bmi2 tbm adx 3dnowprefetch
+    f16c fma fma4 xop avx.* amx.* apx.* aes vaes pclmulqdq vpclmulqdq gfni sha_ni sha512 sm3 sm4 cmpccxadd
+"""
+_ARM = r"""
+    fp fphp asimd.* atomics lse128 crc32 aes pmull sha1 sha2 sha3 jscvt fcma i?lrcpc.* flagm2? frint i8mm e?bf16
+    sve.* sme.* cssc mops lut faminmax f8.*
+"""
+_INSTRUCTION_SETS = re.compile("|".join((_X86 + _ARM).split()))
 _GPU_VENDORS = {"10de", "1002", "8086"}  # NVIDIA, AMD, Intel; not the display chip of a management board.
 _ACCELERATOR_CLASSES = {("1d0f", "08"), ("1ae0", "ff")}  # AWS Neuron and Google TPU, which do not use class 12.
 _DRIVERS = ("nvidia", "amdgpu", "habanalabs", "neuron")
 
 
 def hardware_factors(system: str = "/") -> dict[str, str]:
+    machine, flags = os.uname().machine, cpu_flags(system)
+    if machine in ("x86_64", "aarch64"):  # Elsewhere every flag counts.
+        flags = list(filter(_INSTRUCTION_SETS.fullmatch, flags))
     factors = {
-        "architecture": f"{os.uname().sysname}/{os.uname().machine}",
-        "cpu": digest(" ".join(_cpu_flags(system)).encode()).hex()[:16],
+        "architecture": f"{os.uname().sysname}/{machine}",
+        "cpu": cpu_factor(flags),
         "accelerator": ",".join(_accelerators(system)),
         "driver": ",".join(_drivers(system)),
     }
     return {name: value for name, value in factors.items() if value}
 
 
-def _cpu_flags(system: str) -> list[str]:
+def without_patch_levels(driver: str) -> str:
+    """NVIDIA's 580.126.09 becomes 580, and another's 6.8.5 becomes 6.8."""
+    return re.sub(r"(nvidia \d+|\w+ \d+\.\d+)[^,]*", r"\1", driver)
+
+
+def cpu_factor(flags: list[str]) -> str:
+    return digest(" ".join(flags).encode()).hex()[:16]
+
+
+def cpu_flags(system: str) -> list[str]:
     try:
         with open(f"{system}/proc/cpuinfo") as file:
             # Only the first processor's: a node may have hundreds, and the kernel is slow to describe each.
             line = next((line for line in file if line.lower().startswith(("flags", "features", "isa"))), "")
     except OSError:
         return []
-    return sorted(flag for flag in line.partition(":")[2].split() if not _NOT_INSTRUCTIONS.fullmatch(flag))
+    return sorted(line.partition(":")[2].split())
 
 
 def _accelerators(system: str) -> list[str]:

@@ -11,6 +11,7 @@ from compilecache.cache.units import digest
 _WORDS = {
     "accelerator": "GPU model",
     "driver": "driver version",
+    "device": "the device that its spec asks for",
     "cpu": "CPU features",
     "path": "cache root",
     "group": "group revision",
@@ -28,6 +29,16 @@ class Key(Struct, frozen=True):
     @property
     def in_group(self) -> bool:
         return "rank" in self.factors
+
+    @property
+    def may_use_accelerator(self) -> bool:
+        """For a pod, whether it asks for one. Any other process may use what the machine has."""
+        if "name" in self.factors:
+            return "accelerator" in self.factors
+        return any(name == "device" or (name.startswith("limit:") and name != "limit:cpu") for name in self.factors)
+
+    def differences(self, other: "Key") -> tuple[str, ...]:
+        return tuple(sorted(dict(self.factors.items() ^ other.factors.items())))
 
 
 def key_here(workload: Mapping[str, str], root: str, system: str = "/") -> Key:

@@ -2,17 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-LWS = "leaderworkerset.sigs.k8s.io"
-JOB_INDEX = "batch.kubernetes.io/job-completion-index"
-_RANK_LABELS = (
-    f"{LWS}/worker-index",
-    "ray.io/node-type",
-    "ray.io/group",
-    "ray.io/replica-host-index",
-    "jobset.sigs.k8s.io/replicatedjob-name",
-    "jobset.sigs.k8s.io/job-index",
-    JOB_INDEX,
-)
+from compilecache.cache.controllers import CONTROLLERS, LWS
+
+_RANK_LABELS = [label for controller in CONTROLLERS for label in controller.rank_labels.split()]
 
 
 def rank_factors(labels: Mapping[str, str], more_labels: Iterable[str] = ()) -> dict[str, str]:

@@ -22,13 +22,14 @@ class Rules:
         return self._owner(unit)[0] != unit.name
 
     def may_cross(self, unit: Unit, differs: Collection[str], *, graphs: bool = False) -> bool:
-        """Whether a unit is valid under a key that differs from its own in these factors, on like hardware."""
+        """Whether a unit is valid under a key that differs from its own in these factors, on a like accelerator."""
         rule = self.of(unit)
         if rule.reuse == Reuse.EXACT_KEY or (rule.graph and not graphs):
             return False
+        if "cpu" in differs and (not has_gpu_code(unit) or _has_file(unit, b".so", b".o")):
+            return False
         # No library's name covers the C library or the compiler that it was built with.
-        has_library = any(entry.path.endswith(b".so") for entry in unit.entries)
-        if "image" in differs and (has_library or rule.reuse != Reuse.ANY_IMAGE):
+        if "image" in differs and (_has_file(unit, b".so") or rule.reuse != Reuse.ANY_IMAGE):
             return False
         hidden = rule.hidden_inputs(unit) if rule.hidden_inputs else ()
         return not any(fnmatchcase(factor, pattern) for pattern in hidden for factor in differs)
@@ -44,3 +45,20 @@ class Rules:
         for place in [*(folder + b"/" for folder in sorted(ancestors([first.path]))), path]:
             owner = self._matchers[top].unit_of(place, owner)
         return owner or (path, ANY_FILE)
+
+
+def has_gpu_code(unit: Unit) -> bool:
+    return _has_file(unit, b".cubin", b".hsaco", b".spv")
+
+
+def is_the_drivers(unit: Unit) -> bool:
+    """Whether it is the CUDA driver's own cache, which alone depends on the driver's patch level."""
+    return unit.name.startswith(b"cuda/")
+
+
+def is_of_a_known_framework(unit: Unit) -> bool:
+    return layout_of(os.fsdecode(unit.name.partition(b"/")[0])) is not GENERAL
+
+
+def _has_file(unit: Unit, *endings: bytes) -> bool:
+    return any(entry.path.endswith(endings) for entry in unit.entries)

@@ -93,6 +93,8 @@ def _injected(pod: Pod, config: PodConfig, labels: dict[str, str]) -> _Rows:
     yield "Model", f"container {config.container} {state}, after {model.failures} failed attempts"
     yield "Key", f"{pod.load.key if pod.load else 'not known yet'}{f', rank {rank}' if rank else ''}"
     yield "Factors", " ".join(config.factors) + ", with the node's hardware"
+    if "device" in config.factors:
+        yield "Device", "the node may not show it, so the pod's runtime class, claims and node selectors stand for it"
     for framework, variable in config.uncached.items():
         yield "Not cached", f"{framework}, because the container sets {variable}"
     if pod.load:

@@ -84,7 +84,8 @@ SYNC = (
 INJECT = (
     Flag("--file", "YAML or JSON manifests, or - for stdin", str, "FILE", required=True, many=True, short="-f"),
     Flag("--image", "the agent's image", str, "IMAGE", lambda: "compilecache-agent"),
-    Flag("--json", "print a List in JSON"),
+    Flag("--diff", "name the key factors in which each workload differs from the first", from_variable=False),
+    Flag("--json", "print JSON"),
 )
 EXPLAIN = (
     Flag("pod", "its name", str, "POD"),
@@ -149,7 +150,7 @@ COMMANDS = {
         "inject.inject",
         "Show the pods that workloads would get, without a cluster.",
         INJECT,
-        ("-f cache.yaml -f deployment.yaml",),
+        ("-f cache.yaml -f deployment.yaml", "-f cache.yaml -f before.yaml -f after.yaml --diff"),
     ),
     "explain": Command(
         "explain.explain",

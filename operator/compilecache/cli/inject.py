@@ -8,14 +8,20 @@ import yaml
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
+from compilecache.cache.key import Key, spoken
+from compilecache.cache.rank import rank_factors
 from compilecache.cli.manifests import ManifestError, read_objects
 from compilecache.cli.output import say
 from compilecache.injection import inject as injection
 from compilecache.injection.claims import claim_problem
-from compilecache.injection.containers import Installation
+from compilecache.injection.containers import Installation, config_of
+from compilecache.injection.copies import name_of, without_injection
 from compilecache.injection.kinds import Claim, LimitRange, read
 from compilecache.injection.workloads import KINDS, with_annotated_template
 from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.support.text import printable
+
+_LONGEST_LINE = 10_000
 
 
 def inject(options: Namespace) -> int:
@@ -27,11 +33,36 @@ def inject(options: Namespace) -> int:
     except ManifestError as error:
         say(str(error))
         return 1
+    if options.diff:
+        return _compare(pods, options.json)
     if options.json:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": pods}, indent=2))
     else:
         print(yaml.safe_dump_all(json.loads(json.dumps(pods)), sort_keys=False, width=1000), end="")
     return 0
+
+
+def _compare(pods: list[Object], as_json: bool) -> int:
+    """Compares each injected pod's key with the first one's."""
+    keys = [(name_of(pod).removesuffix("-"), key) for pod in pods if (key := _key_of(pod))]
+    if len(keys) < 2:
+        say(f"--diff needs two workloads that get a cache, and the input holds {len(keys)}")
+        return 1
+    (first_name, first), *others = keys
+    if as_json:
+        rows = [{"name": name, "comparedWith": first_name, "differs": key.differences(first)} for name, key in others]
+        print(json.dumps(rows, indent=2))
+        return 0
+    for name, key in others:
+        words = "; ".join(map(spoken, key.differences(first)))
+        verdict = f"differs from {first_name} in: {words}" if words else f"has the same key as {first_name}"
+        print(printable(f"{name} {verdict}", _LONGEST_LINE))
+    return 0
+
+
+def _key_of(pod: Object) -> Key | None:
+    config = config_of(pod)
+    return Key(config.factors | rank_factors(pod["metadata"]["labels"], config.rank_labels)) if config else None
 
 
 def _injected_pods(owner: Object, objects: list[Object], installation: Installation) -> list[Object]:
@@ -50,7 +81,7 @@ def _injected_pods(owner: Object, objects: list[Object], installation: Installat
 
 def _pods(owner: Object) -> Iterator[Object]:
     if owner["kind"] == "Pod":
-        yield owner
+        yield without_injection(owner)
         return
     for template in _templates(mapped(with_annotated_template(owner) if owner["kind"] in KINDS else owner, "spec")):
         metadata = {"generateName": f"{dig(owner, 'metadata', 'name')}-", **mapped(template, "metadata")}

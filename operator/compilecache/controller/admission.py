@@ -11,6 +11,7 @@ from compilecache.controller.kube import Kube
 from compilecache.controller.replica import Replica, TrialRequest
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation, config_of
+from compilecache.injection.copies import is_a_copy, without_injection
 from compilecache.injection.inject import Admission, Surroundings, inject, wanted_cache
 from compilecache.injection.kinds import Claim
 from compilecache.support.objects import Object, seconds
@@ -24,6 +25,7 @@ _LOOKUP_TIMEOUT = 3.5  # Within the webhook's own, so that the user gets a warni
 
 
 async def admit_pod(replica: Replica, installation: Installation, pod: Object, dry_run: bool) -> Admission:
+    pod = without_injection(pod) if is_a_copy(pod, replica.cluster.clock.now()) else pod
     name, again = wanted_cache(pod), bool(config_of(pod))
     surroundings = Surroundings(None)
     if name and not again:
@@ -45,7 +47,8 @@ async def _surroundings(replica: Replica, namespace: str, name: str, dry_run: bo
         is_due = pause.next_trial_time and cluster.clock.now() >= seconds(pause.next_trial_time)
         if dry_run or not (is_due and await replica.ask_the_leader(TrialRequest((namespace, name), pause))):
             problem = Problem(pause.reason, f"injection is paused, because {pause.cause or 'pods were stuck'}")
-    return Surroundings(cache, problem, cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace))
+    limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
+    return Surroundings(cache, problem, limit_ranges, quotas, int(cluster.clock.now()))
 
 
 def _watched_if_usable(cluster: Cluster, namespace: str, name: str) -> _CacheAndClaim | None:

@@ -2,19 +2,16 @@
 
 from collections.abc import Mapping
 
+from compilecache.cache.controllers import CONTROLLERS, JOB_INDEX, LWS
 from compilecache.cache.key import hashed
-from compilecache.cache.rank import JOB_INDEX, LWS
 
 
 def scope_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
     """A pod and its replacements, with all ranks of its group. It uses no label that a webhook adds."""
-    owner = (
-        labels.get(f"{LWS}/name") and [labels[f"{LWS}/name"], labels.get(f"{LWS}/template-revision-hash")],
-        labels.get("jobset.sigs.k8s.io/jobset-name"),
-        labels.get("ray.io/cluster"),
-        JOB_INDEX in labels and labels.get("batch.kubernetes.io/job-name"),
-    )
-    return hashed(next(filter(None, owner), factors))
+    for names in (controller.group_labels.split() for controller in CONTROLLERS):
+        if names and names[0] in labels:
+            return hashed([labels.get(name) for name in names])
+    return hashed((JOB_INDEX in labels and labels.get("batch.kubernetes.io/job-name")) or factors)
 
 
 def group_index(labels: Mapping[str, str]) -> str:

@@ -8,14 +8,15 @@ from msgspec import Struct, structs
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.healing import State
-from compilecache.api.resource import CompileCache
+from compilecache.api.resource import CompileCache, without_nulls
 from compilecache.api.spec import Spec
 from compilecache.api.status import Problem, Reason
 from compilecache.cache.environment import Environment, environment
 from compilecache.cache.frameworks import FRAMEWORKS, Framework
-from compilecache.injection import containers
+from compilecache.injection import containers, first_release
 from compilecache.injection.containers import Installation
-from compilecache.injection.factors import first_release_factors, rank_labels, workload_factors
+from compilecache.injection.copies import name_of
+from compilecache.injection.factors import Factors
 from compilecache.injection.groups import scope_of
 from compilecache.injection.identity import workload_identity
 from compilecache.injection.kinds import LimitRange, Quota
@@ -36,6 +37,7 @@ class Surroundings(Struct, frozen=True):
     obstacle: Problem | None = None  # Why no pod should be given this cache now.
     limit_ranges: list[LimitRange] = []
     quotas: list[Quota] = []
+    now: float = 0
 
 
 class Admission(Struct):
@@ -94,7 +96,7 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     model = model_of(pod)
     _check_supported(pod, model)
     plan = _environment(pod, model, cache.spec)
-    config = _config(pod, model, cache, plan)
+    config = structs.replace(_config(pod, model, cache, plan), admitted=(name_of(pod), surroundings.now))
     if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
         config = structs.replace(config, skips_load=True)
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
@@ -170,7 +172,9 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
     size_cap = parse_size(spec.limits.pod_size)
     if disk := dig(model, "resources", "limits", "ephemeral-storage"):  # A pod is evicted for exceeding it.
         size_cap = min(size_cap, int(parse_quantity(disk)) // 4)
-    factors, former = workload_factors(pod, model, spec.key), first_release_factors(pod, model, spec.key)
+    bare = without_nulls(pod), without_nulls(model)
+    factors = (found := Factors(*bare, spec.key)).hashes()
+    former = dict.fromkeys(factors) | first_release.workload_factors(*bare, spec.key)
     return PodConfig(
         container=model["name"],
         store=cache.store_address,
@@ -187,7 +191,8 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         read_only=cache.only_reads,
         exclude=spec.exclude,
         folders=tuple(extra.name for extra in spec.extra_caches),
-        rank_labels=rank_labels(model, spec.key),
+        rank_labels=found.rank_labels,
+        former_rank_labels=first_release.rank_labels(model, spec.key),
         any_uid=model_uid(pod, model) is None,
         await_ready=has_probe(pod, model),
         inherit=spec.key.inherit,

@@ -1,41 +1,100 @@
 """The key nearest to one that missed: it explains the miss, and may have something to pass on."""
 
+import re
 from collections import defaultdict
 
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError
+from compilecache.cache.first_release import overlooked
+from compilecache.cache.hardware import without_patch_levels
 from compilecache.cache.key import Key
-from compilecache.cache.rules import Rules
-from compilecache.store import names, retention
+from compilecache.cache.rules import Rules, has_gpu_code, is_of_a_known_framework, is_the_drivers
+from compilecache.cache.units import tally
+from compilecache.store import merge, names, retention
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import read_manifest
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
+from compilecache.store.shelf import Shelf
 from compilecache.support.threads import in_order
 
 _MOST_KEYS = 64  # The most recently used ones. Each costs one small read.
-_NEVER_CROSSED = {"architecture", "cpu", "accelerator", "driver", "path", "rank", "salt"}
+_MOST_COMPARED = 4  # Of those. Each costs a read of its indexes.
+_NEVER_CROSSED = {"architecture", "accelerator", "driver", "device", "path", "rank", "salt"}
+_NAMES_THE_MODEL = re.compile(r"command|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
 _MOST_CARRIED = 1.75
+_FAR_LARGER = 2
 
 
-class NearestKey(Struct, frozen=True):
+class NearKey(Struct, frozen=True):
     key: Key
     differs: tuple[str, ...]  # The names of factors.
+    unused: tuple[str, ...] = ()  # Those among them that describe hardware which the pod's results do not depend on.
+    has_accelerator: bool = False
+    overlooked: tuple[str, ...] = ()  # Factors that may differ too, although the first release's keys do not show it.
+
+    @property
+    def relevant(self) -> tuple[str, ...]:
+        return (*(name for name in self.differs if name not in self.unused), *self.overlooked)
 
     @property
     def may_pass_on(self) -> bool:
-        return _NEVER_CROSSED.isdisjoint(self.differs)
+        crossed = set(self.differs) - set(self.unused)
+        return _NEVER_CROSSED.isdisjoint(crossed) and (self.has_accelerator or "cpu" not in crossed)
+
+    @property
+    def distance(self) -> tuple[bool, ...]:
+        """Coarse, so that among keys that are about as near, the one with the most to give is taken."""
+        is_other_model = any(map(_NAMES_THE_MODEL.fullmatch, self.relevant))
+        return not self.may_pass_on, "cpu" in self.differs, "image" in self.differs, is_other_model, bool(self.relevant)
+
+    def valid_units(self, units: dict[bytes, StoredUnit], *, graphs: bool) -> dict[bytes, StoredUnit]:
+        """Everything but the driver's cache, if this is the same workload. Otherwise what may be inherited."""
+        if "accelerator" in self.unused:
+            # A node's default runtime may hand a GPU to a pod that asks for none.
+            if any(unit.files and (has_gpu_code(unit) or is_the_drivers(unit)) for unit in units.values()):
+                return {}
+            units = {name: unit for name, unit in units.items() if is_of_a_known_framework(unit)}
+        if self.relevant:
+            rules = Rules()
+            return {name: unit for name, unit in units.items() if rules.may_cross(unit, self.relevant, graphs=graphs)}
+        return {name: unit for name, unit in units.items() if not ("driver" in self.differs and is_the_drivers(unit))}
 
 
-def nearest_key(backend: Backend, keyring: Keyring, key: Key) -> NearestKey | None:
+def compared(key: Key, other: Key, also: tuple[str, ...] = ()) -> NearKey:
+    differs = key.differences(other)
+    drivers = {without_patch_levels(each.factors.get("driver", "")) for each in (key, other)}
+    unused = {"driver"} if len(drivers) == 1 else set()
+    if not (key.may_use_accelerator or other.may_use_accelerator or "name" in key.factors):
+        unused = {"driver", "accelerator"}
+    return NearKey(other, differs, tuple(sorted(unused.intersection(differs))), "accelerator" in key.factors, also)
+
+
+def nearest_key(backend: Backend, keyring: Keyring, key: Key, former: Key | None, *, graphs: bool) -> NearKey | None:
+    """What the first release stored is compared with `former`, since that release hashed its factors differently."""
+
+    def near(other: Key) -> NearKey:
+        ways = [compared(key, other)] + ([compared(former, other, overlooked(key, former))] if former else [])
+        return min(ways, key=lambda it: len(it.differs))
+
+    def size_on_offer(candidate: NearKey) -> int:
+        units = merge.winners(Shelf(backend, keyring, candidate.key.id).view().layers)
+        return tally(candidate.valid_units(units, graphs=graphs).values()).size
+
     shelves = retention.by_key(names.everything(backend))
     shelves.pop(key.id, None)
     recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[:_MOST_KEYS]
     others = filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8))
-    found = [NearestKey(other, tuple(sorted(dict(other.factors.items() ^ key.factors.items())))) for other in others]
-    return min(found, key=lambda it: (not it.may_pass_on, "image" in it.differs, len(it.differs)), default=None)
+    found = sorted(map(near, others), key=lambda it: (it.distance, len(it.differs)))
+    givers = [candidate for candidate in found[:_MOST_COMPARED] if candidate.may_pass_on]
+    offers = [(giver, size) for giver in givers if (size := size_on_offer(giver))] if len(givers) > 1 else []
+    if not offers:
+        return next(iter(found), None)
+    # Only a far larger offer beats a closer or newer key. Or the one with the most stale files would always win.
+    largest = max(size for giver, size in offers if giver.distance == offers[0][0].distance)
+    return next(giver for giver, size in offers if size * _FAR_LARGER >= largest)
 
 
 def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
@@ -49,19 +108,15 @@ def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
     return None
 
 
-def inheritable_units(
-    units: dict[bytes, StoredUnit], differs: tuple[str, ...], *, graphs: bool
-) -> dict[bytes, StoredUnit]:
-    """What is safe to pass on. Once a framework nears two models' worth, only what was last compiled or read is.
+def without_stale_units(units: dict[bytes, StoredUnit]) -> dict[bytes, StoredUnit]:
+    """Once a framework nears two models' worth, only what was last compiled or read is passed on.
 
     The largest group of one age stands for a model's worth. So a cache outlives any number of rollouts that compile
     nothing, and falls away once rollouts have compiled its like, even where nothing shows what was read.
     """
-    rules = Rules()
     frameworks: dict[bytes, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
     for unit in units.values():
-        if rules.may_cross(unit, differs, graphs=graphs):
-            frameworks[unit.name.partition(b"/")[0]][unit.age].append(unit)
+        frameworks[unit.name.partition(b"/")[0]][unit.age].append(unit)
     passed_on: dict[bytes, StoredUnit] = {}
     for by_age in frameworks.values():
         sizes = [sum(unit.size for unit in group) for group in by_age.values()]

@@ -13,7 +13,7 @@ from compilecache.agent.settings import Settings
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.outcomes import Result
-from compilecache.cache.key import key_here
+from compilecache.cache import first_release
 from compilecache.cache.rank import rank_factors
 from compilecache.support.container import memory_limit
 from compilecache.support.heap import share_one_heap
@@ -46,10 +46,11 @@ def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) 
         signing_key=names.SIGNING_MOUNT if config.signs else "",
         trusted_key=config.trusted_keys,
     )
-    factors = config.factors | rank_factors(labels, config.rank_labels)
+    former = {name: value for name, value in (config.factors | config.former_factors).items() if value is not None}
+    former |= first_release.rank_factors(labels, config.former_rank_labels)
     return msgspec.structs.replace(
-        settings.cache(factors),
-        former_key=key_here(factors | config.former_factors, names.ROOT) if config.former_factors else None,
+        settings.cache(config.factors | rank_factors(labels, config.rank_labels)),
+        former_key=first_release.key(former, names.ROOT),
         any_uid=config.any_uid,
         confined=True,
         load_timeout=config.load_timeout,

@@ -1,0 +1,141 @@
+"""What each controller adds to a pod: names and addresses, which never count in a key, and what marks a rank.
+
+They are from the controllers' source. Sizes and settings that a controller adds count like the user's own.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+LWS = "leaderworkerset.sigs.k8s.io"
+JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+_AIBRIX = "stormservice.orchestration.aibrix.ai"
+_GROVE_INDEX = "grove.io/podclique-pod-index"
+
+
+class Controller(Struct, frozen=True):
+    """Each text holds patterns, separated by white space, with the wildcards of file names."""
+
+    # For names that a user might choose too: a label or annotation that the pod must have. {} stands for its value.
+    only_with: str = ""
+    variables: str = ""
+    options: str = ""  # Flags that take a value, without their dashes.
+    init_containers: str = ""
+    sources: str = ""  # Secrets, ConfigMaps and claims behind volumes.
+    volumes: str = ""  # Volumes whose name is generated, and whose source counts.
+    metadata: str = ""  # Labels and annotations, where a container reads them.
+    address: str = ""  # A regex for a host's name in any text.
+    rank_labels: str = ""
+    # An index that tells copies apart, and so is a rank only if the pod's spec uses it: its variable, and its label.
+    indexes: Mapping[str, str] = {}
+    ranked_if: tuple[str, str] = ("", "")  # A label, and the patterns of its values that make those indexes ranks.
+    group_labels: str = ""  # Their values name one job. The first is on each of its pods.
+
+
+KUBERNETES = Controller(
+    metadata="""
+        kubernetes.io/* batch.kubernetes.io/* apps.kubernetes.io/* statefulset.kubernetes.io/* topology.kubernetes.io/*
+        k8s.io/* *.k8s.io/* app job-name pod-template-hash pod-template-generation
+        controller-revision-hash controller-uid
+    """,
+    rank_labels=JOB_INDEX,
+    indexes={"HOSTNAME": POD_INDEX},
+)
+
+ARGO_ROLLOUTS = Controller(metadata="rollouts-pod-template-hash")
+
+LEADER_WORKER_SET = Controller(
+    variables="LWS_LEADER_ADDRESS LWS_WORKER_INDEX TPU_NAME TPU_WORKER_HOSTNAMES TPU_PROCESS_ADDRESSES",
+    rank_labels=f"{LWS}/worker-index",
+    group_labels=f"{LWS}/name {LWS}/template-revision-hash",
+)
+
+JOBSET = Controller(
+    rank_labels="jobset.sigs.k8s.io/replicatedjob-name jobset.sigs.k8s.io/job-index",
+    group_labels="jobset.sigs.k8s.io/jobset-name",
+)
+
+KUBERAY = Controller(
+    variables="""
+        RAY_IP FQ_RAY_IP RAY_ADDRESS RAY_CLUSTER_NAME RAY_CLOUD_INSTANCE_ID
+        RAY_AUTH_TOKEN RAY_external_storage_namespace
+    """,
+    sources="ray-head-secret-* ray-worker-secret-*",
+    metadata="ray.io/*",
+    address=r"[a-z0-9][-a-z0-9]{0,62}-head-svc\b(\.[-a-z0-9]+)*",
+    rank_labels="ray.io/node-type ray.io/group ray.io/replica-host-index",
+    group_labels="ray.io/cluster",
+)
+
+KSERVE = Controller(
+    variables="INFERENCE_SERVICE_NAME K_SERVICE K_CONFIGURATION K_REVISION",
+    init_containers="llm-d-routing-sidecar",
+    sources="*-kserve-self-signed-certs",
+    metadata="*.kserve.io/* *.knative.dev/*",
+)
+# A custom server may pick its model by the service's name. One whose model has an address does not.
+KSERVE_MODEL_ADDRESS = "internal.serving.kserve.io/storage-initializer-sourceuri"
+KSERVE_RUNTIME = Controller(
+    only_with=KSERVE_MODEL_ADDRESS,
+    variables="MODEL_NAME MLSERVER_MODEL_NAME ISVC_NAME HEAD_SVC WORKER_SVC",
+    options="model-name",
+)
+
+# The Training Operator's PyTorchJob and JAXJob, and Trainer's TrainJob, which runs as a JobSet.
+KUBEFLOW = Controller(
+    variables="""
+        MASTER_ADDR PET_MASTER_ADDR PET_RDZV_ENDPOINT COORDINATOR_ADDRESS JAX_COORDINATOR_ADDRESS
+        KUBEFLOW_TRAINER_SERVER_URL
+    """,
+    options="rdzv-endpoint",
+    init_containers="init-pytorch",
+    sources="*-mpi-ssh-auth *-mpi-hostfile",
+    metadata="*.kubeflow.org/*",
+    rank_labels="training.kubeflow.org/replica-type training.kubeflow.org/replica-index",
+    group_labels="training.kubeflow.org/job-name",
+)
+
+VOLCANO = Controller(
+    only_with="volcano.sh/job-name",
+    variables="VC_*_HOSTS VC_*_NUM MPI_HOST",  # VC_*_NUM is a reference to the job's ConfigMap, and shows no number.
+    init_containers="wait-for-master",
+    sources="{}-svc {}-ssh {}-pvc-????????????",
+    volumes="{}-????????????",
+    metadata="volcano.sh/*",
+    rank_labels="volcano.sh/task-spec volcano.sh/task-index",
+    group_labels="volcano.sh/job-name",
+)
+
+KAITO = Controller(only_with="kaito.sh/workspace", options="ray-address", metadata="kaito.sh/* *.kaito.sh/*")
+
+GROVE = Controller(
+    variables="GROVE_PCS_NAME GROVE_PCS_INDEX GROVE_PCLQ_NAME GROVE_PCSG_NAME GROVE_PCSG_INDEX GROVE_HEADLESS_SERVICE",
+    init_containers="grove-initc",
+    sources="*-ic-sat",
+    metadata="grove.io/*",
+    indexes={"GROVE_PCLQ_POD_INDEX": _GROVE_INDEX},
+    ranked_if=("grove.io/podclique", "*-ldr *-wkr"),  # Dynamo's cliques of a model that spans nodes.
+    group_labels="grove.io/podcliquescalinggroup grove.io/podcliquescalinggroup-replica-index",
+)
+
+DYNAMO = Controller(
+    variables="DYN_NAMESPACE DYN_NAMESPACE_WORKER_SUFFIX DYN_PARENT_DGD_K8S_* DYNAMO_LEADER_ADDRESS",
+    options="master-addr data-parallel-address dist-init-addr",
+    init_containers="wait-for-leader-mp",
+    sources="*-wait-leader-script",
+)
+
+AIBRIX = Controller(
+    variables="STORM_SERVICE_NAME ROLESET_NAME ROLESET_INDEX ROLE_TEMPLATE_HASH PODSET_NAME",
+    metadata=f"{_AIBRIX}/* storm-service-name roleset-name role-template-hash",
+    rank_labels=f"{_AIBRIX}/pod-group-index",
+    indexes={"ROLE_REPLICA_INDEX": f"{_AIBRIX}/role-replica-index"},
+    group_labels=f"{_AIBRIX}/podset-name",
+)
+
+# Where one runs another's pods, the inner one comes first.
+CONTROLLERS = (
+    *(LEADER_WORKER_SET, JOBSET, KUBERAY, KUBEFLOW, VOLCANO, GROVE, AIBRIX),
+    *(KUBERNETES, ARGO_ROLLOUTS, KSERVE, KSERVE_RUNTIME, KAITO, DYNAMO),
+)

@@ -1,0 +1,43 @@
+"""A pod that is made from an injected one carries that pod's key, whatever has been edited since."""
+
+from compilecache.api import names
+from compilecache.cache.frameworks import FRAMEWORKS
+from compilecache.injection.containers import config_of
+from compilecache.support.objects import Object, cloned, listed, mapped, named
+
+_LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
+_SETTINGS = [{"name": name, "value": value} for each in FRAMEWORKS.values() for name, value in each.settings.items()]
+
+
+def name_of(pod: Object) -> str:
+    return str(mapped(pod, "metadata").get("name") or mapped(pod, "metadata").get("generateName") or "")
+
+
+def is_a_copy(pod: Object, now: float) -> bool:
+    if not (config := config_of(pod)) or names.CACHE not in mapped(pod, "metadata", "annotations"):
+        return False
+    name, admitted_at = config.admitted
+    return name != name_of(pod) or abs(now - admitted_at) > _LONGEST_ADMISSION
+
+
+def without_injection(injected: Object) -> Object:
+    if not (config := config_of(injected)):
+        return injected
+    spec = (pod := cloned(injected))["spec"]
+    agents = [container for container in spec["initContainers"] if container["name"] in (names.LOADER, names.SIDECAR)]
+    spec["initContainers"] = [container for container in spec["initContainers"] if container not in agents]
+    if model := named(spec["containers"], config.container):
+        model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount["mountPath"] != names.ROOT]
+        model["env"] = [variable for variable in listed(model, "env") if not _is_ours(variable)]
+    others = spec["containers"] + spec["initContainers"]
+    unused = {name for name in _volumes_of(agents) - _volumes_of(others) if name.startswith("compile-cache")}
+    spec["volumes"] = [volume for volume in listed(spec, "volumes") if volume["name"] not in unused]
+    return pod
+
+
+def _is_ours(variable: Object) -> bool:
+    return variable in _SETTINGS or str(variable.get("value")).startswith(f"{names.ROOT}/")
+
+
+def _volumes_of(containers: list[Object]) -> set[str]:
+    return {mount["name"] for container in containers for mount in listed(container, "volumeMounts")}

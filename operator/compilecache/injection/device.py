@@ -1,0 +1,27 @@
+"""What a pod's spec says of its accelerator, where the node does not show which one it gets."""
+
+import re
+
+from compilecache.injection.model import accelerators
+from compilecache.support.objects import Object, dig, listed, mapped, named
+
+_PLAIN_RUNTIME = re.compile(r"(nvidia(-cdi|-legacy)?|runc|crun|amd|habana|neuron)?")
+_PARTITION = re.compile(r"\b(mig|grid)\b|vgpu|gpu-partition", re.I)
+_REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+
+
+def device_of(pod: Object, model: Object) -> list[object]:
+    """A sandbox hides the device, so all that picks the node counts. Of a partition, the node shows the parent."""
+    if not accelerators(model):
+        return []
+    terms = [rule for term in listed(pod, "spec", *_REQUIRED_AFFINITY) for rule in listed(term, "matchExpressions")]
+    choices: list[object] = [*sorted(mapped(pod, "spec", "nodeSelector").items()), *terms]
+    runtime = dig(pod, "spec", "runtimeClassName") or ""
+    if _PLAIN_RUNTIME.fullmatch(runtime):
+        choices = [choice for choice in choices if _PARTITION.search(str(choice))]
+    else:
+        choices.append(runtime)
+    for use in listed(model, "resources", "claims"):
+        claim = named(listed(pod, "spec", "resourceClaims"), use["name"])
+        choices.append([claim.get("resourceClaimTemplateName"), claim.get("resourceClaimName"), use.get("request")])
+    return choices
