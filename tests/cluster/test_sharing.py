@@ -2,9 +2,23 @@
 
 import sys
 
+from compilecache.api.names import ROOT, STORE_MOUNT
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually, run
 from hack.testbed.space import load_result
+
+# tests/injection checks these factors against that release's own output.
+SAVE_AS_THE_FIRST_RELEASE = f"""
+import shutil
+from msgspec import structs
+from compilecache.agent import root, save
+from compilecache.agent.pod import container
+from compilecache.store.backends.address import open_store
+_, cache = container.set_up(until_the_end=False)
+shutil.copytree("{ROOT}/inductor", "/dev/shm/copy/inductor")
+store, copy = open_store("{STORE_MOUNT}/{manifests.NAME}"), root.CacheRoot("/dev/shm/copy")
+print(save.save(structs.replace(cache, key=cache.former_key, backend=store, root=copy)).key)
+"""
 
 
 def kernels_in(space, pod):
@@ -67,13 +81,14 @@ def test_a_pod_finds_the_key_that_counted_its_port_and_the_next_port_changes_not
         return space.start(name, space.stand_in({"args": ["model", "--port", port]}), **options)
 
     space.with_cache(key={"inherit": False})
-    same_store = {"claimName": manifests.NAME, "subPath": manifests.NAME}
-    space.apply(manifests.compile_cache("as-released", storage=same_store, key={"count": ["arg:--port"]}))
-    space.await_event("Saved", old := serve("old", "8000", cache="as-released")[0])
+    space.apply(manifests.compile_cache("elsewhere"))
+    space.await_event("Saved", serve("old", "8000", cache="elsewhere")[0])
+    in_its_sidecar = ("exec", "old", "--container=compile-cache-save", "--", "python", "-c", SAVE_AS_THE_FIRST_RELEASE)
+    former_key = space.kubectl(*in_its_sidecar).stdout.strip()
 
     upgraded, said = serve("upgraded", "8000")
     assert said == ["hit a"]
-    assert f"from {load_result(old)['key']}, the key that an earlier" in load_result(upgraded)["message"]
+    assert f"from {former_key}, the key that an earlier" in load_result(upgraded)["message"]
     space.await_event("Saved", upgraded)
     moved, said = serve("moved", "8001")
     assert (said, load_result(moved)["key"]) == (["hit a"], load_result(upgraded)["key"])

@@ -290,17 +290,20 @@ def group(world, name, **model):
     ]
 
 
-def poison_rank_one(world, **model):
+def poison_rank_one(world, shared=False, **model):
+    world.apply_cache(key={"inherit": shared})
+    world.run(2)
     writers = group(world, "writer", **model)
     world.run(10)
     writers[1].compile(POISON)
-    world.until(lambda: world.stored() == GOOD + POISONED)
+    world.until(lambda: world.stored() == (POISONED if shared else GOOD + POISONED))
     for pod in writers:
         pod.delete()
 
 
-def test_the_ranks_of_a_group_that_is_recreated_go_cold_together(world):
-    poison_rank_one(world)
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_ranks_of_a_group_that_is_recreated_go_cold_together(world, shared):
+    poison_rank_one(world, shared)
     starts = []
     for attempt in "abcdef":
         ranks = group(world, attempt)
@@ -311,7 +314,7 @@ def test_the_ranks_of_a_group_that_is_recreated_go_cold_together(world):
             pod.delete()
         world.run(2)
     assert starts == [{"loaded"}, {"loaded"}, {"miss"}] * 2
-    assert world.stored() == HEALED + HEALED
+    assert world.stored() == (HEALED if shared else HEALED + HEALED)
 
 
 def test_the_ranks_of_a_group_that_restarts_in_place_go_cold_together(world):

@@ -84,7 +84,6 @@ def key(**changes):
         ({"arg:--x": "2", "driver": "nvidia 580.126.09"}, KERNELS | OTHER_TRITON, "arg:--x; driver version"),
         ({"shell": "sh -c"}, KERNELS | OTHER_TRITON, "shell"),
         ({"sidecar:code": "2"}, KERNELS, "sidecar:code"),
-        ({"rank": "1"}, {}, "rank"),
         ({"salt": "1"}, {}, "salt"),
         ({"path": "/other"}, {}, "cache root"),
     ],
@@ -220,9 +219,3 @@ def test_a_savers_own_reads_do_not_pass_for_the_models(fleet):
             layer.unlink()
         pod.save()
     assert sorted(os.listdir(fleet.warm_pod(key=pod.cache.key).root / "triton")) == ["MODEL4", "MODEL5"]
-
-
-def test_autotune_results_are_not_restored_in_a_group(fleet):
-    for ranked, expected in ((key(), EVERYTHING.keys()), (key(rank="1"), EVERYTHING.keys() - AUTOTUNED.keys())):
-        fleet.pod(EVERYTHING, key=ranked).save()
-        assert fleet.warm_pod(key=ranked).files.keys() == expected

@@ -13,6 +13,7 @@ import yaml
 from compilecache.api import names
 from compilecache.api.agent import OperatorContact
 from compilecache.api.resource import CompileCache
+from compilecache.cache.key import Key
 from compilecache.cache.rank import rank_factors
 from compilecache.controller.handlers import become
 from compilecache.injection.containers import Installation, config_of
@@ -99,7 +100,7 @@ def factors(family, replacements=()):
         text = text.replace(str(old), str(new))
     pod = admit(annotated(yaml.safe_load(text)), family).pod
     config = config_of(pod)
-    return config.factors | rank_factors(pod["metadata"]["labels"], config.rank_labels)
+    return config.factors | rank_factors(pod["metadata"]["labels"], config)
 
 
 def variants(kind):
@@ -116,6 +117,37 @@ def test_like_pods_get_one_key(family, title):
 def test_other_pods_differ_in_the_named_factors(family, title):
     changed = factors(family, family["different"][title]).items() ^ factors(family).items()
     assert {name for name, _ in changed} == set(title.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [
+        ("pytorchjob", "env:RANK rank"),
+        ("volcano", "env:VC_TASK_INDEX rank"),
+        *((name, "rank") for name in ("dynamo-nodes", "kaito", "leaderworkerset", "trainjob")),
+    ],
+)
+def test_the_ranks_of_one_spec_share_a_key_for_their_kernels(name, title):
+    one, other = (Key(factors(FAMILIES[name], edit)) for edit in ({}, FAMILIES[name]["different"][title]))
+    assert one != other
+    assert one.shared == other.shared
+
+
+def test_a_rank_that_a_controller_writes_into_an_init_container_counts_once():
+    fetch = "initContainers: [{name: fetch, env: [{name: VK_TASK_INDEX, value: '%s'}]}]\n  containers:"
+    one, other = (factors(FAMILIES["volcano"], {"containers:": fetch % index}) for index in (1, 2))
+    assert one == other
+    no_rank = {"volcano.sh/task-spec: worker, volcano.sh/task-index": "other"}
+    one, other = (factors(FAMILIES["volcano"], no_rank | {"containers:": fetch % index}) for index in (1, 2))
+    assert one != other
+
+
+def test_a_leader_misses_with_its_workers_unless_it_has_none():
+    family, leader, revised = FAMILIES["leaderworkerset"], {'"1"': '"0"'}, {"855d744646": "5bbd7574c4"}
+    assert factors(family, leader) != factors(family, leader | revised)
+    alone = leader | {"  labels:": "  annotations: {leaderworkerset.sigs.k8s.io/size: '1'}\n  labels:"}
+    assert factors(family, alone) == factors(family, alone | revised)
+    assert "rank" not in factors(family, alone)
 
 
 @pytest.mark.parametrize(

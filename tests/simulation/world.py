@@ -172,10 +172,12 @@ class World:
         return path
 
     def stored(self):
-        """For each key, its generation and the names of its kernels."""
+        """For each key, and each rank with layers of its own: the generation, and the names of the kernels."""
         backend, found = open_store(str(self.store())), []
         for key in retention.by_key(names.everything(backend)):
-            view = Shelf(backend, Keyring(), key).view()
-            units = (unit for unit in winners(view.layers).values() if unit.files)
-            found.append((view.generation, sorted(unit.name.decode().rpartition("/")[2] for unit in units)))
+            view = Shelf(backend, Keyring(), key, ranks=None).view()
+            for rank in {names.rank_of(layer.name) for layer in view.layers} or {""}:
+                units = winners(layer for layer in view.layers if names.rank_of(layer.name) == rank).values()
+                kernels = sorted(unit.name.decode().rpartition("/")[2] for unit in units if unit.files)
+                found.append((view.generation, kernels))
         return sorted(found)

@@ -249,7 +249,7 @@ spec:
                     description: A pod label that tells the members of a group apart.
                   inherit:
                     type: boolean
-                    description: On a miss, restore what is safe from the nearest key.
+                    description: Restore what is safe from the nearest key on a miss, and from other ranks.
                     default: true
                   inheritGraphs:
                     type: boolean

@@ -38,6 +38,7 @@ class Cache(Struct, frozen=True):
     inherit: bool = True
     inherit_graphs: bool = False
     former_key: Key | None = None  # What the first release called this key.
+    job: str = "0" * 16  # In a group: equal for the ranks that work together.
     any_uid: bool = False  # Opens restored files to all, for a private root whose user's uid is not known.
     confined: bool = False  # We can see secrets that whoever writes to the root cannot.
     exclude: tuple[str, ...] = ()
@@ -50,7 +51,7 @@ class Cache(Struct, frozen=True):
 
     @property
     def shelf(self) -> Shelf:
-        return Shelf(self.backend, self.keyring, self.key.id)
+        return Shelf(self.backend, self.keyring, self.key.shared.id, {self.key.of_rank.id, self.key.id})
 
     @property
     def ledger_scope(self) -> str:
@@ -74,7 +75,7 @@ class Cache(Struct, frozen=True):
         if result.reason:
             gc.collect()  # An error's traceback is a cycle, and holds the transfer's buffers and threads.
         seconds = round(time.monotonic() - started, 3)
-        return structs.replace(result, key=self.key.id, seconds=seconds, message=printable(result.message))
+        return structs.replace(result, key=self.key.of_rank.id, seconds=seconds, message=printable(result.message))
 
 
 def failure(error: Exception) -> Result:

@@ -1,4 +1,4 @@
-"""Publishes what a cache root holds and the store lacks, as one new layer."""
+"""Publishes what a cache root holds and the store lacks, as a new layer."""
 
 import os
 from collections.abc import Iterator
@@ -7,13 +7,14 @@ from itertools import chain
 
 from msgspec import structs
 
-from compilecache.agent import ownership
+from compilecache.agent import ownership, ranks
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.pack import Offer, Packer
 from compilecache.agent.publishing import Timing
 from compilecache.agent.root import Ledger, Record
 from compilecache.agent.selection import Selection, stored_versions
 from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.cache.key import Key
 from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import Entry, tally
 from compilecache.cache.writers import Writers
@@ -21,7 +22,6 @@ from compilecache.store import marker, merge, upkeep
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.writer import LayerWriter
 from compilecache.store.space import SpaceWatch
-from compilecache.support.progress import Advance
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
@@ -59,29 +59,32 @@ def _save(cache: Cache, timing: Timing) -> Result:
 def _publish(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
     handed_over_at = ownership.join(cache)
     view = cache.shelf.view()
-    damage, generation = cache.shelf.remove_damaged(view), view.generation
+    damage, generation, items = cache.shelf.remove_damaged(view), view.generation, view.items
     ledger = cache.root.read_ledger(cache.ledger_scope)
     stored = stored_versions(merge.winners(view.layers), ledger, generation)
     del view  # Before the scan, which needs as much memory again.
     tree = scan(cache.root.path, cache.exclude)
     foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
     selection, folders = Selection(cache.root.path, tree, stored, ledger, generation), tree.folders
+    graphs = ranks.graphs_in(tree)
+    stored_graphs = graphs.intersection(stored)
     del tree, stored
-    packer = Packer(cache.root.path, cache.confined)
+    published: list[StoredUnit] = []
     writers = Writers(cache.root.path, ownership.own_file(cache))
-    if units := _unless_only_folders(selection.finished_units(timing, writers, cache.clock.now())):
-        cache.check_limits(selection.total_size, selection.total_entries)  # Nothing is saved that could not be loaded.
-        writer = LayerWriter(cache.key, generation, cache.keyring)
-        space = SpaceWatch.of_store(cache.backend, selection.new_size)
-        marker.ensure(cache.backend)
-        with suppress(_NothingLeftError):
-            layer = _layer(writer, packer, units, folders, space, cache.progress("saving", selection.new_size))
-            cache.shelf.add(generation, deadline.each(layer))
+    try:
+        for key, offers in ranks.by_key(cache, selection.offers):
+            if units := _unless_only_folders(selection.finished_units(offers, timing, writers, cache.clock.now())):
+                cache.check_limits(selection.total_size, selection.total_entries)  # It could not be loaded otherwise.
+                layer = _NewLayer(cache, key, generation, tally(offer.unit for offer in offers).size)
+                published += layer.publish(units, folders, deadline)
+                selection.unreadable += layer.packer.unreadable
+    finally:
+        if cache.key.in_group:
+            ranks.record_graphs(cache, generation, items, graphs, stored_graphs | {unit.name for unit in published})
     deadline.check()  # Past it, the root's lock is no longer ours.
-    ledger |= {unit.name: Record.of(unit, generation) for unit in packer.packed}
+    ledger |= {unit.name: Record.of(unit, generation) for unit in published}
     cache.root.write_ledger(cache.ledger_scope, ledger)
-    selection.unreadable += packer.unreadable
-    return _result(packer.packed, selection, damage, foreign)
+    return _result(published, selection, damage, foreign)
 
 
 def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
@@ -102,23 +105,34 @@ def _unless_only_folders(offers: Iterator[Offer]) -> Iterator[Offer] | None:
     return None
 
 
-def _layer(
-    writer: LayerWriter,
-    packer: Packer,
-    units: Iterator[Offer],
-    folders: dict[bytes, Entry],
-    space: SpaceWatch,
-    advance: Advance,
-) -> Iterator[bytes]:
-    yield writer.header()
-    for frame in packer.frames(units):
-        space.before_writing(frame.size, len(frame.data))
-        yield writer.frame(frame)
-        advance(frame.size)
-    if not any(unit.files for unit in packer.packed):
-        packer.packed.clear()
-        raise _NothingLeftError
-    yield writer.footer(packer.packed, folders)
+class _NewLayer:
+    def __init__(self, cache: Cache, key: Key, generation: int, size: int) -> None:
+        self._cache = cache
+        self._generation = generation
+        self._size = size
+        self._rank = key.id if key != key.shared else ""
+        self._writer = LayerWriter(key, generation, cache.keyring)
+        self.packer = Packer(cache.root.path, cache.confined)
+
+    def publish(self, units: Iterator[Offer], folders: dict[bytes, Entry], deadline: Deadline) -> list[StoredUnit]:
+        space = SpaceWatch.of_store(self._cache.backend, self._size)
+        marker.ensure(self._cache.backend)
+        try:
+            self._cache.shelf.add(self._generation, deadline.each(self._chunks(units, folders, space)), self._rank)
+        except _NothingLeftError:
+            return []
+        return self.packer.packed
+
+    def _chunks(self, units: Iterator[Offer], folders: dict[bytes, Entry], space: SpaceWatch) -> Iterator[bytes]:
+        advance = self._cache.progress("saving", self._size)
+        yield self._writer.header()
+        for frame in self.packer.frames(units):
+            space.before_writing(frame.size, len(frame.data))
+            yield self._writer.frame(frame)
+            advance(frame.size)
+        if not any(unit.files for unit in self.packer.packed):
+            raise _NothingLeftError
+        yield self._writer.footer(self.packer.packed, folders)
 
 
 def _result(published: list[StoredUnit], selection: Selection, damage: list[CacheError], foreign: int) -> Result:

@@ -59,17 +59,17 @@ class Selection:
             if self._counted(decide(facts, Timing())):
                 self._facts[name] = facts
                 offers.append(Offer(unit, facts.revision, self._age(unit, facts)))
-        self._offers = _within_reach(offers, tree, ledger)
-        self.new_size, _, new_entries = tally(offer.unit for offer in self._offers)
+        self.offers = _within_reach(offers, tree, ledger)
+        new_size, _, new_entries = tally(offer.unit for offer in self.offers)
         # What a loader would restore afterwards.
-        replaced = {offer.unit.name for offer in self._offers}
+        replaced = {offer.unit.name for offer in self.offers}
         kept = [version for name, version in stored.items() if name not in replaced]
-        self.total_size = self.new_size + sum(version.size for version in kept)
+        self.total_size = new_size + sum(version.size for version in kept)
         self.total_entries = new_entries + sum(version.entry_count for version in kept)
 
-    def finished_units(self, timing: Timing, writers: Writers, now: float) -> Iterator[Offer]:
+    def finished_units(self, offers: list[Offer], timing: Timing, writers: Writers, now: float) -> Iterator[Offer]:
         """They are checked as they are asked for, so that the checks overlap the packing."""
-        for batch in _batches(self._offers):
+        for batch in _batches(offers):
             yield from [offer for offer in batch if self._is_finished(offer.unit, timing, writers, now)]
 
     def _first_facts(self, unit: LocalUnit, stored: StoredVersion | None, generation: int) -> UnitFacts:

@@ -87,7 +87,7 @@ class KeyOptions(Model, frozen=True):
         tuple[Factor, ...], _FEW, doc("Factors that count although they are harmless to engines, such as arg:--port.")
     ] = ()
     rank_label: Annotated[str, schema(maxLength=317), doc("A pod label that tells the members of a group apart.")] = ""
-    inherit: Annotated[bool, doc("On a miss, restore what is safe from the nearest key.")] = True
+    inherit: Annotated[bool, doc("Restore what is safe from the nearest key on a miss, and from other ranks.")] = True
     inherit_graphs: Annotated[
         bool, doc("Inherit Inductor's graphs too. Results are silently wrong if a custom operator has changed.")
     ] = False

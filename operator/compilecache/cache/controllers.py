@@ -139,3 +139,15 @@ CONTROLLERS = (
     *(LEADER_WORKER_SET, JOBSET, KUBERAY, KUBEFLOW, VOLCANO, GROVE, AIBRIX),
     *(KUBERNETES, ARGO_ROLLOUTS, KSERVE, KSERVE_RUNTIME, KAITO, DYNAMO),
 )
+
+
+# The variables and flags that tell a process its rank, and the size of its job. Users write these too.
+RANK_FACTORS = """
+    env:RANK env:NODE_RANK env:PET_NODE_RANK env:PROCESS_ID env:JAX_PROCESS_ID env:TPU_WORKER_ID
+    env:V[CK]_TASK_INDEX env:POD_GROUP_INDEX env:ROLE_REPLICA_INDEX env:GROVE_PCLQ_POD_INDEX
+    arg:--node?rank arg:--machine?rank arg:--process?id arg:--data?parallel?rank arg:--data?parallel?start?rank
+"""
+SIZE_FACTORS = """
+    env:WORLD_SIZE env:NNODES env:PET_NNODES env:NUM_NODES env:NUM_PROCESSES env:JAX_NUM_PROCESSES
+    env:LWS_GROUP_SIZE env:POD_GROUP_SIZE env:GROVE_PCSG_TEMPLATE_NUM_PODS
+"""

@@ -96,9 +96,10 @@ TILELANG = Layout(
 CUTE_DSL = Layout(units=(UnitRule("cute_dsl_*", whole.renamed_into_place, write_once=True, reuse=SAME_IMAGE),))
 
 
-def _autotune_sets(*folders: str) -> Layout:
+def _autotune_sets(*folders: str, reconciled: str = "") -> Layout:
     """Each of these folders holds what all ranks tuned in one run. Files of two runs would set the ranks at odds."""
-    return Layout(units=tuple(UnitRule(folder, whole.json_files, by_agreement=True) for folder in folders))
+    rules = (UnitRule(folder, whole.json_files, by_agreement=True, reconciled=reconciled) for folder in folders)
+    return Layout(units=tuple(rules))
 
 
 # ninja compares the times of sources and objects, so both must come from one build. Most sources are generated into a
@@ -142,7 +143,11 @@ SERVING_ENGINE = DEEP_GEMM.under("deep_gemm/") + Layout(
     units=(
         # Beside a model that was compiled ahead of time it may hold only notes, which a hit never reads.
         UnitRule(
-            "torch_compile_cache/*/rank_*/", whole.compiled_rank, product=True, outputs=("/artifact_", "/fxgraph/")
+            "torch_compile_cache/*/rank_*/",
+            whole.compiled_rank,
+            graph=True,
+            product=True,
+            outputs=("/artifact_", "/fxgraph/"),
         ),
     ),
 )
@@ -154,12 +159,12 @@ VLLM = (
     SERVING_ENGINE
     + INDUCTOR.under(f"{VLLM_HASH_FOLDERS}/*/inductor_cache/")
     + JAX.under("xla_cache/")
-    + _autotune_sets("flashinfer_autotune_cache/*/*/*/")
+    + _autotune_sets("flashinfer_autotune_cache/*/*/*/", reconciled=".*")
     + Layout(
         never=("dummy_cache/", "assets/", "modelinfos/tmp*"),
         units=(
             # In 0.13 it lies one folder higher.
-            UnitRule("**/torch_aot_compile/*/rank_*/model", whole.pickles, product=True),
+            UnitRule("**/torch_aot_compile/*/rank_*/model", whole.pickles, graph=True, product=True),
             # Each holds a hash of its model's source file, which vLLM checks. Base classes are not in it.
             UnitRule("modelinfos/*.json", whole.json_files, reuse=SAME_IMAGE),
             UnitRule("*/**/*.json", whole.json_files),
@@ -169,7 +174,9 @@ VLLM = (
 
 SGLANG = (
     SERVING_ENGINE
-    + _autotune_sets("flashinfer/autotune/managed/*/", "flashinfer/autotune/*/*/*/")
+    + _autotune_sets("flashinfer/autotune/managed/*/", reconciled=".*")
+    # Named by FlashInfer's version. Every SGLang that comes with 0.7 or later compares them.
+    + _autotune_sets("flashinfer/autotune/*/*/*/", reconciled=r".*/autotune/(0\.([7-9]|\d\d)|[1-9]\d*)\..*")
     + Layout(
         never=("paged_experts/", "ple/", "model_streamer/", "humming/tmp/"),  # The first three hold weights.
         units=(UnitRule("jit/*/*/build-*/deps-*/", whole.has("sgl_deps.json"), write_once=True, reuse=SAME_IMAGE),),

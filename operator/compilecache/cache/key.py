@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
-from compilecache.cache.hardware import hardware_factors
+from compilecache.cache.hardware import hardware_factors, without_patch_levels
+from compilecache.cache.rank import holds_the_rank
 from compilecache.cache.units import digest
 
 _WORDS = {
@@ -29,6 +30,21 @@ class Key(Struct, frozen=True):
     @property
     def in_group(self) -> bool:
         return "rank" in self.factors
+
+    @property
+    def of_rank(self) -> "Key":
+        """In a group, it leaves out the driver's patch level, so that ranks stay alike while nodes are updated."""
+        if not (self.in_group and "driver" in self.factors):
+            return self
+        return Key(self.factors | {"driver": without_patch_levels(self.factors["driver"])})
+
+    @property
+    def shared(self) -> "Key":
+        """The key that all ranks with this spec have in common. Without a group, it is this one."""
+        if not self.in_group:
+            return self
+        common = {name: value for name, value in self.of_rank.factors.items() if not holds_the_rank(name)}
+        return Key(common | {"rank": "any"})
 
     @property
     def may_use_accelerator(self) -> bool:

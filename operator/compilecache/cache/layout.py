@@ -36,6 +36,7 @@ class UnitRule(Struct, frozen=True):
     product: bool = False  # The result of one compile, which a hit reads.
     outputs: tuple[str, ...] = ()  # If only some of a product's files are that result: parts of their paths.
     by_agreement: bool = False  # Tuned by all ranks of a group together.
+    reconciled: str = ""  # A regex for the names of such units that the engine compares between ranks before use.
 
 
 ANY_FILE = UnitRule("*")

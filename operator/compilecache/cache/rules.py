@@ -1,6 +1,7 @@
 """Applies the frameworks' rules to units that come from a store, and not from a scan."""
 
 import os
+import re
 import stat
 from collections.abc import Collection
 from fnmatch import fnmatchcase
@@ -24,7 +25,7 @@ class Rules:
     def may_cross(self, unit: Unit, differs: Collection[str], *, graphs: bool = False) -> bool:
         """Whether a unit is valid under a key that differs from its own in these factors, on a like accelerator."""
         rule = self.of(unit)
-        if rule.reuse == Reuse.EXACT_KEY or (rule.graph and not graphs):
+        if rule.reuse == Reuse.EXACT_KEY or (rule.graph and (not graphs or "rank" in differs)):
             return False
         if "cpu" in differs and (not has_gpu_code(unit) or _has_file(unit, b".so", b".o")):
             return False
@@ -33,6 +34,14 @@ class Rules:
             return False
         hidden = rule.hidden_inputs(unit) if rule.hidden_inputs else ()
         return not any(fnmatchcase(factor, pattern) for pattern in hidden for factor in differs)
+
+    def is_for_any_rank(self, unit: Unit) -> bool:
+        return self.may_cross(unit, ("rank",))
+
+    def may_deadlock(self, unit: Unit) -> bool:
+        """If one rank finds its autotune results and another does not, they wait for each other for ever."""
+        rule = self.of(unit)
+        return rule.by_agreement and not re.fullmatch(rule.reconciled.encode(), unit.name)
 
     def _owner(self, unit: Unit) -> Owner:
         """The unit that a scan would give its first entry to."""

@@ -88,7 +88,7 @@ def story(body: PodObject, cache: CompileCache | None, events: list[Event]) -> _
 
 
 def _injected(pod: Pod, config: PodConfig, labels: dict[str, str]) -> _Rows:
-    model, rank = pod.model, rank_factors(labels, config.rank_labels).get("rank")
+    model, rank = pod.model, rank_factors(labels, config).get("rank")
     state = "has succeeded" if model.succeeded else "is Ready" if model.ready else "is not Ready"
     yield "Model", f"container {config.container} {state}, after {model.failures} failed attempts"
     yield "Key", f"{pod.load.key if pod.load else 'not known yet'}{f', rank {rank}' if rank else ''}"

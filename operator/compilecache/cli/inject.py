@@ -62,7 +62,7 @@ def _compare(pods: list[Object], as_json: bool) -> int:
 
 def _key_of(pod: Object) -> Key | None:
     config = config_of(pod)
-    return Key(config.factors | rank_factors(pod["metadata"]["labels"], config.rank_labels)) if config else None
+    return Key(config.factors | rank_factors(pod["metadata"]["labels"], config)) if config else None
 
 
 def _injected_pods(owner: Object, objects: list[Object], installation: Installation) -> list[Object]:

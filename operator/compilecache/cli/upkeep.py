@@ -89,6 +89,7 @@ def _report(options: Namespace, result: Result, held: list[Holding]) -> int:
             "bytes": holding.size,
             "last_used": timestamp(retention.last_use(holding.items)),
             "factors": holding.factors,
+            "ranks": holding.ranks,
         }
         for holding in held
     ]

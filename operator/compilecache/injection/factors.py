@@ -11,12 +11,13 @@ from fnmatch import fnmatchcase
 from compilecache.api.spec import KeyOptions
 from compilecache.cache.controllers import KSERVE_MODEL_ADDRESS, LWS
 from compilecache.cache.key import hashed
+from compilecache.cache.rank import holds_the_rank, labels_with_a_rank
 from compilecache.injection.arguments import argument_factors
 from compilecache.injection.device import device_of
 from compilecache.injection.engines import Harmless
 from compilecache.injection.generated import Generated, without_addresses
 from compilecache.injection.model import accelerators, field_read_by
-from compilecache.support.objects import Object, dig, listed
+from compilecache.support.objects import Object, dig, listed, mapped
 from compilecache.support.quantities import parse_quantity
 
 _VARIABLE_REFERENCE = re.compile(r"\$[({]?(\w+)")
@@ -50,10 +51,17 @@ class Factors:
         if address := dig(pod, "metadata", "annotations", KSERVE_MODEL_ADDRESS):
             values[f"annotation:{KSERVE_MODEL_ADDRESS}"] = address
         for kind, containers in (("init", init_containers), ("sidecar", sidecars)):  # One may fetch the model.
-            values |= {f"{kind}:{other['name']}": self._without_ignored(self._process(other)) for other in containers}
+            values |= {f"{kind}:{other['name']}": self._other_container(other) for other in containers}
         never_ignored = {"salt": options.salt, "device": device_of(pod, model)}
         values = self._without_ignored(values) | {name: value for name, value in never_ignored.items() if value}
         return {name: value if name == "image" else hashed(value) for name, value in sorted(values.items())}
+
+    def _other_container(self, container: Object) -> Object:
+        """Controllers write a rank into every container. It counts once, so that the ranks still share kernels."""
+        values = self._without_ignored(self._process(container))
+        if labels_with_a_rank(mapped(self._pod, "metadata", "labels"), self.rank_labels):
+            return {name: value for name, value in values.items() if not holds_the_rank(name)}
+        return values
 
     def _is_ignored(self, factor: str) -> bool:
         return any(fnmatchcase(factor, pattern) for pattern in self._options.ignore)

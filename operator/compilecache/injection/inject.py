@@ -11,13 +11,14 @@ from compilecache.api.healing import State
 from compilecache.api.resource import CompileCache, without_nulls
 from compilecache.api.spec import Spec
 from compilecache.api.status import Problem, Reason
+from compilecache.cache.controllers import LWS
 from compilecache.cache.environment import Environment, environment
 from compilecache.cache.frameworks import FRAMEWORKS, Framework
+from compilecache.cache.groups import scope_of
 from compilecache.injection import containers, first_release
 from compilecache.injection.containers import Installation
 from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
-from compilecache.injection.groups import scope_of
 from compilecache.injection.identity import workload_identity
 from compilecache.injection.kinds import LimitRange, Quota
 from compilecache.injection.model import DeclinedError, accelerators, has_probe, model_of, variables, volume_at
@@ -192,6 +193,7 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         exclude=spec.exclude,
         folders=tuple(extra.name for extra in spec.extra_caches),
         rank_labels=found.rank_labels,
+        is_alone=dig(pod, "metadata", "annotations", f"{LWS}/size") == "1",
         former_rank_labels=first_release.rank_labels(model, spec.key),
         any_uid=model_uid(pod, model) is None,
         await_ready=has_probe(pod, model),

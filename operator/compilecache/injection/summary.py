@@ -13,8 +13,8 @@ from compilecache.api.agent import PodConfig, Save
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
+from compilecache.cache.groups import group_index, scope_of
 from compilecache.cache.rank import rank_factors
-from compilecache.injection.groups import group_index, scope_of
 from compilecache.injection.inject import cache_name
 from compilecache.injection.kinds import ContainerState, Metadata, PodObject
 from compilecache.injection.model import PROBE_PROXY
@@ -141,7 +141,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         is_sidecar=any(c.name == names.SIDECAR and c.restart_policy == "Always" for c in pod.spec.init_containers),
         sidecar_since=_running_since(sidecar),
         scope=scope_of(labels, config.factors),
-        group=group_index(labels) if rank_factors(labels, config.rank_labels) else None,
+        group=group_index(labels) if rank_factors(labels, config) else None,
         skips_load=config.skips_load,
         unscheduled=unscheduled.message[:300] if unscheduled else "",
         mounting=not load and bool(status.condition("PodReadyToStartContainers", "False")),

@@ -1,5 +1,6 @@
 """Merges a key's layers, so that a load opens few of them and the store holds about one copy."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -24,8 +25,13 @@ _ROUNDS = 10
 
 def may_need_compaction(shelf: Shelf) -> bool:
     """From a listing alone. Small layers beside one large one are the usual case, and need no index read."""
-    sizes = [item.blob.size for item in shelf.items() if item.kind == names.Kind.LAYER]
-    return len(sizes) > MAX_LAYERS or sum(sizes) - max(sizes, default=0) > _MAX_WASTE / 2 * sum(sizes)
+    by_rank = defaultdict(list)
+    for item in shelf.items():
+        if item.kind == names.Kind.LAYER:
+            by_rank[item.rank].append(item.blob.size)
+    return any(
+        len(sizes) > MAX_LAYERS or sum(sizes) - max(sizes) > _MAX_WASTE / 2 * sum(sizes) for sizes in by_rank.values()
+    )
 
 
 def worth_merging(layers: list[Layer]) -> list[Layer]:
@@ -48,26 +54,33 @@ def worth_merging(layers: list[Layer]) -> list[Layer]:
 
 
 def compact(shelf: Shelf) -> None:
+    """The shared layers, and those of each rank, are merged apart."""
+    for rank in sorted({item.rank for item in shelf.items() if item.kind == names.Kind.LAYER}):
+        _compact(Shelf(shelf.backend, shelf.keyring, shelf.key_id, [rank]), rank)
+
+
+def _compact(shelf: Shelf, rank: str) -> None:
     # Looks again after each round: a saver that found the lease taken has left its layer to us.
     for _ in range(_ROUNDS):
         view = shelf.view()
         shelf.remove_damaged(view)
-        if not (sources := worth_merging([x for x in view.layers if shelf.keyring.may_rewrite(x.signature)])):
+        layers = [layer for layer in view.layers if names.rank_of(layer.name) == rank]
+        if not (sources := worth_merging([x for x in layers if shelf.keyring.may_rewrite(x.signature)])):
             return
-        with shelf.backend.lease(names.fixed(shelf.key_id, view.generation, names.Kind.LEASE)) as granted:
+        with shelf.backend.lease(names.fixed(shelf.key_id, view.generation, names.Kind.LEASE, rank)) as granted:
             # The holder may be dead, and the number of layers must stay bounded all the same.
-            if not granted and len(view.layers) <= 8 * MAX_LAYERS:
+            if not granted and len(layers) <= 8 * MAX_LAYERS:
                 return
             try:
-                _replace(shelf, sources, view.generation)
+                _replace(shelf, sources, view.generation, rank)
             except CacheError as error:
                 if not isinstance(error, VanishedError) and error.reason != Trouble.LAYER_DAMAGED:
                     raise
 
 
-def _replace(shelf: Shelf, sources: list[Layer], generation: int) -> None:
+def _replace(shelf: Shelf, sources: list[Layer], generation: int, rank: str) -> None:
     """The output holds every unit of its sources, so it rests on no layer that another compactor might delete."""
-    shelf.add_verified(generation, _merged(shelf, sources, generation))
+    shelf.add_verified(generation, _merged(shelf, sources, generation), rank)
     for layer in sources:
         shelf.backend.delete(layer.name)
 

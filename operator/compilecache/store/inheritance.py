@@ -9,6 +9,7 @@ from compilecache.api.outcomes import CacheError
 from compilecache.cache.first_release import overlooked
 from compilecache.cache.hardware import without_patch_levels
 from compilecache.cache.key import Key
+from compilecache.cache.rank import holds_the_rank, holds_the_size
 from compilecache.cache.rules import Rules, has_gpu_code, is_of_a_known_framework, is_the_drivers
 from compilecache.cache.units import tally
 from compilecache.store import merge, names, retention
@@ -22,7 +23,7 @@ from compilecache.support.threads import in_order
 
 _MOST_KEYS = 64  # The most recently used ones. Each costs one small read.
 _MOST_COMPARED = 4  # Of those. Each costs a read of its indexes.
-_NEVER_CROSSED = {"architecture", "accelerator", "driver", "device", "path", "rank", "salt"}
+_NEVER_CROSSED = {"architecture", "accelerator", "driver", "device", "path", "salt"}
 _NAMES_THE_MODEL = re.compile(r"command|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
 _MOST_CARRIED = 1.75
 _FAR_LARGER = 2
@@ -58,9 +59,13 @@ class NearKey(Struct, frozen=True):
                 return {}
             units = {name: unit for name, unit in units.items() if is_of_a_known_framework(unit)}
         if self.relevant:
-            rules = Rules()
-            return {name: unit for name, unit in units.items() if rules.may_cross(unit, self.relevant, graphs=graphs)}
+            rules, differs = Rules(), list(map(self._as_seen_by_kernels, self.relevant))
+            return {name: unit for name, unit in units.items() if rules.may_cross(unit, differs, graphs=graphs)}
         return {name: unit for name, unit in units.items() if not ("driver" in self.differs and is_the_drivers(unit))}
+
+    def _as_seen_by_kernels(self, factor: str) -> str:
+        """A variable that only places a rank in its job is no more to a kernel than the rank itself."""
+        return "rank" if self.key.in_group and (holds_the_rank(factor) or holds_the_size(factor)) else factor
 
 
 def compared(key: Key, other: Key, also: tuple[str, ...] = ()) -> NearKey:
@@ -101,8 +106,8 @@ def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
     generation = names.newest_generation(items)
     for layer in (item for item in items if (item.kind, item.generation) == (Kind.LAYER, generation)):
         try:
-            if (key := Key(read_manifest(backend, keyring, layer.name).factors)).id == layer.key_id:
-                return key
+            if (key := Key(read_manifest(backend, keyring, layer.name).factors)).id == (layer.rank or layer.key_id):
+                return key.shared if layer.rank else key
         except CacheError:
             continue
     return None

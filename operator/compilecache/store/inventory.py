@@ -10,6 +10,7 @@ from compilecache.store import inheritance, names, retention
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
+from compilecache.store.roster import keys_of_the_same_jobs
 from compilecache.store.shelf import Shelf
 from compilecache.support.progress import Progress
 from compilecache.support.threads import in_order
@@ -31,6 +32,10 @@ class Holding(Struct):
         return [item for item in self.items if (item.kind, item.generation) == (Kind.LAYER, self.generation)]
 
     @property
+    def ranks(self) -> list[str]:
+        return sorted({item.rank for item in self.items if item.kind == Kind.MEMBER})
+
+    @property
     def is_in_use(self) -> bool:
         """Also without a layer, where a pod has loaded its former key and has yet to save under this one."""
         return bool(self.size) or any(item.kind == Kind.USED for item in self.items)
@@ -41,14 +46,23 @@ class Holding(Struct):
 
 
 def holdings(backend: Backend, only: str | None = None) -> list[Holding]:
-    """The most recently used first. `only` is a key's id, or the name that it was given with --key."""
+    """The most recently used first.
+
+    `only` is a key's id, a rank's, or the name that was given with --key. It stands for all keys of that rank's job.
+    """
 
     def holding(items: list[Item]) -> Holding:
         key = inheritance.key_of(backend, Keyring(), items)
         return Holding(items[0].key_id, key.factors if key else {}, items)
 
-    by_use = sorted(retention.by_key(names.everything(backend)).values(), key=retention.last_use, reverse=True)
-    return [h for h in in_order(holding, by_use, threads=8) if only is None or only in (h.key, h.factors.get("name"))]
+    items = names.everything(backend)
+    by_use = sorted(retention.by_key(items).values(), key=retention.last_use, reverse=True)
+    held = list(in_order(holding, by_use, threads=8))
+    if only is None:
+        return held
+    named = {each.key for each in held if only in (each.key, each.factors.get("name"), *each.ranks)}
+    wanted = keys_of_the_same_jobs(items, named)
+    return [each for each in held if each.key in wanted]
 
 
 def nothing_there(backend: Backend, only: str | None) -> str:
@@ -70,7 +84,7 @@ def faults(backend: Backend, keyring: Keyring, held: list[Holding], progress: Pr
 
 def purge(backend: Backend, holding: Holding) -> None:
     """The new generation comes first. Without it, running pods would put the same files straight back."""
-    shelf = Shelf(backend, Keyring(), holding.key)
+    shelf = Shelf(backend, Keyring(), holding.key, ranks=None)
     try:
         shelf.start_generation(holding.generation + 1)
     except CacheError:  # A full store has no room for it yet.
@@ -81,5 +95,5 @@ def purge(backend: Backend, holding: Holding) -> None:
 
 def _remove_older(shelf: Shelf, generation: int, spared: Kind | None = None) -> None:
     for item in shelf.items():
-        if item.generation < generation and item.kind != spared:
+        if item.generation < generation and item.kind not in (spared, Kind.MEMBER):
             shelf.backend.delete(item.name)

@@ -16,6 +16,8 @@ class Kind(StrEnum):
     SUSPECT = "suspect"  # A loader found the layer of this name damaged.
     USED = "used"
     GENERATION = "generation"
+    MEMBER = "member"  # A rank has started in a job.
+    COMPLETE = "complete"  # A rank's graphs are in the store, or it needs none.
     LEASE = "lease"
     CLOCK = "clock"
     PART = "part"  # A write in progress, or what a killed one left.
@@ -27,18 +29,32 @@ class Item(Struct, frozen=True):
     key_id: str
     generation: int
     kind: Kind
+    rank: str = ""  # The id of a rank's own key. Empty for what all users of this key share.
+    label: str = ""  # What stands between the generation and the kind.
 
     @property
     def name(self) -> str:
         return self.blob.name
 
 
-_NAME = re.compile(rf"{KEYS}/([0-9a-f]{{16}})/([0-9]{{1,9}})(?:-[0-9a-f]+)?(?:\.layer)?\.({'|'.join(Kind)})")
+_RANK = r"rank-([0-9a-f]{16})\."
+_NAME = re.compile(
+    rf"{KEYS}/([0-9a-f]{{16}})/(?:{_RANK})?([0-9]{{1,9}})(?:-([0-9a-f]+))?(?:\.layer)?\.({'|'.join(Kind)})"
+)
 
 
 def items(blobs: list[Blob]) -> list[Item]:
     matches = ((blob, _NAME.fullmatch(blob.name)) for blob in blobs)
-    return [Item(blob, match[1], int(match[2]), Kind(match[3])) for blob, match in matches if match]
+    return [_item(blob, match) for blob, match in matches if match]
+
+
+def _item(blob: Blob, match: re.Match[str]) -> Item:
+    key_id, rank, generation, label, kind = match.groups(default="")
+    return Item(blob, key_id, int(generation), Kind(kind), rank, label)
+
+
+def rank_of(name: str) -> str:
+    return match[1] if (match := re.search(_RANK, name)) else ""
 
 
 def everything(backend: Backend) -> list[Item]:
@@ -49,12 +65,16 @@ def folder(key_id: str) -> str:
     return f"{KEYS}/{key_id}"
 
 
-def fixed(key_id: str, generation: int, kind: Kind) -> str:
-    return f"{folder(key_id)}/{generation}.{kind}"
+def fixed(key_id: str, generation: int, kind: Kind, rank: str = "") -> str:
+    return f"{_prefix(key_id, rank)}{generation}.{kind}"
 
 
-def unique(key_id: str, generation: int, kind: Kind) -> str:
-    return f"{folder(key_id)}/{generation}-{os.urandom(12).hex()}.{kind}"
+def unique(key_id: str, generation: int, kind: Kind, rank: str = "", label: str = "") -> str:
+    return f"{_prefix(key_id, rank)}{generation}-{label}{os.urandom(12).hex()}.{kind}"
+
+
+def _prefix(key_id: str, rank: str) -> str:
+    return f"{folder(key_id)}/rank-{rank}." if rank else f"{folder(key_id)}/"
 
 
 def suspect(layer_name: str) -> str:

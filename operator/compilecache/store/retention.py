@@ -10,7 +10,9 @@ from compilecache.store.names import Item, Kind
 
 # A live writer moves its file's time with every frame, and a live lease is refreshed every few seconds.
 _ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 3600, Kind.LEASE: 300}
-_EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED)  # Not generation markers: they keep old files from coming back.
+# Not generation markers: they keep old files from coming back.
+_EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE)
+_MEMBERS_OUTLAST = 30 * 86400  # Their key. They tell the job's other keys that its graphs have gone.
 
 
 class Retention(Struct, frozen=True):
@@ -32,11 +34,14 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
             if item.kind in _EVICTABLE:
                 (live[key_id] if item.generation >= newest else doomed).append(item)
 
+    members = (item for item in items if item.kind == Kind.MEMBER and item.key_id not in live)
+    doomed += [item for item in members if older_than(item.blob.mtime, _MEMBERS_OUTLAST)]
+
     total = sum(map(_size, live.values()))
     for key_id, own in sorted(live.items(), key=lambda pair: last_use(pair[1])):
         too_big = retention.max_size is not None and total > retention.max_size
         if key_id != spared_key and (too_big or older_than(last_use(own), retention.max_age)):
-            doomed += own
+            doomed += sorted(own, key=lambda item: item.kind != Kind.COMPLETE)  # No marker may outlive its layers.
             total -= _size(own)
     return doomed
 

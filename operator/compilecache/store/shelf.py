@@ -31,13 +31,22 @@ class View(Struct):
 
 
 class Shelf:
-    def __init__(self, backend: Backend, keyring: Keyring, key_id: str) -> None:
+    """Beside the shared layers, it sees those of `ranks`, or with None those of every rank."""
+
+    def __init__(self, backend: Backend, keyring: Keyring, key_id: str, ranks: Collection[str] | None = ()) -> None:
         self.backend = backend
         self.keyring = keyring
         self.key_id = key_id
+        self._ranks = ranks
 
     def items(self) -> list[Item]:
-        return names.items(self.backend.blobs(names.folder(self.key_id)))
+        return self._listing()[1]
+
+    def _listing(self) -> tuple[int, list[Item]]:
+        """The newest generation, which is the same for all ranks, and the items that we see."""
+        items = names.items(self.backend.blobs(names.folder(self.key_id)))
+        seen = [item for item in items if self._ranks is None or not item.rank or item.rank in self._ranks]
+        return names.newest_generation(items), seen
 
     def view(self, skip: Collection[str] = ()) -> View:
         for _ in range(RELISTINGS):
@@ -47,8 +56,8 @@ class Shelf:
         return view
 
     def _view(self, skip: Collection[str]) -> View:
-        items = self.items()
-        view = View(names.newest_generation(items), [], {}, items)
+        generation, items = self._listing()
+        view = View(generation, [], {}, items)
         current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, view.generation)]
         wanted = [name for name in current if name not in skip]
 
@@ -66,16 +75,16 @@ class Shelf:
         return view
 
     def open(self, name: str, generation: int) -> Layer:
-        return Layer(self.backend, self.keyring, name, self.key_id, generation)
+        return Layer(self.backend, self.keyring, name, names.rank_of(name) or self.key_id, generation)
 
-    def add(self, generation: int, chunks: Iterable[bytes]) -> str:
-        name = names.unique(self.key_id, generation, Kind.LAYER)
+    def add(self, generation: int, chunks: Iterable[bytes], rank: str = "") -> str:
+        name = names.unique(self.key_id, generation, Kind.LAYER, rank)
         self.backend.put(name, chunks)
         return name
 
-    def add_verified(self, generation: int, chunks: Iterable[bytes]) -> None:
+    def add_verified(self, generation: int, chunks: Iterable[bytes], rank: str = "") -> None:
         """For a layer that others will be deleted for."""
-        name = self.add(generation, chunks)
+        name = self.add(generation, chunks, rank)
         try:
             self.open(name, generation).verify()
         except CacheError as error:

@@ -16,6 +16,8 @@ from compilecache.store.shelf import RELISTINGS, Shelf, View
 from compilecache.store.space import SpaceWatch
 from compilecache.support.progress import Advance, Progress, unseen
 
+_ON_RANKS = (Kind.MEMBER, Kind.COMPLETE)
+
 
 class Plan(Struct):
     """For one key. It holds names and not layers, since the indexes of a whole store may not fit in memory."""
@@ -24,6 +26,7 @@ class Plan(Struct):
     generation: int
     missing: list[Item] = field(default_factory=list)
     present: list[str] = field(default_factory=list)  # The source's layers whose units the target has.
+    markers: list[Item] = field(default_factory=list)  # The source's, on its ranks, that the target lacks.
     surplus: list[str] = field(default_factory=list)  # In the target.
     faults: list[CacheError] = field(default_factory=list)
 
@@ -55,11 +58,15 @@ class Sync(Struct, frozen=True):
         SpaceWatch.of_store(self.target, total).require(total)
         if set(marker.ensure(self.target)) & set(marker.read(self.source)) and self.move:
             raise CacheError(Trouble.STORE_UNWRITABLE, "both have one marker, so they may be one store; nothing moved")
+        # Members first, so that a job whose layers have only partly arrived does not look complete.
+        for member in (item for plan in plans for item in plan.markers if item.kind == Kind.MEMBER):
+            self.target.mark(member.name)
         advance = progress("copying", total)
         return [fault for plan in plans for fault in self._settle(plan, advance)]
 
     def _shelves(self, key_id: str) -> tuple[Shelf, Shelf]:
-        return Shelf(self.source, self.keyring, key_id), Shelf(self.target, self.keyring, key_id)
+        source, target = (Shelf(store, self.keyring, key_id, ranks=None) for store in (self.source, self.target))
+        return source, target
 
     def _plan(self, key_id: str) -> Plan:
         source, target = self._shelves(key_id)
@@ -76,10 +83,14 @@ class Sync(Struct, frozen=True):
         plan.present = [layer.name for layer in ours.layers if self._is_among(layer, sound)]
         lacking = {layer.name for layer in ours.layers}.difference(plan.present)
         plan.missing = [item for item in ours.items if item.name in lacking]
+        on_ranks = [item for item in ours.items if item.kind in _ON_RANKS]
+        there = {item.name for item in theirs.items}
+        plan.markers = sorted((item for item in on_ranks if item.name not in there), key=lambda item: item.blob.mtime)
         if self.mirror and not plan.faults:
             identities = {layer.identity for layer in ours.layers}
             kept = {*ours.named(Kind.GENERATION), *(x.name for x in sound if x.identity in identities)}
-            kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *(() if ours.layers else (Kind.USED,)))
+            kept |= {item.name for item in on_ranks}
+            kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *_ON_RANKS, *(() if ours.layers else (Kind.USED,)))
             plan.surplus = [item.name for item in theirs.items if item.kind in kinds and item.name not in kept]
         return plan
 
@@ -87,6 +98,7 @@ class Sync(Struct, frozen=True):
         """The target may have compacted an earlier copy, so it is the units that count."""
         if (has_twin := any(other.identity == layer.identity for other in others)) or self.mirror:
             return has_twin
+        others = [other for other in others if names.rank_of(other.name) == names.rank_of(layer.name)]
         # Whoever trusts this layer's signer may not trust the others'.
         best = merge.winners(o for o in others if self.keyring.verifies or layer.signature.by in ("", o.signature.by))
         return all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units)
@@ -116,7 +128,7 @@ class Sync(Struct, frozen=True):
         for item in plan.missing:
             try:
                 layer = source.open(item.name, item.generation)
-                target.add_verified(item.generation, counted(layer.stored_bytes(item.blob.size)))
+                target.add_verified(item.generation, counted(layer.stored_bytes(item.blob.size)), item.rank)
                 plan.present.append(item.name)
             except CacheError as error:
                 if error.reason != Trouble.LAYER_DAMAGED:
@@ -125,15 +137,17 @@ class Sync(Struct, frozen=True):
 
     def _finish(self, plan: Plan) -> None:
         source, target = self._shelves(plan.key_id)
-        if plan.generation > 1 and (plan.present or (self.mirror and not plan.faults)):
+        if plan.generation > 1 and (plan.present or plan.markers or (self.mirror and not plan.faults)):
             target.start_generation(plan.generation)
         for name in plan.surplus if not plan.faults else ():
             self.target.delete(name)
+        for item in plan.markers if not plan.faults else ():
+            self.target.mark(item.name)
         if plan.missing:
             with suppress(VanishedError):
                 _drop_twins(target)
         if self.move and plan.present:
-            for name in [*plan.present, *(item.name for item in source.items() if item.kind == Kind.USED)]:
+            for name in [*(i.name for i in source.items() if i.kind in (Kind.USED, Kind.COMPLETE)), *plan.present]:
                 self.source.delete(name)
 
 

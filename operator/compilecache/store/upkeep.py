@@ -30,7 +30,7 @@ def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     # Retention comes first, because a compacted layer is new and would make its key look recently used.
     expire(backend, limits)
     for key_id in retention.by_key(names.everything(backend)):
-        compact(Shelf(backend, keyring, key_id))
+        compact(Shelf(backend, keyring, key_id, ranks=None))
 
 
 def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:

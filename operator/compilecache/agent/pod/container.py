@@ -14,6 +14,7 @@ from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.outcomes import Result
 from compilecache.cache import first_release
+from compilecache.cache.groups import job_of
 from compilecache.cache.rank import rank_factors
 from compilecache.support.container import memory_limit
 from compilecache.support.heap import share_one_heap
@@ -48,8 +49,10 @@ def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) 
     )
     former = {name: value for name, value in (config.factors | config.former_factors).items() if value is not None}
     former |= first_release.rank_factors(labels, config.former_rank_labels)
+    factors = config.factors | rank_factors(labels, config)
     return msgspec.structs.replace(
-        settings.cache(config.factors | rank_factors(labels, config.rank_labels)),
+        settings.cache(factors),
+        job=job_of(labels, factors),
         former_key=first_release.key(former, names.ROOT),
         any_uid=config.any_uid,
         confined=True,

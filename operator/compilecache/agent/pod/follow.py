@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.load import restored, settle
+from compilecache.agent.restored import restored, settle
 from compilecache.agent.stage import Stager, Units
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.rules import Rules
@@ -19,8 +19,9 @@ INTERVAL = 20.0
 
 
 class Follower:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, *, graphs: bool = True) -> None:
         self._cache = cache
+        self._graphs = graphs
         self._seen: set[str] = set()
 
     def pick_up(self) -> Result:
@@ -52,7 +53,8 @@ class Follower:
     def _wanted(self, units: Units, local: Tree) -> Units:
         """Only kernels and Inductor's graphs. Even an empty folder may be one that a compiler has just made."""
         rules = Rules()
-        wanted = {name: unit for name, unit in units.items() if name not in local.units and rules.of(unit).reuse}
+        new = ((unit, rules.of(unit)) for name, unit in units.items() if name not in local.units)
+        wanted = {unit.name: unit for unit, rule in new if rule.reuse and (self._graphs or not rule.graph)}
         if wanted:
             size, _, entries = tally([*wanted.values(), *local.units.values()])
             self._cache.check_limits(size, entries)

@@ -9,6 +9,7 @@ from msgspec import structs
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.clear import remove_caches
 from compilecache.agent.pod.follow import Follower
+from compilecache.agent.ranks import Group
 from compilecache.agent.selection import quiet_for
 from compilecache.api.agent import Order, PodConfig, Progress
 from compilecache.cache.scan import scan
@@ -61,11 +62,17 @@ class Healer:
                 # The store still has the files. A second copy here could get the pod evicted for its disk use.
                 remove_caches(cache.root, keep_folders=True)
         elif order == Order.QUARANTINE:
-            Deadline("quarantine", cache.load_timeout).run(lambda: cache.shelf.start_generation(bad_generation + 1))
+            Deadline("quarantine", cache.load_timeout).run(lambda: self._quarantine(bad_generation))
             cache.root.write_ledger(cache.ledger_scope, {})  # Every file here is the cold attempt's own.
         elif order == Order.RESTORE:
-            Follower(cache).pick_up()  # Not a load, since the model may be running again.
+            # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.
+            Follower(cache, graphs=not cache.key.in_group).pick_up()
         self._progress = Progress(Order(order), cache.clock.now())
         with suppress(OSError), open(self._path, "wb") as file:
             file.write(msgspec.json.encode(self._progress))
         return True
+
+    def _quarantine(self, bad_generation: int) -> None:
+        if self._cache.key.in_group:
+            Group(self._cache).quarantine_other_keys(bad_generation)
+        self._cache.shelf.start_generation(bad_generation + 1)

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from compilecache.agent import ranks
 from compilecache.agent.cache import Cache, Deadline, failure
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.pod import connection, container, drain, follow, vllm_notes
@@ -20,6 +21,7 @@ from compilecache.agent.save import tidy
 from compilecache.api.agent import Notice, PickUp, PodConfig, Reply, Report, Save
 from compilecache.api.outcomes import CacheError, Result, StoreFigures, Trouble
 from compilecache.api.status import Reason
+from compilecache.cache.rank import may_be_alone
 from compilecache.store import upkeep
 from compilecache.support.clock import Timer
 from compilecache.support.heap import release_freed_memory
@@ -63,7 +65,9 @@ class Sidecar:
         self._outside = outside
         self._reporter = Reporter(outside.post, outside.log, clock)
         self._healer = Healer(config, cache)
-        self._follower = follow.Follower(cache) if config.live_sharing and not cache.key.in_group else None
+        shares = config.live_sharing and (not cache.key.in_group or may_be_alone(cache.key.factors["rank"]))
+        self._follower = follow.Follower(cache) if shares else None
+        self._is_starting_as_a_rank = cache.key.in_group and not cache.read_only
         self._picked_up: PickUp | None = None
         self._usage = Usage(cache) if loaded and loaded.files else None
         self._turn = threading.Lock()
@@ -81,7 +85,13 @@ class Sidecar:
             self._cache.clock.sleep(_TICK)
 
     def step(self) -> None:
-        for work in (self._report_if_due, self._save_if_due, self._pick_up_if_due, self._renew_if_due):
+        for work in (
+            self._report_if_due,
+            self._save_if_due,
+            self._pick_up_if_due,
+            self._renew_if_due,
+            self._note_the_start,
+        ):
             with self._turn:
                 self._logging_errors(work)
 
@@ -102,6 +112,7 @@ class Sidecar:
             self._logging_errors(lambda: self._report(is_leaving=True))
             self._cache.clock.sleep(0.5 if self._is_in_doubt else 0)
         result = self._save(Moment.ENDED)
+        self._logging_errors(self._note_the_start)
         self._outside.in_background(lambda: tidy(self._cache, result)).wait(_TIME_TO_TIDY)
         if self._reporter.has_news:
             self._report(survey=True)
@@ -203,10 +214,23 @@ class Sidecar:
     def _pick_up_if_due(self) -> None:
         if self._follower and self._next_pick_up.due and self._moment == Moment.RUNNING and not self._healer.stays_cold:
             self._next_pick_up.set(follow.INTERVAL)
+            if self._has_other_ranks():
+                self._follower = None
+                return
             if (result := self._follower.pick_up()).status != "skipped":
                 self._outside.log("share", result)
             if result.files:
                 self._picked_up = PickUp(self._cache.clock.now(), result.generation)
+
+    def _has_other_ranks(self) -> bool:
+        listing = Deadline("listing", _LISTING_TIMEOUT)
+        return self._cache.key.in_group and not listing.run(lambda: ranks.Group(self._cache)).is_alone
+
+    def _note_the_start(self) -> None:
+        has_started = self._workload == Workload.WORKS or (self._workload == Workload.UNCHECKED and self._start_up.due)
+        if self._is_starting_as_a_rank and has_started and not self._healer.awaits_verdict:
+            self._is_starting_as_a_rank = False
+            Deadline("listing", _LISTING_TIMEOUT).run(lambda: ranks.record_if_without_graphs(self._cache))
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next look put back whatever the store has lost."""

@@ -1,9 +1,9 @@
-"""Which pods fail together, and so go cold together."""
+"""Which pods belong to one job. They start together, fail together, and so go cold together."""
 
 from collections.abc import Mapping
 
 from compilecache.cache.controllers import CONTROLLERS, JOB_INDEX, LWS
-from compilecache.cache.key import hashed
+from compilecache.cache.key import Key, hashed
 
 
 def scope_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
@@ -16,3 +16,8 @@ def scope_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
 
 def group_index(labels: Mapping[str, str]) -> str:
     return labels.get(f"{LWS}/group-index", "")
+
+
+def job_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
+    """Equal for the ranks that work together. `factors` are those of a rank's spec, with its rank."""
+    return hashed([scope_of(labels, Key(dict(factors)).shared.factors), group_index(labels)])

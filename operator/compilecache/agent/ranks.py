@@ -1,0 +1,110 @@
+"""What a rank does for its group. Ranks share their kernels, and get their graphs all or none."""
+
+from contextlib import suppress
+
+from compilecache.agent.cache import Cache
+from compilecache.agent.pack import Offer
+from compilecache.agent.stage import Units
+from compilecache.api.outcomes import CacheError
+from compilecache.cache.key import Key, hashed
+from compilecache.cache.rank import may_be_alone
+from compilecache.cache.rules import Rules, is_the_drivers
+from compilecache.cache.scan import Tree, scan
+from compilecache.store import names
+from compilecache.store.inheritance import NearKey, compared, key_of
+from compilecache.store.names import Item, Kind
+from compilecache.store.roster import Rank, Roster
+from compilecache.store.shelf import Shelf
+
+_MOST_OTHER_KEYS = 8  # The largest. A job has one for each spec that its pods have.
+
+
+class Group:
+    """A rank's group, as the store shows it now."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._roster = Roster(names.everything(cache.backend), _rank(cache))
+        self.size, self.incomplete = len(self._roster.ranks), len(self._roster.incomplete)
+        # Workers that only read would leave no trace.
+        self.is_alone = may_be_alone(cache.key.factors["rank"]) and self.size == 1 and not cache.read_only
+
+    def join(self) -> None:
+        self._cache.backend.mark(_rank(self._cache).new_marker())
+        for name in self._roster.outdated_markers:
+            self._cache.backend.delete(name)
+
+    def own_units(self, units: Units) -> Units:
+        return self.safe_units(units, graphs=not self.incomplete)
+
+    def safe_units(self, units: Units, *, graphs: bool) -> Units:
+        """Leaves out what this rank must not have unless all have it."""
+        if self.is_alone:
+            return units
+        rules = Rules()
+        safe = {name: unit for name, unit in units.items() if not rules.may_deadlock(unit)}
+        return safe if graphs else {name: unit for name, unit in safe.items() if not rules.of(unit).graph}
+
+    def other_keys(self) -> list[NearKey]:
+        """Those of the ranks with another spec, such as the leader."""
+        cache, own = self._cache, self._cache.key.shared
+        shelves = sorted((self._roster.keys[key_id] for key_id in self._roster.other_keys), key=_shared_size)
+        keys = filter(None, (key_of(cache.backend, cache.keyring, items) for items in shelves[-_MOST_OTHER_KEYS:]))
+        return [compared(own, key) for key in keys if key.may_use_accelerator == own.may_use_accelerator]
+
+    def quarantine_other_keys(self, bad_generation: int) -> None:
+        """They have copies of our kernels. Only the first rank to quarantine its own key does this."""
+        cache, keys = self._cache, self._roster.keys
+        if names.newest_generation(keys[cache.key.shared.id]) > bad_generation:
+            return
+        for key_id in self._roster.other_keys:
+            Shelf(cache.backend, cache.keyring, key_id).start_generation(names.newest_generation(keys[key_id]) + 1)
+
+
+def by_key(cache: Cache, offers: list[Offer]) -> list[tuple[Key, list[Offer]]]:
+    """The key that each unit is stored under. Shared kernels come first, so that no graph is ever without them."""
+    if not (key := cache.key).in_group:
+        return [(key, offers)]
+    rules = Rules()
+    shared, own, drivers = list[Offer](), list[Offer](), list[Offer]()
+    for offer in offers:
+        if cache.inherit and rules.is_for_any_rank(offer.unit):
+            shared.append(offer)
+        else:
+            (drivers if is_the_drivers(offer.unit) else own).append(offer)
+    return [(key.shared, shared), (key.of_rank, own), (key, drivers)]
+
+
+def graphs_in(tree: Tree) -> set[bytes]:
+    return {name for name, unit in tree.units.items() if unit.rule.graph and unit.files}
+
+
+def record_graphs(cache: Cache, generation: int, items: list[Item], local: set[bytes], stored: set[bytes]) -> None:
+    """For after a save, whether or not it worked. Tells the other ranks whether this one would find its graphs."""
+    marker, own = _complete_marker(cache, generation), _rank(cache)
+    is_marked = any(item.name == marker for item in items)
+    with suppress(CacheError):
+        if not any(item.kind == Kind.MEMBER and Rank.of(item) == own for item in items):  # Its load has failed.
+            cache.backend.mark(own.new_marker())
+        if local and local.issubset(stored) and not is_marked:
+            cache.backend.mark(marker)
+        elif local and local.isdisjoint(stored) and is_marked:
+            cache.backend.delete(marker)
+
+
+def record_if_without_graphs(cache: Cache) -> None:
+    """For when the model has started. A rank that has no graph by then, such as a launcher, holds back no other."""
+    if not graphs_in(scan(cache.root.path, cache.exclude)):
+        cache.backend.mark(_complete_marker(cache, names.newest_generation(cache.shelf.items())))
+
+
+def _rank(cache: Cache) -> Rank:
+    return Rank(cache.key.shared.id, cache.key.of_rank.id, cache.job, place=hashed(cache.key.factors["rank"]))
+
+
+def _complete_marker(cache: Cache, generation: int) -> str:
+    return names.fixed(cache.key.shared.id, generation, Kind.COMPLETE, cache.key.of_rank.id)
+
+
+def _shared_size(items: list[Item]) -> int:
+    return sum(item.blob.size for item in items if not item.rank)

@@ -1,0 +1,58 @@
+"""A job of several pods, with real jax.distributed and Triton."""
+
+import json
+import sys
+
+import pytest
+
+from hack.testbed import manifests
+from hack.testbed.cluster import eventually
+from hack.testbed.space import PROGRAMS, lent_folders
+
+INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+def run_job(space, name, size):
+    """Returns what each rank printed."""
+    pod = space.torch()
+    mounts, pod["volumes"] = lent_folders("/usr", sys.base_prefix, sys.prefix, PROGRAMS)
+    variables = {"WORLD_SIZE": str(size), "JAX_PLATFORMS": "cpu"}
+    pod["containers"][0] |= {
+        "command": [sys.executable, str(PROGRAMS / "rank.py")],  # Triton reads a kernel's source from its file.
+        "env": [{"name": variable, "value": value} for variable, value in variables.items()],
+        "volumeMounts": mounts,
+    }
+    coordinator = {"selector": {"app": name, INDEX: "0"}, "ports": [{"port": 8476}], "publishNotReadyAddresses": True}
+    indexed = {"completionMode": "Indexed", "completions": size, "parallelism": size, "backoffLimit": 0}
+    space.apply(manifests.core("Service", "coordinator", coordinator), manifests.workload("Job", name, pod, **indexed))
+
+    def outcome():
+        conditions = space.cluster.get("jobs", space.name, name)["status"]["conditions"]
+        return {condition["type"] for condition in conditions} & {"Complete", "Failed"}
+
+    ended = eventually(outcome, 600, interval=1)
+    logs = [space.log(pod) for pod in sorted(space.pods(name), key=lambda pod: pod["metadata"]["labels"][INDEX])]
+    assert ended == {"Complete"}, logs
+    ranks = [json.loads(next(line for line in log.splitlines() if line.startswith("{"))) for log in logs]
+    assert [rank["squares"] for rank in ranks] == [[number**2 for number in range(size)]] * size
+    return ranks
+
+
+@pytest.mark.compiles
+def test_every_rank_gets_what_process_0_compiled_and_a_job_that_grows_builds_no_triton_kernel(space):
+    if space.cluster.torch_image or not space.cluster.volumes:
+        pytest.skip("it borrows this machine's JAX and Triton")
+    space.with_cache()
+    first, other = run_job(space, "cold", 2)
+    assert (first["jax_found"], first["triton_builds"]) == ([], 1)
+    assert first["jax_left"]
+    assert other["jax_left"] == other["jax_found"]  # JAX writes on process 0 alone.
+
+    # On a CPU, JAX's own key differs by process. So the others can only show that the entries have arrived.
+    warm = run_job(space, "warm", 2)
+    assert [(rank["jax_found"], rank["triton_builds"]) for rank in warm] == [(first["jax_left"], 0)] * 2
+    assert (warm[0]["jax_hits"], warm[0]["jax_left"]) == (len(first["jax_left"]), first["jax_left"])
+
+    grown = run_job(space, "grown", 4)
+    assert [rank["triton_builds"] for rank in grown] == [0] * 4
+    assert all(set(first["jax_left"]) <= set(rank["jax_found"]) for rank in grown)
