@@ -86,3 +86,28 @@ def test_diff_names_the_factors_in_which_workloads_differ(tmp_path):
     assert rows[1] == {"name": "longer", "comparedWith": "my-model", "differs": ["arg:--max-model-len"]}
     alone = cli("inject", "-f", "-", "--diff", input=TEXT)
     assert (alone.returncode, "needs two workloads" in alone.stderr) == (1, True)
+
+
+def test_diff_sees_what_a_workloads_file_and_its_controller_add(tmp_path):
+    def compared(kind, spec, edit):
+        annotations = {"annotations": {"compilecache.dev/cache": "c"}}
+        cache = {"kind": "CompileCache", "metadata": {"name": "c"}, "spec": {"storage": {"claimName": "c"}, "key": {}}}
+        model = {"name": "m", "args": ["--port=1"], "volumeMounts": [{"name": "w", "mountPath": "/llama"}]}
+        template = {"metadata": annotations, "spec": {"containers": [model]}}
+        text = json.dumps([cache, {"kind": kind, "metadata": {"name": "w"}, "spec": spec(template)}])
+        (tmp_path / "after").write_text(text.replace(*edit))
+        rows = json.loads(cli("inject", "-f", "-", "-f", tmp_path / "after", "--diff", "--json", input=text).stdout)
+        assert [row["name"] for row in rows] == [row["comparedWith"] for row in rows]
+        return [row["differs"] for row in rows]
+
+    def stateful_set(template):
+        return {"template": template, "volumeClaimTemplates": [{"metadata": {"name": "w"}}]}
+
+    def leader_worker_set(template):
+        worker = template | {"spec": {"containers": [{"name": "m", "args": ["--headless"]}]}}
+        return {"leaderWorkerTemplate": {"size": 2, "leaderTemplate": template, "workerTemplate": worker}}
+
+    assert compared("StatefulSet", stateful_set, ('"key": {}', '"key": {"salt": "2"}')) == [["salt"]]
+    assert compared("StatefulSet", stateful_set, ("llama", "qwen")) == [["volume:w"]]
+    assert compared("LeaderWorkerSet", leader_worker_set, ("", "")) == [[], []]
+    assert compared("LeaderWorkerSet", leader_worker_set, ("port=1", "port=2")) == [["group"], ["group"]]

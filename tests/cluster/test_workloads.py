@@ -2,6 +2,8 @@
 
 import json
 
+from compilecache.injection.containers import config_of
+from compilecache.support.objects import cloned
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.manifests import CACHE
@@ -97,3 +99,17 @@ def test_a_variable_that_the_model_sets_is_left_alone_and_reported(space):
     answer = space.apply(manifests.pod("model", space.stand_in(TORCHINDUCTOR_CACHE_DIR="/tmp/mine")))
     assert "Warning: inductor is not cached" in answer.stderr
     assert "TORCHINDUCTOR_CACHE_DIR" in space.await_condition("Degraded", "True", "VariableAlreadySet")["message"]
+
+
+def test_an_edited_copy_of_an_injected_pod_never_keeps_that_pods_key(space):
+    def created(pod):
+        return space.cluster.create("pods", space.name, pod, "?dryRun=All")
+
+    space.with_cache()
+    original = created(manifests.pod("model", space.stand_in()))
+    expected = created(manifests.pod("copy", space.stand_in({"args": ["other"]})))
+    copy = {"metadata": expected["metadata"] | {"managedFields": None}, "spec": cloned(original["spec"])}
+    copy["spec"]["containers"][0]["args"] = ["other"]
+    assert config_of(created(copy)).factors == config_of(expected).factors != config_of(original).factors
+    del copy["metadata"]["annotations"]
+    assert not is_injected(created(copy))

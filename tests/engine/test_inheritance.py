@@ -157,7 +157,17 @@ def test_the_nearest_key_is_one_with_much_to_give_for_the_same_model(fleet):
     assert fleet.warm_pod(key=key()).files.keys() == kernels("full", 10).keys()
 
 
-@pytest.mark.parametrize("added", [{"sidecar:weights": "a"}, {"device": "a"}, {"rank": "pod-index=1"}])
+@pytest.mark.parametrize(
+    "added",
+    [
+        {"sidecar:weights": "a"},
+        {"device": "a"},
+        {"positional": "a"},
+        {"env:K_SERVICE": "a"},
+        {"rank": "pod-index=1"},
+        {"rank": "replica-index=1"},
+    ],
+)
 def test_a_key_that_the_first_release_gave_to_unlike_pods_passes_on_its_kernels_alone(fleet, added):
     fleet.pod(KERNELS | GRAPHS | EXACT, key=key()).save()
     assert fleet.warm_pod(key=key(**added), former_key=key()).files.keys() == KERNELS.keys()

@@ -98,6 +98,13 @@ def test_without_inheritance_each_rank_keeps_its_kernels_to_itself(fleet, keys):
     assert with_graphs(pods) == [True] * 3
 
 
+def test_turning_inheritance_off_stops_what_was_shared_before(fleet):
+    start(fleet, [key(0)])[0].write(KERNELS).save()
+    [pod] = start(fleet, [key(1)], inherit=False)
+    assert pod.files == {}
+    assert pod.write(KERNELS).save().files == len(KERNELS)
+
+
 def test_256_ranks_that_save_at_once_store_their_kernels_about_once(fleet, tmp_path):
     files, one = kernels("k", 10, 2000), Fleet(tmp_path, tmp_path / "one")
     start(one, [key(0)])[0].write(files).save()
@@ -159,13 +166,41 @@ def test_a_rank_that_has_started_without_graphs_holds_none_back_unless_it_fails_
     assert with_graphs(start(fleet, keys)) == [False] * 3
 
 
-def test_graphs_that_arrive_while_a_job_starts_are_too_late_for_all_of_it(fleet, keys):
+def test_a_rollback_gives_all_ranks_the_same_answer_and_then_their_graphs(fleet, keys):
+    run(fleet, keys)
+    start(fleet, [Key(each.factors | {"image": "broken"}) for each in keys])
+    wait(fleet, 1)
+    assert with_graphs(start(fleet, keys)) == [False] * 3
+    wait(fleet, 1)
+    assert with_graphs(start(fleet, keys)) == [True] * 3
+
+
+def test_kernels_that_do_not_fit_beside_the_other_ranks_cost_no_rank_its_graphs(fleet):
+    keys = [key(0), key(1)]
+    pods = start(fleet, keys, size_cap=6000)
+    results = [pod.write(kernels(number, 4, 1000) | graphs(number)).save() for number, pod in enumerate(pods)]
+    assert [result.reason for result in results] == ["", "TooLarge"]
+    assert with_graphs(start(fleet, keys, size_cap=6000)) == [True, True]
+
+
+def test_when_layers_come_to_need_a_signature_all_ranks_must_save_again(fleet, keys, tmp_path):
+    run(fleet, keys)
+    keyring = Keyring(new_signing_key(tmp_path)[0])
+    for number, pod in enumerate(start(fleet, keys, keyring=keyring)[:2]):
+        pod.write(graphs(number)).save()
+    assert with_graphs(start(fleet, keys, keyring=keyring)) == [False] * 3
+
+
+@pytest.mark.parametrize("jobs_in_between", [0, 1])
+def test_graphs_that_arrive_while_a_job_starts_are_too_late_for_all_of_it(fleet, keys, jobs_in_between):
     earlier = start(fleet, keys)
     wait(fleet, 1)
     pods = start(fleet, keys[:1], "tuesday")
     wait(fleet, 1)
     for number, pod in enumerate(earlier):
         pod.write(graphs(number)).save()
+    wait(fleet, 1)
+    start(fleet, keys * jobs_in_between, "another")
     assert with_graphs(pods + start(fleet, keys[1:], "tuesday")) == [False] * 3
     assert with_graphs(start(fleet, keys, "wednesday")) == [True] * 3
 
@@ -176,6 +211,9 @@ def test_a_damaged_layer_of_one_rank_keeps_the_graphs_from_all(fleet, keys):
     damage(layer)
     assert start(fleet, keys[1:2])[0].loaded.reason == "LayerDamaged"
     start(fleet, keys[2:])[0].write(kernels("more")).save()  # Another rank's saver leaves the suspicion alone.
+    assert with_graphs(start(fleet, keys)) == [False] * 3
+    prune(fleet.pod().cache.backend, Keyring(), Retention())
+    assert not layer.exists()
     assert with_graphs(start(fleet, keys)) == [False] * 3
 
 
@@ -207,10 +245,12 @@ def test_many_groups_that_start_at_once_in_any_order_all_know_their_leader(fleet
     assert [pod.files.keys() for pod in workers] == [FROM_PROCESS_0.keys()] * 5
 
 
-def test_what_the_first_release_stored_reaches_each_rank_even_after_another_has_saved(fleet):
-    former = [Key(SPEC | {"former rank": str(number)}) for number in range(2)]
-    for number, old in enumerate(former):
-        fleet.pod(KERNELS | graphs(number) | (FROM_PROCESS_0 if number == 0 else {}), key=old).save()
+def test_what_the_first_release_stored_reaches_each_rank_even_after_another_has_saved(fleet, monkeypatch):
+    former = [key(number, cpu="as it was hashed then") for number in range(2)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Key, "in_group", False)  # It stored a rank's key like any other.
+        for number, old in enumerate(former):
+            fleet.pod(KERNELS | graphs(number) | (FROM_PROCESS_0 if number == 0 else {}), key=old).save()
     pods = []
     for number, old in enumerate(former):
         pods += start(fleet, [key(number)], former_key=old)
@@ -297,6 +337,16 @@ def test_a_signed_job_is_synced_whole_by_the_key_of_any_rank(fleet, keys, tmp_pa
     assert cli_json("verify", "--store", target.store, "--trusted-key", public)["status"] == "verified"
     for number, pod in enumerate(start(target, keys, "tuesday", keyring=trusting, read_only=True)):
         assert pod.files.keys() == (KERNELS | FROM_PROCESS_0 | graphs(number)).keys()
+
+
+def test_a_sync_brings_back_no_rank_that_has_left(fleet, tmp_path):
+    keys, target = [key(0), key(1)], Fleet(tmp_path, tmp_path / "target")
+    start(fleet, [*keys, key(2)])
+    for _ in range(3):
+        wait(fleet, 24 * HOUR)
+        run(fleet, keys)
+    assert cli_json("sync", fleet.store, target.store)["status"] == "synced"
+    assert with_graphs(start(target, keys, read_only=True)) == [True, True]
 
 
 def test_no_rank_takes_an_unsigned_kernel_from_another(fleet, keys, tmp_path):

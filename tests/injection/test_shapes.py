@@ -148,6 +148,7 @@ def test_a_leader_misses_with_its_workers_unless_it_has_none():
     alone = leader | {"  labels:": "  annotations: {leaderworkerset.sigs.k8s.io/size: '1'}\n  labels:"}
     assert factors(family, alone) == factors(family, alone | revised)
     assert "rank" not in factors(family, alone)
+    assert "rank" in factors(family | {"cache": {"key": {"rankLabel": "leaderworkerset.sigs.k8s.io/name"}}}, alone)
 
 
 @pytest.mark.parametrize(
@@ -180,6 +181,8 @@ def running(*command, **key):
         'serve "$(echo "a # MODEL")"',
         "serve ${NAME:- #MODEL}",
         "serve a#MODEL",
+        "serve `a # b` MODEL",
+        'serve "$(a b)" "$(echo "$(a) # MODEL")"',
         "serve 'an open quote MODEL",
         "serve \\#MODEL",
     ],
@@ -189,10 +192,65 @@ def test_what_only_looks_like_a_comment_counts(script):
     assert factors(family, {"MODEL": "other"}) != factors(family)
 
 
-@pytest.mark.parametrize("scripts", [("serve $(a b)c", "serve $(a b) c"), ("serve a'b", "serve a 'b")])
-def test_a_space_that_splits_a_word_counts(scripts):
-    one, other = (factors(running("sh", "-c", script)) for script in scripts)
-    assert one != other
+@pytest.mark.parametrize(
+    ("one", "other", "are_equal"),
+    [
+        ("serve $(a b)c", "serve $(a b) c", False),
+        ("serve a'b", "serve a 'b", False),
+        ("serve 2>log", "serve 2 >log", False),
+        ("serve --a 1 2 --b 3", "serve --a 1 --b 3 2", False),
+        ("serve --a 1 2 --b x=1 y=2", "serve --b x=1 y=2 --a 1 2", True),
+        ("serve --a 1 --b 2>&1", "serve --b --a 1 2>&1", True),
+        ("serve ${MODEL:-m} $(hostname -i) # one", "serve ${MODEL:-m} $(hostname -i) # other", True),
+    ],
+)
+def test_two_scripts_have_one_key_only_if_they_run_the_same(one, other, are_equal):
+    assert (factors(running("sh", "-c", one)) == factors(running("sh", "-c", other))) == are_equal
+
+
+@pytest.mark.parametrize(
+    ("script", "is_a_rank"),
+    [
+        ("serve --node-rank ${HOSTNAME#vllm-}", True),
+        ("serve --node-rank ${POD_NAME: -1}", True),
+        ("serve --node-rank ${HOSTNAME//[!0-9]/}", True),
+        ('if [ "$HOSTNAME" = vllm-0 ]; then lead; else follow; fi', True),
+        ("[[ $(hostname) == *-0 ]] && lead", True),
+        ("case $HOSTNAME in *-0) lead;; esac", True),
+        ("serve --node-rank $(cut -d- -f2 <<< $HOSTNAME)", True),
+        ("serve --node-rank `echo $HOSTNAME | sed s/.*-//`", True),
+        ("H=$(hostname); serve --node-rank ${H##*-}", True),
+        ("export ADDRESS=$(hostname -I | cut -f1); serve", False),
+        ('echo "on $HOSTNAME" | tee log; serve', False),
+        ("serve --host $HOSTNAME || sleep 5", False),
+        ("serve # Not ${HOSTNAME##*-}.", False),
+    ],
+)
+@pytest.mark.parametrize("where", ["containers", "initContainers"])
+def test_a_host_name_is_a_rank_where_a_script_takes_it_apart(script, is_a_rank, where):
+    spec = {"containers": [{"name": "model"}]} | {where: [{"name": "script", "command": ["bash", "-c", script]}]}
+    family = {"pod": json.dumps({"metadata": {"labels": {"apps.kubernetes.io/pod-index": "1"}}, "spec": spec})}
+    assert ("rank" in factors(family)) == is_a_rank
+
+
+def test_a_leaders_ordinal_is_its_groups_and_no_rank():
+    def leader(ordinal):
+        labels = {"labels:": f"labels:\n    apps.kubernetes.io/pod-index: '{ordinal}'"}
+        return factors(FAMILIES["leaderworkerset"], labels | {"--block": "--block ${HOSTNAME##*-}"})
+
+    assert leader(0) == leader(1)
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("aibrix", {"org/model": "/models/$STORM_SERVICE_NAME"}),
+        ("kserve-runtime", {"--model_name=chat": "/mnt/models/$(MODEL_NAME)"}),
+        ("kserve-runtime", {"mountPath: /tls": "mountPath: /tls, subPathExpr: $(MODEL_NAME)"}),
+    ],
+)
+def test_a_generated_name_counts_where_the_spec_refers_to_it(name, use):
+    assert factors(FAMILIES[name], use) != factors(FAMILIES[name], use | {"chat": "other"})
 
 
 def test_a_shell_around_the_same_command_is_the_only_difference():
@@ -212,10 +270,17 @@ def test_a_shell_around_the_same_command_is_the_only_difference():
         ("vllm serve --model org/model --run-id WORD", False),
         ("train.py --run-id WORD", False),
         ("vllm serve --run-id=WORD", False),
+        ("vllm serve --headless org/WORD --sizes 1 2 4", True),
+        ("vllm serve --headless WORD --config a.yaml", True),
+        ("vllm serve --headless WORD 2>&1 | tee log", True),
+        ("trtllm-serve --headless WORD", True),
+        ("python model.py --headless org/WORD", True),
+        ("train.py --output-dir runs/WORD", False),
     ],
 )
 def test_an_ignored_flag_takes_its_value_along_but_not_the_models_name(command, counts):
-    family = running(*command.split(), ignore=["arg:--trust-*", "arg:--quiet", "arg:--run-id"])
+    ignore = [f"arg:--{flag}" for flag in ("trust-*", "quiet", "headless", "run-id", "output-dir")]
+    family = running("sh", "-c", command, ignore=ignore)
     assert (factors(family, {"WORD": "other"}) != factors(family)) == counts
 
 
@@ -233,6 +298,14 @@ def test_a_pod_that_is_stripped_and_injected_again_has_the_same_containers_and_v
 
     once = admit(annotated(case["in"]), case).pod
     assert parts(admit(without_injection(once), case).pod) == parts(once)
+
+
+def test_a_copy_keeps_the_users_variables_in_their_order():
+    own = {"TRITON_CACHE_DIR": "/mine", "DUMP": "$(TRITON_CACHE_DIR)/dump", "OWN": f"{names.ROOT}/own"}
+    model = {"name": "model", "env": [{"name": name, "value": value} for name, value in own.items()]}
+    case = {"cache": {"overrideEnv": True}}
+    once = admit(annotated({"spec": {"containers": [model]}}), case).pod
+    assert admit(without_injection(once), case).pod["spec"]["containers"] == once["spec"]["containers"]
 
 
 @pytest.mark.parametrize("name", FIRST_RELEASE_FACTORS)

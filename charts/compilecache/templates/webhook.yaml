@@ -35,17 +35,17 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:
-      - name: annotated
-        expression: {{ quote $annotated }}
       {{- $labelled := include "compilecache.holds" (list "object.metadata" "labels" "cache") }}
       {{- if $attempt }}
+      - name: annotated
+        expression: {{ quote $annotated }}
       - name: unanswered
         expression: {{ printf "!(%s)" $labelled | quote }}
       {{- else }}
-      - name: no-whole-sidecar
+      - name: annotated-or-a-copy-of-an-injected-pod
         expression: >-
-          !({{ $labelled }} && has(object.spec.initContainers)
-          && object.spec.initContainers.exists(c, c.name == 'compile-cache-save' && has(c.restartPolicy)))
+          {{ $annotated }}
+          || has(object.spec.initContainers) && object.spec.initContainers.exists(c, c.name == 'compile-cache-load')
       {{- end }}
   {{- include "compilecache.webhook" (list $ "workloads" $attempt) }}
     rules:

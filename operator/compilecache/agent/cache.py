@@ -51,7 +51,8 @@ class Cache(Struct, frozen=True):
 
     @property
     def shelf(self) -> Shelf:
-        return Shelf(self.backend, self.keyring, self.key.shared.id, {self.key.of_rank.id, self.key.id})
+        shared = {""} if self.inherit or not self.key.in_group else set()
+        return Shelf(self.backend, self.keyring, self.key.shared.id, shared | {self.key.of_rank.id, self.key.id})
 
     @property
     def ledger_scope(self) -> str:

@@ -7,7 +7,7 @@ from msgspec import structs
 from compilecache.agent import ownership, promote
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.other_keys import Found, add_for_a_rank, after_a_miss
-from compilecache.agent.ranks import Group
+from compilecache.agent.ranks import Group, record_if_unreadable
 from compilecache.agent.restored import restored, settle, with_note
 from compilecache.agent.stage import Staged, Stager
 from compilecache.api.outcomes import Result, Trouble
@@ -78,6 +78,7 @@ def _leave_markers(cache: Cache, view: View, found: Found) -> None:
     for name, error in view.failures.items():
         if error.reason == Trouble.LAYER_DAMAGED:
             cache.shelf.mark_suspect(name)
+    record_if_unreadable(cache, view)
     # A purge must see a key that was filled from another, or we would put back what was purged.
     if view.layers or found.source_shelf or cache.key.in_group:
         cache.shelf.mark_used(view)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from compilecache.agent.cache import Cache
 from compilecache.agent.pack import Offer
 from compilecache.agent.stage import Units
-from compilecache.api.outcomes import CacheError
+from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key, hashed
 from compilecache.cache.rank import may_be_alone
 from compilecache.cache.rules import Rules, is_the_drivers
@@ -14,7 +14,7 @@ from compilecache.store import names
 from compilecache.store.inheritance import NearKey, compared, key_of
 from compilecache.store.names import Item, Kind
 from compilecache.store.roster import Rank, Roster
-from compilecache.store.shelf import Shelf
+from compilecache.store.shelf import Shelf, View
 
 _MOST_OTHER_KEYS = 8  # The largest. A job has one for each spec that its pods have.
 
@@ -27,7 +27,7 @@ class Group:
         self._roster = Roster(names.everything(cache.backend), _rank(cache))
         self.size, self.incomplete = len(self._roster.ranks), len(self._roster.incomplete)
         # Workers that only read would leave no trace.
-        self.is_alone = may_be_alone(cache.key.factors["rank"]) and self.size == 1 and not cache.read_only
+        self.is_alone = may_be_alone(cache.key.factors["rank"]) and not (self._roster.has_others or cache.read_only)
 
     def join(self) -> None:
         self._cache.backend.mark(_rank(self._cache).new_marker())
@@ -90,6 +90,14 @@ def record_graphs(cache: Cache, generation: int, items: list[Item], local: set[b
             cache.backend.mark(marker)
         elif local and local.isdisjoint(stored) and is_marked:
             cache.backend.delete(marker)
+
+
+def record_if_unreadable(cache: Cache, view: View) -> None:
+    """For after a load, as when layers have come to need a signature. Until this rank saves again, it has no graphs."""
+    rank = cache.key.of_rank.id
+    untrusted = (name for name, error in view.failures.items() if error.reason == Trouble.LAYER_UNTRUSTED)
+    if rank in map(names.rank_of, untrusted) and rank not in (names.rank_of(layer.name) for layer in view.layers):
+        cache.backend.delete(_complete_marker(cache, view.generation))
 
 
 def record_if_without_graphs(cache: Cache) -> None:

@@ -59,7 +59,8 @@ def _save(cache: Cache, timing: Timing) -> Result:
 def _publish(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
     handed_over_at = ownership.join(cache)
     view = cache.shelf.view()
-    damage, generation, items = cache.shelf.remove_damaged(view), view.generation, view.items
+    damage = cache.shelf.remove_damaged(view)
+    generation, items = view.generation, view.items
     ledger = cache.root.read_ledger(cache.ledger_scope)
     stored = stored_versions(merge.winners(view.layers), ledger, generation)
     del view  # Before the scan, which needs as much memory again.
@@ -71,19 +72,29 @@ def _publish(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
     del tree, stored
     published: list[StoredUnit] = []
     writers = Writers(cache.root.path, ownership.own_file(cache))
+    too_large = None
     try:
         for key, offers in ranks.by_key(cache, selection.offers):
-            if units := _unless_only_folders(selection.finished_units(offers, timing, writers, cache.clock.now())):
+            finished = selection.finished_units(offers, timing, writers, cache.clock.now())
+            if not (units := _unless_only_folders(finished)):
+                continue
+            try:
                 cache.check_limits(selection.total_size, selection.total_entries)  # It could not be loaded otherwise.
-                layer = _NewLayer(cache, key, generation, tally(offer.unit for offer in offers).size)
-                published += layer.publish(units, folders, deadline)
-                selection.unreadable += layer.packer.unreadable
+            except CacheError as error:  # Other ranks' kernels must not cost this one its graphs.
+                too_large = too_large or error
+                selection.withdraw(offers)
+                continue
+            layer = _NewLayer(cache, key, generation, tally(offer.unit for offer in offers).size)
+            published += layer.publish(units, folders, deadline)
+            selection.unreadable += layer.packer.unreadable
     finally:
         if cache.key.in_group:
             ranks.record_graphs(cache, generation, items, graphs, stored_graphs | {unit.name for unit in published})
     deadline.check()  # Past it, the root's lock is no longer ours.
     ledger |= {unit.name: Record.of(unit, generation) for unit in published}
     cache.root.write_ledger(cache.ledger_scope, ledger)
+    if too_large:
+        raise too_large
     return _result(published, selection, damage, foreign)
 
 

@@ -72,6 +72,11 @@ class Selection:
         for batch in _batches(offers):
             yield from [offer for offer in batch if self._is_finished(offer.unit, timing, writers, now)]
 
+    def withdraw(self, offers: list[Offer]) -> None:
+        size, _, entries = tally(offer.unit for offer in offers)
+        self.total_size -= size
+        self.total_entries -= entries
+
     def _first_facts(self, unit: LocalUnit, stored: StoredVersion | None, generation: int) -> UnitFacts:
         if stored and stored.record:
             # We compiled what another pod has published. Without a record, we would publish ours after a purge.

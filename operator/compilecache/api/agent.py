@@ -30,7 +30,7 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     exclude: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()  # Of extra caches, whose owners may expect them to exist.
     rank_labels: tuple[str, ...] = ()  # Beside those that always give a rank.
-    is_alone: bool = False  # It has a rank's labels, but its group is of one pod.
+    is_alone: bool = False  # In a LeaderWorkerSet whose groups are of one pod.
     any_uid: bool = False  # The model's uid is not known.
     await_ready: bool = False
     inherit: bool = True

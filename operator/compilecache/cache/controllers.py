@@ -20,6 +20,7 @@ class Controller(Struct, frozen=True):
     # For names that a user might choose too: a label or annotation that the pod must have. {} stands for its value.
     only_with: str = ""
     variables: str = ""
+    names: str = ""  # Those variables that may also pick a model. They count if the spec refers to them.
     options: str = ""  # Flags that take a value, without their dashes.
     init_containers: str = ""
     sources: str = ""  # Secrets, ConfigMaps and claims behind volumes.
@@ -70,6 +71,7 @@ KUBERAY = Controller(
 
 KSERVE = Controller(
     variables="INFERENCE_SERVICE_NAME K_SERVICE K_CONFIGURATION K_REVISION",
+    names="INFERENCE_SERVICE_NAME K_SERVICE K_CONFIGURATION",
     init_containers="llm-d-routing-sidecar",
     sources="*-kserve-self-signed-certs",
     metadata="*.kserve.io/* *.knative.dev/*",
@@ -79,6 +81,7 @@ KSERVE_MODEL_ADDRESS = "internal.serving.kserve.io/storage-initializer-sourceuri
 KSERVE_RUNTIME = Controller(
     only_with=KSERVE_MODEL_ADDRESS,
     variables="MODEL_NAME MLSERVER_MODEL_NAME ISVC_NAME HEAD_SVC WORKER_SVC",
+    names="MODEL_NAME MLSERVER_MODEL_NAME ISVC_NAME",
     options="model-name",
 )
 
@@ -111,6 +114,7 @@ KAITO = Controller(only_with="kaito.sh/workspace", options="ray-address", metada
 
 GROVE = Controller(
     variables="GROVE_PCS_NAME GROVE_PCS_INDEX GROVE_PCLQ_NAME GROVE_PCSG_NAME GROVE_PCSG_INDEX GROVE_HEADLESS_SERVICE",
+    names="GROVE_PCS_NAME",
     init_containers="grove-initc",
     sources="*-ic-sat",
     metadata="grove.io/*",
@@ -121,6 +125,7 @@ GROVE = Controller(
 
 DYNAMO = Controller(
     variables="DYN_NAMESPACE DYN_NAMESPACE_WORKER_SUFFIX DYN_PARENT_DGD_K8S_* DYNAMO_LEADER_ADDRESS",
+    names="DYN_PARENT_DGD_K8S_NAME",
     options="master-addr data-parallel-address dist-init-addr",
     init_containers="wait-for-leader-mp",
     sources="*-wait-leader-script",
@@ -128,6 +133,7 @@ DYNAMO = Controller(
 
 AIBRIX = Controller(
     variables="STORM_SERVICE_NAME ROLESET_NAME ROLESET_INDEX ROLE_TEMPLATE_HASH PODSET_NAME",
+    names="STORM_SERVICE_NAME",
     metadata=f"{_AIBRIX}/* storm-service-name roleset-name role-template-hash",
     rank_labels=f"{_AIBRIX}/pod-group-index",
     indexes={"ROLE_REPLICA_INDEX": f"{_AIBRIX}/role-replica-index"},

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from compilecache.cache.hardware import cpu_factor, cpu_flags
 from compilecache.cache.key import Key, key_here
+from compilecache.cache.rank import holds_the_rank
 
 _NOT_INSTRUCTIONS = re.compile(
     r".*(tsc_\w+|_tsc|ssbd|ibrs|ibpb|stibp|apic|apicid|perfmon|perfctr|topology)(_\w+)?"
@@ -39,6 +40,7 @@ def rank_factors(labels: Mapping[str, str], more_labels: Iterable[str]) -> dict[
 def overlooked(current: Key, former: Key) -> tuple[str, ...]:
     """The factors that tell apart pods which that release gave one key. Its graphs may then be another pod's."""
     added = current.factors.keys() - former.factors.keys()
-    found = [name for name in added if name == "device" or name.startswith("sidecar:")]
-    is_ranked_by_host_name = "rank" in added and current.factors["rank"].startswith("pod-index=")
-    return (*sorted(found), *(["rank"] if is_ranked_by_host_name else []))
+    found = [name for name in added if name in ("device", "positional") or name.startswith(("sidecar:", "env:"))]
+    # A flag that cuts the rank from the host's name is the same text in every pod.
+    told_ranks_apart = any(map(holds_the_rank, former.factors)) and "pod-index=" not in current.factors.get("rank", "")
+    return (*sorted(found), *(["rank"] if "rank" in added and not told_ranks_apart else []))

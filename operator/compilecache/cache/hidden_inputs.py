@@ -6,7 +6,7 @@ from compilecache.cache.units import Unit
 
 _GENERATED_BY_INDUCTOR = re.compile(rb"/__grp__triton_(poi|red|per|tem|for|spl|unk)_(fused[^/]*|\d+)\.json$")
 # A command may set variables too, and the name of a local key stands for all of these.
-_SEEN_AT_IMPORT = ("image", "command", "env:*", "envFrom", "volume:*", "init:*", "sidecar:*", "name")
+_SEEN_AT_IMPORT = ("image", "command", "positional", "env:*", "envFrom", "volume:*", "init:*", "sidecar:*", "name")
 
 
 def of_triton_kernel(unit: Unit) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from compilecache.api.agent import PodConfig
 from compilecache.cache.controllers import CONTROLLERS, LWS, RANK_FACTORS, SIZE_FACTORS
 
+_WORKER_INDEX = f"{LWS}/worker-index"
 _RANK_LABELS = [label for controller in CONTROLLERS for label in controller.rank_labels.split()]
 
 
@@ -16,11 +17,13 @@ def labels_with_a_rank(labels: Mapping[str, str], more_labels: Iterable[str]) ->
 def rank_factors(labels: Mapping[str, str], config: PodConfig) -> dict[str, str]:
     """Empty for a pod that is in no group."""
     found = labels_with_a_rank(labels, config.rank_labels)
-    if config.is_alone or not found:
+    if config.is_alone:
+        found = [name for name in found if name != _WORKER_INDEX]
+    if not found:
         return {}
     factors = {"rank": ",".join(f"{name.rpartition('/')[2]}={labels[name]}" for name in found)}
     # The revision covers both specs. A worker often learns the model from its leader, and both must miss together.
-    if f"{LWS}/worker-index" in labels:
+    if _WORKER_INDEX in found:
         factors["group"] = labels.get(f"{LWS}/template-revision-hash", "")
     return factors
 

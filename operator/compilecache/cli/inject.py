@@ -8,69 +8,53 @@ import yaml
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
-from compilecache.cache.key import Key, spoken
-from compilecache.cache.rank import rank_factors
+from compilecache.cli import diff
 from compilecache.cli.manifests import ManifestError, read_objects
 from compilecache.cli.output import say
 from compilecache.injection import inject as injection
 from compilecache.injection.claims import claim_problem
-from compilecache.injection.containers import Installation, config_of
-from compilecache.injection.copies import name_of, without_injection
+from compilecache.injection.containers import Installation
+from compilecache.injection.copies import without_injection
 from compilecache.injection.kinds import Claim, LimitRange, read
 from compilecache.injection.workloads import KINDS, with_annotated_template
 from compilecache.support.objects import Object, dig, listed, mapped
-from compilecache.support.text import printable
-
-_LONGEST_LINE = 10_000
 
 
 def inject(options: Namespace) -> int:
     try:
-        objects = [found for path in options.file for found in read_objects(path)]
-        pods = [pod for found in objects for pod in _injected_pods(found, objects, Installation(options.image))]
-        if not pods:
+        files = [read_objects(path) for path in options.file]
+        installation, workloads = Installation(options.image), []
+        for objects in files:
+            # Of two objects with one name the later one counts, and for --diff a workload's own file comes last.
+            context = [found for file in files for found in file] + (objects if options.diff else [])
+            for owner in objects:
+                if pods := _injected_pods(owner, context, installation, options.diff):
+                    workloads.append(diff.Workload(owner, pods))
+        if not workloads:
             raise ManifestError("the input holds no pod and no workload")
     except ManifestError as error:
         say(str(error))
         return 1
     if options.diff:
-        return _compare(pods, options.json)
+        return diff.compare(workloads, options.json)
+    items = [pod for workload in workloads for pod in workload.pods.values()]
     if options.json:
-        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": pods}, indent=2))
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
     else:
-        print(yaml.safe_dump_all(json.loads(json.dumps(pods)), sort_keys=False, width=1000), end="")
+        print(yaml.safe_dump_all(json.loads(json.dumps(items)), sort_keys=False, width=1000), end="")
     return 0
 
 
-def _compare(pods: list[Object], as_json: bool) -> int:
-    """Compares each injected pod's key with the first one's."""
-    keys = [(name_of(pod).removesuffix("-"), key) for pod in pods if (key := _key_of(pod))]
-    if len(keys) < 2:
-        say(f"--diff needs two workloads that get a cache, and the input holds {len(keys)}")
-        return 1
-    (first_name, first), *others = keys
-    if as_json:
-        rows = [{"name": name, "comparedWith": first_name, "differs": key.differences(first)} for name, key in others]
-        print(json.dumps(rows, indent=2))
-        return 0
-    for name, key in others:
-        words = "; ".join(map(spoken, key.differences(first)))
-        verdict = f"differs from {first_name} in: {words}" if words else f"has the same key as {first_name}"
-        print(printable(f"{name} {verdict}", _LONGEST_LINE))
-    return 0
-
-
-def _key_of(pod: Object) -> Key | None:
-    config = config_of(pod)
-    return Key(config.factors | rank_factors(pod["metadata"]["labels"], config)) if config else None
-
-
-def _injected_pods(owner: Object, objects: list[Object], installation: Installation) -> list[Object]:
-    pods = []
+def _injected_pods(
+    owner: Object, objects: list[Object], installation: Installation, to_compare: bool
+) -> dict[str, Object]:
+    """By the field that holds each pod's template."""
+    pods = {}
     try:
-        for pod in _pods(owner):
+        for role, template in _pods(owner):
+            pod = diff.as_its_controller_makes_it(template, owner) if to_compare else template
             admission = injection.inject(pod, _surroundings(pod, objects), installation)
-            pods.append(admission.pod)
+            pods[role] = admission.pod
             silent = [] if dig(pod, "metadata", "annotations", names.CACHE) else [f"it has no annotation {names.CACHE}"]
             for warning in admission.warnings + silent:
                 say(f"{_title(owner)}: {warning}")
@@ -79,23 +63,24 @@ def _injected_pods(owner: Object, objects: list[Object], installation: Installat
     return pods
 
 
-def _pods(owner: Object) -> Iterator[Object]:
+def _pods(owner: Object) -> Iterator[tuple[str, Object]]:
     if owner["kind"] == "Pod":
-        yield without_injection(owner)
+        yield "", without_injection(owner)
         return
-    for template in _templates(mapped(with_annotated_template(owner) if owner["kind"] in KINDS else owner, "spec")):
+    spec = mapped(with_annotated_template(owner) if owner["kind"] in KINDS else owner, "spec")
+    for role, template in _templates(spec, "spec"):
         metadata = {"generateName": f"{dig(owner, 'metadata', 'name')}-", **mapped(template, "metadata")}
         metadata |= {"namespace": namespace} if (namespace := dig(owner, "metadata", "namespace")) else {}
-        yield {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+        yield role, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 
 
-def _templates(value: object) -> Iterator[Object]:
+def _templates(value: object, path: str) -> Iterator[tuple[str, Object]]:
     """Wherever they are, so that any controller's workloads will do."""
     if isinstance(value, dict) and listed(value, "spec", "containers"):
-        yield value
+        yield path, value
     elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _templates(item)
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _templates(item, f"{path}.{name}")
 
 
 def _surroundings(pod: Object, objects: list[Object]) -> injection.Surroundings:

@@ -10,8 +10,10 @@ from compilecache.support.objects import Object
 
 _FLAG = re.compile(r"(--[A-Za-z][\w.-]{0,62}|-[A-Za-z]{1,3})(?:=(.*))?", re.S)
 _PLAIN_WORD = re.compile(r"[\w./:@+-]+")  # One that a shell leaves as it is.
-_NAMED_LIKE_A_SWITCH = re.compile(r"--(enable|disable|no|trust|enforce|skip|use|allow)[-_].*")
-_GIVES_THE_MODEL = re.compile(r"--(model([-_](path|id|name[-_]or[-_]path))?|config)")
+_NAMED_LIKE_A_SWITCH = re.compile(r"--((enable|disable|no|trust|enforce|skip|use|allow)[-_].*|verbose|quiet|debug)")
+_NAMED_LIKE_A_SETTING = re.compile(r".*[-_](id|name|dir|path|file|ur[il]|endpoint|prefix|tag|out|output|logs?)")
+_GIVES_THE_MODEL = re.compile(r"--model([-_](path|id|name[-_]or[-_]path))?")
+_LIST_ITEMS = (re.compile(r"[\d.]+"), re.compile(r"[\w.-]+=.*", re.S))
 
 ValuesOf = Callable[[str], int | None]  # How many words a flag that is left out takes at most. None if it counts.
 
@@ -27,12 +29,24 @@ def argument_factors(words: list[str], folder: str, left_out: ValuesOf, is_ignor
     found: Object = defaultdict(list, command=[folder])
     # From the end, so that a line before the engine's does not change every flag.
     for place, command in enumerate(reversed(launch.commands)):
-        arguments = list(_arguments(command, left_out))
-        models = _models_after(arguments, is_ignored)
-        found["command"].append([arg.value for arg in arguments if not arg.flag or arg in models])
+        arguments = list(_with_lists(_arguments(command, left_out), is_ignored))
+        found["command"].append([argument.value for argument in arguments if not argument.flag])
         for argument in (argument for argument in arguments if argument.flag):
             found[f"arg:{argument.flag}"].append([place, argument.value])
+        for argument in _models_after(arguments, is_ignored):
+            found["positional"].append(argument.value)
     return dict(found) | ({"shell": launch.shell} if launch.shell else {})
+
+
+def _with_lists(arguments: Iterator[_Argument], is_ignored: Callable[[str], bool]) -> Iterator[_Argument]:
+    """Gives a flag its further values, as in `--sizes 1 2 4` or `--modules a=x b=y`."""
+    last = _Argument("", None)
+    for argument in arguments:
+        values = (last.value or "", argument.value or "")
+        is_alike = any(all(map(kind.fullmatch, values)) for kind in _LIST_ITEMS)
+        is_open = last.flag and not last.is_joined and not is_ignored(f"arg:{last.flag}")
+        goes_on = is_open and is_alike and not argument.flag
+        yield (last := argument._replace(flag=last.flag) if goes_on else argument)
 
 
 def _arguments(words: list[str], left_out: ValuesOf) -> Iterator[_Argument]:
@@ -60,7 +74,16 @@ def _models_after(arguments: list[_Argument], is_ignored: Callable[[str], bool])
         if argument.value.lower() not in ("true", "false") and not argument.value.isdigit()
     ]
     switches = [argument for argument in ignored if _NAMED_LIKE_A_SWITCH.fullmatch(argument.flag)]
-    last_word = [argument.value for argument in arguments if not argument.flag][-1:]
-    if switches or last_word not in ([], ["serve"]) or any(_GIVES_THE_MODEL.fullmatch(arg.flag) for arg in arguments):
+    serve = next((n for n, it in enumerate(arguments) if not it.flag and str(it.value).endswith("serve")), None)
+    if switches or _names_its_model(arguments, serve):
         return switches
-    return [argument for argument in ignored if "/" in str(argument.value)] or (ignored[-1:] if last_word else [])
+    unclear = [argument for argument in ignored if not _NAMED_LIKE_A_SETTING.fullmatch(argument.flag)]
+    return [argument for argument in unclear if "/" in str(argument.value)] or (unclear if serve is not None else [])
+
+
+def _names_its_model(arguments: list[_Argument], serve: int | None) -> bool:
+    """`serve` is the place of that word, which a model's name follows."""
+    if any(_GIVES_THE_MODEL.fullmatch(argument.flag) for argument in arguments):
+        return True
+    rest = arguments[serve + 1 :] if serve is not None else []
+    return any(not it.flag and (number == 0 or "/" in str(it.value)) for number, it in enumerate(rest))

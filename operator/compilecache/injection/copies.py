@@ -1,12 +1,17 @@
 """A pod that is made from an injected one carries that pod's key, whatever has been edited since."""
 
 from compilecache.api import names
-from compilecache.cache.frameworks import FRAMEWORKS
+from compilecache.api.agent import PodConfig
+from compilecache.cache.frameworks import FRAMEWORKS, TEMP
 from compilecache.injection.containers import config_of
 from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
-_SETTINGS = [{"name": name, "value": value} for each in FRAMEWORKS.values() for name, value in each.settings.items()]
+_VARIABLES = [
+    {"name": name, "value": value}
+    for framework in (*FRAMEWORKS.values(), TEMP)
+    for name, value in {**framework.variables(names.ROOT), **framework.settings}.items()
+]
 
 
 def name_of(pod: Object) -> str:
@@ -14,29 +19,34 @@ def name_of(pod: Object) -> str:
 
 
 def is_a_copy(pod: Object, now: float) -> bool:
-    if not (config := config_of(pod)) or names.CACHE not in mapped(pod, "metadata", "annotations"):
+    if not (config := config_of(pod)):
         return False
     name, admitted_at = config.admitted
-    return name != name_of(pod) or abs(now - admitted_at) > _LONGEST_ADMISSION
+    has_opted_out = names.CACHE not in mapped(pod, "metadata", "annotations")
+    return has_opted_out or name != name_of(pod) or abs(now - admitted_at) > _LONGEST_ADMISSION
 
 
 def without_injection(injected: Object) -> Object:
     if not (config := config_of(injected)):
         return injected
     spec = (pod := cloned(injected))["spec"]
+    mapped(pod, "metadata", "labels").pop(names.CACHE, None)
     agents = [container for container in spec["initContainers"] if container["name"] in (names.LOADER, names.SIDECAR)]
     spec["initContainers"] = [container for container in spec["initContainers"] if container not in agents]
     if model := named(spec["containers"], config.container):
         model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount["mountPath"] != names.ROOT]
-        model["env"] = [variable for variable in listed(model, "env") if not _is_ours(variable)]
+        model["env"] = [variable for variable in listed(model, "env") if not _is_ours(variable, model, config)]
     others = spec["containers"] + spec["initContainers"]
     unused = {name for name in _volumes_of(agents) - _volumes_of(others) if name.startswith("compile-cache")}
     spec["volumes"] = [volume for volume in listed(spec, "volumes") if volume["name"] not in unused]
     return pod
 
 
-def _is_ours(variable: Object) -> bool:
-    return variable in _SETTINGS or str(variable.get("value")).startswith(f"{names.ROOT}/")
+def _is_ours(variable: Object, model: Object, config: PodConfig) -> bool:
+    """One that another refers to was the user's before we overrode it, and must keep its place."""
+    if any(f"$({variable['name']})" in str(other.get("value")) for other in model["env"]):
+        return False
+    return variable in _VARIABLES or variable.get("value") in [f"{names.ROOT}/{folder}" for folder in config.folders]
 
 
 def _volumes_of(containers: list[Object]) -> set[str]:

@@ -20,7 +20,7 @@ def device_of(pod: Object, model: Object) -> list[object]:
     if _PLAIN_RUNTIME.fullmatch(runtime):
         choices = [choice for choice in choices if _PARTITION.search(str(choice))]
     else:
-        choices.append(runtime)
+        choices += [runtime, dig(pod, "spec", "nodeName"), listed(pod, "spec", "tolerations")]
     for use in listed(model, "resources", "claims"):
         claim = named(listed(pod, "spec", "resourceClaims"), use["name"])
         choices.append([claim.get("resourceClaimTemplateName"), claim.get("resourceClaimName"), use.get("request")])

@@ -29,7 +29,7 @@ class Factors:
 
     def __init__(self, pod: Object, model: Object, options: KeyOptions) -> None:
         self._pod, self._model, self._options = pod, model, options
-        self._generated = Generated(pod, model)
+        self._generated = Generated(pod, [model, *listed(pod, "spec", "initContainers"), *self._supplying_sidecars()])
 
     @property
     def rank_labels(self) -> tuple[str, ...]:
@@ -87,6 +87,11 @@ class Factors:
                 values[f"env:{name}"] = self._value(variable)
         if harmless:
             values = _without_harmless_variables(values, harmless)
+        paths = [mount.get("subPathExpr") for mount in listed(container, "volumeMounts")]
+        referred_to = _VARIABLE_REFERENCE.findall(str([*values.values(), *paths]))
+        for variable in listed(container, "env"):
+            if (name := variable["name"]) in referred_to and self._generated.has("names", name):
+                values[f"env:{name}"] = self._value(variable)
         return values | ({"envFrom": container["envFrom"]} if container.get("envFrom") else {})
 
     def _value(self, variable: Object) -> object:

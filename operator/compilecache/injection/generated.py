@@ -4,25 +4,37 @@ import fnmatch
 import re
 from functools import lru_cache
 
-from compilecache.cache.controllers import CONTROLLERS, POD_INDEX
+from compilecache.cache.controllers import CONTROLLERS, LWS, POD_INDEX
 from compilecache.injection.model import field_read_by
 from compilecache.support.objects import Object, listed, mapped
 
 _ADDRESS = re.compile("|".join(controller.address for controller in CONTROLLERS if controller.address))
 _INDEXES = {variable: label for controller in CONTROLLERS for variable, label in controller.indexes.items()}
-# How a script takes a StatefulSet's ordinal off its host's or its pod's name.
-_ORDINAL = r"\$\{\w*(HOST|POD)_?NAME##|\b(hostname|HOSTNAME|POD_NAME)\b[^\n;]{0,40}(\||=~)"
+_COMMENT = re.compile(r"(^|\s)#.*")
+_HOST_NAME = r"(\$\{?\w*(HOST|POD)_?NAME\b|(\$\(|`)\s*hostname\b(?! -[iI]))"
+_HOST_NAME_ALIAS = re.compile(rf"\b(\w+)=\"?{_HOST_NAME}[)}}`\"]*(?=[\s;&]|$)")
+_TEXT_TOOL = r"\b(cut|sed|awk|grep|rev|tr|expr)\b"
+# How a script takes a StatefulSet's ordinal off its host's or its pod's name, or compares that name.
+_ORDINAL = re.compile(
+    r"\$\{\w*(HOST|POD)_?NAME(#|/|:[ (\d])"
+    rf"|(\[ |\btest |\bcase |{_TEXT_TOOL})[^\n;]{{0,60}}{_HOST_NAME}"
+    rf"|({_HOST_NAME}|\bhostname\b(?! -[iI]))[^\n;|]{{0,40}}\|\s*{_TEXT_TOOL}"
+)
 
 
 class Generated:
-    def __init__(self, pod: Object, model: Object) -> None:
+    def __init__(self, pod: Object, containers: list[Object]) -> None:
+        """`containers` are those whose specs count."""
         self._labels = mapped(pod, "metadata", "labels")
         self._marks = {"": ""} | mapped(pod, "metadata", "annotations") | self._labels
         self._controllers = [controller for controller in CONTROLLERS if controller.only_with in self._marks]
         self._patterns: dict[str, str] = {}
-        self._variables = listed(model, "env")
-        values = [variable.get("value", "") for variable in self._variables]
-        self._text = "\n".join(map(str, [*listed(model, "command"), *listed(model, "args"), *values]))
+        self._variables = [variable for container in containers for variable in listed(container, "env")]
+        texts = [variable.get("value", "") for variable in self._variables]
+        for container in containers:
+            texts += [*listed(container, "command"), *listed(container, "args")]
+            texts += [mount.get("subPathExpr", "") for mount in listed(container, "volumeMounts")]
+        self._text = _COMMENT.sub("", "\n".join(map(str, texts)))
 
     def has(self, kind: str, name: str) -> bool:
         """`kind` is a field of Controller."""
@@ -44,13 +56,18 @@ class Generated:
             label
             for controller in self._controllers
             for variable, label in controller.indexes.items()
+            if not (label == POD_INDEX and f"{LWS}/name" in self._labels)  # A group's index.
             if label in read
             or self._uses(variable)
             or _matches(controller.ranked_if[1], self._labels.get(controller.ranked_if[0], ""))
         ]
 
     def _uses(self, index: str) -> bool:
-        return bool(re.search(_ORDINAL if _INDEXES[index] == POD_INDEX else rf"\b{index}\b", self._text))
+        if _INDEXES[index] != POD_INDEX:
+            return bool(re.search(rf"\b{index}\b", self._text))
+        aliases = {alias[1] for alias in _HOST_NAME_ALIAS.finditer(self._text)}
+        text = re.sub(r"(\$\{?)(\w+)", lambda use: f"{use[1]}HOSTNAME" if use[2] in aliases else use[0], self._text)
+        return bool(_ORDINAL.search(text))
 
 
 def without_addresses(text: str) -> str:

@@ -7,12 +7,14 @@ from msgspec import Struct
 
 _SHELL = re.compile(r"(.*/)?(ba|da|a|z|k)?sh")
 _WORD = r"""(?:\$\(\w+\)|'[^']*'|"(?:\\.|[^"\\])*+"|\\.|[^\s'"\\;&|<>()])++"""
-_OPERATOR = r"\n|;+|[&|<>]+|\(|\)(?:\\\n)*[^\S\n]?"  # After $(...), a space decides whether the word goes on.
+# After $(...), a space decides whether the word goes on.
+_OPERATOR = r"\n|;+|(?:\d++(?=[<>]))?[&|<>]+|\(|\)(?:\\\n)*[^\S\n]?"
 _TOKEN = re.compile(rf"(?P<space>[^\S\n]|\\\n)|(?P<operator>{_OPERATOR})|(?P<word>{_WORD})", re.S)
 _LONGEST_ARGUMENT = 128 << 10  # Linux starts no program with a longer one.
 _QUOTES = re.compile(r"""['"\\]""")
 _EXPANDS = re.compile(r"[$`*?\[{~#]|\\\n")  # Then its quotes decide what it means.
-_NESTS = re.compile(r"\$[({](?!\w+[)}])|`")  # Inside these, a # may be text.
+_NESTS = re.compile(r"\$[({]|`")  # Inside these, a # may be text.
+_ENDS_AT_ONCE = re.compile(r"""\$\([^()'"`\\#\n]*\)|\$\{[^{}'"`\\\s]*\}""")
 
 
 class Launch(Struct):
@@ -46,14 +48,15 @@ def _split(script: str) -> list[list[str]]:
         if text.startswith("#") and not is_nested:
             position = end if (end := script.find("\n", token.start())) >= 0 else len(script)
         elif token.lastgroup == "word":
-            is_nested |= bool(_NESTS.search(script, token.start(), position + 1))
+            openings = _NESTS.finditer(script, token.start(), position + 1)
+            is_nested |= any(not _ENDS_AT_ONCE.match(script, opening.start()) for opening in openings)
             commands[-1].append(_unquoted(text))
         elif text == "\n" and has_document:
             commands.append([script[position:]])
             position = len(script)
         elif token.lastgroup == "operator" and not (text == "\n" and commands[-1] in (["&&"], ["||"], ["|"])):
             commands.append([] if text in ("\n", ";") else [text])
-            has_document |= text == "<<"
+            has_document |= text.lstrip("0123456789") == "<<"
     if position < len(script):
         return [[script]]
     return [command[1:] if command[:1] == ["exec"] else command for command in commands]

@@ -64,12 +64,11 @@ def _compact(shelf: Shelf, rank: str) -> None:
     for _ in range(_ROUNDS):
         view = shelf.view()
         shelf.remove_damaged(view)
-        layers = [layer for layer in view.layers if names.rank_of(layer.name) == rank]
-        if not (sources := worth_merging([x for x in layers if shelf.keyring.may_rewrite(x.signature)])):
+        if not (sources := worth_merging([x for x in view.layers if shelf.keyring.may_rewrite(x.signature)])):
             return
         with shelf.backend.lease(names.fixed(shelf.key_id, view.generation, names.Kind.LEASE, rank)) as granted:
             # The holder may be dead, and the number of layers must stay bounded all the same.
-            if not granted and len(layers) <= 8 * MAX_LAYERS:
+            if not granted and len(view.layers) <= 8 * MAX_LAYERS:
                 return
             try:
                 _replace(shelf, sources, view.generation, rank)

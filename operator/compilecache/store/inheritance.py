@@ -24,7 +24,7 @@ from compilecache.support.threads import in_order
 _MOST_KEYS = 64  # The most recently used ones. Each costs one small read.
 _MOST_COMPARED = 4  # Of those. Each costs a read of its indexes.
 _NEVER_CROSSED = {"architecture", "accelerator", "driver", "device", "path", "salt"}
-_NAMES_THE_MODEL = re.compile(r"command|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
+_NAMES_THE_MODEL = re.compile(r"command|positional|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
 _MOST_CARRIED = 1.75
 _FAR_LARGER = 2
 

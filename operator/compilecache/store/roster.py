@@ -5,6 +5,7 @@ another name, so a rank also counts the members of the jobs that it was in latel
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -41,13 +42,18 @@ class Roster:
         earlier_jobs = {Rank.of(item).job for item in ours if item.blob.mtime >= since}
         jobs = {own.job, *earlier_jobs}
         recent = [item for item in markers if item.blob.mtime >= since and Rank.of(item).job in jobs]
-        # The latest to hold a place is the one that we will meet.
-        others = {Rank.of(item).place: item for item in recent if Rank.of(item).place != own.place}.values()
-        self.ranks = [own, *map(Rank.of, others)]
-        self.other_keys = sorted({rank.key_id for rank in self.ranks} - {own.key_id})
+        latest = {Rank.of(item).place: item for item in recent}
+        # Whoever has held a place since our own last start counts too. After a rollback, the last rank to load would
+        # otherwise see no trace of the spec that the first one saw.
+        last_start = ours[-1].blob.mtime if ours else 0
+        counted = [*latest.values(), *(item for item in recent if item.blob.mtime > last_start)]
+        self.ranks = list({(rank.key_id, rank.id): rank for rank in [*map(Rank.of, counted), own]}.values())
+        others = [item for place, item in latest.items() if place != own.place]
+        self.has_others = bool(others)
+        self.other_keys = sorted({item.key_id for item in others} - {own.key_id})
         # In a new job, what was completed after its first rank had loaded came too late for that one.
-        loads = [item.blob.mtime for item in others if Rank.of(item).job == own.job and own.job not in earlier_jobs]
-        self._first_load = min(loads, default=math.inf)
+        loads = {Rank.of(item).place: item.blob.mtime for item in recent if Rank.of(item).job == own.job}
+        self._first_load = math.inf if own.job in earlier_jobs else min(loads.values(), default=math.inf)
 
     @property
     def incomplete(self) -> list[Rank]:
@@ -67,6 +73,18 @@ def keys_of_the_same_jobs(items: Iterable[Item], key_ids: set[str]) -> set[str]:
     ranks = [Rank.of(item) for item in items if item.kind == Kind.MEMBER]
     jobs = {rank.job for rank in ranks if rank.key_id in key_ids}
     return key_ids | {rank.key_id for rank in ranks if rank.job in jobs}
+
+
+def recent_members(items: Iterable[Item]) -> set[str]:
+    """The member markers that are worth copying. A copy is new, so it would bring back a rank that left long ago."""
+    jobs = defaultdict(list)
+    for item in sorted((item for item in items if item.kind == Kind.MEMBER), key=lambda item: item.blob.mtime):
+        jobs[Rank.of(item).job].append(item)
+    found = set()
+    for markers in jobs.values():
+        since = _start_of_the_recent(markers)
+        found |= {item.name for item in markers if item.blob.mtime >= since}
+    return found
 
 
 def _start_of_the_recent(members: list[Item]) -> float:

@@ -31,9 +31,9 @@ class View(Struct):
 
 
 class Shelf:
-    """Beside the shared layers, it sees those of `ranks`, or with None those of every rank."""
+    """It sees the layers of `ranks`, in which "" stands for the shared ones. With None it sees all."""
 
-    def __init__(self, backend: Backend, keyring: Keyring, key_id: str, ranks: Collection[str] | None = ()) -> None:
+    def __init__(self, backend: Backend, keyring: Keyring, key_id: str, ranks: Collection[str] | None = ("",)) -> None:
         self.backend = backend
         self.keyring = keyring
         self.key_id = key_id
@@ -45,7 +45,7 @@ class Shelf:
     def _listing(self) -> tuple[int, list[Item]]:
         """The newest generation, which is the same for all ranks, and the items that we see."""
         items = names.items(self.backend.blobs(names.folder(self.key_id)))
-        seen = [item for item in items if self._ranks is None or not item.rank or item.rank in self._ranks]
+        seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind == Kind.USED]
         return names.newest_generation(items), seen
 
     def view(self, skip: Collection[str] = ()) -> View:
@@ -127,7 +127,10 @@ class Shelf:
                 view.failures[layer.name] = error
         damaged = {name: error for name, error in view.failures.items() if error.reason == Trouble.LAYER_DAMAGED}
         undecided = {names.suspect(name) for name in view.failures if name not in damaged}
+        incomplete = {names.fixed(self.key_id, view.generation, Kind.COMPLETE, names.rank_of(name)) for name in damaged}
+        stale = incomplete.intersection(view.named(Kind.COMPLETE))
+        view.items = [item for item in view.items if item.name not in stale]
         with suppress(CacheError):
-            for name in [*damaged, *(marker for marker in suspects if marker not in undecided)]:
+            for name in [*stale, *damaged, *(marker for marker in suspects if marker not in undecided)]:
                 self.backend.delete(name)
         return list(damaged.values())

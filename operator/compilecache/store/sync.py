@@ -12,6 +12,7 @@ from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
+from compilecache.store.roster import recent_members
 from compilecache.store.shelf import RELISTINGS, Shelf, View
 from compilecache.store.space import SpaceWatch
 from compilecache.support.progress import Advance, Progress, unseen
@@ -59,8 +60,11 @@ class Sync(Struct, frozen=True):
         if set(marker.ensure(self.target)) & set(marker.read(self.source)) and self.move:
             raise CacheError(Trouble.STORE_UNWRITABLE, "both have one marker, so they may be one store; nothing moved")
         # Members first, so that a job whose layers have only partly arrived does not look complete.
-        for member in (item for plan in plans for item in plan.markers if item.kind == Kind.MEMBER):
-            self.target.mark(member.name)
+        members = [item for plan in plans for item in plan.markers if item.kind == Kind.MEMBER]
+        recent = recent_members(names.everything(self.source)) if members else set()
+        for member in sorted(members, key=lambda item: item.blob.mtime):
+            if member.name in recent:
+                self.target.mark(member.name)
         advance = progress("copying", total)
         return [fault for plan in plans for fault in self._settle(plan, advance)]
 
@@ -85,7 +89,7 @@ class Sync(Struct, frozen=True):
         plan.missing = [item for item in ours.items if item.name in lacking]
         on_ranks = [item for item in ours.items if item.kind in _ON_RANKS]
         there = {item.name for item in theirs.items}
-        plan.markers = sorted((item for item in on_ranks if item.name not in there), key=lambda item: item.blob.mtime)
+        plan.markers = [item for item in on_ranks if item.name not in there]
         if self.mirror and not plan.faults:
             identities = {layer.identity for layer in ours.layers}
             kept = {*ours.named(Kind.GENERATION), *(x.name for x in sound if x.identity in identities)}
@@ -141,8 +145,9 @@ class Sync(Struct, frozen=True):
             target.start_generation(plan.generation)
         for name in plan.surplus if not plan.faults else ():
             self.target.delete(name)
-        for item in plan.markers if not plan.faults else ():
-            self.target.mark(item.name)
+        for item in plan.markers:
+            if item.kind == Kind.COMPLETE and not plan.faults:
+                self.target.mark(item.name)
         if plan.missing:
             with suppress(VanishedError):
                 _drop_twins(target)

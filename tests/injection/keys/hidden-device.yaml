@@ -14,4 +14,5 @@ same:
 different:
   device: {l4: h100}
   "device ": {large: small}
+  "device   ": {"  containers:": "  tolerations: [{key: h100}]\n  containers:"}
   "device  ": {one-seventh: one-half}

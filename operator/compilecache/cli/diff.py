@@ -1,0 +1,68 @@
+"""inject --diff: the key factors in which workloads differ."""
+
+import json
+
+from msgspec import Struct
+
+from compilecache.cache.controllers import LWS
+from compilecache.cache.key import Key, hashed, spoken
+from compilecache.cache.rank import rank_factors
+from compilecache.cli.output import say
+from compilecache.injection.containers import config_of
+from compilecache.injection.copies import name_of
+from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped
+from compilecache.support.text import printable
+
+_LONGEST_LINE = 10_000
+
+
+class Workload(Struct):
+    owner: Object
+    pods: dict[str, Object]  # By the field that holds each one's template.
+
+    @property
+    def keys(self) -> dict[str, Key]:
+        configs = ((role, pod, config_of(pod)) for role, pod in self.pods.items())
+        return {
+            role: Key(config.factors | rank_factors(pod["metadata"]["labels"], config))
+            for role, pod, config in configs
+            if config
+        }
+
+    def title(self, role: str) -> str:
+        return name_of(self.owner) + (f" ({role})" if len(self.pods) > 1 else "")
+
+
+def as_its_controller_makes_it(template: Object, owner: Object) -> Object:
+    """Adds those parts of a key that come from the rest of a workload."""
+    pod = cloned(template)
+    for claim in listed(owner, "spec", "volumeClaimTemplates"):
+        source = {"claimName": f"{claim['metadata']['name']}-{name_of(owner)}"}
+        append(pod["spec"], "volumes", {"name": claim["metadata"]["name"], "persistentVolumeClaim": source})
+    if (group := mapped(owner, "spec", "leaderWorkerTemplate")) and (dig(group, "size") or 1) > 1:
+        made(pod, "metadata", "labels").update(
+            {f"{LWS}/worker-index": "0", f"{LWS}/template-revision-hash": hashed(group)}
+        )
+    return pod
+
+
+def compare(workloads: list[Workload], as_json: bool) -> int:
+    """Compares each pod with the first workload's of the same role, or else with its first."""
+    cached = [workload for workload in workloads if workload.keys]
+    if len(cached) < 2:
+        say(f"--diff needs two workloads that get a cache, and the input holds {len(cached)}")
+        return 1
+    first, *others = cached
+    rows = []
+    for workload in others:
+        for role, key in workload.keys.items():
+            peer = role if role in first.keys else next(iter(first.keys))
+            rows.append((workload.title(role), first.title(peer), key.differences(first.keys[peer])))
+    if as_json:
+        print(json.dumps([dict(zip(("name", "comparedWith", "differs"), row, strict=True)) for row in rows], indent=2))
+        return 0
+    for name, peer, differs in rows:
+        words = "; ".join(map(spoken, differs))
+        verdict = f"differs from {peer} in: {words}" if words else f"has the same key as {peer}"
+        print(printable(f"{name} {verdict}", _LONGEST_LINE))
+    return 0
