@@ -182,6 +182,8 @@ def running(*command, **key):
         "serve ${NAME:- #MODEL}",
         "serve a#MODEL",
         "serve `a # b` MODEL",
+        "serve $(a b)#MODEL",
+        "serve ${NAME:-a\n #MODEL}",
         'serve "$(a b)" "$(echo "$(a) # MODEL")"',
         "serve 'an open quote MODEL",
         "serve \\#MODEL",
@@ -197,6 +199,7 @@ def test_what_only_looks_like_a_comment_counts(script):
     [
         ("serve $(a b)c", "serve $(a b) c", False),
         ("serve a'b", "serve a 'b", False),
+        ("serve; >log a", "serve >log a", False),
         ("serve 2>log", "serve 2 >log", False),
         ("serve --a 1 2 --b 3", "serve --a 1 --b 3 2", False),
         ("serve --a 1 2 --b x=1 y=2", "serve --b x=1 y=2 --a 1 2", True),

@@ -14,7 +14,7 @@ _LONGEST_ARGUMENT = 128 << 10  # Linux starts no program with a longer one.
 _QUOTES = re.compile(r"""['"\\]""")
 _EXPANDS = re.compile(r"[$`*?\[{~#]|\\\n")  # Then its quotes decide what it means.
 _NESTS = re.compile(r"\$[({]|`")  # Inside these, a # may be text.
-_ENDS_AT_ONCE = re.compile(r"""\$\([^()'"`\\#\n]*\)|\$\{[^{}'"`\\\s]*\}""")
+_ENDS_AT_ONCE = re.compile(r"""\$\([^()'"`\\#\n]*\)|\$\{[^{}()'"`\\\s;&|<>]*\}""")
 
 
 class Launch(Struct):
@@ -41,25 +41,43 @@ def _split(script: str) -> list[list[str]]:
     if len(script) > _LONGEST_ARGUMENT:
         return [[script]]
     commands: list[list[str]] = [[]]
-    position, is_nested, has_document = 0, False, False
+    position, has_document, previous = 0, False, ""
+    nested_until = 0
     while token := _TOKEN.match(script, position):
         text, position = token[0], token.end()
-        is_nested &= text != "\n"
-        if text.startswith("#") and not is_nested:
-            position = end if (end := script.find("\n", token.start())) >= 0 else len(script)
+        is_within_a_word = previous.startswith(")") and previous[-1] in ")\n"
+        if text.startswith("#") and token.start() >= nested_until and not is_within_a_word:
+            position = _end_of_line(script, token.start())
         elif token.lastgroup == "word":
-            openings = _NESTS.finditer(script, token.start(), position + 1)
-            is_nested |= any(not _ENDS_AT_ONCE.match(script, opening.start()) for opening in openings)
+            if token.start() >= nested_until:
+                nested_until = _end_of_nesting(script, token.start(), position)
             commands[-1].append(_unquoted(text))
         elif text == "\n" and has_document:
             commands.append([script[position:]])
             position = len(script)
-        elif token.lastgroup == "operator" and not (text == "\n" and commands[-1] in (["&&"], ["||"], ["|"])):
-            commands.append([] if text in ("\n", ";") else [text])
+        elif text in ("\n", ";") and not (text == "\n" and commands[-1] in (["&&"], ["||"], ["|"])):
+            commands.append([])
+        elif token.lastgroup == "operator" and text != "\n":
+            commands.append([text] if commands[-1] else [";", text])  # `a; >b` is not `a >b`.
             has_document |= text.lstrip("0123456789") == "<<"
+        previous = text
     if position < len(script):
         return [[script]]
     return [command[1:] if command[:1] == ["exec"] else command for command in commands]
+
+
+def _end_of_nesting(script: str, start: int, end: int) -> int:
+    """How far a substitution that begins in this word may reach, if we cannot be sure to split it right."""
+    if all(_ENDS_AT_ONCE.match(script, opening.start()) for opening in _NESTS.finditer(script, start, end + 1)):
+        return 0
+    line_end = _end_of_line(script, end)
+    line = script[start:line_end]
+    is_closed = line.count("(") <= line.count(")") and line.count("{") <= line.count("}") and not line.count("`") % 2
+    return line_end if is_closed else len(script)
+
+
+def _end_of_line(script: str, position: int) -> int:
+    return end if (end := script.find("\n", position)) >= 0 else len(script)
 
 
 def _unquoted(word: str) -> str:
