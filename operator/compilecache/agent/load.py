@@ -55,7 +55,7 @@ def _load(cache: Cache, replace: bool) -> Result:
             note = ownership.take_over(cache)
             stager = Stager(cache, Tree() if replace else scan(cache.root.path), folder, deadline)
             own = deadline.run(lambda: stager.stage(cache.shelf, group.own_units if group else lambda units: units))
-            is_empty = not (group.own_units(merge.winners(own.view.layers)) if group else own.view.layers)
+            is_empty = _has_nothing_to_give(own, group)
             missed = is_empty and all(e.reason == Trouble.LAYER_UNTRUSTED for e in own.view.failures.values())
             found = Found(restored(own, "restored", own.view.generation), None if is_empty else own)
             if missed:
@@ -64,14 +64,21 @@ def _load(cache: Cache, replace: bool) -> Result:
                 (promote.replace if replace else promote.add_missing)(folder, cache.root)
                 inherited = bool(found.result.inherited_from)
                 settle(stager, found.staged, own.view.generation, inherited=inherited, afresh=replace)
-        if group and (missed or not is_empty):
-            found = add_for_a_rank(cache, group, own.view, found, deadline)
+        has_failed = is_empty and not missed
+        if group and not has_failed:
+            found = add_for_a_rank(cache, group, own.view, found, deadline, missed=missed)
     if not cache.read_only:  # The files are in place, whatever becomes of this.
         patience = min(deadline.remaining, _MARKER_PATIENCE)
         for task in filter(None, (Task(lambda: _leave_markers(cache, own.view, found)), joining)):
             task.wait(patience)
-    result = _with_failures(found.result, own.view, fatal=is_empty and not missed)
-    return with_note(result, note)
+    return with_note(_with_failures(found.result, own.view, fatal=has_failed), note)
+
+
+def _has_nothing_to_give(own: Staged, group: Group | None) -> bool:
+    """Nothing staged may also mean that the root has it all."""
+    if own.units:
+        return False
+    return not (group.own_units(merge.winners(own.view.layers)) if group else own.view.layers)
 
 
 def _leave_markers(cache: Cache, view: View, found: Found) -> None:

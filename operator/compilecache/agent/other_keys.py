@@ -76,10 +76,11 @@ def _take_from(source: NearKey, stager: Stager, group: Group | None) -> Found | 
     return Found(structs.replace(result, message=f"{result.message} from {shelf.key_id}, {which}"), staged, shelf)
 
 
-def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline: Deadline) -> Found:
+def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline: Deadline, *, missed: bool) -> Found:
     """A rank's key fills as soon as one rank saves, so a hit does not mean that no other key has more to give."""
     sources = []
-    if group.incomplete and own.generation == 1 and (former := _former_key(cache)):
+    # After a miss, the former key has been tried already.
+    if group.incomplete and not missed and own.generation == 1 and (former := _former_key(cache)):
         sources.append(former)
     with suppress(CacheError):
         sources += deadline.run(group.other_keys)

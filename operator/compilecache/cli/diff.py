@@ -20,7 +20,6 @@ class Workload(Struct):
     owner: Object
     pods: dict[str, Object]  # By the field that holds each one's template.
 
-    @property
     def keys(self) -> dict[str, Key]:
         configs = ((role, pod, config_of(pod)) for role, pod in self.pods.items())
         return {
@@ -48,16 +47,16 @@ def as_its_controller_makes_it(template: Object, owner: Object) -> Object:
 
 def compare(workloads: list[Workload], as_json: bool) -> int:
     """Compares each pod with the first workload's of the same role, or else with its first."""
-    cached = [workload for workload in workloads if workload.keys]
+    cached = [(workload, keys) for workload in workloads if (keys := workload.keys())]
     if len(cached) < 2:
         say(f"--diff needs two workloads that get a cache, and the input holds {len(cached)}")
         return 1
-    first, *others = cached
+    (first, first_keys), *others = cached
     rows = []
-    for workload in others:
-        for role, key in workload.keys.items():
-            peer = role if role in first.keys else next(iter(first.keys))
-            rows.append((workload.title(role), first.title(peer), key.differences(first.keys[peer])))
+    for workload, keys in others:
+        for role, key in keys.items():
+            peer = role if role in first_keys else next(iter(first_keys))
+            rows.append((workload.title(role), first.title(peer), key.differences(first_keys[peer])))
     if as_json:
         print(json.dumps([dict(zip(("name", "comparedWith", "differs"), row, strict=True)) for row in rows], indent=2))
         return 0

@@ -23,10 +23,11 @@ from compilecache.support.objects import Object, dig, listed, mapped
 def inject(options: Namespace) -> int:
     try:
         files = [read_objects(path) for path in options.file]
+        everything = [found for objects in files for found in objects]
         installation, workloads = Installation(options.image), []
         for objects in files:
             # Of two objects with one name the later one counts, and for --diff a workload's own file comes last.
-            context = [found for file in files for found in file] + (objects if options.diff else [])
+            context = everything + objects if options.diff else everything
             for owner in objects:
                 if pods := _injected_pods(owner, context, installation, options.diff):
                     workloads.append(diff.Workload(owner, pods))

@@ -29,12 +29,10 @@ class Factors:
 
     def __init__(self, pod: Object, model: Object, options: KeyOptions) -> None:
         self._pod, self._model, self._options = pod, model, options
-        self._generated = Generated(pod, [model, *listed(pod, "spec", "initContainers"), *self._supplying_sidecars()])
-
-    @property
-    def rank_labels(self) -> tuple[str, ...]:
-        """Beside those that always give a rank."""
-        return tuple(filter(None, (self._options.rank_label, *self._generated.index_labels)))
+        self._sidecars = self._supplying_sidecars()
+        self._generated = Generated(pod, [model, *listed(pod, "spec", "initContainers"), *self._sidecars])
+        # Beside those that always give a rank.
+        self.rank_labels = tuple(filter(None, (options.rank_label, *self._generated.index_labels)))
 
     def hashes(self) -> dict[str, str]:
         pod, model, options = self._pod, self._model, self._options
@@ -44,13 +42,12 @@ class Factors:
             for container in listed(pod, "spec", "initContainers")
             if not self._generated.has("init_containers", container["name"])
         ]
-        sidecars = self._supplying_sidecars()
         values = self._process(model, Harmless("\n".join(launch), options.count)) | _limits(model)
-        values |= self._volumes([model, *init_containers, *sidecars])
+        values |= self._volumes([model, *init_containers, *self._sidecars])
         # KServe's own webhook turns this into an init container, but after ours has run.
         if address := dig(pod, "metadata", "annotations", KSERVE_MODEL_ADDRESS):
             values[f"annotation:{KSERVE_MODEL_ADDRESS}"] = address
-        for kind, containers in (("init", init_containers), ("sidecar", sidecars)):  # One may fetch the model.
+        for kind, containers in (("init", init_containers), ("sidecar", self._sidecars)):  # One may fetch the model.
             values |= {f"{kind}:{other['name']}": self._other_container(other) for other in containers}
         never_ignored = {"salt": options.salt, "device": device_of(pod, model)}
         values = self._without_ignored(values) | {name: value for name, value in never_ignored.items() if value}

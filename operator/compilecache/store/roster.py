@@ -30,29 +30,40 @@ class Rank(Struct, frozen=True):
         return names.unique(self.key_id, 0, Kind.MEMBER, self.id, label=self.job + self.place)
 
 
+class _Start(Struct, frozen=True):
+    """What a member marker says."""
+
+    rank: Rank
+    time: float
+    marker: str
+
+
 class Roster:
     """The ranks that start with one of them, as that one sees them when it loads."""
 
     def __init__(self, items: list[Item], own: Rank) -> None:
         self.keys = retention.by_key(items)
-        markers = sorted((item for item in items if item.kind == Kind.MEMBER), key=lambda item: item.blob.mtime)
-        ours = [item for item in markers if (item.key_id, item.rank) == (own.key_id, own.id)]
-        since = _start_of_the_recent(ours or [item for item in markers if Rank.of(item).job == own.job])
-        self.outdated_markers = [item.name for item in ours if item.blob.mtime < since]
-        earlier_jobs = {Rank.of(item).job for item in ours if item.blob.mtime >= since}
+        starts = _starts(items)
+        ours = [start for start in starts if (start.rank.key_id, start.rank.id) == (own.key_id, own.id)]
+        since = _recent_since(ours or [start for start in starts if start.rank.job == own.job])
+        self.outdated_markers = [start.marker for start in ours if start.time < since]
+
+        earlier_jobs = {start.rank.job for start in ours if start.time >= since}
         jobs = {own.job, *earlier_jobs}
-        recent = [item for item in markers if item.blob.mtime >= since and Rank.of(item).job in jobs]
-        latest = {Rank.of(item).place: item for item in recent}
+        recent = [start for start in starts if start.time >= since and start.rank.job in jobs]
+        latest = {start.rank.place: start.rank for start in recent}
+        others = [rank for rank in latest.values() if rank.place != own.place]
+        self.has_others = bool(others)
+        self.other_keys = sorted({rank.key_id for rank in others} - {own.key_id})
+
         # Whoever has held a place since our own last start counts too. After a rollback, the last rank to load would
         # otherwise see no trace of the spec that the first one saw.
-        last_start = ours[-1].blob.mtime if ours else 0
-        counted = [*latest.values(), *(item for item in recent if item.blob.mtime > last_start)]
-        self.ranks = list({(rank.key_id, rank.id): rank for rank in [*map(Rank.of, counted), own]}.values())
-        others = [item for place, item in latest.items() if place != own.place]
-        self.has_others = bool(others)
-        self.other_keys = sorted({item.key_id for item in others} - {own.key_id})
+        last_start = ours[-1].time if ours else 0
+        counted = [*latest.values(), *(start.rank for start in recent if start.time > last_start), own]
+        self.ranks = list({(rank.key_id, rank.id): rank for rank in counted}.values())
+
         # In a new job, what was completed after its first rank had loaded came too late for that one.
-        loads = {Rank.of(item).place: item.blob.mtime for item in recent if Rank.of(item).job == own.job}
+        loads = {start.rank.place: start.time for start in recent if start.rank.job == own.job}
         self._first_load = math.inf if own.job in earlier_jobs else min(loads.values(), default=math.inf)
 
     @property
@@ -70,7 +81,7 @@ class Roster:
 
 def keys_of_the_same_jobs(items: Iterable[Item], key_ids: set[str]) -> set[str]:
     """These keys, and those whose ranks have run beside theirs."""
-    ranks = [Rank.of(item) for item in items if item.kind == Kind.MEMBER]
+    ranks = [start.rank for start in _starts(items)]
     jobs = {rank.job for rank in ranks if rank.key_id in key_ids}
     return key_ids | {rank.key_id for rank in ranks if rank.job in jobs}
 
@@ -78,16 +89,22 @@ def keys_of_the_same_jobs(items: Iterable[Item], key_ids: set[str]) -> set[str]:
 def recent_members(items: Iterable[Item]) -> set[str]:
     """The member markers that are worth copying. A copy is new, so it would bring back a rank that left long ago."""
     jobs = defaultdict(list)
-    for item in sorted((item for item in items if item.kind == Kind.MEMBER), key=lambda item: item.blob.mtime):
-        jobs[Rank.of(item).job].append(item)
+    for start in _starts(items):
+        jobs[start.rank.job].append(start)
     found = set()
-    for markers in jobs.values():
-        since = _start_of_the_recent(markers)
-        found |= {item.name for item in markers if item.blob.mtime >= since}
+    for starts in jobs.values():
+        since = _recent_since(starts)
+        found |= {start.marker for start in starts if start.time >= since}
     return found
 
 
-def _start_of_the_recent(members: list[Item]) -> float:
+def _starts(items: Iterable[Item]) -> list[_Start]:
+    """The earliest first."""
+    starts = (_Start(Rank.of(item), item.blob.mtime, item.name) for item in items if item.kind == Kind.MEMBER)
+    return sorted(starts, key=lambda start: start.time)
+
+
+def _recent_since(starts: list[_Start]) -> float:
     """The latest start may be under way, with ranks still to come. So the one before it counts too."""
-    times = [item.blob.mtime for item in members] or [0]
+    times = [start.time for start in starts] or [0]
     return max((time for time in times if time < times[-1] - _ONE_START), default=times[0]) - _ONE_START
