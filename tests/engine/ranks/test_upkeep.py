@@ -1,0 +1,104 @@
+"""Purge, quarantine, retention, compaction, signing and sync cover what the ranks of a job share."""
+
+import pytest
+
+from compilecache.agent.pod.healer import Healer
+from compilecache.api.agent import Order, PodConfig
+from compilecache.store.compaction import MAX_LAYERS
+from compilecache.store.layer.signing import Keyring
+from compilecache.store.retention import Retention
+from compilecache.store.upkeep import prune
+from tests.engine.ranks.job import (
+    FROM_PROCESS_0,
+    HOUR,
+    KERNELS,
+    LEADER,
+    graphs,
+    key,
+    run,
+    start,
+    wait,
+    with_graphs,
+)
+from tests.helpers import Fleet, cli_json, kernels, new_signing_key
+
+
+def test_purging_one_ranks_key_purges_its_job_and_running_ranks_put_nothing_back(fleet, keys):
+    running = run(fleet, keys)
+    fleet.pod(kernels("other")).save()
+    assert cli_json("purge", "--store", fleet.store, "--key", running[1].loaded.key)["status"] == "purged"
+    for pod in running:
+        pod.save()
+    assert [pod.files for pod in start(fleet, keys)] == [{}] * 3
+    assert fleet.warm_pod().files.keys() == kernels("other").keys()
+
+
+def test_a_quarantine_by_any_number_of_ranks_replaces_what_the_job_shares_once(fleet, keys):
+    run(fleet, keys)
+    start(fleet, keys)[1].save()  # Its key has the leader's entry too.
+    for pod in start(fleet, keys)[1:]:
+        healer = Healer(PodConfig("model", "", {}, 0, 0), pod.cache)
+        assert healer.obey(Order.SET_ASIDE, 1)
+        assert healer.obey(Order.QUARANTINE, 1)
+        pod.write(kernels("cold")).save()
+    pods = start(fleet, keys)
+    assert [(pod.loaded.generation, pod.files.keys()) for pod in pods] == [(2, kernels("cold").keys())] * 3
+
+
+def test_when_retention_drops_the_leaders_key_the_workers_go_without_graphs(fleet):
+    keys = [key(0, **LEADER), key(1)]
+    run(fleet, keys)
+    wait(fleet, 48 * HOUR)
+    start(fleet, keys[1:])
+    backend = fleet.pod().cache.backend
+    prune(backend, Keyring(), Retention(max_age=24 * HOUR))
+    assert with_graphs(start(fleet, keys[::-1], "tuesday")[::-1]) == [False, False]
+    wait(fleet, 31 * 24 * HOUR)
+    for _ in range(2):
+        prune(backend, Keyring(), Retention(max_age=24 * HOUR))
+    assert list(fleet.store.glob("keys/*")) == []
+
+
+def test_a_ranks_layers_are_compacted_apart_from_the_others(fleet):
+    first, _ = run(fleet, [key(0), key(1)])
+    for number in range(2 * MAX_LAYERS):
+        first.write({f"mine/{number}": "a"} | kernels(number, 1)).save()
+    assert len(fleet.layers) <= 2 * MAX_LAYERS + 1
+    own, other = start(fleet, [key(0), key(1)])
+    assert (own.files, other.files.keys() - first.files.keys()) == (first.files, graphs(1).keys())
+    assert not [name for name in other.files if name.startswith("mine/")]
+
+
+@pytest.mark.parametrize("flags", [(), ("--move",), ("--delete",)])
+def test_a_signed_job_is_synced_whole_by_the_key_of_any_rank(fleet, keys, tmp_path, flags):
+    private, public = new_signing_key(tmp_path)
+    target, trusting = Fleet(tmp_path, tmp_path / "target"), Keyring(trusted=(public,))
+    run(fleet, keys, keyring=Keyring(private))
+    assert cli_json("sync", fleet.store, target.store, "--key", keys[2].of_rank.id, *flags)["status"] == "synced"
+    assert cli_json("verify", "--store", target.store, "--trusted-key", public)["status"] == "verified"
+    for number, pod in enumerate(start(target, keys, "tuesday", keyring=trusting, read_only=True)):
+        assert pod.files.keys() == (KERNELS | FROM_PROCESS_0 | graphs(number)).keys()
+
+
+def test_a_sync_brings_back_no_rank_that_has_left(fleet, tmp_path):
+    keys, target = [key(0), key(1)], Fleet(tmp_path, tmp_path / "target")
+    start(fleet, [*keys, key(2)])
+    for _ in range(3):
+        wait(fleet, 24 * HOUR)
+        run(fleet, keys)
+    assert cli_json("sync", fleet.store, target.store)["status"] == "synced"
+    assert with_graphs(start(target, keys, read_only=True)) == [True, True]
+
+
+def test_no_rank_takes_an_unsigned_kernel_from_another(fleet, keys, tmp_path):
+    run(fleet, keys)
+    assert [pod.files for pod in start(fleet, keys, keyring=Keyring(new_signing_key(tmp_path)[0]))] == [{}] * 3
+
+
+def test_a_layer_that_is_renamed_to_another_rank_is_refused(fleet):
+    keys = [key(0), key(1)]
+    run(fleet, keys)
+    [layer] = fleet.store.glob(f"keys/*/rank-{keys[0].of_rank.id}.*.layer")
+    layer.rename(str(layer).replace(keys[0].of_rank.id, keys[1].of_rank.id))
+    [pod] = start(fleet, keys[1:])
+    assert (pod.loaded.reason, graphs(0).keys() & pod.files.keys()) == ("LayerDamaged", set())
