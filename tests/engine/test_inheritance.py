@@ -98,6 +98,14 @@ def test_only_what_is_safe_is_inherited_and_the_difference_is_named(fleet, chang
     assert result.message.endswith(f"differs in: {words}")
 
 
+def test_another_rank_passes_on_its_kernels_and_never_its_graphs(fleet, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Key, "in_group", False)  # The first release kept a rank's graphs beside its kernels.
+        fleet.pod(EVERYTHING, key=key(rank="1")).save()
+    pod = fleet.pod(key=key(), inherit_graphs=True)
+    assert (pod.load().differs, pod.files.keys()) == (("rank",), (KERNELS | OTHER_TRITON).keys())
+
+
 def test_the_same_image_beats_fewer_differences_and_other_hardware_is_never_picked(fleet):
     candidates = {
         "image": key(image="b"),
