@@ -57,6 +57,9 @@ def test_a_replica_that_has_served_restarts_warm_after_an_outage(space):
     space.with_cache()
     space.await_event("Saved", space.start("writer", spec)[0])
     space.await_event("StartedWarm", space.start("replica", spec)[0])
+    # The kubelet restarts it at once, and may report the pod unready only after that. The next attempt then seems to
+    # have been Ready, and credit takes a run of twice its length and five seconds more.
+    time.sleep(20)
 
     (folder / "away").touch()
     eventually(lambda: [case["state"] for case in space.status()["healing"]] == ["Excused"])
