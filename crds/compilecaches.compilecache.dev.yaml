@@ -368,6 +368,13 @@ spec:
                             x-kubernetes-validations:
                             - rule: 'type(self) == int ? self > 0 : self.matches(r''^[0-9]+(\.[0-9]+)?(m|k|[KMGT]i|[MGT])?$'')'
                               message: write 250m or 256Mi
+                          ephemeral-storage:
+                            x-kubernetes-int-or-string: true
+                            maxLength: 32
+                            description: Bytes. A limit is set only in a pod that has one, or it would become the whole pod's.
+                            x-kubernetes-validations:
+                            - rule: 'type(self) == int ? self > 0 : self.matches(r''^[0-9]+(\.[0-9]+)?(m|k|[KMGT]i|[MGT])?$'')'
+                              message: write 250m or 256Mi
                         description: As in a container.
                         default: {}
                       limits:
@@ -387,10 +394,184 @@ spec:
                             x-kubernetes-validations:
                             - rule: 'type(self) == int ? self > 0 : self.matches(r''^[0-9]+(\.[0-9]+)?(m|k|[KMGT]i|[MGT])?$'')'
                               message: write 250m or 256Mi
+                          ephemeral-storage:
+                            x-kubernetes-int-or-string: true
+                            maxLength: 32
+                            description: Bytes. A limit is set only in a pod that has one, or it would become the whole pod's.
+                            x-kubernetes-validations:
+                            - rule: 'type(self) == int ? self > 0 : self.matches(r''^[0-9]+(\.[0-9]+)?(m|k|[KMGT]i|[MGT])?$'')'
+                              message: write 250m or 256Mi
                         description: As in a container.
                         default: {}
                     description: For both injected containers. They are adjusted to keep the pod Guaranteed and admissible.
                     default: {}
+                  env:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 128
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([A-Za-z_][A-Za-z0-9_]*)$')
+                            message: write a variable's name, like HTTPS_PROXY
+                          - rule: '!self.startsWith(''COMPILECACHE_'')'
+                            message: those variables are the operator's
+                        value:
+                          type: string
+                          maxLength: 16384
+                        valueFrom:
+                          type: object
+                          properties:
+                            secretKeyRef:
+                              type: object
+                              properties:
+                                name:
+                                  type: string
+                                  maxLength: 253
+                                  x-kubernetes-validations:
+                                  - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                                    message: must be the name of an object in this namespace
+                                key:
+                                  type: string
+                                  maxLength: 253
+                                  x-kubernetes-validations:
+                                  - rule: self.matches(r'^([-._A-Za-z0-9]+)$')
+                                    message: must be the name of a key
+                                optional:
+                                  type: boolean
+                              required:
+                              - name
+                              - key
+                            configMapKeyRef:
+                              type: object
+                              properties:
+                                name:
+                                  type: string
+                                  maxLength: 253
+                                  x-kubernetes-validations:
+                                  - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
+                                    message: must be the name of an object in this namespace
+                                key:
+                                  type: string
+                                  maxLength: 253
+                                  x-kubernetes-validations:
+                                  - rule: self.matches(r'^([-._A-Za-z0-9]+)$')
+                                    message: must be the name of a key
+                                optional:
+                                  type: boolean
+                              required:
+                              - name
+                              - key
+                            fieldRef:
+                              type: object
+                              properties:
+                                fieldPath:
+                                  type: string
+                                  maxLength: 350
+                                  x-kubernetes-validations:
+                                  - rule: self.matches(r'^(metadata\.(name|namespace|uid)|metadata\.(labels|annotations)\[.[-A-Za-z0-9_./]+.\]|spec\.(nodeName|serviceAccountName)|status\.(hostIP|podIP)s?)$')
+                                    message: name a field of the pod, like status.hostIP
+                              required:
+                              - fieldPath
+                          x-kubernetes-validations:
+                          - rule: '[has(self.secretKeyRef), has(self.configMapKeyRef), has(self.fieldRef)].exists_one(given,
+                              given)'
+                            message: set exactly one of secretKeyRef, configMapKeyRef and fieldRef
+                      required:
+                      - name
+                      x-kubernetes-validations:
+                      - rule: '!has(self.value) || !has(self.valueFrom)'
+                        message: set value or valueFrom
+                    maxItems: 32
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                    description: As in a container. A Secret or ConfigMap that is missing leaves its variable unset.
+                  securityContext:
+                    type: object
+                    properties:
+                      runAsUser:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                      runAsGroup:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                      runAsNonRoot:
+                        type: boolean
+                      readOnlyRootFilesystem:
+                        type: boolean
+                      allowPrivilegeEscalation:
+                        type: boolean
+                        x-kubernetes-validations:
+                        - rule: '!self'
+                          message: the agent gets no privilege that the pod lacks
+                      privileged:
+                        type: boolean
+                        x-kubernetes-validations:
+                        - rule: '!self'
+                          message: the agent gets no privilege that the pod lacks
+                      capabilities:
+                        type: object
+                        properties:
+                          add:
+                            type: array
+                            items:
+                              type: string
+                              enum:
+                              - DAC_OVERRIDE
+                              - DAC_READ_SEARCH
+                          drop:
+                            type: array
+                            items:
+                              type: string
+                      seccompProfile:
+                        type: object
+                        properties:
+                          type:
+                            type: string
+                            enum:
+                            - RuntimeDefault
+                            - Localhost
+                            - Unconfined
+                          localhostProfile:
+                            type: string
+                        required:
+                        - type
+                        x-kubernetes-validations:
+                        - rule: has(self.localhostProfile) == (self.type == 'Localhost')
+                          message: Localhost alone takes localhostProfile
+                      appArmorProfile:
+                        type: object
+                        properties:
+                          type:
+                            type: string
+                            enum:
+                            - RuntimeDefault
+                            - Localhost
+                            - Unconfined
+                          localhostProfile:
+                            type: string
+                        required:
+                        - type
+                        x-kubernetes-validations:
+                        - rule: has(self.localhostProfile) == (self.type == 'Localhost')
+                          message: Localhost alone takes localhostProfile
+                      seLinuxOptions:
+                        type: object
+                        properties:
+                          user:
+                            type: string
+                          role:
+                            type: string
+                          type:
+                            type: string
+                          level:
+                            type: string
+                    description: As in a container. Each field that is given replaces ours.
                 description: The injected containers.
                 default: {}
             required:

@@ -12,6 +12,7 @@ from compilecache.agent.clear import clear
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
 from compilecache.agent.local import in_process
+from compilecache.agent.local.variables import Gap
 from compilecache.agent.publishing import Moment, Workload
 from compilecache.agent.save import tidy
 from compilecache.agent.settings import Settings
@@ -96,7 +97,11 @@ def _load(cache: Cache) -> Result:
     _until_the_next_load.close()
     result = load(cache)
     _until_the_next_load.enter_context(LifeCycle(cache).compiling())
-    if not (gaps := in_process.point_compilers_at(cache)):
+    return _with_gaps(result, in_process.point_compilers_at(cache))
+
+
+def _with_gaps(result: Result, gaps: list[Gap]) -> Result:
+    if not gaps:
         return result
     message = "; ".join([result.message, *(gap.message for gap in gaps)])
     return structs.replace(result, message=message, reason=result.reason or gaps[0].reason)
@@ -105,6 +110,6 @@ def _load(cache: Cache) -> Result:
 def _save_for(workload: Workload) -> Callable[[Cache], Result]:
     def save(cache: Cache) -> Result:
         tidy(cache, result := LifeCycle(cache).save(workload, Moment.ENDED))
-        return result
+        return _with_gaps(result, in_process.pointed_away(cache))
 
     return save

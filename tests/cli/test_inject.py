@@ -20,10 +20,12 @@ SAVED_AS = {
     "the cache last": yaml.dump_all(OBJECTS[::-1], sort_keys=False).encode(),
     "a List": yaml.dump(LIST, sort_keys=False).encode(),
     "JSON with tabs": json.dumps(LIST, indent="\t").encode(),
+    "an anchor's name used twice": TEXT.replace("kind: Deployment", "x: [&a 1, &a 2]\nkind: Deployment").encode(),
     "a JSON array": json.dumps(OBJECTS).encode(),
     "JSON objects one after another": "\n".join(json.dumps(found, indent=1) for found in OBJECTS).encode(),
 }
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+CPU_LIMIT = "          resources: {limits: {cpu: inf}}\n"
 WRONG = {
     "not YAML": ("kind: [", "line 2"),
     "not text": ("\udcff\udcfd" * 9, "decode"),
@@ -33,6 +35,11 @@ WRONG = {
     "a wrong size": (TEXT.replace("  storage: {claimName", "  limits: {podSize: lots}\n  storage: {claimName"), "lots"),
     "a container without a name": (TEXT.replace("- name: model\n", "-\n"), "Deployment my-model is not valid"),
     "too many aliases": (LAUGHS, "more than 2,000,000 values"),
+    "aliases of a long text": (f"a: &a {'x' * (1 << 20)}\nb: [{'*a, ' * 5000}]", "more than 32Mi of text"),
+    "infinity": (TEXT + "\n---\nkind: Pod\nspec: {limits: {cpu: .inf}}", "document 4: cpu is inf"),
+    "infinity as text": (TEXT.replace("- name: model\n", "- name: model\n" + CPU_LIMIT), "'inf' is not a quantity"),
+    "a later document that is not YAML": (TEXT + "\n---\nkind: [", "file, document 4: while parsing"),
+    "a wrong claim": (TEXT.replace("[ReadWriteMany]", "5"), "document 1: PersistentVolumeClaim compile-cache is not"),
     "too deep": ("a: " + "[" * 100_000, "nest"),
     "too large": (" " * (17 << 20), "larger than 16Mi"),
 }
@@ -67,6 +74,25 @@ def test_it_says_why_a_pod_would_go_without():
     done = cli("inject", "--json", "-f", "-", input=TEXT.replace("ReadWriteMany", "ReadWriteOnce"))
     assert not is_injected(json.loads(done.stdout)["items"][0])
     assert "Deployment my-model: no compile cache: claim compile-cache is ReadWriteOnce" in done.stderr
+
+
+def test_an_alias_stands_for_the_latest_anchor_of_its_name():
+    text = TEXT.replace("- name: model\n", "- name: model\n          args: [&a one, *a, &a two, *a]\n")
+    [pod] = yaml.safe_load_all(cli("inject", "-f", "-", input=text).stdout)
+    assert pod["spec"]["containers"][0]["args"] == ["one", "one", "two", "two"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "place"),
+    [
+        ("Rollout", OBJECTS[-1]["spec"], "spec.template.metadata.annotations"),
+        ("InferenceService", {"predictor": {"model": {"storageUri": "hf://m"}}}, "spec.predictor.annotations"),
+    ],
+)
+def test_an_annotation_that_reaches_no_pod_is_told_where_it_belongs(kind, spec, place):
+    owner = OBJECTS[-1] | {"kind": kind, "spec": spec}
+    done = cli("inject", "-f", "-", input=json.dumps([*OBJECTS[:-1], owner]))
+    assert f"{kind} my-model: the annotation compilecache.dev/cache belongs in {place}" in done.stderr
 
 
 def test_diff_names_the_factors_in_which_workloads_differ(tmp_path):

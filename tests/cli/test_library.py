@@ -68,3 +68,8 @@ def test_what_cannot_be_cached_is_named(printed):
     assert printed(
         "load_compile_cache(); print(load_compile_cache(dir='d').reason or os.environ['TRITON_CACHE_DIR'][-8:])"
     ) == ["d/triton"]
+
+
+def test_a_save_names_a_cache_that_was_moved_after_the_load(printed):
+    code = "load_compile_cache(); os.environ['TRITON_CACHE_DIR'] = 'own'; print(save_compile_cache().reason)"
+    assert printed(code) == ["VariableAlreadySet"]

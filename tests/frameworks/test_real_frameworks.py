@@ -22,7 +22,8 @@ def test_inductor_saved_at_any_moment_of_a_compile(machine):
     assert (built(warm), warm["graph_hits"], machine.saved) == ((0, 0), 1, False)
 
 
-def test_inductor_with_distilgpt2(machine):
+def test_inductor_with_distilgpt2_and_a_root_that_is_too_long_for_tmpdir(machine):
+    machine.root = machine.root.with_name("r" * 40)
     cold, warm = (machine.run(PROGRAMS / "model.py", 16, MODEL="distilbert/distilgpt2") for _ in range(2))
     assert min(built(cold)) > 0
     assert (built(warm), warm["graph_hits"] > 0, machine.saved) == ((0, 0), True, False)
@@ -76,3 +77,22 @@ from torch._inductor.codecache import cache_dir
 cache_dir()
 print(compilecache.load_compile_cache(store="store", dir="root").reason, cache_dir())"""
     assert machine.python(code).split() == ["ImportedFirst", f"{machine.root}/inductor"]
+
+
+def test_a_jax_folder_that_is_set_in_code_stays_and_is_named(machine):
+    code = """
+import jax, compilecache
+def report(result): print(result.reason or "-", jax.config.jax_compilation_cache_dir.rpartition("/")[2])
+jax.config.update("jax_compilation_cache_dir", "before")
+report(compilecache.load_compile_cache(store="store", dir="root"))
+jax.config.update("jax_compilation_cache_dir", None)
+report(compilecache.load_compile_cache(store="store", dir="root"))
+report(compilecache.save_compile_cache())
+jax.config.update("jax_compilation_cache_dir", "after")
+report(compilecache.save_compile_cache())"""
+    assert machine.python(code).splitlines() == [
+        "VariableAlreadySet before",
+        "- jax",
+        "- jax",
+        "VariableAlreadySet after",
+    ]

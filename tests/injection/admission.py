@@ -1,4 +1,4 @@
-"""Injects a pod under the CompileCache and the LimitRange that a case gives."""
+"""Injects a pod under the CompileCache, the LimitRange and the volume that a case gives."""
 
 import copy
 
@@ -7,7 +7,7 @@ from compilecache.api.agent import OperatorContact
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import Installation
 from compilecache.injection.inject import Surroundings, inject
-from compilecache.injection.kinds import LimitRange, read
+from compilecache.injection.kinds import LimitRange, Volume, read
 
 INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
 
@@ -21,6 +21,6 @@ def annotated(pod):
 def admit(pod, case):
     spec = {"storage": {"claimName": "shared"}} | case.get("cache", {})
     cache = CompileCache.parse({"metadata": {"name": "llama"}, "spec": spec})
-    return inject(
-        pod, Surroundings(cache, None, [read({"spec": {"limits": case.get("limitRange")}}, LimitRange)]), INSTALLATION
-    )
+    limit_range = read({"spec": {"limits": case.get("limitRange")}}, LimitRange)
+    volume = read({"spec": case.get("volume")}, Volume)
+    return inject(pod, Surroundings(cache, None, [limit_range], volume=volume), INSTALLATION)

@@ -1,4 +1,7 @@
-"""YAML in, YAML out. `out` holds only what matters: null means absent, and a map picks a list's items by name."""
+"""YAML in, YAML out. `out` holds only what matters: null means absent, and a map picks a list's items by name.
+
+`edits` marks the cases in which injection must change or move something of the user's.
+"""
 
 import json
 from pathlib import Path
@@ -58,7 +61,7 @@ def test_it_is_idempotent_and_the_patch_only_adds(case):
         become(answer := kopf.Patch(), new)
         assert jsonpatch.apply_patch(old, answer.as_json_patch(old)) == new
     patch = jsonpatch.JsonPatch.from_diff(pod, once)
-    if not case.get("cache", {}).get("overrideEnv"):
+    if not (case.get("edits") or case.get("cache", {}).get("overrideEnv")):
         changed = [step["path"] for step in patch if step["op"] != "add" and "safe-to-evict" not in step["path"]]
         assert [path for path in changed if jsonpatch.JsonPointer(path).resolve(pod) is not None] == []
 
@@ -101,3 +104,25 @@ def test_tensorrt_llm_is_left_to_give_each_rank_a_flashinfer_workspace(container
     admission = admit(annotated({"spec": {"containers": [{"name": "model"} | container]}}), {})
     variables = {variable["name"] for variable in admission.pod["spec"]["containers"][0]["env"]}
     assert ("FLASHINFER_WORKSPACE_BASE" in variables, "TRITON_CACHE_DIR" in variables) == (is_set, True)
+
+
+def with_variables(count, width):
+    env = [{"name": f"SETTING_{n:0{width}}", "value": "1"} for n in range(count)]
+    return annotated({"spec": {"containers": [{"name": "model", "image": "m", "env": env}]}})
+
+
+def test_with_5000_variables_every_factor_reaches_the_agent_in_variables_that_linux_takes():
+    pod = admit(with_variables(5000, 20), {}).pod
+    assert sum(name.startswith("env:") for name in config_of(pod).factors) == 5000
+    assert max(len(v["value"].encode()) for agent in pod["spec"]["initContainers"] for v in agent["env"]) < 128_000
+
+
+def test_a_pod_that_would_outgrow_etcd_goes_without():
+    assert "larger than 1Mi" in admit(with_variables(5000, 100), {}).declined.message
+
+
+def test_a_proxy_comes_with_the_variables_that_it_refers_to():
+    own = {"USER": "u", "OTHER": "o", "LOGIN": "$(USER):p", "https_proxy": "http://$(LOGIN)@proxy"}
+    model = {"name": "model", "env": [{"name": name, "value": value} for name, value in own.items()]}
+    pod = admit(annotated({"spec": {"containers": [model]}}), {"cache": {"storage": {"bucket": {"url": "s3://b"}}}}).pod
+    assert [v["name"] for v in pod["spec"]["initContainers"][0]["env"][1:]] == ["USER", "LOGIN", "https_proxy"]

@@ -1,10 +1,13 @@
 """What the operator and a pod's agent tell each other. Pods outlive operators, so fields are only ever added."""
 
+from collections.abc import Mapping
 from enum import StrEnum
+from itertools import count, takewhile
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from compilecache.api.names import CONFIG_VARIABLE
 from compilecache.api.outcomes import Result, StoreFigures
 
 REPORT_PATH = "/v1/report"
@@ -41,6 +44,18 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     live_sharing: bool = False
     skips_load: bool = field(default=False, name="on_trial")  # To show whether the cache made the pods before it fail.
     uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.
+    hidden: tuple[str, ...] = ()  # The model's mounts that our variables keep a framework from using.
+    model_user: tuple[int | None, bool] | None = None  # Its runAsUser and runAsNonRoot, when we last looked.
+    given_security: tuple[str, ...] = ()  # The fields of agent.securityContext.
+
+
+def config_variable(part: int) -> str:
+    """One variable holds at most 128 KiB, so a pod with thousands of key factors has its config in several."""
+    return f"{CONFIG_VARIABLE}_{part}" if part else CONFIG_VARIABLE
+
+
+def config_text(variables: Mapping[str, str | None]) -> str:
+    return "".join(takewhile(bool, (variables.get(config_variable(part)) or "" for part in count())))
 
 
 class OperatorContact(Struct, frozen=True, omit_defaults=True):

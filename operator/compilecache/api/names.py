@@ -9,6 +9,7 @@ CACHE = f"{GROUP}/cache"  # The annotation that opts in, and the label that we a
 CONTAINER = f"{GROUP}/container"
 COPIED = f"{GROUP}/copied"  # On a pod template: which of the two annotations came from its owner.
 NOT_INJECTED = f"{GROUP}/not-injected"  # A label with the reason, and an annotation with the message.
+REFUSAL = f"{GROUP}/refusal"  # On a pod that got in uninjected: what a policy said to the injected ones before it.
 
 LOADER = "compile-cache-load"
 SIDECAR = "compile-cache-save"
@@ -23,6 +24,8 @@ CREDENTIALS_MOUNT = f"{MOUNTS}/credentials"
 SIGNING_MOUNT = f"{MOUNTS}/signing"
 CONFIG_VARIABLE = "COMPILECACHE_POD"
 OPERATOR_VARIABLE = "COMPILECACHE_OPERATOR"
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")  # Also in lower case.
+FROM_THE_MODEL = "COMPILECACHE_MODEL_"  # The prefix under which the agent gets the model's envFrom.
 TOKEN_AUDIENCE = GROUP
 
 # These also validate the CRD's fields, so they keep to the syntax that Python and Go share.

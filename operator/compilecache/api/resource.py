@@ -56,3 +56,8 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: without_nulls(item) for name, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def as_object(value: object) -> Any:
+    """As Kubernetes spells it."""
+    return without_nulls(msgspec.to_builtins(value))

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from compilecache.api.fields import DNS_LABEL, DNS_NAME, Duration, Model, Quantity, Size, doc, matching, rule, schema
+from compilecache.api.agent_spec import Agent
+from compilecache.api.fields import DNS_LABEL, DNS_NAME, Duration, Model, Size, doc, matching, rule, schema
 from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, FRAMEWORK_NAMES, PUBLIC_KEY_PATTERN, REGION_PATTERN
 
 _FEW = schema(maxItems=64)
@@ -123,22 +124,6 @@ class Signing(Model, frozen=True):
         _FEW,
         doc("Other public keys whose layers load, as PEM or as its one line of base64."),
     ] = ()
-
-
-class Amounts(Model, frozen=True):
-    cpu: Annotated[Quantity | None, doc("Cores.")] = None
-    memory: Annotated[Quantity | None, doc("Bytes. A limit is never set below 128Mi.")] = None
-
-
-class Resources(Model, frozen=True):
-    requests: Annotated[Amounts, doc("As in a container.")] = Amounts()
-    limits: Annotated[Amounts, doc("As in a container.")] = Amounts()
-
-
-class Agent(Model, frozen=True):
-    resources: Annotated[
-        Resources, doc("For both injected containers. They are adjusted to keep the pod Guaranteed and admissible.")
-    ] = Resources()
 
 
 class Spec(Model, frozen=True):

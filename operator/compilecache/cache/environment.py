@@ -1,13 +1,11 @@
 """The variables that point a process's compilers into a cache root."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from compilecache.cache.frameworks import TEMP, Framework
-
-# A Unix socket's path ends at 107 bytes, and programs put theirs two or three random names below TMPDIR.
-_LONGEST_TMPDIR = 60
+from compilecache.cache.frameworks import Framework
 
 
 class Environment(Struct):
@@ -16,19 +14,31 @@ class Environment(Struct):
 
 
 def environment(
-    root: str, frameworks: Iterable[Framework], present: Mapping[str, str | None], *, override: bool, move_temp: bool
+    root: str,
+    frameworks: Iterable[Framework],
+    present: Mapping[str, str | None],
+    *,
+    command: str,
+    override: bool,
+    temp: str | None,
 ) -> Environment:
-    """`present` is what the process sets itself, with None for a value that cannot be seen."""
+    """`present` is what the process sets itself, with None for a value that cannot be seen. `temp` is for TMPDIR."""
     plan = Environment({}, {})
-    for framework in frameworks:
+    for framework in (framework for framework in frameworks if not framework.harms(command)):
         wanted = framework.variables(root)
         taken = [name for name, value in wanted.items() if present.get(name, value) != value]
         if taken and not override:
             plan.uncached[framework.name] = taken[0]
             continue
         plan.variables |= wanted | {name: value for name, value in framework.settings.items() if name not in present}
-        if framework.name == "inductor" and move_temp and "TMPDIR" not in present:
-            plan.variables |= {
-                name: path for name, path in TEMP.variables(root).items() if len(path) <= _LONGEST_TMPDIR
-            }
+        if exported := [name for name in wanted if _is_pointed_elsewhere(name, command, root)]:
+            plan.uncached[framework.name] = exported[0]  # Ours are still set, as a script may have several branches.
+        if framework.name == "inductor" and temp and "TMPDIR" not in present:
+            plan.variables["TMPDIR"] = temp
     return plan
+
+
+def _is_pointed_elsewhere(name: str, command: str, root: str) -> bool:
+    """By `export NAME=`, `env NAME=` or the like. `NAME=${NAME:-default}` keeps our value."""
+    values = re.findall(rf"""(?:^|[\s;&|("']){re.escape(name)}=(\S*)""", command) if name in command else []
+    return any(not (name in value or root in value) for value in values)

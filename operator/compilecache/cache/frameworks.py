@@ -15,6 +15,7 @@ class Framework(Struct, frozen=True):
     layout: Layout = Layout()
     settings: Mapping[str, str] = {}  # Variables that make the cache more useful, but that it can do without.
     not_for: str = ""  # A regex for the images and commands that its variables would harm.
+    defaults: tuple[str, ...] = ()  # Where it keeps its cache without our variables.
 
     def harms(self, program: str) -> bool:
         return bool(self.not_for and re.search(self.not_for, program, re.I))
@@ -191,23 +192,35 @@ _TENSORRT_LLM = r"tensorrt[-_]?llm|trtllm-(serve|llmapi|bench|eval|python)|dynam
 FRAMEWORKS = {
     framework.name: framework
     for framework in (
-        Framework("inductor", {"TORCHINDUCTOR_CACHE_DIR": ""}, INDUCTOR),
-        Framework("triton", {"TRITON_CACHE_DIR": ""}, TRITON),
+        Framework("inductor", {"TORCHINDUCTOR_CACHE_DIR": ""}, INDUCTOR, defaults=("/tmp/torchinductor_*",)),
+        Framework("triton", {"TRITON_CACHE_DIR": ""}, TRITON, defaults=("~/.triton/cache",)),
         Framework("jax", {"JAX_COMPILATION_CACHE_DIR": ""}, JAX, {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}),
-        Framework("extensions", {"TORCH_EXTENSIONS_DIR": ""}, EXTENSIONS),
-        Framework("vllm", {"VLLM_CACHE_ROOT": "", "VLLM_XLA_CACHE_PATH": "xla_cache"}, VLLM),
+        Framework("extensions", {"TORCH_EXTENSIONS_DIR": ""}, EXTENSIONS, defaults=("~/.cache/torch_extensions",)),
+        Framework(
+            "vllm",
+            {"VLLM_CACHE_ROOT": "", "VLLM_XLA_CACHE_PATH": "xla_cache"},
+            VLLM,
+            defaults=("~/.cache/vllm/torch_compile_cache",),
+        ),
         Framework(
             "sglang",
             {"SGLANG_CACHE_DIR": "", "SGLANG_JIT_CACHE_DIR": "jit", "SGLANG_DG_CACHE_DIR": "deep_gemm"},
             SGLANG,
+            defaults=("~/.cache/sglang", "~/.cache/deep_gemm"),
         ),
         # TensorRT-LLM gives each rank a workspace of its own, against a crash, only if the variable is unset.
-        Framework("flashinfer", {"FLASHINFER_WORKSPACE_BASE": ""}, FLASHINFER, not_for=_TENSORRT_LLM),
-        Framework("deepgemm", {"DG_JIT_CACHE_DIR": ""}, DEEP_GEMM),
-        Framework("tilelang", {"TILELANG_CACHE_DIR": ""}, TILELANG),
+        Framework(
+            "flashinfer",
+            {"FLASHINFER_WORKSPACE_BASE": ""},
+            FLASHINFER,
+            not_for=_TENSORRT_LLM,
+            defaults=("~/.cache/flashinfer",),
+        ),
+        Framework("deepgemm", {"DG_JIT_CACHE_DIR": ""}, DEEP_GEMM, defaults=("~/.deep_gemm",)),
+        Framework("tilelang", {"TILELANG_CACHE_DIR": ""}, TILELANG, defaults=("~/.tilelang/cache",)),
         Framework("cutedsl", {"CUTE_DSL_CACHE_DIR": ""}, CUTE_DSL),
         # The driver's index is undocumented, so it is never parted from the entries that it was written with.
-        Framework("cuda", {"CUDA_CACHE_PATH": ""}, Layout(units=(UnitRule(""),))),
+        Framework("cuda", {"CUDA_CACHE_PATH": ""}, Layout(units=(UnitRule(""),)), defaults=("~/.nv/ComputeCache",)),
     )
 }
 

@@ -97,6 +97,8 @@ def _injected(pod: Pod, config: PodConfig, labels: dict[str, str]) -> _Rows:
         yield "Device", "the node may not show it, so the pod's runtime class, claims and node selectors stand for it"
     for framework, variable in config.uncached.items():
         yield "Not cached", f"{framework}, because the container sets {variable}"
+    for path in config.hidden:
+        yield "Unused", f"any compile cache in the volume at {path}, since our variables point elsewhere"
     if pod.load:
         yield "Load", with_remedy(pod.load.reason, f"{pod.start}, in {pod.load.seconds:.2f}s: {pod.load.message}")
     else:

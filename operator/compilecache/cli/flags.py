@@ -70,6 +70,7 @@ RUN = (
     Flag(
         "--follow", "show their output too, or the lines that match", _pattern, "PATTERN", bare="", from_variable=False
     ),
+    Flag("--same-user", "as root: cache although the command seems to change to another user"),
     DRY_RUN,
     Flag("command", "what to run; put -- before it", str, "COMMAND", many=True),
 )

@@ -1,17 +1,21 @@
 """Reads Kubernetes manifests as people save them."""
 
 import json
+import math
 import re
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
+from msgspec import Struct
 
-from compilecache.support.objects import Object, listed
+from compilecache.support.objects import Object, dig, listed
 from compilecache.support.quantities import format_size
 
 MAX_FILE_SIZE = 16 << 20
-_MAX_VALUES = 2_000_000  # Aliases can make a small file stand for a huge one.
+_MAX_VALUES, _MAX_TEXT = 2_000_000, 2 * MAX_FILE_SIZE  # Aliases can make a small file stand for a huge one.
+_MAX_DEPTH = 200
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -19,30 +23,68 @@ class ManifestError(Exception):
     pass
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Keeps dates as the text that they are to Kubernetes."""
+class Manifest(Struct, frozen=True):
+    body: Object
+    place: str  # Its file, and its document in there.
+
+    @property
+    def title(self) -> str:
+        name = dig(self.body, "metadata", "name") or dig(self.body, "metadata", "generateName")
+        return f"{self.body['kind']} {name}"
+
+    def invalid(self, cause: object) -> ManifestError:
+        return ManifestError(f"{self.place}: {self.title} is not valid: {cause}")
+
+
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """As Kubernetes reads YAML: dates stay text, and an anchor's name may be used again."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+        self._depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        if isinstance(event := self.peek_event(), yaml.ScalarEvent | yaml.CollectionStartEvent) and event.anchor:
+            self.anchors.pop(event.anchor, None)
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
 
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
-def read_objects(path: str) -> list[Object]:
+def read_manifests(path: str) -> list[Manifest]:
+    found, size = list[Manifest](), _Size()
+    place = name = "stdin" if path == "-" else path
     try:
-        with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
-        if len(data) > MAX_FILE_SIZE:
-            raise ValueError(f"it is larger than {format_size(MAX_FILE_SIZE)}")
-        documents = _documents(data.decode(json.detect_encoding(data)).rstrip("\0\x1a"))
-        _check_size(documents)
-        return list(_objects(json.loads(json.dumps(documents))))  # The round trip unties aliases.
+        documents = _documents(_text(path))
+        place = f"{name}, document 1"
+        for number, document in enumerate(documents, start=1):
+            size.add(document)
+            found += [Manifest(body, place) for body in _objects([json.loads(json.dumps(document))])]  # Unties aliases.
+            place = f"{name}, document {number + 1}"
     except OSError as error:
-        raise ManifestError(f"cannot read {path}: {error.strerror}") from None
+        raise ManifestError(f"cannot read {place}: {error.strerror}") from None
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
-        raise ManifestError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+        raise ManifestError(f"cannot read {place}: {' '.join(str(error).split())}") from None
+    return found
 
 
-def _documents(text: str) -> list[object]:
+def _text(path: str) -> str:
+    with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
+        data = file.read(MAX_FILE_SIZE + 1)
+    if len(data) > MAX_FILE_SIZE:
+        raise ValueError(f"it is larger than {format_size(MAX_FILE_SIZE)}")
+    return data.decode(json.detect_encoding(data)).rstrip("\0\x1a")
+
+
+def _documents(text: str) -> Iterator[object]:
     """JSON first, since tabs and a stream of objects are fine there and not in YAML."""
     documents, decoder, position = [], json.JSONDecoder(), 0
     try:
@@ -50,25 +92,30 @@ def _documents(text: str) -> list[object]:
             document, position = decoder.raw_decode(text, start.start())
             documents.append(document)
     except ValueError:
-        _check_depth(text)
-        return list(yaml.load_all(text, _Loader))
-    return documents
+        return yaml.load_all(text, _Loader)
+    return iter(documents)
 
 
-def _check_depth(text: str) -> None:
-    depth = 0
-    for event in yaml.parse(text, _Loader):  # Composing recurses, in C, with no limit of its own.
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > 200:
-            raise ValueError("it is nested more than 200 deep")
+class _Size:
+    """Of a file's documents, with their aliases written out."""
 
+    def __init__(self) -> None:
+        self._values = self._text = 0
 
-def _check_size(documents: list[object]) -> None:
-    values = list(documents)
-    for value in values:
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if len(values) > _MAX_VALUES:
-            raise ValueError(f"it holds more than {_MAX_VALUES:,} values")
+    def add(self, document: object) -> None:
+        pending: list[tuple[object, Any]] = [("", document)]
+        while pending:
+            name, value = pending.pop()
+            if isinstance(value, dict | list):
+                self._values += len(value)
+                pending += value.items() if isinstance(value, dict) else [(name, item) for item in value]
+            elif isinstance(value, float) and not math.isfinite(value):
+                raise ValueError(f"{name!s:.60} is {value}, which is no number to Kubernetes")
+            self._text += sum(len(text) for text in (name, value) if isinstance(text, str | bytes))
+            if self._values > _MAX_VALUES:
+                raise ValueError(f"it holds more than {_MAX_VALUES:,} values")
+            if self._text > _MAX_TEXT:
+                raise ValueError(f"its aliases stand for more than {format_size(_MAX_TEXT)} of text")
 
 
 def _objects(documents: list[object]) -> Iterator[Object]:

@@ -3,6 +3,7 @@
 import gc
 import os
 import shlex
+import signal
 import time
 from argparse import Namespace
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from msgspec import structs
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.local import run as life_cycle
+from compilecache.agent.local.other_user import change_of_user
 from compilecache.agent.local.variables import planned
 from compilecache.agent.settings import in_cache_folder
 from compilecache.api.outcomes import Result
@@ -29,12 +31,32 @@ def run(options: Namespace) -> int:
     count = options.replicas or int(bool(options.log_dir or options.follow))
     if options.dry_run:
         return _describe(cache, options, count)
+    if not (count or options.same_user) and (words := change_of_user(options.command)):
+        return _run_uncached(options.command, words)
     status = _rehearse(cache, options, count) if count else _run_once(cache, options.command)
     if status >= 0:
         return status
     from compilecache.agent.local.keeper import end_by
 
     return end_by(status)
+
+
+def _run_uncached(command: list[str], words: str) -> int:
+    say(
+        f"running without a cache, because the command seems to change to another user ({words}). "
+        "Start compilecache as that user, or give --same-user"
+    )
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        return _not_started(command, error)
+
+
+def _not_started(command: list[str], error: OSError) -> int:
+    say(f"cannot run {command[0]}: {error.strerror}")
+    return 127 if isinstance(error, FileNotFoundError) else 126
 
 
 def _run_once(cache: Cache, command: list[str]) -> int:
@@ -47,8 +69,7 @@ def _run_once(cache: Cache, command: list[str]) -> int:
             cache = structs.replace(cache, progress=while_loading.enter_context(progress_bar()))
             return life_cycle.run(cache, command, tell, say)
     except OSError as error:
-        say(f"cannot run {command[0]}: {error.strerror}")
-        return 127 if isinstance(error, FileNotFoundError) else 126
+        return _not_started(command, error)
 
 
 def _rehearse(cache: Cache, options: Namespace, count: int) -> int:
@@ -69,6 +90,8 @@ def _describe(cache: Cache, options: Namespace, count: int) -> int:
     lines = [f"# store {cache.backend.location}", f"# key {cache.key.id}"]
     lines += [f"#   {name}={value}" for name, value in cache.key.factors.items()]
     lines += [f"# {framework} is not cached, because {name} is set" for framework, name in plan.uncached.items()]
+    if (temp := plan.variables.get("TMPDIR")) and not temp.startswith(f"{cache.root}/"):
+        lines.append(f"# TMPDIR={plan.variables.pop('TMPDIR')}, a link that the run makes")
     lines += [f"export {name}={shlex.quote(value)}" for name, value in plan.variables.items()]
     for own in [replica_variables(index, count) for index in range(count)] or [{}]:
         lines.append(" ".join([*(f"{name}={value}" for name, value in own.items()), shlex.join(options.command)]))

@@ -5,12 +5,11 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-import msgspec
 from msgspec import Struct, field
 
 from compilecache.api import names
 from compilecache.api.agent import Report
-from compilecache.api.resource import CompileCache, without_nulls
+from compilecache.api.resource import CompileCache, as_object
 from compilecache.api.status import Pause, Problem, Reason, Recompiled
 from compilecache.controller import events, kube, metrics, stuck
 from compilecache.controller.cluster import Cluster, Ref
@@ -250,7 +249,7 @@ class Leader:
                 "apiVersion": f"{names.GROUP}/{names.VERSION}",
                 "kind": names.KIND,
                 "metadata": {"name": ref[1], "resourceVersion": cache.metadata.resource_version},
-                "status": without_nulls(msgspec.to_builtins(status)),
+                "status": as_object(status),
             }
             await self._cluster.kube.replace(kube.CACHES.path(*ref) + "/status", body)
             return _AFTER_A_WRITE

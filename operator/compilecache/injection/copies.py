@@ -3,7 +3,7 @@
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.cache.frameworks import FRAMEWORKS, TEMP
-from compilecache.injection.containers import config_of
+from compilecache.injection.containers import agents_of, config_of
 from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
@@ -31,21 +31,18 @@ def without_injection(injected: Object) -> Object:
         return injected
     spec = (pod := cloned(injected))["spec"]
     mapped(pod, "metadata", "labels").pop(names.CACHE, None)
-    agents = [container for container in spec["initContainers"] if container["name"] in (names.LOADER, names.SIDECAR)]
+    agents = agents_of(pod)
     spec["initContainers"] = [container for container in spec["initContainers"] if container not in agents]
     if model := named(spec["containers"], config.container):
         model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount["mountPath"] != names.ROOT]
-        model["env"] = [variable for variable in listed(model, "env") if not _is_ours(variable, model, config)]
+        model["env"] = [variable for variable in listed(model, "env") if not _is_ours(variable, config)]
     others = spec["containers"] + spec["initContainers"]
     unused = {name for name in _volumes_of(agents) - _volumes_of(others) if name.startswith("compile-cache")}
     spec["volumes"] = [volume for volume in listed(spec, "volumes") if volume["name"] not in unused]
     return pod
 
 
-def _is_ours(variable: Object, model: Object, config: PodConfig) -> bool:
-    """One that another refers to was the user's before we overrode it, and must keep its place."""
-    if any(f"$({variable['name']})" in str(other.get("value")) for other in model["env"]):
-        return False
+def _is_ours(variable: Object, config: PodConfig) -> bool:
     return variable in _VARIABLES or variable.get("value") in [f"{names.ROOT}/{folder}" for folder in config.folders]
 
 

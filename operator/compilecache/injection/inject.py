@@ -3,31 +3,31 @@
 import re
 from collections.abc import Iterator, Mapping
 
+import msgspec
 from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.healing import State
-from compilecache.api.resource import CompileCache, without_nulls
-from compilecache.api.spec import Spec
+from compilecache.api.resource import CompileCache, as_object, without_nulls
 from compilecache.api.status import Problem, Reason
 from compilecache.cache.controllers import LWS
-from compilecache.cache.environment import Environment, environment
-from compilecache.cache.frameworks import FRAMEWORKS, Framework
+from compilecache.cache.environment import Environment
 from compilecache.cache.groups import scope_of
-from compilecache.injection import containers, first_release
+from compilecache.injection import containers, first_release, security, variables, volumes
+from compilecache.injection.access import agent_access
 from compilecache.injection.containers import Installation
 from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
-from compilecache.injection.identity import workload_identity
-from compilecache.injection.kinds import LimitRange, Quota
-from compilecache.injection.model import DeclinedError, accelerators, has_probe, model_of, variables, volume_at
+from compilecache.injection.kinds import LimitRange, Quota, Volume
+from compilecache.injection.model import DeclinedError, all_containers, has_probe, model_of
 from compilecache.injection.resources import budget, check_room
-from compilecache.injection.security import model_uid, security_context
+from compilecache.injection.second_look import refit
 from compilecache.store.layer.signing import public_keys
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named
-from compilecache.support.quantities import parse_duration, parse_quantity, parse_size
+from compilecache.support.quantities import format_size, parse_duration, parse_size
 
+_LARGEST_POD = 1 << 20  # As JSON. etcd holds half as much again, which leaves room for the status.
 _CACHE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 
 
@@ -39,6 +39,7 @@ class Surroundings(Struct, frozen=True):
     limit_ranges: list[LimitRange] = []
     quotas: list[Quota] = []
     now: float = 0
+    volume: Volume | None = None  # The claim's.
 
 
 class Admission(Struct):
@@ -62,9 +63,8 @@ def inject(original: Object, surroundings: Surroundings, installation: Installat
         written = dig(original, "metadata", "annotations", names.CACHE)
         return Admission(original, [f"no compile cache: {written!r} is not a CompileCache's name"] if written else [])
     pod = _labelled(original, name)
-    if containers.config_of(pod):
-        containers.repair_sidecar(pod)
-        return Admission(pod)
+    if config := containers.config_of(pod):
+        return Admission(pod, refit(pod, config))
     try:
         return Admission(pod, _add_cache(pod, _usable_cache(name, surroundings), surroundings, installation))
     except DeclinedError as error:
@@ -95,26 +95,25 @@ def _usable_cache(name: str, surroundings: Surroundings) -> CompileCache:
 
 def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, installation: Installation) -> list[str]:
     model = model_of(pod)
-    _check_supported(pod, model)
-    plan = _environment(pod, model, cache.spec)
-    config = structs.replace(_config(pod, model, cache, plan), admitted=(name_of(pod), surroundings.now))
+    _check_supported(pod, model, cache)
+    plan = variables.planned(pod, model, cache.spec)
+    context = security.security_context(pod, model, as_object(cache.spec.agent.security_context) or {})
+    config = structs.replace(_config(pod, model, cache, plan, context), admitted=(name_of(pod), surroundings.now))
     if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
         config = structs.replace(config, skips_load=True)
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
     check_room(pod, resources, surroundings.limit_ranges, surroundings.quotas)
+    warnings = list(_warnings(pod, model, cache, config))
 
-    mounts, bucket = containers.add_volumes(pod, cache), cache.spec.storage.bucket
-    env, tokens = workload_identity(model) if bucket and not bucket.secret_name else ([], [])
-    shared = {"env": env, "securityContext": security_context(pod, model), "volumeMounts": mounts + tokens}
+    volumes.ask_for_its_mounter(pod, surroundings.volume)
+    mounts, access = volumes.add_volumes(pod, cache, config.read_only), agent_access(model, cache)
+    shared = access | {"securityContext": context, "volumeMounts": mounts + access["volumeMounts"]}
     containers.add_agents(pod, installation, config, shared, resources)
     append(model, "volumeMounts", mounts[0])
-    for variable in listed(model, "env"):  # In place, since later variables may refer to it.
-        if variable["name"] in plan.variables:
-            variable.pop("valueFrom", None)
-            variable["value"] = plan.variables[variable["name"]]
-    present = variables(model)
-    append(model, "env", *({"name": name, "value": v} for name, v in plan.variables.items() if name not in present))
-    return list(_warnings(pod, cache, config))
+    variables.set_variables(model, plan.variables)
+    if len(msgspec.json.encode(pod["spec"])) > _LARGEST_POD:
+        raise DeclinedError(Reason.POD_UNSUPPORTED, f"its spec would be larger than {format_size(_LARGEST_POD)}")
+    return warnings
 
 
 def _starts_cold(cache: CompileCache, scope: str) -> bool:
@@ -123,17 +122,24 @@ def _starts_cold(cache: CompileCache, scope: str) -> bool:
     return any((case.scope, case.state) == (scope, State.REPLACING) for case in cases)
 
 
-def _warnings(pod: Object, cache: CompileCache, config: PodConfig) -> Iterator[str]:
+def _warnings(pod: Object, model: Object, cache: CompileCache, config: PodConfig) -> Iterator[str]:
     bucket = cache.spec.storage.bucket
     has_secrets = config.signs or (bucket and bucket.secret_name)
     if has_secrets and (dig(pod, "spec", "shareProcessNamespace") or dig(pod, "spec", "hostPID")):
         yield "the model shares the agent's processes, so it can read the CompileCache's Secrets"
     for framework, variable in config.uncached.items():
-        yield f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
+        if named(listed(model, "env"), variable) and not cache.spec.override_env:
+            yield f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
+        else:
+            yield f"{framework} is not cached: the container's command sets {variable}; remove that"
+    for path in config.hidden:
+        yield f"compile caches in the volume at {path} go unused; to keep one, leave it out of spec.frameworks"
+    if config.read_only and not cache.only_reads:
+        yield f"nothing is saved: the pod has an fsGroup, and lists claim {config.claim} as readOnly"
 
 
-def _check_supported(pod: Object, model: Object) -> None:
-    everyone = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
+def _check_supported(pod: Object, model: Object, cache: CompileCache) -> None:
+    everyone = all_containers(pod)
     mounts = {mount["mountPath"].rstrip("/") + "/": mount for mount in listed(model, "volumeMounts")}
     if "windows" in (dig(pod, "spec", "os", "name"), dig(pod, "spec", "nodeSelector", "kubernetes.io/os")):
         cause = "the agent runs on Linux only"
@@ -143,36 +149,15 @@ def _check_supported(pod: Object, model: Object) -> None:
         cause = f"the container mounts a volume in {names.ROOT}"
     elif any(names.ROOT.startswith(path) and mount.get("readOnly") for path, mount in mounts.items()):
         cause = f"{names.ROOT} lies in a read-only volume"
-    elif dig(pod, "spec", "hostUsers") is False:
-        cause = "most shared filesystems cannot be mounted into a user namespace"
+    elif dig(pod, "spec", "hostUsers") is False and cache.claim_name:
+        cause = "most shared filesystems cannot be mounted into a user namespace; use a bucket"
     else:
         return
     raise DeclinedError(Reason.POD_UNSUPPORTED, cause)
 
 
-def _environment(pod: Object, model: Object, spec: Spec) -> Environment:
-    program = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
-    wanted = (f for f in FRAMEWORKS.values() if spec.frameworks is None or f.name in spec.frameworks)
-    frameworks = [framework for framework in wanted if not framework.harms(program)]
-    frameworks += [Framework(extra.name, {extra.env: ""}) for extra in spec.extra_caches]
-    move_temp = not accelerators(model) and _temp_is_private(pod, model)
-    return environment(names.ROOT, frameworks, variables(model), override=spec.override_env, move_temp=move_temp)
-
-
-def _temp_is_private(pod: Object, model: Object) -> bool:
-    """Whether moving TMPDIR keeps its meaning. It does not if /tmp was made larger, quicker or shared."""
-    if not (volume := volume_at(pod, model, "/tmp")):
-        return True
-    everyone = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
-    users = [container for container in everyone if named(listed(container, "volumeMounts"), volume["name"])]
-    return "emptyDir" in volume and not dig(volume, "emptyDir", "medium") and len(users) == 1
-
-
-def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) -> PodConfig:
+def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, context: Object) -> PodConfig:
     spec = cache.spec
-    size_cap = parse_size(spec.limits.pod_size)
-    if disk := dig(model, "resources", "limits", "ephemeral-storage"):  # A pod is evicted for exceeding it.
-        size_cap = min(size_cap, int(parse_quantity(disk)) // 4)
     bare = without_nulls(pod), without_nulls(model)
     factors = (found := Factors(*bare, spec.key)).hashes()
     former = dict.fromkeys(factors) | first_release.workload_factors(*bare, spec.key)
@@ -185,20 +170,23 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment) 
         trusted_keys=tuple(public_keys(" ".join(spec.signing.trusted_keys))) if spec.signing else (),
         factors=factors,
         former_factors={name: value for name, value in former.items() if factors.get(name) != value},
-        size_cap=size_cap,
+        size_cap=volumes.size_cap(pod, model, parse_size(spec.limits.pod_size)),
         load_timeout=parse_duration(spec.limits.load_timeout),
         max_size=parse_size(spec.retention.max_size),
         max_age=parse_duration(spec.retention.max_age) if spec.retention.max_age else None,
-        read_only=cache.only_reads,
+        read_only=cache.only_reads or volumes.must_stay_read_only(pod, cache.claim_name),
         exclude=spec.exclude,
         folders=tuple(extra.name for extra in spec.extra_caches),
         rank_labels=found.rank_labels,
         is_alone=dig(pod, "metadata", "annotations", f"{LWS}/size") == "1",
         former_rank_labels=first_release.rank_labels(model, spec.key),
-        any_uid=model_uid(pod, model) is None,
+        any_uid=security.may_differ_in_uid(pod, model, context),
+        model_user=security.user_of(pod, mapped(model, "securityContext")),
+        given_security=tuple(as_object(spec.agent.security_context) or ()),
         await_ready=has_probe(pod, model),
         inherit=spec.key.inherit,
         inherit_graphs=spec.key.inherit_graphs,
         live_sharing=spec.live_sharing,
         uncached=plan.uncached,
+        hidden=variables.hidden_mounts(pod, model, plan),
     )

@@ -7,7 +7,7 @@ from msgspec import field
 
 from compilecache.api.fields import Model
 from compilecache.api.resource import without_nulls
-from compilecache.support.objects import Object
+from compilecache.support.objects import Object, seconds
 
 T = TypeVar("T")
 Time = str | None
@@ -19,6 +19,13 @@ def read(body: Object, kind: type[T]) -> T:
     return msgspec.convert(without_nulls(body), kind)
 
 
+class Owner(Model, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 class Metadata(Model, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -28,6 +35,11 @@ class Metadata(Model, frozen=True):
     deletion_timestamp: Time = None
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
+    owner_references: tuple[Owner, ...] = ()
+
+    @property
+    def controller(self) -> Owner:
+        return next((owner for owner in self.owner_references if owner.controller), Owner())
 
 
 class AnyObject(Model, frozen=True):
@@ -126,6 +138,19 @@ class Claim(AnyObject, frozen=True):
     status: ClaimStatus = ClaimStatus()
 
 
+class Driver(Model, frozen=True):
+    driver: str = ""
+
+
+class VolumeSpec(Model, frozen=True):
+    csi: Driver = Driver()
+    node_affinity: Object | None = None
+
+
+class Volume(AnyObject, frozen=True):
+    spec: VolumeSpec = VolumeSpec()
+
+
 class StorageClass(AnyObject, frozen=True):
     volume_binding_mode: str = ""
 
@@ -158,8 +183,24 @@ class Reference(Model, frozen=True):
     uid: str = ""
 
 
+class Series(Model, frozen=True):
+    last_observed_time: Time = None
+
+
 class Event(AnyObject, frozen=True):
+    type: str = ""
     reason: str = ""
     message: str = ""
+    first_timestamp: Time = None
     last_timestamp: Time = None
+    event_time: Time = None  # This and the next stand for the two above in the newer Events API.
+    series: Series = Series()
     related: Reference = Reference()
+
+    @property
+    def first_seen(self) -> float:
+        return seconds(self.first_timestamp or self.event_time or self.metadata.creation_timestamp)
+
+    @property
+    def last_seen(self) -> float:
+        return seconds(self.last_timestamp or self.series.last_observed_time) or self.first_seen

@@ -32,6 +32,15 @@ def model_of(pod: Object) -> Object:
     return named(candidates, annotations.get("kubectl.kubernetes.io/default-container", "")) or candidates[0]
 
 
+def all_containers(pod: Object) -> list[Object]:
+    return listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
+
+
+def long_running_containers(pod: Object) -> list[Object]:
+    sidecars = [c for c in listed(pod, "spec", "initContainers") if c.get("restartPolicy") == "Always"]
+    return listed(pod, "spec", "containers") + sidecars
+
+
 def has_probe(pod: Object, model: Object) -> bool:
     """Whether being Ready says that the model works."""
     proxy = named(listed(pod, "spec", "containers"), PROBE_PROXY)
@@ -54,8 +63,3 @@ def field_read_by(source: Object) -> tuple[str, str]:
     """For a downward API reference to one label or annotation: "labels" or "annotations", and its name."""
     match = re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", dig(source, "fieldRef", "fieldPath") or "")
     return (match[1], match[2]) if match else ("", "")
-
-
-def volume_at(pod: Object, container: Object, path: str) -> Object:
-    mounts = [mount for mount in listed(container, "volumeMounts") if mount["mountPath"].rstrip("/") == path]
-    return named(listed(pod, "spec", "volumes"), mounts[0]["name"]) if mounts else {}

@@ -3,19 +3,24 @@
 import math
 from collections.abc import Iterable
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from compilecache.api.spec import Resources
+from compilecache.api.agent_spec import Resources
+from compilecache.api.resource import as_object
 from compilecache.api.status import Reason
 from compilecache.injection.kinds import Amounts, Limit, LimitRange, Quota
-from compilecache.injection.model import DeclinedError
-from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.injection.model import DeclinedError, all_containers, long_running_containers
+from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
 from compilecache.support.quantities import parse_quantity
 
+_DISK = "ephemeral-storage"
+_KINDS, _PARTS = ("cpu", "memory"), ("requests", "limits")
 _LEAST_MEMORY = 128 << 20  # Below this, the loader risks being killed, and then the pod would never start.
 _SIDECAR = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "512Mi"}}
 _GUARANTEED_SIDECAR = {"limits": {"cpu": "250m", "memory": "256Mi"}}
-_KINDS = ("cpu", "memory")
+# An init container's request can fix the pod's NUMA node before its GPU is chosen, and is the floor of any resize.
+_LOADER_RESERVES = {"cpu": 0.9, "memory": 512 << 20}
+_FOR_LOGS = {"requests": "1Mi", "limits": "128Mi"}
 
 
 class Budget(Struct):
@@ -23,51 +28,114 @@ class Budget(Struct):
     sidecar: Object
 
 
+class _Bounds(Struct):
+    """What a namespace's LimitRanges allow a container, of one kind of resource."""
+
+    least: float
+    most: float
+    ratio: float
+
+    @classmethod
+    def of(cls, rules: list[Limit], kind: str) -> "_Bounds":
+        return cls(
+            max(_bounds((rule.min for rule in rules), kind), default=0),
+            min(_bounds((rule.max for rule in rules), kind), default=math.inf),
+            min(_bounds((rule.max_limit_request_ratio for rule in rules), kind), default=math.inf),
+        )
+
+
 def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[LimitRange]) -> Budget:
-    if _has_any(pod["spec"]):
-        return Budget({}, {})  # Our containers share the pod's own budget, and any of their own could exceed it.
-    containers = listed(pod, "spec", "containers") + listed(pod, "spec", "initContainers")
+    rules, given = _rules(limit_ranges, "Container"), as_object(wanted)
+    if _Bounds.of(rules, "memory").most < _LEAST_MEMORY:
+        raise DeclinedError(Reason.LIMIT_RANGE_EXCEEDED, "a LimitRange allows less than the agent's 128Mi of memory")
+    planned = _within_the_pods(pod, rules) if _has_any(pod["spec"]) else _beside_the_model(pod, model, given, rules)
+    # A limit on our containers alone would become the whole pod's.
+    request, limit = (
+        _amount(given[part].get(_DISK) or (dig(model, "resources", part, _DISK) and _FOR_LOGS[part])) for part in _PARTS
+    )
+    for resources in (planned.loader, planned.sidecar):
+        _put(resources, _DISK, request, limit if disk_limit(pod) else 0, _Bounds.of(rules, _DISK))
+    return planned
+
+
+def disk_limit(pod: Object) -> float:
+    """What the kubelet holds all of a pod's files to, emptyDirs included. Zero for no limit."""
+
+    def limits(containers: list[Object]) -> list[float]:
+        return [_amount(dig(container, "resources", "limits", _DISK)) for container in containers]
+
+    return max([sum(limits(long_running_containers(pod))), *limits(listed(pod, "spec", "initContainers"))])
+
+
+def _beside_the_model(pod: Object, model: Object, given: Object, rules: list[Limit]) -> Budget:
+    containers, planned = all_containers(pod), Budget({}, {})
     guaranteed = all(_is_guaranteed(container, kind) for container in containers for kind in _KINDS)
     sidecar = _GUARANTEED_SIDECAR if guaranteed else _SIDECAR if any(map(_has_any, containers)) else {}
-    rules = _rules(limit_ranges, "Container")
-    # An init container may take what the model takes at no cost to scheduling or quota.
-    return Budget(*(_fitted(base, wanted, guaranteed, rules) for base in (mapped(model, "resources"), sidecar)))
-
-
-def _fitted(base: Object, wanted: Resources, guaranteed: bool, rules: list[Limit]) -> Object:
-    fitted: Object = {}
     for kind in _KINDS:
-        request = _amount(structs.asdict(wanted.requests)[kind] or dig(base, "requests", kind))
-        limit = _amount(structs.asdict(wanted.limits)[kind] or dig(base, "limits", kind))
-        least = max(_bounds((rule.min for rule in rules), kind), default=0)
-        most = min(_bounds((rule.max for rule in rules), kind), default=math.inf)
-        ratios = _bounds((rule.max_limit_request_ratio for rule in rules), kind)
-        needed = _LEAST_MEMORY if kind == "memory" else 0
-        if most < needed:
-            raise DeclinedError(
-                Reason.LIMIT_RANGE_EXCEEDED, "a LimitRange allows less than the agent's 128Mi of memory"
-            )
-        if limit:
-            limit = min(max(limit, request, least, needed), most)
-            ratio = 1 if guaranteed else min(ratios, default=math.inf)
-            request = max(request or limit, limit / ratio)
-            fitted.setdefault("limits", {})[kind] = _spelled(kind, limit)
-        if request:
-            fitted.setdefault("requests", {})[kind] = _spelled(kind, min(max(request, least), most))
-    return fitted
+        bounds = _Bounds.of(rules, kind)
+        bounds.ratio = 1 if guaranteed else bounds.ratio
+        # An init container may take what the model takes at no cost to scheduling or quota.
+        request, limit = (_amount(dig(model, "resources", part, kind)) for part in _PARTS)
+        request = min(request or limit, _LOADER_RESERVES[kind])
+        loader = {"requests": {kind: request}, "limits": {kind: limit and min(limit, request * bounds.ratio)}}
+        for resources, base in ((planned.loader, loader), (planned.sidecar, sidecar)):
+            request, limit = (_amount(given[part].get(kind) or dig(base, part, kind)) for part in _PARTS)
+            limit = limit and max(limit, _LEAST_MEMORY if kind == "memory" else 0)
+            request = request if given["requests"].get(kind) else min(request, limit or math.inf)
+            _put(resources, kind, request, limit, bounds)
+            if guaranteed and kind == "cpu":
+                _share_cores(resources, bounds)
+    return planned
+
+
+def _share_cores(resources: Object, bounds: _Bounds) -> None:
+    """Under the static CPU manager, a whole number of cores is exclusive."""
+    cores = _amount(resources["limits"]["cpu"])
+    if cores.is_integer():
+        cores += -0.001 if cores > bounds.least else 0.001
+        _put(resources, "cpu", cores, cores, bounds)
+
+
+def _within_the_pods(pod: Object, rules: list[Limit]) -> Budget:
+    """Our containers share a pod's own budget. They name none, unless a LimitRange would fill in its defaults."""
+    resources: Object = {}
+    for kind in _KINDS if rules else ():
+        bounds = _Bounds.of(rules, kind)
+        request, limit = (_amount(dig(pod, "spec", "resources", part, kind)) for part in _PARTS)
+        own_limit = min(_amount(_SIDECAR["limits"][kind]), limit or math.inf)
+        _put(resources, kind, max(bounds.least, own_limit / bounds.ratio), own_limit, bounds, may_request_nothing=True)
+        taken = sum(_amount(dig(other, "resources", "requests", kind)) for other in long_running_containers(pod))
+        if round(taken + _amount(resources["requests"][kind]), 6) > (request or limit or math.inf):
+            cause = f"the pod's own {kind} has no room for what a LimitRange makes the sidecar request"
+            raise DeclinedError(Reason.LIMIT_RANGE_EXCEEDED, cause)
+    return Budget(resources, cloned(resources))
+
+
+def _put(
+    resources: Object, kind: str, request: float, limit: float, bounds: _Bounds, may_request_nothing: bool = False
+) -> None:
+    """Writes them as near as the bounds allow. Zero leaves either out."""
+    if limit:
+        limit = min(max(limit, request, bounds.least), bounds.most)
+        request = max(request if request or may_request_nothing else limit, limit / bounds.ratio)
+        made(resources, "limits")[kind] = _spelled(kind, limit)
+    if request or may_request_nothing:
+        made(resources, "requests")[kind] = _spelled(kind, min(max(request, bounds.least), bounds.most))
 
 
 def check_room(pod: Object, planned: Budget, limit_ranges: list[LimitRange], quotas: list[Quota]) -> None:
     """Declines a pod that would be admitted without our containers, and refused with them."""
-    sidecars = [c for c in listed(pod, "spec", "initContainers") if c.get("restartPolicy") == "Always"]
-    running = [mapped(container, "resources") for container in listed(pod, "spec", "containers") + sidecars]
+    running = [mapped(container, "resources") for container in long_running_containers(pod)]
     rules = _rules(limit_ranges, "Pod")
-    for kind in _KINDS:
-        bare = {part: sum(_amount(dig(own, part, kind)) for own in running) for part in ("requests", "limits")}
+    for kind in (*_KINDS, _DISK):
+        bare = {part: sum(_amount(dig(own, part, kind)) for own in running) for part in _PARTS}
         ours = {
             part: max(total + _amount(dig(planned.sidecar, part, kind)), _amount(dig(planned.loader, part, kind)))
             for part, total in bare.items()
         }
+        for part in _PARTS:
+            if whole := _amount(dig(pod, "spec", "resources", part, kind)):  # It stands for all containers'.
+                bare[part] = ours[part] = whole
         ratios = _bounds((rule.max_limit_request_ratio for rule in rules), kind)
         caps = _bounds((rule.max for rule in rules), kind) + [ratio * ours["requests"] for ratio in ratios]
         if ours["limits"] > min(caps, default=math.inf):
@@ -86,7 +154,7 @@ def _rules(limit_ranges: list[LimitRange], kind: str) -> list[Limit]:
 
 
 def _has_any(holder: Object) -> bool:
-    return any(_amount(dig(holder, "resources", part, kind)) for part in ("requests", "limits") for kind in _KINDS)
+    return any(_amount(dig(holder, "resources", part, kind)) for part in _PARTS for kind in _KINDS)
 
 
 def _is_guaranteed(container: Object, kind: str) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from compilecache.api import names
-from compilecache.api.agent import PodConfig, Save
+from compilecache.api.agent import PodConfig, Save, config_text
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
@@ -116,7 +116,7 @@ def without_cache(metadata: Metadata) -> Pod:
 
 def injected_config(pod: PodObject) -> PodConfig | None:
     variables = (variable for agent in pod.spec.init_containers if agent.name == names.LOADER for variable in agent.env)
-    return _decoded(next((found.value for found in variables if found.name == names.CONFIG_VARIABLE), ""), PodConfig)
+    return _decoded(config_text({variable.name: variable.value for variable in variables}), PodConfig)
 
 
 def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:

@@ -31,6 +31,8 @@ def parse_quantity(quantity: str | float) -> float:
     """A Kubernetes resource quantity, in which "m" is a thousandth."""
     match = re.fullmatch(r"(.*?)([numk]|[KMGTPE]i?)?", str(quantity))
     number, suffix = (match[1], match[2] or "") if match else ("", "")
+    if not re.fullmatch(r"[-+]?(\d{1,30}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", number):
+        raise ValueError(f"{quantity!r:.60} is not a quantity; write it like 250m, 2 or 8Gi")
     if suffix in ("n", "u", "m"):
         return float(number) / float(1000 ** ("mun".index(suffix) + 1))
     power = "KMGTPE".index(suffix[0].upper()) + 1 if suffix else 0

@@ -76,3 +76,52 @@ a model that can see into our containers is warned of:
       containers: [{name: model, image: m}]
   out: {}
   warnings: ["the model shares the agent's processes, so it can read the CompileCache's Secrets"]
+
+a Secret that holds only Azure's account name leaves the identity to the pod:
+  cache:
+    storage: {bucket: {url: "az://caches", secretName: account}}
+  in:
+    spec:
+      containers:
+        - name: model
+          image: m
+          env: [{name: AZURE_CLIENT_ID, value: id}, {name: AZURE_FEDERATED_TOKEN_FILE, value: /azure/token}]
+          volumeMounts: [{name: azure-identity-token, mountPath: /azure}]
+      volumes: [{name: azure-identity-token, projected: {}}]
+  out:
+    spec:
+      initContainers:
+        compile-cache-load: {env: {AZURE_CLIENT_ID: {value: id}}, volumeMounts: {azure-identity-token: {mountPath: /azure}}}
+
+the model's proxy is ours too, agent.env beats it, and no reference can keep the pod from starting:
+  cache:
+    storage: {bucket: {url: "s3://caches"}}
+    agent: {env: [{name: no_proxy, value: s3.internal}, {name: AWS_SSE_KMS_KEY_ID, valueFrom: {secretKeyRef: {name: s, key: k}}}]}
+  in:
+    spec:
+      containers:
+        - name: model
+          image: m
+          env:
+            - {name: HF_TOKEN, value: private}
+            - {name: HTTPS_PROXY, valueFrom: {configMapKeyRef: {name: proxy, key: url}}}
+            - {name: no_proxy, value: localhost}
+          envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: private}}]
+  out:
+    spec:
+      containers: [{env: {AWS_SSE_KMS_KEY_ID: null, HTTPS_PROXY: {valueFrom: {configMapKeyRef: {optional: null}}}}}]
+      initContainers:
+        compile-cache-load:
+          env:
+            - {name: COMPILECACHE_POD}
+            - {name: HTTPS_PROXY, valueFrom: {configMapKeyRef: {name: proxy, optional: true}}}
+            - {name: no_proxy, value: s3.internal}
+            - {name: AWS_SSE_KMS_KEY_ID, valueFrom: {secretKeyRef: {name: s, optional: true}}}
+          envFrom: [{prefix: COMPILECACHE_MODEL_, configMapRef: {name: settings, optional: true}}]
+
+a user namespace does not hinder a bucket:
+  cache:
+    storage: {bucket: {url: "s3://caches"}}
+  in:
+    spec: {hostUsers: false, containers: [{name: model, image: m}]}
+  config: {container: model}

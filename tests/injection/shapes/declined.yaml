@@ -59,3 +59,20 @@ a user namespace:
     spec: {hostUsers: false, containers: [{name: model, image: m}]}
   declined: PodUnsupported
   warnings: [user namespace]
+
+a budget for the whole pod that has no room for a LimitRange's minimum:
+  limitRange: [{type: Container, min: {cpu: 100m}}]
+  in:
+    spec:
+      resources: {requests: {cpu: 1}}
+      containers: [{name: model, image: m, resources: {requests: {cpu: 1}}}]
+  declined: LimitRangeExceeded
+  warnings: [has no room]
+
+a GCS FUSE claim in a pod that has refused its sidecar:
+  volume: {csi: {driver: gcsfuse.csi.storage.gke.io}}
+  in:
+    metadata: {annotations: {gke-gcsfuse/volumes: "false"}}
+    spec: {containers: [{name: model, image: m}]}
+  declined: PodUnsupported
+  warnings: [gke-gcsfuse/volumes]

@@ -24,7 +24,7 @@ a bare container gets every framework, and a private TMPDIR:
           startupProbe: null
           resources: {requests: null, limits: null}
       volumes:
-        compile-cache: {emptyDir: {sizeLimit: null}}
+        compile-cache: {emptyDir: {sizeLimit: 1Ti}}
         compile-cache-store: {persistentVolumeClaim: {claimName: shared}}
       securityContext: null
   config: {store: /mnt/compilecache/store/llama, await_ready: false, any_uid: true}

@@ -41,3 +41,45 @@ a pod that forbids root gets none:
     spec:
       initContainers: {compile-cache-load: {securityContext: {runAsUser: null, runAsNonRoot: true}}}
   config: {any_uid: true}
+
+OpenShift's anyuid gets no seccomp profile and no added capability:
+  in:
+    metadata: {annotations: {openshift.io/scc: anyuid}}
+    spec:
+      containers: [{name: model, image: m, securityContext: {capabilities: {drop: [MKNOD]}}}]
+  out:
+    spec:
+      initContainers:
+        compile-cache-save:
+          securityContext:
+            runAsUser: 0
+            seccompProfile: null
+            capabilities:
+              add: null
+              drop: [AUDIT_WRITE, CHOWN, FOWNER, FSETID, KILL, MKNOD, NET_BIND_SERVICE, NET_RAW, SETFCAP, SETGID, SETPCAP, SETUID, SYS_CHROOT]
+
+agent.securityContext replaces ours field by field, and a user that it names is not given root's right:
+  cache: {agent: {securityContext: {runAsUser: 7, privileged: false, seccompProfile: {type: Localhost, localhostProfile: p}}}}
+  in:
+    spec:
+      containers: [{name: model, image: m, securityContext: {runAsUser: 2}}]
+  out:
+    spec:
+      initContainers:
+        compile-cache-load:
+          securityContext:
+            runAsUser: 7
+            privileged: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: Localhost, localhostProfile: p}
+            capabilities: {add: null}
+  config: {any_uid: true}
+
+nor is the agent root if it says runAsNonRoot:
+  cache: {agent: {securityContext: {runAsNonRoot: true}}}
+  in:
+    spec:
+      containers: [{name: model, image: m}]
+  out:
+    spec:
+      initContainers: {compile-cache-load: {securityContext: {runAsUser: null, runAsNonRoot: true}}}

@@ -8,9 +8,11 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.local.variables import Gap, variables_for
+from compilecache.agent.local.variables import ALREADY_SET, Gap, variables_for
+from compilecache.cache.frameworks import FRAMEWORKS
 
 _TOO_LATE = "ImportedFirst"
+_JAX_FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _ENGINES = ("tensorrt_llm",)
 # A variable -> the module that reads it once, at its import, and what is lost by that.
 _READ_AT_IMPORT = {
@@ -30,6 +32,8 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
         for name, value in os.environ.items()
         if value != _ours.get(name) and not _INDUCTORS_OWN.fullmatch(f"{name}={value}")
     }
+    if (folder := _jax_folder()) and folder != _ours.get(_JAX_FOLDER):
+        users_own[_JAX_FOLDER] = folder
     # What this process may yet import stands in for a command.
     variables, gaps = variables_for(cache, users_own, [name for name in _ENGINES if find_spec(name)])
     changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
@@ -43,16 +47,38 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
     _ours.update(changed)
     if "TMPDIR" in changed:
         tempfile.tempdir = None
-    if "jax" in sys.modules and "JAX_COMPILATION_CACHE_DIR" in changed:
+    if "jax" in sys.modules and _JAX_FOLDER in changed:
         _tell_jax(changed)
     return gaps
+
+
+def pointed_away(cache: Cache) -> list[Gap]:
+    """The caches that this process has moved out of the root since the load."""
+    now = {**os.environ, _JAX_FOLDER: _jax_folder() or ""} if "jax" in sys.modules else os.environ
+    root = f"{cache.root}/"
+    moved = {
+        framework.name: name
+        for framework in FRAMEWORKS.values()
+        for name in framework.folders
+        if _ours.get(name, "").startswith(root) and not now.get(name, "").startswith(root)
+    }
+    return [
+        Gap(ALREADY_SET, f"{framework} is not cached, because {name} was changed after the load")
+        for framework, name in moved.items()
+    ]
+
+
+def _jax_folder() -> str | None:
+    """JAX reads its variable at import, and code may set the option of that name at any time."""
+    return sys.modules["jax"].config.jax_compilation_cache_dir if "jax" in sys.modules else None
 
 
 def _stop_caching() -> None:
     """Undoes an earlier load, whose root holds another key's graphs."""
     for name in [name for name, value in _ours.items() if os.environ.get(name) == value and name != "TMPDIR"]:
-        del os.environ[name], _ours[name]
-        if name == "JAX_COMPILATION_CACHE_DIR" and "jax" in sys.modules:
+        del os.environ[name]
+        ours = _ours.pop(name)
+        if name == _JAX_FOLDER and _jax_folder() == ours:
             _tell_jax({name: ""})
 
 

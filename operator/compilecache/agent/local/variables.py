@@ -7,9 +7,12 @@ from msgspec import Struct
 
 from compilecache.agent import ownership
 from compilecache.agent.cache import Cache
+from compilecache.agent.local import temp
 from compilecache.api.outcomes import Trouble
 from compilecache.cache.environment import Environment, environment
 from compilecache.cache.frameworks import FRAMEWORKS, TEMP
+
+ALREADY_SET = "VariableAlreadySet"
 
 
 class Gap(Struct, frozen=True):
@@ -20,9 +23,9 @@ class Gap(Struct, frozen=True):
 
 
 def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = "") -> Environment:
-    on_cpu = "accelerator" not in cache.key.factors
-    frameworks = [framework for framework in FRAMEWORKS.values() if not framework.harms(" ".join(command))]
-    return environment(root or str(cache.root), frameworks, present, override=False, move_temp=on_cpu)
+    root = root or str(cache.root)
+    path = None if "accelerator" in cache.key.factors else temp.short_path(root)
+    return environment(root, FRAMEWORKS.values(), present, command=" ".join(command), override=False, temp=path)
 
 
 def variables_for(
@@ -32,11 +35,13 @@ def variables_for(
     if not ownership.is_ours(cache):
         return {}, [Gap(Trouble.LOCAL_ERROR, f"running without a cache, because {cache.root} holds another key's")]
     plan = planned(cache, present, command, root)
+    if "TMPDIR" in plan.variables and not temp.prepare(plan.variables["TMPDIR"], root or str(cache.root)):
+        del plan.variables["TMPDIR"]
     try:
         os.makedirs(f"{cache.root}/{TEMP.name if 'TMPDIR' in plan.variables else ''}", mode=0o700, exist_ok=True)
         if os.access(cache.root.path, os.W_OK):
             causes = (f"{name} is not cached, because {variable} is set" for name, variable in plan.uncached.items())
-            return plan.variables, [Gap("VariableAlreadySet", cause) for cause in causes]
+            return plan.variables, [Gap(ALREADY_SET, cause) for cause in causes]
     except OSError:
         pass
     cause = f"running without a cache, because {cache.root} is not a folder that you may write to"

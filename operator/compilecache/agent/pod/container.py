@@ -9,9 +9,10 @@ from contextlib import suppress
 import msgspec
 
 from compilecache.agent.cache import SAVE_TIMEOUT, Cache
+from compilecache.agent.pod import proxy
 from compilecache.agent.settings import Settings
 from compilecache.api import names
-from compilecache.api.agent import PodConfig
+from compilecache.api.agent import PodConfig, config_text
 from compilecache.api.outcomes import Result
 from compilecache.cache import first_release
 from compilecache.cache.groups import job_of
@@ -27,8 +28,9 @@ _SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes be
 def set_up(*, until_the_end: bool) -> tuple[PodConfig, Cache]:
     _fail_before_the_oom_killer()
     share_one_heap()
-    config = msgspec.json.decode(os.environ[names.CONFIG_VARIABLE], type=PodConfig)
+    config = msgspec.json.decode(config_text(os.environ), type=PodConfig)
     os.environ["TOKIO_WORKER_THREADS"] = "2"  # obstore would start one for each of the node's cores.
+    os.environ.update(proxy.variables(os.environ, config.store))
     return config, cache_of(config, _labels(), config.grace_period if until_the_end else config.load_timeout)
 
 

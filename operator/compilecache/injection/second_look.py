@@ -1,0 +1,61 @@
+"""The API server asks us once more if a later webhook has changed the pod. What we added must still fit it."""
+
+import msgspec
+from msgspec import structs
+
+from compilecache.api import names
+from compilecache.api.agent import OperatorContact, PodConfig
+from compilecache.injection import containers, security, volumes
+from compilecache.injection.variables import MOVED_TEMP, temp_is_private
+from compilecache.support.objects import Object, listed, made, mapped, named
+from compilecache.support.quantities import format_size
+
+
+def refit(pod: Object, config: PodConfig) -> list[str]:
+    """Returns warnings."""
+    _repair_sidecar(pod)
+    if not (model := named(listed(pod, "spec", "containers"), config.container)):
+        return []
+    fitted = structs.replace(
+        _follow_the_user(pod, model, config), size_cap=volumes.size_cap(pod, model, config.size_cap)
+    )
+    if fitted != config:
+        containers.write_config(pod, fitted)
+    limit = volumes.imposed_size_limit(pod, model)
+    if (temp := {"name": "TMPDIR", "value": MOVED_TEMP}) in listed(model, "env") and (
+        limit or not temp_is_private(pod, model)
+    ):
+        model["env"].remove(temp)
+    if not limit:
+        return []
+    return [f"a policy limits the compile cache to {format_size(limit)}; a model that compiles more is evicted"]
+
+
+def _follow_the_user(pod: Object, model: Object, config: PodConfig) -> PodConfig:
+    """Policies give a pod that has no uid a default one. The agent must then not stay root."""
+    user = security.user_of(pod, mapped(model, "securityContext"))
+    if config.model_user in (None, user):
+        return config
+    for agent in containers.agents_of(pod):
+        context = made(agent, "securityContext")
+        given = {name: context[name] for name in config.given_security if name in context}
+        wanted = security.security_context(pod, model, given)
+        for name in security.USER_FIELDS:
+            context.pop(name, None)
+        context |= {name: wanted[name] for name in security.USER_FIELDS if name in wanted}
+    return structs.replace(config, model_user=user, any_uid=security.may_differ_in_uid(pod, model, context))
+
+
+def _repair_sidecar(pod: Object) -> None:
+    """For when an old webhook has dropped the restartPolicy, which it may do once more after us.
+
+    Then the hook must be gone, or the API server refuses the pod, and the sidecar must know that it may be in the way.
+    """
+    sidecar = named(containers.agents_of(pod), names.SIDECAR)
+    if not sidecar or sidecar.get("restartPolicy") == "Always":
+        return
+    sidecar["restartPolicy"] = "Always"
+    sidecar.pop("lifecycle", None)
+    if variable := named(listed(sidecar, "env"), names.OPERATOR_VARIABLE):
+        contact = msgspec.json.decode(variable["value"], type=OperatorContact)
+        variable["value"] = containers.as_text(structs.replace(contact, maybe_plain=True))

@@ -1,0 +1,79 @@
+"""The model's variables. They move its compilers' caches, and must change nothing else."""
+
+import re
+from fnmatch import fnmatchcase
+
+from compilecache.api import names
+from compilecache.api.spec import Spec
+from compilecache.cache.environment import Environment, environment
+from compilecache.cache.frameworks import FRAMEWORKS, TEMP, Framework
+from compilecache.injection.model import accelerators, all_containers, variables
+from compilecache.support.objects import Object, dig, listed, named
+
+MOVED_TEMP = f"{names.ROOT}/{TEMP.name}"
+_CHECKS = ("startupProbe", "readinessProbe", "livenessProbe", "lifecycle")
+_USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
+
+
+def planned(pod: Object, model: Object, spec: Spec) -> Environment:
+    command = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
+    frameworks = [f for f in FRAMEWORKS.values() if spec.frameworks is None or f.name in spec.frameworks]
+    frameworks += [Framework(extra.name, {extra.env: ""}) for extra in spec.extra_caches]
+    temp = MOVED_TEMP if not accelerators(model) and temp_is_private(pod, model) else None
+    return environment(names.ROOT, frameworks, variables(model), command=command, override=spec.override_env, temp=temp)
+
+
+def temp_is_private(pod: Object, model: Object) -> bool:
+    """Whether moving TMPDIR keeps its meaning. Not if anything else looks into /tmp, or it is a special volume."""
+    if any("/tmp/" in str(model.get(check)) for check in _CHECKS):
+        return False
+    mounts = [mount for mount in listed(model, "volumeMounts") if f"{mount['mountPath']}/".startswith("/tmp/")]
+    if not mounts:
+        return True
+    volume = named(listed(pod, "spec", "volumes"), mounts[0]["name"])
+    users = [
+        container for container in all_containers(pod) if named(listed(container, "volumeMounts"), mounts[0]["name"])
+    ]
+    is_tmp_itself = [mount["mountPath"].rstrip("/") for mount in mounts] == ["/tmp"]
+    return is_tmp_itself and "emptyDir" in volume and not dig(volume, "emptyDir", "medium") and len(users) == 1
+
+
+def set_variables(model: Object, wanted: dict[str, str]) -> None:
+    """Ours come last, except those that the user's refer to: $(NAME) expands only if NAME stands earlier."""
+    own = listed(model, "env")
+    for variable in own:
+        if variable["name"] in wanted:
+            variable.pop("valueFrom", None)
+            variable["value"] = wanted[variable["name"]]
+    present, values = variables(model), "\n".join(str(variable.get("value")) for variable in own)
+    added = [{"name": name, "value": value} for name, value in wanted.items() if name not in present]
+    first = [variable for variable in added if f"$({variable['name']})" in values]
+    if added:
+        model["env"] = [*first, *own, *(variable for variable in added if variable not in first)]
+
+
+def hidden_mounts(pod: Object, model: Object, plan: Environment) -> tuple[str, ...]:
+    """The paths of the lasting volumes in which a framework would keep its cache, but for our variables."""
+    moved = (framework for framework in FRAMEWORKS.values() if framework.folders.keys() <= plan.variables.keys())
+    defaults = [folder for framework in moved for folder in framework.defaults]
+    lasting = {volume["name"] for volume in listed(pod, "spec", "volumes") if _may_hold_a_cache(volume)}
+    paths = (mount["mountPath"] for mount in listed(model, "volumeMounts") if mount["name"] in lasting)
+    own = variables(model)
+    return tuple(path for path in paths if any(_overlap(_from_home(path, own), folder) for folder in defaults))
+
+
+def _may_hold_a_cache(volume: Object) -> bool:
+    return volume.keys().isdisjoint(("emptyDir", "ephemeral", "configMap", "secret", "projected", "downwardAPI"))
+
+
+def _from_home(path: str, own: dict[str, str | None]) -> str:
+    for name, short in (("XDG_CACHE_HOME", "~/.cache"), ("HOME", "~")):
+        if (folder := (own.get(name) or "").rstrip("/")) and f"{path}/".startswith(f"{folder}/"):
+            return short + path.removeprefix(folder)
+    return _USUAL_HOME.sub("~", path)
+
+
+def _overlap(path: str, pattern: str) -> bool:
+    """Whether either folder lies in the other."""
+    pairs = zip(path.rstrip("/").split("/"), pattern.split("/"), strict=False)
+    return all(fnmatchcase(part, wanted) for part, wanted in pairs)

@@ -1,0 +1,94 @@
+"""The volumes that a pod gets."""
+
+from compilecache.api import names
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Reason
+from compilecache.injection.kinds import Volume
+from compilecache.injection.model import DeclinedError, all_containers
+from compilecache.injection.resources import disk_limit
+from compilecache.support.objects import Object, append, dig, listed, made, named
+from compilecache.support.quantities import parse_quantity
+
+# Never reached, since the agent has a cap of its own. Policies put a small one on an emptyDir that has none.
+_SIZE_LIMIT = "1Ti"
+_SHARE_OF_A_LIMIT = 4  # The rest is for what the model compiles, and for the pod's other files.
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+_GCS_FUSE_DRIVER, _GCS_FUSE_SIDECAR = "gcsfuse.csi.storage.gke.io", "gke-gcsfuse/volumes"
+_TOKEN_LIFE = 86400  # Each new token costs the API server a request from the kubelet, and a review by each replica.
+
+
+def add_volumes(pod: Object, cache: CompileCache, read_only: bool) -> list[Object]:
+    """Returns their mounts. The first is the cache root, and the others are for our containers alone."""
+    root = _add_volume(pod, "compile-cache", {"emptyDir": {"sizeLimit": _SIZE_LIMIT}})
+    annotations = made(pod, "metadata", "annotations")
+    annotations[_SAFE_TO_EVICT] = ",".join(filter(None, (annotations.get(_SAFE_TO_EVICT), root)))
+    mounts: list[Object] = [{"name": root, "mountPath": names.ROOT}]
+    if cache.claim_name:
+        mounts.append(_add_claim(pod, cache.claim_name, read_only))
+    for path, user in ((names.CREDENTIALS_MOUNT, cache.spec.storage.bucket), (names.SIGNING_MOUNT, cache.spec.signing)):
+        if user and user.secret_name:
+            # Optional, or a missing Secret would keep the pod from starting. Files, as they follow its changes.
+            source = {"secret": {"secretName": user.secret_name, "optional": True}}
+            name = _add_volume(pod, f"compile-cache-{path.rpartition('/')[2]}", source)
+            mounts.append({"name": name, "mountPath": path, "readOnly": True})
+
+    sources = [
+        {"downwardAPI": {"items": [{"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}]}},
+        {"serviceAccountToken": {"path": "token", "audience": names.TOKEN_AUDIENCE, "expirationSeconds": _TOKEN_LIFE}},
+    ]
+    about = _add_volume(pod, "compile-cache-pod", {"projected": {"sources": sources}})
+    return [*mounts, {"name": about, "mountPath": names.POD_MOUNT, "readOnly": True}]
+
+
+def ask_for_its_mounter(pod: Object, volume: Volume | None) -> None:
+    """A GCS FUSE volume mounts only through a sidecar, which GKE adds to the pods that ask."""
+    if volume and volume.spec.csi.driver == _GCS_FUSE_DRIVER:
+        answer = made(pod, "metadata", "annotations").setdefault(_GCS_FUSE_SIDECAR, "true")
+        if str(answer).lower() != "true":
+            raise DeclinedError(Reason.POD_UNSUPPORTED, f"the claim needs the annotation {_GCS_FUSE_SIDECAR}: true")
+
+
+def must_stay_read_only(pod: Object, claim_name: str) -> bool:
+    """Whether making the pod's own read-only volume writable would let its fsGroup change the owner of every file."""
+    is_read_only = dig(_volume_of(pod, claim_name), "persistentVolumeClaim", "readOnly")
+    return bool(is_read_only) and dig(pod, "spec", "securityContext", "fsGroup") is not None
+
+
+def imposed_size_limit(pod: Object, model: Object) -> float:
+    """What another webhook has made of the cache root's sizeLimit, if it is smaller. Otherwise zero."""
+    mount: Object = next((mount for mount in listed(model, "volumeMounts") if mount["mountPath"] == names.ROOT), {})
+    limit = parse_quantity(
+        dig(named(listed(pod, "spec", "volumes"), mount.get("name", "")), "emptyDir", "sizeLimit") or 0
+    )
+    return limit if limit < parse_quantity(_SIZE_LIMIT) else 0
+
+
+def size_cap(pod: Object, model: Object, wanted: int) -> int:
+    """A pod is evicted for exceeding either limit."""
+    limits = filter(None, (disk_limit(pod), imposed_size_limit(pod, model)))
+    return min([wanted, *(int(limit) // _SHARE_OF_A_LIMIT for limit in limits)])
+
+
+def _add_claim(pod: Object, claim_name: str, read_only: bool) -> Object:
+    access = {"readOnly": True} if read_only else {}
+    # The kubelet waits for ever on a pod that lists one claim twice.
+    if not (volume := _volume_of(pod, claim_name)):
+        name = _add_volume(pod, "compile-cache-store", {"persistentVolumeClaim": {"claimName": claim_name} | access})
+        return {"name": name, "mountPath": names.STORE_MOUNT} | access
+    if not read_only and volume["persistentVolumeClaim"].pop("readOnly", False):
+        for mount in (mount for container in all_containers(pod) for mount in listed(container, "volumeMounts")):
+            if mount["name"] == volume["name"]:
+                mount["readOnly"] = True  # The pod's own containers still cannot write.
+    return {"name": volume["name"], "mountPath": names.STORE_MOUNT} | access
+
+
+def _volume_of(pod: Object, claim_name: str) -> Object:
+    volumes = listed(pod, "spec", "volumes")
+    return next((volume for volume in volumes if dig(volume, "persistentVolumeClaim", "claimName") == claim_name), {})
+
+
+def _add_volume(pod: Object, name: str, source: Object) -> str:
+    while named(listed(pod, "spec", "volumes"), name):
+        name += "-x"
+    append(pod["spec"], "volumes", {"name": name, **source})
+    return name

@@ -1,0 +1,73 @@
+a volume below /tmp keeps TMPDIR where it is:
+  in:
+    spec:
+      containers: [{name: model, image: m, volumeMounts: [{name: logs, mountPath: /tmp/ray}]}]
+      volumes: [{name: logs, emptyDir: {}}]
+  out: &unmoved
+    spec: {containers: [{env: {TMPDIR: null, TRITON_CACHE_DIR: {}}}]}
+
+as does a probe that looks there:
+  in:
+    spec:
+      containers: [{name: model, image: m, readinessProbe: {exec: {command: [test, -e, /tmp/ready]}}}]
+  out: *unmoved
+
+but not a private /tmp, or a volume whose path only begins alike:
+  in:
+    spec:
+      containers: [{name: model, image: m, volumeMounts: [{name: a, mountPath: /tmp}, {name: b, mountPath: /tmpfs}]}]
+      volumes: [{name: a, emptyDir: {}}, {name: b, emptyDir: {medium: Memory}}]
+  out:
+    spec: {containers: [{env: {TMPDIR: {value: /var/cache/compilecache/tmp}}}]}
+
+a variable that the command sets is warned of, even with overrideEnv:
+  cache: {overrideEnv: true}
+  in:
+    spec:
+      containers:
+        - name: model
+          image: m
+          command: [sh, -c, export VLLM_CACHE_ROOT=/data/v TRITON_CACHE_DIR=/data/t; exec vllm serve org/model]
+  config: {uncached: {triton: TRITON_CACHE_DIR, vllm: VLLM_CACHE_ROOT}}
+  warnings: ["triton is not cached: the container's command sets", vllm is not cached]
+
+unless the command keeps our value:
+  in:
+    spec:
+      containers:
+        - name: model
+          image: m
+          command: [sh, -c, 'export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-/t} MY_VLLM_CACHE_ROOT=/v; serve']
+  out: {}
+
+a variable of ours stands before one that refers to it:
+  edits: true
+  cache: {frameworks: [triton, cuda]}
+  in:
+    spec:
+      containers: [{name: model, image: m, env: [{name: DUMP_TO, value: $(TRITON_CACHE_DIR)/dump}]}]
+  out:
+    spec:
+      containers: [{env: [{name: TRITON_CACHE_DIR}, {name: DUMP_TO}, {name: CUDA_CACHE_PATH}]}]
+
+a cache that the pod mounts at a default path is warned of, and other mounts are not:
+  in: &mounted
+    spec:
+      containers:
+        - name: model
+          image: m
+          env: [{name: XDG_CACHE_HOME, value: /xdg}]
+          volumeMounts:
+            - {name: kept, mountPath: /root/.cache}
+            - {name: kept, mountPath: /home/app/.triton/}
+            - {name: kept, mountPath: /xdg/flashinfer}
+            - {name: kept, mountPath: /root/.cache/huggingface}
+            - {name: scratch, mountPath: /root/.nv}
+      volumes: [{name: kept, persistentVolumeClaim: {claimName: own}}, {name: scratch, emptyDir: {}}]
+  out: {}
+  warnings: [at /root/.cache go unused, at /home/app/.triton/ go unused, at /xdg/flashinfer go unused]
+
+nor is one whose framework is left out:
+  cache: {frameworks: [inductor, jax]}
+  in: *mounted
+  out: {}
