@@ -14,7 +14,7 @@ class Proxy:
         self._edit = edit
         self.requests = Counter()  # By method.
         self.bytes_served = 0
-        self.fault = lambda data, is_answer: None  # May return "drop" or "hang".
+        self.fault = lambda data, is_answer: None  # May return "drop", "hang", or the bytes of an answer.
         self._upstream = ("127.0.0.1", int(endpoint.rpartition(":")[2]))
         self._server = socket.create_server(("127.0.0.1", 0), backlog=1000)
         self._counting = threading.Lock()
@@ -43,6 +43,9 @@ class Proxy:
                     self.bytes_served += len(data) * is_answer
                     if request := _REQUEST.match(data):
                         self.requests[request[1].decode()] += 1
+                if isinstance(fault, bytes):
+                    source.sendall(fault)
+                    break
                 if fault != "hang":
                     target.sendall(data if is_answer else self._edit(data))
         with suppress(OSError):

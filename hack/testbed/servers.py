@@ -73,7 +73,7 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
             "s3.cert.file": folder / "tls.crt",
             "s3.key.file": folder / "tls.key",
         }
-        ca = _make_certificate(folder, host)
+        ca = make_certificate(folder, host)
         with _running([*prefix], [program("weed"), "server", *(f"-{k}={v}" for k, v in flags.items())], folder):
             endpoint = f"http://{host}:{ports['s3.port']}"
             signed = ("--aws-sigv4", "aws:amz:us-east-1:s3", "--user", ":".join(WRITER.values()))
@@ -126,7 +126,7 @@ def _identities():
     return [identity(WRITER, "Admin", "Read", "List", "Write"), identity(READER, "Read", "List"), anyone]
 
 
-def _make_certificate(folder, host):
+def make_certificate(folder, host):
     new = ("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2")
     run(*new, "-subj", "/CN=authority", "-keyout", folder / "ca.key", "-out", folder / "ca.crt")
     leaf = ("-addext", f"subjectAltName=IP:{host}", "-addext", "basicConstraints=CA:FALSE")

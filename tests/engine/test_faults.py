@@ -12,8 +12,11 @@ import pytest
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store import compaction
+from compilecache.store.backends.interface import PassingError
+from compilecache.store.backends.retry import Retrying
 from compilecache.store.layer.format import HEADER, PIECE_SIZE
 from compilecache.support import disk
+from compilecache.support.clock import Clock
 from tests.helpers import Faulty, Fleet, contents, forked, kernels, noise, snapshot
 
 FILE_EVENTS = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "os.utime", "os.listdir"}
@@ -112,12 +115,14 @@ def test_a_passing_read_error_is_not_taken_for_damage(fleet, fault):
             return None
         failed.add(arguments)
         if fault == "error":
-            raise CacheError(Trouble.STORE_UNAVAILABLE, "Input/output error")
+            raise PassingError(Trouble.STORE_UNAVAILABLE, "Input/output error")
         return bytes(arguments[2])
 
     fleet.pod(kernels("a")).save()
     failed = set()
-    assert fleet.warm_pod(backend=Faulty(fleet.pod().cache.backend, fail_once)).files == kernels("a")
+    assert fleet.warm_pod(backend=Retrying(Faulty(fleet.pod().cache.backend, fail_once), 20, Clock())).files == kernels(
+        "a"
+    )
     assert len(failed) >= 2
 
 

@@ -2,15 +2,14 @@
 
 import itertools
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from compilecache.store.backends.address import open_store
 from hack.testbed import servers
 from hack.testbed.proxy import Proxy
-from tests.helpers import Fleet, cli, cli_json, contents, kernels, noise, write
+from tests.helpers import Fleet, cli, cli_json, contents, kernels, noise, serving, write
 
 LARGE = {"inductor/large": noise(20 << 20)}
 
@@ -115,22 +114,24 @@ def test_a_pods_identity_is_exchanged_for_credentials(s3, tmp_path, monkeypatch)
         """As EKS Pod Identity's does."""
 
         def do_GET(self):
-            self.send_response(200 if self.headers["Authorization"] == "pod-token" else 403)
+            is_known = next(asked) >= 5  # On a new node, it has not heard of the pod at first.
+            self.send_response(200 if is_known and self.headers["Authorization"] == "pod-token" else 403)
             self.end_headers()
             keys = dict(zip(("AccessKeyId", "SecretAccessKey"), servers.WRITER.values(), strict=True))
             self.wfile.write(json.dumps(keys | {"Token": "", "Expiration": "2999-01-01T00:00:00Z"}).encode())
 
+    asked = itertools.count()
     (tmp_path / "token").write_text("pod-token")
-    with HTTPServer(("127.0.0.1", 0), Agent) as agent:
-        threading.Thread(target=agent.handle_request, daemon=True).start()
-        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"http://127.0.0.1:{agent.server_port}/")
+    with serving(Agent) as agent:
+        monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"http://127.0.0.1:{agent.server_port}/v1/credentials")
         monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(tmp_path / "token"))
         result = Fleet(tmp_path, s3.url().partition("&credentials")[0]).pod().load()
     assert (result.status, result.reason) == ("miss", "")
 
 
 def test_no_credentials_at_all_is_named(s3, tmp_path):
-    result = Fleet(tmp_path, s3.url().partition("&credentials")[0]).pod().load()  # conftest.py gives a dead service.
+    url = s3.url().partition("&credentials")[0]  # conftest.py gives a dead service.
+    result = Fleet(tmp_path, url).pod(backend=open_store(url, patience=2)).load()
     assert (result.reason, "no credentials were given" in result.message) == ("AccessDenied", True)
 
 
@@ -149,7 +150,8 @@ def test_the_environment_neither_adds_to_given_keys_nor_redirects_them(s3, proxy
     assert Fleet(tmp_path, s3.url(endpoint=proxy.endpoint)).pod().load().status == "miss"
     assert b"for-another-cloud" not in b"".join(sent)
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", proxy.endpoint)
-    assert "would override" in Fleet(tmp_path, s3.url()).pod().load().message
+    sent.clear()
+    assert (Fleet(tmp_path, s3.url()).pod().load().status, sent) == ("miss", [])
 
 
 def test_an_endpoint_that_makes_the_client_panic_is_an_error_like_any_other(s3, tmp_path):

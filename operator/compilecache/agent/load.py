@@ -71,7 +71,7 @@ def _load(cache: Cache, replace: bool) -> Result:
         patience = min(deadline.remaining, _MARKER_PATIENCE)
         for task in filter(None, (Task(lambda: _leave_markers(cache, own.view, found)), joining)):
             task.wait(patience)
-    return with_note(_with_failures(found.result, own.view, fatal=has_failed), note)
+    return with_note(_with_unknown_settings(_with_failures(found.result, own.view, fatal=has_failed), cache), note)
 
 
 def _has_nothing_to_give(own: Staged, group: Group | None) -> bool:
@@ -100,3 +100,10 @@ def _with_failures(result: Result, view: View, fatal: bool) -> Result:
     if fatal:
         return Result("error", message=trouble, reason=failures[0].reason)
     return structs.replace(result, message=f"{result.message}; {trouble}", reason=failures[0].reason)
+
+
+def _with_unknown_settings(result: Result, cache: Cache) -> Result:
+    if not (unknown := cache.backend.unknown_settings()):
+        return result
+    message = f"{result.message}; the bucket's Secret has keys that are no setting: {', '.join(unknown[:10])}"
+    return structs.replace(result, message=message, reason=result.reason or Trouble.UNKNOWN_SETTING)

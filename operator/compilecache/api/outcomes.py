@@ -18,6 +18,8 @@ class Trouble(StrEnum):
     STORE_UNAVAILABLE = "StoreUnavailable"
     BUCKET_NOT_FOUND = "BucketNotFound"
     ACCESS_DENIED = "AccessDenied"
+    CLOCK_SKEW = "ClockSkew"
+    UNKNOWN_SETTING = "UnknownSetting"
     TIMED_OUT = "TimedOut"
     LAYER_DAMAGED = "LayerDamaged"
     LAYER_UNTRUSTED = "LayerUntrusted"

@@ -31,6 +31,8 @@ REMEDIES: dict[str, str] = {
     Trouble.STORE_UNAVAILABLE: "Check the store's server, and the mount or route to it on the pod's node.",
     Trouble.BUCKET_NOT_FOUND: "Create the bucket, or correct spec.storage.bucket.",
     Trouble.ACCESS_DENIED: "Correct the Secret in spec.storage.bucket.secretName, or the pod's workload identity.",
+    Trouble.CLOCK_SKEW: "Set the clock of the pod's node right. Buckets refuse requests that are some minutes off.",
+    Trouble.UNKNOWN_SETTING: "Correct that key of the Secret in spec.storage.bucket.secretName, or remove it.",
     Trouble.TIMED_OUT: "Check the store's speed, or raise spec.limits.loadTimeout.",
     Trouble.LAYER_DAMAGED: "The next save replaces it. If this recurs, check the volume.",
     Trouble.LAYER_UNTRUSTED: "Purge the key, or add its signer to spec.signing.trustedKeys. Then replace the pods.",

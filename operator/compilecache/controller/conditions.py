@@ -18,7 +18,7 @@ from compilecache.support.text import printable
 _Verdict = tuple[str, str, str]  # Status, reason, message.
 _STORE_TROUBLE = (
     *(Trouble.STORE_FULL, Trouble.STORE_UNWRITABLE, Trouble.STORE_UNAVAILABLE),
-    *(Trouble.BUCKET_NOT_FOUND, Trouble.ACCESS_DENIED, Reason.STORE_NOT_SHARED),
+    *(Trouble.BUCKET_NOT_FOUND, Trouble.ACCESS_DENIED, Trouble.CLOCK_SKEW, Reason.STORE_NOT_SHARED),
 )
 
 
@@ -149,7 +149,8 @@ def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem |
     mended = last and not last.reason and seconds(last.time) >= pod.loaded_at
     if mended and pod.load.reason in (Trouble.LAYER_DAMAGED, Trouble.SIGNING_KEY_UNUSABLE, *_STORE_TROUBLE):
         return None
-    return Problem(known(pod.load.reason), f"Pod {pod.name} could not load everything: {pod.load.message}")
+    outcome = "" if pod.load.reason == Trouble.UNKNOWN_SETTING else " could not load everything"
+    return Problem(known(pod.load.reason), f"Pod {pod.name}{outcome}: {pod.load.message}")
 
 
 def _names(pods: list[Pod]) -> str:

@@ -4,6 +4,8 @@ import re
 
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import Backend
+from compilecache.store.backends.retry import LONGEST_OUTAGE, Retrying
+from compilecache.support.clock import Clock
 
 
 def is_url(address: str) -> bool:
@@ -13,11 +15,12 @@ def is_url(address: str) -> bool:
 def open_store(address: str, patience: float | None = None) -> Backend:
     """Touches nothing yet. Raises ValueError for a URL that cannot be a store's.
 
-    A bucket fits its timeouts and retries into `patience` seconds.
+    Its timeouts and retries fit into `patience` seconds.
     """
+    outage = min(LONGEST_OUTAGE, patience / 2) if patience else LONGEST_OUTAGE
     if not is_url(address):
-        return FolderBackend(address)
+        return Retrying(FolderBackend(address), outage, Clock())
     from compilecache.store.backends.bucket import BucketBackend
     from compilecache.store.backends.bucket_access import Access
 
-    return BucketBackend(Access.parse(address), patience)
+    return Retrying(BucketBackend(Access.parse(address), patience, outage), outage, Clock())

@@ -1,43 +1,36 @@
 """A store in S3, GCS or Azure Blob Storage, or in anything that speaks their protocols."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError
 from compilecache.store.backends.bucket_access import Access, Client, Timeouts
+from compilecache.store.backends.bucket_errors import diagnosis
 from compilecache.store.backends.interface import Blob, VanishedError
+from compilecache.store.backends.retry import REPLAYED_SIZE
 from compilecache.support.container import thread_count
 from compilecache.support.threads import Task
 
-_PART_SIZE = 8 << 20
+_PART_SIZE = REPLAYED_SIZE
 _SMALL = 256 << 10
 _PATIENCE = 240.0
 _SIZES_KEPT = 10_000
 _EXPECTED = (BaseError, OSError, ValueError, NotImplementedError)
-_FAULTS = {
-    "TimedOut|Timeout": "did not answer in time",
-    "ConnectionRefused": "refused the connection",
-    "IncompleteMessage|UnexpectedEof|ConnectionReset|BrokenPipe": "closed the connection",
-    "UnknownIssuer": "has a certificate from an unknown authority; give that as ca.crt",
-    "InvalidCertificate": "has a certificate that is not valid for it",
-    "dns error": "has a name that cannot be looked up",
-    "Unreachable": "cannot be reached",
-}
 
 
 class BucketBackend:
-    def __init__(self, access: Access, patience: float | None = None) -> None:
+    def __init__(self, access: Access, patience: float | None, outage: float) -> None:
         self.location = access.url
         self._access = access
         patience = min(patience or _PATIENCE, 3600)
         whole = max(10, patience / 3)
-        # No answer to an upload begins before the upload has ended.
-        self._timeouts = {False: Timeouts(min(max(1, patience / 6), 15), whole), True: Timeouts(whole, whole)}
-        self._clients: dict[bool, tuple[dict[str, str], Client]] = {}
+        self._brief = Timeouts(min(max(1, patience / 6), 15), whole)
+        self._for_uploads = Timeouts(whole, whole)  # No answer to an upload begins before the upload has ended.
+        self._for_parts = Timeouts(whole, whole, retry_for=outage)  # Only obstore still holds a part.
+        self._clients: dict[Timeouts, tuple[dict[str, str], Client]] = {}
         self._sizes: dict[str, int] = {}  # From listings. Azure cannot read from the end, and none reads past it.
 
     def blobs(self, folder: str) -> list[Blob]:
@@ -61,7 +54,8 @@ class BucketBackend:
             if len(first) > _PART_SIZE:
                 return self._put_in_parts(name, chain([bytes(first)], rest))
         with self._errors("write", name):
-            self._client(for_uploads=len(first) > _SMALL).put(name, bytes(first), use_multipart=False)
+            client = self._client(self._for_uploads if len(first) > _SMALL else None)
+            client.put(name, bytes(first), use_multipart=False)
         return None
 
     def _put_in_parts(self, name: str, chunks: Iterator[bytes]) -> None:
@@ -76,7 +70,7 @@ class BucketBackend:
 
         try:
             with self._errors("write", name):
-                client = self._client(for_uploads=True)
+                client = self._client(self._for_parts)
                 client.put(name, iter(pull, None), chunk_size=_PART_SIZE, max_concurrency=thread_count() + 1)
         finally:
             if failures:  # What fails in there is not the store.
@@ -94,6 +88,9 @@ class BucketBackend:
     def free_bytes(self) -> int | None:
         return None
 
+    def unknown_settings(self) -> list[str]:
+        return self._access.unknown_settings()
+
     @contextmanager
     def lease(self, name: str) -> Iterator[bool]:
         """Retention removes a dead holder's."""
@@ -110,11 +107,11 @@ class BucketBackend:
                 with suppress(CacheError):
                     self.delete(name)
 
-    def _client(self, for_uploads: bool = False) -> Client:
-        settings = self._access.settings()
-        if for_uploads not in self._clients or self._clients[for_uploads][0] != settings:
-            self._clients[for_uploads] = settings, self._access.client(settings, self._timeouts[for_uploads])
-        return self._clients[for_uploads][1]
+    def _client(self, timeouts: Timeouts | None = None) -> Client:
+        timeouts, settings = timeouts or self._brief, self._access.settings()
+        if timeouts not in self._clients or self._clients[timeouts][0] != settings:
+            self._clients[timeouts] = settings, self._access.client(settings, timeouts)
+        return self._clients[timeouts][1]
 
     @contextmanager
     def _errors(self, action: str, name: str) -> Iterator[None]:
@@ -126,28 +123,4 @@ class BucketBackend:
                 raise
             if isinstance(error, FileNotFoundError) and action in ("read", "delete"):
                 raise VanishedError(name) from error
-            reason, cause = _diagnosis(action, str(error))
-            raise CacheError(reason, f"cannot {action} {self.location}/{name}: {cause}") from error
-
-
-def _diagnosis(action: str, text: str) -> tuple[Trouble, str]:
-    """obstore tells what happened only as text, which may also quote a signed URL."""
-    summary, _, details = re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", text).partition("\n\nDebug source:")
-    status = re.search(r"status code: (\d{3})((?: [A-Z][a-z]+)*)", summary)
-    code = "".join(re.findall(r"<Code>(\w+)</Code>", summary)[:1])
-    cause = f"the server answered {status[1]}{status[2]} {code}".strip() if status else _network_fault(summary, details)
-    if re.search(r"(?i)token ?request|/api/token|/security-credentials|//sts\.|AssumeRole", summary):
-        return Trouble.ACCESS_DENIED, f"no credentials were given, and the cloud's identity service gave none: {cause}"
-    if status and status[1] == "404" and code != "NoSuchUpload":
-        return Trouble.BUCKET_NOT_FOUND, cause
-    if status and (status[1] == "507" or re.search("Quota|Full", code)):
-        return Trouble.STORE_FULL, cause
-    if status and (status[1] in ("401", "403") or re.search("Token|Authoriz|Authentic", code)):
-        return Trouble.STORE_UNWRITABLE if action in ("write", "delete") else Trouble.ACCESS_DENIED, cause
-    return Trouble.STORE_UNAVAILABLE, cause
-
-
-def _network_fault(summary: str, details: str) -> str:
-    host = re.search(r"https?://[^/\s]+", summary)
-    fault = next((words for sign, words in _FAULTS.items() if re.search(sign, details)), None)
-    return f"{host[0]} {fault}" if host and fault else summary
+            raise diagnosis(action, f"{self.location}/{name}", str(error)) from error

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
 from urllib.parse import parse_qsl
 
 from msgspec import Struct
@@ -12,51 +11,31 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, REGION_PATTERN
 from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.store.backends.clouds import CLOUDS, Cloud
 
 Client = S3Store | GCSStore | AzureStore
 
 _CA = "ca.crt"
-_DOCUMENTS = (_CA, "GOOGLE_SERVICE_ACCOUNT_KEY")  # The others go into headers, where obstore would panic on junk.
+# The others go into headers, where obstore would panic on junk.
+_DOCUMENT = re.compile(rf"{re.escape(_CA)}|GOOGLE_SERVICE_ACCOUNT_KEY|.*_PROXY_CA_CERTIFICATE")
+# obstore reads these variables, and then drops them for the options that we give it.
+_CLIENT_OPTION = re.compile(r"[A-Z]+_(PROXY_.*|HTTP[12]_.*|POOL_.*|.*_CERTIFICATES|RANDOMIZE_ADDRESSES|USER_AGENT)")
+_AZURE_CREDENTIALS = {
+    "AZURE_STORAGE_TOKEN": "bearer_token",
+    "AZURE_STORAGE_ACCOUNT_KEY": "access_key",
+    "AZURE_CLIENT_SECRET": "client_secret",
+    "AZURE_STORAGE_SAS_TOKEN": "sas_token",
+}
 _OPTIONS = ("endpoint", "region", "credentials")
 _MAX_SETTING = 1 << 20
 
 
 class Timeouts(Struct, frozen=True):
-    """In seconds. A request that has timed out is tried once more."""
+    """In seconds."""
 
     stall: float  # Until the answer begins, and between its parts.
     whole: float
-
-
-class _Cloud(Struct, frozen=True):
-    client: Any
-    prefix: str
-    settings: tuple[str, ...]  # Those that a Secret may give, as it may serve other programs too. The endpoint first.
-
-    @property
-    def variables(self) -> list[str]:
-        return [self.prefix + setting for setting in self.settings]
-
-
-_CLOUDS = {
-    "s3": _Cloud(
-        S3Store,
-        "AWS_",
-        (
-            *("ENDPOINT_URL", "REGION", "DEFAULT_REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"),
-            *("VIRTUAL_HOSTED_STYLE_REQUEST", "SKIP_SIGNATURE"),
-        ),
-    ),
-    "gs": _Cloud(GCSStore, "GOOGLE_", ("BASE_URL", "SERVICE_ACCOUNT_KEY", "SKIP_SIGNATURE")),
-    "az": _Cloud(
-        AzureStore,
-        "AZURE_",
-        (
-            *("STORAGE_ENDPOINT", "STORAGE_ACCOUNT_NAME", "STORAGE_ACCOUNT_KEY", "STORAGE_SAS_TOKEN"),
-            *("TENANT_ID", "CLIENT_ID", "CLIENT_SECRET"),
-        ),
-    ),
-}
+    retry_for: float = 0  # For what retry.py cannot send again.
 
 
 class Access(Struct, frozen=True):
@@ -80,52 +59,87 @@ class Access(Struct, frozen=True):
         return cls(url.rstrip("/"), **options)
 
     @property
-    def _cloud(self) -> _Cloud:
-        return _CLOUDS[self.url[:2]]
+    def _cloud(self) -> Cloud:
+        return CLOUDS[self.url[:2]]
 
     def settings(self) -> dict[str, str]:
         """Read at each use, so that a running pod follows its Secret. They override the environment's."""
-        known = self._cloud.variables
-        given = {known[0]: self.endpoint.rstrip("/"), "AWS_REGION": self.region}
-        return self._files([*known, _CA]) | {name: value for name, value in given.items() if value and name in known}
+        cloud, files = self._cloud, self._files()
+        renamed = {proper: files[alias] for alias, proper in reversed(cloud.aliases.items()) if alias in files}
+        found = renamed | {name: value for name, value in files.items() if name not in cloud.aliases}
+        given = {cloud.endpoint: self.endpoint.rstrip("/"), "AWS_REGION": self.region}
+        found |= {name: value for name, value in given.items() if value and name.startswith(cloud.prefix)}
+        return _implied_for_azure(found) | found
 
-    def _files(self, wanted: list[str]) -> dict[str, str]:
-        if not self.credentials:
-            return {}
-        folder, found = os.path.expanduser(self.credentials), {}
+    def unknown_settings(self) -> list[str]:
+        """Keys without the cloud's prefix are taken for another program's."""
+        cloud = self._cloud
+        return sorted(name for name in self._names() if name.upper().startswith(cloud.prefix) and not cloud.knows(name))
+
+    def _names(self) -> list[str]:
         try:
-            for name in set(wanted).intersection(os.listdir(folder)):
-                with open(f"{folder}/{name}", encoding="utf-8-sig", errors="replace") as file:
-                    found[name] = file.read(_MAX_SETTING).strip()
+            return os.listdir(os.path.expanduser(self.credentials)) if self.credentials else []
         except OSError as error:
-            raise CacheError(Trouble.ACCESS_DENIED, f"cannot read {error.filename}: {error.strerror}") from error
-        if not found:
-            cause = f"is missing, or has no {self._cloud.prefix}* that we know and no {_CA}"
-        elif odd := [
-            name for name, value in found.items() if not re.fullmatch("[!-~]+", value) and name not in _DOCUMENTS
-        ]:
+            raise _unreadable(error) from error
+
+    def _files(self) -> dict[str, str]:
+        cloud, folder, found = self._cloud, os.path.expanduser(self.credentials), {}
+        for name in self._names():
+            if name == _CA or (cloud.knows(name) and name not in cloud.from_the_url):
+                try:
+                    with open(f"{folder}/{name}", encoding="utf-8-sig", errors="replace") as file:
+                        found[name] = file.read(_MAX_SETTING).strip()
+                except OSError as error:
+                    raise _unreadable(error) from error
+        odd = [
+            name for name, value in found.items() if not (re.fullmatch("[ -~]+", value) or _DOCUMENT.fullmatch(name))
+        ]
+        if self.credentials and not found:
+            cause = f"is missing, or has no {cloud.prefix}* that we know and no {_CA}"
+        elif odd:
             cause = f"has an empty {odd[0]}, or characters in it that cannot be right"
         else:
             return found
         raise CacheError(Trouble.ACCESS_DENIED, f"the Secret or folder at {folder} {cause}")
 
     def client(self, settings: dict[str, str], timeouts: Timeouts) -> Client:
-        cloud, config = self._cloud, {name: value for name, value in settings.items() if name != _CA}
-        if (endpoint := config.get("AWS_ENDPOINT_URL")) and os.environ.get("AWS_ENDPOINT_URL_S3", endpoint) != endpoint:
-            raise ValueError(f"the variable AWS_ENDPOINT_URL_S3 would override {endpoint}; unset it")
-        inherited = [value for name, value in os.environ.items() if name.startswith(cloud.prefix)]
+        cloud = self._cloud
+        inherited = {name: value for name, value in os.environ.items() if cloud.knows(name)}
+        config = {name: value for name, value in inherited.items() if _CLIENT_OPTION.fullmatch(name)}
+        config |= {name: value for name, value in settings.items() if name != _CA}
         options: dict[str, object] = {
             "connect_timeout": timedelta(seconds=min(timeouts.stall, 5)),
             "read_timeout": timedelta(seconds=timeouts.stall),
             "timeout": timedelta(seconds=timeouts.whole),
-            "allow_http": any(value.startswith("http://") for value in [*config.values(), *inherited]),
+            "allow_http": any(value.startswith("http://") for value in [*config.values(), *inherited.values()]),
         } | ({"root_certificate": settings[_CA]} if _CA in settings else {})
-        backoff = {"max_backoff": timedelta(seconds=1)}
-        retry = {"max_retries": 3, "retry_timeout": timedelta(seconds=1.5 * timeouts.stall), "backoff": backoff}
-        built: Client = cloud.client.from_url(
-            self.url, config=config, client_options=options, retry_config=retry, credential_provider=_keys(config)
+        retry = {
+            "max_retries": 100 if timeouts.retry_for else 0,
+            "retry_timeout": timedelta(seconds=timeouts.retry_for),
+            "backoff": {"max_backoff": timedelta(seconds=2)},
+        }
+        bucket, _, prefix = self.url.partition("//")[2].partition("/")  # from_url cannot take every setting.
+        built: Client = cloud.client(
+            bucket,
+            prefix=prefix or None,
+            config=config,
+            client_options=options,
+            retry_config=retry,
+            credential_provider=_keys(config),
         )
         return built
+
+
+def _unreadable(error: OSError) -> CacheError:
+    return CacheError(Trouble.ACCESS_DENIED, f"cannot read {error.filename}: {error.strerror}")
+
+
+def _implied_for_azure(settings: dict[str, str]) -> dict[str, str]:
+    """The account that the endpoint names. And the kind of credential, or an injected identity would be preferred."""
+    account = re.match(r"https://(\w+)\.(privatelink\.)?blob\.core\.", settings.get("AZURE_STORAGE_ENDPOINT", ""))
+    kind = next((kind for name, kind in _AZURE_CREDENTIALS.items() if name in settings), None)
+    implied = {"AZURE_STORAGE_ACCOUNT_NAME": account and account[1], "AZURE_CREDENTIAL_TYPE": kind}
+    return {name: value for name, value in implied.items() if value}
 
 
 def _keys(config: dict[str, str]) -> Callable[[], dict[str, str | None]] | None:

@@ -11,12 +11,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import Blob, VanishedError
+from compilecache.store.backends.interface import Blob, PassingError, VanishedError
 from compilecache.support import disk
 
 _PART, _DONE = ".part", ".done"
 _GONE = (errno.ENOENT, errno.ESTALE)
 _UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EPERM, errno.EXDEV, errno.EACCES)
+_PASSING = (errno.EIO, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.EHOSTDOWN)
 _ATTEMPTS = 5
 
 
@@ -106,6 +107,9 @@ class FolderBackend:
     def free_bytes(self) -> int | None:
         return disk.free_bytes(self.location)
 
+    def unknown_settings(self) -> list[str]:
+        return []
+
     @contextmanager
     def lease(self, name: str) -> Iterator[bool]:
         from filelock import SoftFileLease, Timeout
@@ -152,7 +156,8 @@ class FolderBackend:
             else:
                 reason = Trouble.STORE_UNAVAILABLE
             cause = error.strerror or error
-            raise CacheError(reason, f"cannot {action} {self._path(name)} as uid {os.getuid()}: {cause}") from error
+            kind = PassingError if error.errno in _PASSING else CacheError
+            raise kind(reason, f"cannot {action} {self._path(name)} as uid {os.getuid()}: {cause}") from error
 
 
 def _make_folder(path: str) -> int:

@@ -22,6 +22,10 @@ class VanishedError(CacheError):
         super().__init__(Trouble.STORE_UNAVAILABLE, f"{name} was removed from the store while it was being read")
 
 
+class PassingError(CacheError):
+    """The same request may well work in a moment."""
+
+
 class Backend(Protocol):
     """Names are paths with "/" between their parts. Every failure is a CacheError."""
 
@@ -44,6 +48,9 @@ class Backend(Protocol):
 
     def free_bytes(self) -> int | None:
         """None if there is no telling."""
+
+    def unknown_settings(self) -> list[str]:
+        """The names of those that it was given and cannot use."""
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """Yields False if another process seems to hold it. It saves work, and correctness never rests on it."""

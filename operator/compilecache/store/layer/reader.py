@@ -15,7 +15,7 @@ from msgspec import Struct
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry, digest
-from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.backends.interface import Backend
 from compilecache.store.layer import format
 from compilecache.store.layer.format import Frame, Index, Manifest, StoredUnit
 from compilecache.store.layer.signing import Keyring, Signature
@@ -135,24 +135,19 @@ class Layer:
 
     def _read_span(self, span: list[Frame]) -> list[tuple[Frame, bytes]]:
         start, data = span[0].offset, b""
-        with suppress(CacheError):  # Each frame is then read on its own, with more patience.
+        with suppress(CacheError):  # Each frame is then read on its own, which names the cause.
             data = self._backend.read(self.name, start, span[-1].offset + span[-1].stored_size - start)
         return [(frame, data[frame.offset - start : frame.offset - start + frame.stored_size]) for frame in span]
 
     def _patiently(self, attempt: Callable[[], T]) -> T:
-        """A network mount can fail once, or return wrong bytes once. It is damage only if every read shows it."""
-        failures = []
+        """A network mount can return wrong bytes once. It is damage only if every read shows it."""
         for pause in _PAUSES:
             time.sleep(pause)
             try:
                 return attempt()
             except (ValueError, RecursionError, zstandard.ZstdError) as error:
-                failures.append(CacheError(Trouble.LAYER_DAMAGED, f"{self.name} is damaged: {error}"))
-            except CacheError as error:
-                if isinstance(error, VanishedError) or error.reason != Trouble.STORE_UNAVAILABLE:
-                    raise
-                failures.insert(0, error)
-        raise failures[0]
+                cause = str(error)
+        raise CacheError(Trouble.LAYER_DAMAGED, f"{self.name} is damaged: {cause}")
 
 
 def _spans(frames: Iterable[Frame]) -> Iterator[list[Frame]]:

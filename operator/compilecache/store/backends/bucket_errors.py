@@ -1,0 +1,60 @@
+"""What went wrong with a bucket. obstore tells that only as text, which may also quote a signed URL."""
+
+import re
+
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.store.backends.interface import PassingError
+
+_PASSING_FAULTS = {
+    "TimedOut|Timeout": "did not answer in time",
+    "ConnectionRefused": "refused the connection",
+    "IncompleteMessage|UnexpectedEof|ConnectionReset|BrokenPipe": "closed the connection",
+    "dns error": "has a name that cannot be looked up",
+    "Unreachable": "cannot be reached",
+}
+_LASTING_FAULTS = {
+    "UnknownIssuer": "has a certificate from an unknown authority; give that as ca.crt",
+    "InvalidCertificate": "has a certificate that is not valid for it",
+}
+_IDENTITY_SERVICE = r"(?i)token ?request|/api/token|/security-credentials|/v1/credentials |//sts\.|AssumeRole"
+# In the words of S3 and GCS, of Azure, of Google's token service, and of TLS.
+_CLOCK_SKEW = r"RequestTimeTooSkewed|Request date header too|Check your iat and exp|NotValidYet"
+
+
+def diagnosis(action: str, place: str, text: str) -> CacheError:
+    summary, _, details = re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", text).partition("\n\nDebug source:")
+    answer = re.search(r"status code: (\d{3})((?: [A-Z][a-z]+)*)", summary)
+    status, code = int(answer[1]) if answer else 0, "".join(re.findall(r"<Code>(\w+)</Code>", summary)[:1])
+    cause = f"the server answered {status}{answer[2]} {code}".strip() if answer else _network_fault(summary, details)
+    if status:
+        may_pass = status in (408, 429) or (status >= 500 and status not in (501, 507)) or code == "RequestTimeout"
+    else:
+        may_pass = bool(re.search(r"HttpError|reqwest::Error", details) and not _named(_LASTING_FAULTS, details))
+    if re.search(_CLOCK_SKEW, summary + details):
+        reason, cause = Trouble.CLOCK_SKEW, f"this machine's clock is too far from the server's: {cause}"
+    elif re.search(_IDENTITY_SERVICE, summary):
+        # A new node's metadata server also refuses, until it has heard of the pod.
+        reason, may_pass = Trouble.ACCESS_DENIED, may_pass or status in (403, 404)
+        cause = f"no credentials were given, and the cloud's identity service gave none: {cause}"
+    else:
+        reason = _reason(action, status, code)
+    return (PassingError if may_pass else CacheError)(reason, f"cannot {action} {place}: {cause}")
+
+
+def _reason(action: str, status: int, code: str) -> Trouble:
+    if status == 404 and code != "NoSuchUpload":
+        return Trouble.BUCKET_NOT_FOUND
+    if status == 507 or re.search("Quota|Full", code):
+        return Trouble.STORE_FULL
+    if status in (401, 403) or re.search("Token|Authoriz|Authentic", code):
+        return Trouble.STORE_UNWRITABLE if action in ("write", "delete") else Trouble.ACCESS_DENIED
+    return Trouble.STORE_UNAVAILABLE
+
+
+def _network_fault(summary: str, details: str) -> str:
+    host, fault = re.search(r"https?://[^/\s]+", summary), _named(_LASTING_FAULTS | _PASSING_FAULTS, details)
+    return f"{host[0]} {fault}" if host and fault else summary
+
+
+def _named(faults: dict[str, str], details: str) -> str:
+    return next((words for sign, words in faults.items() if re.search(sign, details)), "")
