@@ -2,6 +2,20 @@ PYTHON ?= python3
 # Anything that builds and pushes like docker does, such as podman.
 BUILDER ?= docker
 TAG ?= 0.1.0
+# Such as linux/amd64,linux/arm64, under one name. If empty, this machine's alone.
+PLATFORMS ?=
+
+RECIPE = $(if $(BASE),--build-arg "BASE=$(BASE)") -f images/$$part/Containerfile
+ifeq ($(PLATFORMS),)
+BUILD_AND_PUSH = $(BUILDER) build $(RECIPE) -t "$$image" . && $(BUILDER) push "$$image"
+else ifeq ($(filter podman buildah,$(notdir $(BUILDER))),)
+BUILD_AND_PUSH = $(BUILDER) buildx build $(RECIPE) --platform "$(PLATFORMS)" -t "$$image" --push .
+else
+# These add to a list that exists, so an earlier one goes first.
+BUILD_AND_PUSH = { $(BUILDER) manifest rm "$$image" || $(BUILDER) rmi "$$image" || true; } >/dev/null 2>&1 \
+  && $(BUILDER) build $(RECIPE) --platform "$(PLATFORMS)" --manifest "$$image" . \
+  && $(BUILDER) manifest push --all "$$image" "docker://$$image"
+endif
 
 READY := .venv/ready
 CLUSTER := hack/cluster/cluster
@@ -52,8 +66,7 @@ images:
 	@test -n "$(REGISTRY)" || { echo "usage: make images REGISTRY=registry.example.com/team" >&2; exit 2; }
 	for part in agent operator; do \
 	  image="$(REGISTRY)/compilecache-$$part:$(TAG)"; \
-	  $(BUILDER) build $(if $(BASE),--build-arg "BASE=$(BASE)") -f images/$$part/Containerfile -t "$$image" . \
-	    && $(BUILDER) push "$$image" || exit 1; \
+	  $(BUILD_AND_PUSH) || exit 1; \
 	done
 
 tools:

@@ -63,9 +63,15 @@ def with_local_processes():
 
 
 def main():
-    if obstacle := local.obstacle():
+    calls = None
+    if not (obstacle := local.obstacle()):
+        try:
+            calls = on_the_cluster()
+        except local.BootError as error:
+            obstacle = str(error)
+    if obstacle:
         say(f"This machine cannot host the cluster ({obstacle}), so local processes stand in for pods.")
-    calls = with_local_processes() if obstacle else on_the_cluster()
+        calls = with_local_processes()
     say(f"\n{'':28}{'cold':>8}{'warm':>8}")
     for title, field in ROWS.items():
         cells = (f"{call[field]:.1f}" if isinstance(call[field], float) else str(call[field]) for call in calls)

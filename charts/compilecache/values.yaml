@@ -23,10 +23,17 @@ podDisruptionBudget:
 
 webhook:
   # The API server never retries a webhook, so ours is listed this many times. Each is asked only if all before it
-  # failed, which carries pods over the second or two in which a crashed replica still gets connections.
-  attempts: 10
-  # For the first attempt. Each later one gets a second.
-  timeoutSeconds: 5
+  # failed. More attempts carry more pods over a replica's crash, and delay each pod longer if packets are dropped.
+  attempts: 2
+  # For the first attempt, which may be made twice. Each later one gets a second. Both values are cut to 20 seconds in
+  # all, since the API server fails a request after 34.
+  timeoutSeconds: 3
+  # Of the operator's pods, for the API server, sidecars and the other replica. Private GKE allows 10250.
+  port: 9443
+
+# For an API server that cannot reach pods' addresses, as on EKS with an overlay network. Each replica then needs a node
+# on which webhook.port and monitoring.port are free.
+hostNetwork: false
 
 tls:
   # operator: its own authority. certManager: a Certificate. secret: the Secret named below.
@@ -41,6 +48,8 @@ crd:
   install: true
 
 monitoring:
+  # Of the operator's pods, for metrics and probes.
+  port: 8080
   # These two need the Prometheus operator's CRDs.
   serviceMonitor: false
   alerts: false

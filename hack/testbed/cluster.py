@@ -23,7 +23,10 @@ _GROUPS = {
     "leases": "apis/coordination.k8s.io/v1",
     "storageclasses": "apis/storage.k8s.io/v1",
     "horizontalpodautoscalers": "apis/autoscaling/v2",
-    "mutatingwebhookconfigurations": "apis/admissionregistration.k8s.io/v1",
+    **dict.fromkeys(
+        ("mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings"),
+        "apis/admissionregistration.k8s.io/v1",
+    ),
 }
 
 

@@ -6,12 +6,16 @@ import platform
 from contextlib import contextmanager
 from pathlib import Path
 
-from hack.testbed.cluster import REPOSITORY, Cluster, run
+from hack.testbed.cluster import REPOSITORY, Cluster, CommandError, run
 
 SCRIPT = REPOSITORY / "hack/cluster/cluster"
 FOLDER = Path(os.environ.get("CLUSTER_DIR", "/var/tmp/compilecache-cluster"))
 BASE_IMAGE = "python:stand-in"
 HUB_ADDRESS = "10.200.0.1"  # Where pods find what `cluster exec` runs.
+
+
+class BootError(Exception):
+    pass
 
 
 def obstacle():
@@ -43,13 +47,44 @@ def stop():
     run(SCRIPT, "down")
 
 
+def on_node(node, *command):
+    pid = (FOLDER / "run" / node / "pid").read_text().strip()
+    run(SCRIPT, "exec", "nsenter", "-t", pid, "--mount", "--net", *command)
+
+
 def crash(pod):
     """Kills the process of a pod's one container, as a fault of its own would."""
-    node = (FOLDER / "run" / pod["spec"]["nodeName"] / "pid").read_text().strip()
     container = pod["status"]["containerStatuses"][0]["containerID"].partition("//")[2]
-    run(
-        SCRIPT, "exec", "nsenter", "-t", node, "--mount", "ctr", "-n", "k8s.io", "task", "kill", "-s", "KILL", container
-    )
+    on_node(pod["spec"]["nodeName"], "ctr", "-n", "k8s.io", "task", "kill", "-s", "KILL", container)
+
+
+@contextmanager
+def dropping_packets_to(port):
+    """Of any pod, as a firewall would."""
+
+    def rule(action):
+        for node in FOLDER.glob("run/node*/pid"):
+            command = (
+                "iptables",
+                "--wait",
+                "-t",
+                "mangle",
+                action,
+                "FORWARD",
+                "-p",
+                "tcp",
+                "--dport",
+                port,
+                "-j",
+                "DROP",
+            )
+            on_node(node.parent.name, *command)
+
+    rule("--insert")
+    try:
+        yield
+    finally:
+        rule("--delete")
 
 
 def handle():
@@ -61,7 +96,10 @@ def local_cluster(say=print):
     """Leaves it as it found it: up or down."""
     was_up = is_up()
     try:
-        start(say)
+        try:
+            start(say)
+        except CommandError as error:
+            raise BootError(f"it did not boot: {str(error).strip().splitlines()[-1]}") from error
         with handle().connected() as cluster:
             yield cluster
     finally:

@@ -33,7 +33,7 @@ class Space:
         self.cluster = cluster
         self.name = name
 
-    def volume(self, name=NAME, mode="ReadWriteMany", folder=None, permissions=0o777):
+    def volume(self, name=NAME, mode="ReadWriteMany", folder=None, permissions=0o777, **more):
         """Returns the name of a storage class that has a volume for one claim."""
         if self.cluster.storage_class:
             return self.cluster.storage_class
@@ -42,7 +42,7 @@ class Space:
             folder = self.cluster.volumes / own
             folder.mkdir()
             folder.chmod(permissions)
-        spec = {"accessModes": [mode], "storageClassName": own, "capacity": {"storage": "1Gi"}}
+        spec = {"accessModes": [mode], "storageClassName": own, "capacity": {"storage": "1Gi"}} | more
         volume = {"metadata": {"name": own, "labels": {"space": self.name}}, "spec": spec}
         spec["hostPath"] = {"path": str(folder), "type": "Directory"}
         self.cluster.create("persistentvolumes", "", volume)
@@ -116,13 +116,13 @@ class Space:
     def condition(self, kind, cache=NAME):
         return {condition["type"]: condition for condition in self.status(cache)["conditions"]}[kind]
 
-    def await_condition(self, kind, status, reason=None, cache=NAME):
+    def await_condition(self, kind, status, reason=None, cache=NAME, timeout=90):
         def probe():
             found = self.condition(kind, cache)
             assert (found["status"], reason and found["reason"]) == (status, reason), found
             return found
 
-        return eventually(probe)
+        return eventually(probe, timeout)
 
     def await_in_every_replica(self, kind, reason):
         """The status is one replica's word. Each exports the conditions as its own watch has brought them."""

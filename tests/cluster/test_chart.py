@@ -49,3 +49,19 @@ def test_every_option_reaches_its_object(cluster):
 def test_wrong_values_are_refused(cluster, values, cause):
     with pytest.raises(CommandError, match=f"(?s)Error.*{cause}"):
         render(cluster, **values)
+
+
+def longest_wait(cluster, **webhook):
+    """For one pod, when no call is answered and a later webhook has us called again."""
+    [found] = (o for o in yaml.safe_load_all(render(cluster, webhook=webhook)) if o and "webhooks" in o)
+    pods = [each for each in found["webhooks"] if each["name"].startswith("pods")]
+    return sum(each["timeoutSeconds"] * (1 + (each["reinvocationPolicy"] == "IfNeeded")) for each in pods)
+
+
+def test_an_operator_that_never_answers_holds_a_pod_for_less_than_8_seconds_and_never_fails_it(cluster):
+    assert longest_wait(cluster) < 8
+    assert max(longest_wait(cluster, attempts=10, timeoutSeconds=seconds) for seconds in (5, 6, 9, 10, 15)) <= 20
+
+
+def test_no_namespace_selector_is_set_for_aks_to_take_over(cluster):
+    assert "namespaceSelector" not in render(cluster, namespaces=["a"])

@@ -1,13 +1,12 @@
 """Healing and pauses, as far as they rest on what a real kubelet does and reports. tests/controller has the rest."""
 
-import json
 import time
 
 import pytest
 
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually
-from hack.testbed.space import is_injected, load_result
+from hack.testbed.space import load_result
 
 PROBED = {
     "startupProbe": {"exec": {"command": ["test", "-e", "/dev/shm/serving"]}, "periodSeconds": 1, "failureThreshold": 4}
@@ -76,43 +75,3 @@ def test_a_job_whose_pods_are_replaced_gets_a_cold_attempt(space):
     space.kubectl("wait", "--for=condition=Complete", "job/job", "--timeout=150s")
     assert [load_result(pod)["status"] for pod in space.pods("job")] == ["loaded", "loaded", "miss"]
     assert "the cold attempt worked" in space.await_event("CacheKept", space.pods("job")[-1])["message"]
-
-
-def assert_pauses_and_recovers(space, reason, mend):
-    def allow_a_trial():
-        due = {"status": {"paused": {"nextTrialTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(0))}}}
-        eventually(lambda: space.status()["paused"]["nextTrialTime"])
-        space.kubectl("patch", "cc", "cache", "--subresource=status", "--type=merge", "-p", json.dumps(due))
-
-    space.apply(manifests.pod("stuck", space.stand_in()))
-    assert "start uncached: stuck." in space.await_condition("Ready", "False", reason)["message"]
-    space.await_in_every_replica("Ready", reason)
-    space.kubectl("delete", "pod", "stuck", "--force")
-    assert not is_injected(space.start("replacement", space.stand_in())[0])
-
-    mend()
-    assert space.condition("Ready")["reason"] == reason
-    allow_a_trial()
-    unscheduled = space.stand_in(pod={"schedulingGates": [{"name": "wait"}]})
-    tried = [space.cluster.create("pods", space.name, manifests.pod(f"next{n}", unscheduled)) for n in range(3)]
-    assert list(map(is_injected, tried)) == [True, False, False]
-    space.cluster.patch("pods", space.name, "next0", {"spec": {"schedulingGates": None}})
-    space.await_condition("Ready", "True")
-    assert is_injected(space.start("after", space.stand_in())[0])
-
-
-@pytest.mark.usefixtures("local_only")
-def test_injection_pauses_while_the_volume_does_not_mount(space):
-    folder = space.cluster.volumes / f"{space.name}-late"
-    space.with_cache(space.claim(folder=folder))
-    assert_pauses_and_recovers(space, "VolumeUnmountable", folder.mkdir)
-
-
-@pytest.mark.disruptive
-def test_injection_pauses_while_the_agents_image_cannot_be_pulled(space):
-    space.with_cache()
-    try:
-        space.cluster.install(agent={"image": "localhost/no-such-agent:1"})
-        assert_pauses_and_recovers(space, "AgentImageUnavailable", space.cluster.install)
-    finally:
-        space.cluster.install()

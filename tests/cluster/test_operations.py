@@ -8,22 +8,29 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from compilecache.controller.authority import new_authority, new_server
+from compilecache.controller.authority import KeyPair, new_authority, new_server
 from hack.testbed import local, manifests
-from hack.testbed.cluster import CHART, SYSTEM, eventually
+from hack.testbed.admission import admitted
+from hack.testbed.cluster import CHART, SYSTEM, eventually, run
+from hack.testbed.doctor import failures
 from hack.testbed.space import is_injected, is_ready, new_space
 
 pytestmark = pytest.mark.disruptive
 
+NEXT_SWEEP = 330
 ACCOUNT = f"--as=system:serviceaccount:{SYSTEM}:compilecache"
 
 
-def admitted(space):
-    return space.cluster.create("pods", space.name, manifests.pod("probe", space.stand_in()), "?dryRun=All")
-
-
 def authority_given_to(pod):
-    return json.loads(pod["spec"]["initContainers"][1]["env"][1]["value"])["ca"]
+    return json.loads(pod["spec"]["initContainers"][1]["env"][-1]["value"])["ca"]
+
+
+def intermediate_authority(folder):
+    new = ("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2")
+    run(*new, "-subj", "/CN=root", "-keyout", folder / "root.key", "-out", folder / "root.crt")
+    issuer = ("-CA", folder / "root.crt", "-CAkey", folder / "root.key")
+    run(*new, "-subj", "/CN=intermediate", *issuer, "-keyout", folder / "ca.key", "-out", folder / "ca.crt")
+    return KeyPair((folder / "ca.crt").read_bytes(), (folder / "ca.key").read_bytes())
 
 
 def rotate(cluster, secret, change):
@@ -77,20 +84,44 @@ def test_replacing_each_replica_and_upgrading_the_chart_loses_no_injection(space
 
 
 @pytest.mark.usefixtures("local_only")
-def test_a_crash_of_either_replica_loses_no_injection_and_a_leader_is_found_again(space):
-    cluster = space.cluster
-    with no_injection_is_lost(space):
-        for pod in cluster.items("pods", SYSTEM):
-            name, [status] = pod["metadata"]["name"], pod["status"]["containerStatuses"]
-            local.crash(pod)
+def test_a_pod_that_is_missed_as_a_replica_crashes_starts_and_is_counted(space):
+    """Chance decides how many are missed, and the status must count just those."""
+    cluster, created = space.cluster, []
+    space.with_cache()
+    space.await_condition("Ready", "True")
+    gated = space.stand_in(pod={"schedulingGates": [{"name": "wait"}]})
+    for replica in cluster.items("pods", SYSTEM):
+        name, [status] = replica["metadata"]["name"], replica["status"]["containerStatuses"]
+        local.crash(replica)
+        for _ in range(15):
+            created.append(cluster.create("pods", space.name, manifests.pod(f"pod-{len(created)}", gated)))
 
-            def is_back(name=name, before=status["restartCount"]):
-                now = cluster.get("pods", SYSTEM, name)
-                return now["status"]["containerStatuses"][0]["restartCount"] > before and is_ready(now)
+        def is_back(name=name, before=status["restartCount"]):
+            now = cluster.get("pods", SYSTEM, name)
+            return now["status"]["containerStatuses"][0]["restartCount"] > before and is_ready(now)
 
-            eventually(is_back)
-            cluster.await_operator()
+        eventually(is_back)
+        cluster.await_operator()
+    missed = [pod["metadata"]["name"] for pod in created if not is_injected(pod)]
+    eventually(lambda: space.status()["pods"]["notInjectedReasons"].get("WebhookMissed", 0) == len(missed), NEXT_SWEEP)
+    for name in missed[:1]:
+        cluster.patch("pods", space.name, name, {"spec": {"schedulingGates": None}})
+        assert space.serving(name)[1] == ["built a"]
     space.await_event("Saved", space.start("model", space.stand_in())[0])
+
+
+@pytest.mark.usefixtures("local_only")
+def test_behind_a_firewall_pods_start_and_the_doctor_names_it_until_the_port_is_changed(space):
+    space.with_cache()
+    space.await_condition("Ready", "True")
+    with local.dropping_packets_to(port=9443):
+        pod, said = space.start("missed", space.stand_in())
+        assert (is_injected(pod), said) == (False, ["built a"])
+        assert list(failures(space)) == ["webhook"]
+        space.cluster.install(webhook={"port": 10250})  # As on private GKE.
+        space.await_event("Saved", space.start("model", space.stand_in())[0])
+    space.cluster.install()
+    eventually(lambda: space.status()["pods"]["notInjectedReasons"] == {"WebhookMissed": 1}, NEXT_SWEEP)
 
 
 def test_rotating_the_authority_loses_no_injection(space):
@@ -102,7 +133,7 @@ def test_rotating_the_authority_loses_no_injection(space):
     space.await_event("Saved", space.start("model", space.stand_in())[0])
 
 
-def test_a_given_secret_and_named_namespaces(space):
+def test_a_given_secret_with_an_intermediate_and_named_namespaces_on_the_hosts_network(space, tmp_path):
     cluster, authority = space.cluster, new_authority()
 
     def issue():
@@ -113,6 +144,7 @@ def test_a_given_secret_and_named_namespaces(space):
     cluster.create("secrets", SYSTEM, {"metadata": {"name": space.name}} | issue())
     gone = cluster.create("namespaces", "", {"metadata": {"name": f"{space.name}-gone"}})["metadata"]["name"]
     values = {"tls": {"source": "secret", "secretName": space.name}, "namespaces": [gone, space.name]}
+    values |= {"hostNetwork": True, "webhook": {"port": 19443}, "monitoring": {"port": 18080}}
     with cluster.installed_with(**values, agent={"imagePullSecrets": ["pull"]}), new_space(cluster) as outside:
         cluster.kubectl("delete", "namespace", gone)  # The others must still be served, also after a restart.
         cluster.delete("pods", SYSTEM)
@@ -122,7 +154,7 @@ def test_a_given_secret_and_named_namespaces(space):
         assert cluster.kubectl("auth", "can-i", "list", "pods", "-n", outside.name, ACCOUNT, check=False).returncode
 
         with no_injection_is_lost(space):
-            authority = new_authority()
+            authority = intermediate_authority(tmp_path)
             rotate(cluster, space.name, issue())
         pod, _ = space.start("model", space.stand_in())
         assert authority_given_to(pod) == authority.certificate.decode()

@@ -2,9 +2,11 @@
 
 import pytest
 
+from compilecache.injection.containers import config_of
 from hack.testbed import manifests
+from hack.testbed.admission import admitted, later_webhook, policy, start_neighbour
 from hack.testbed.cluster import eventually
-from hack.testbed.space import PROGRAMS, is_injected, is_ready, load_result, new_space
+from hack.testbed.space import is_injected, is_ready, load_result, new_space
 
 LOCKED_DOWN = {
     "allowPrivilegeEscalation": False,
@@ -13,6 +15,9 @@ LOCKED_DOWN = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+
+
+NOT_ROOT = "c.?securityContext.?runAsUser.orValue(1) != 0"
 
 
 def cold_then_warm(space, spec):
@@ -69,21 +74,14 @@ def test_a_pod_that_fills_its_quota_alone_starts_uncached(space):
     space.await_condition("Degraded", "True", "QuotaExceeded")
 
 
-def test_a_pod_that_mounts_the_claim_itself_starts(space):
+def test_a_pod_that_lists_the_claim_as_read_only_saves_and_still_cannot_write_there(space):
     space.with_cache()
-    mount = {"volumeMounts": [{"name": "compile-cache", "mountPath": "/models", "readOnly": True}]}
-    volumes = {"volumes": [{"name": "compile-cache", "persistentVolumeClaim": {"claimName": "cache"}}]}
+    mount = {"volumeMounts": [{"name": "compile-cache", "mountPath": "/models"}]}
+    volumes = {
+        "volumes": [{"name": "compile-cache", "persistentVolumeClaim": {"claimName": "cache", "readOnly": True}}]
+    }
     cold_then_warm(space, space.stand_in(mount, volumes))
-
-
-def start_neighbour(space, *pods):
-    """Returns what a client needs to reach programs/neighbour.py."""
-    arguments = [(PROGRAMS / "neighbour.py").read_text(), f"neighbour.{space.name}.svc", space.name, *pods]
-    container = {"image": space.cluster.operator_image, "command": ["python", "-c", *arguments]}
-    ports = [{"port": 443, "targetPort": 8443}]
-    space.apply(manifests.core("Service", "neighbour", {"selector": {"app": "neighbour"}, "ports": ports}))
-    _, [authority] = space.start("neighbour", space.stand_in(container), cache=None)
-    return {"service": {"namespace": space.name, "name": "neighbour"}, "caBundle": authority}
+    assert "Read-only" in space.kubectl("exec", "warm", "--", "touch", "/models/x", check=False).stderr
 
 
 @pytest.mark.disruptive
@@ -106,35 +104,74 @@ def test_an_autoscaler_can_still_compute_utilization(space):
 
 
 def test_an_old_webhook_that_drops_the_sidecars_restart_policy_blocks_nothing(space):
-    cluster, name = space.cluster, f"zz-{space.name}"
-    space.with_cache()
-    webhook = {
-        "name": "old.example.com",
-        "clientConfig": start_neighbour(space),
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}},
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-
     def sidecar_is(native):
-        probe = cluster.create("pods", space.name, manifests.pod("probe", space.stand_in()), "?dryRun=All")
-        sidecar = probe["spec"]["initContainers"][1]
+        sidecar = admitted(space)["spec"]["initContainers"][1]
         return "lifecycle" not in sidecar and ("restartPolicy" in sidecar) == native
 
-    cluster.create("mutatingwebhookconfigurations", "", {"metadata": {"name": name}, "webhooks": [webhook]})
-    try:
+    space.with_cache()
+    with later_webhook(space, "/old") as change:
         eventually(lambda: sidecar_is(native=True))
         mended, _ = space.start("mended", space.stand_in())
         space.await_event("Saved", mended)
         assert space.pods("mended")[0]["status"]["initContainerStatuses"][1]["restartCount"] == 0
 
-        last_word = {"webhooks": [webhook | {"reinvocationPolicy": "IfNeeded"}]}
-        cluster.patch("mutatingwebhookconfigurations", "", name, last_word)
+        change(reinvocationPolicy="IfNeeded")
         eventually(lambda: sidecar_is(native=False))
         plain, _ = space.start("plain", space.stand_in())
         assert load_result(plain)["status"] == "loaded"
         eventually(lambda: is_ready(space.pods("plain")[0]))
         space.await_condition("Degraded", "True", "SidecarDropped")
-    finally:
-        cluster.delete("mutatingwebhookconfigurations", name=name)
+
+
+def test_a_later_webhooks_uid_and_size_limit_are_followed(space):
+    space.with_cache()
+    with later_webhook(space, "/defaults"):
+        eventually(lambda: admitted(space)["spec"]["securityContext"])
+        with policy(space, NOT_ROOT):
+            warm = cold_then_warm(space, space.stand_in(UMASK="077"))
+    assert space.kubectl("exec", "warm", "-c", "compile-cache-save", "--", "id", "-u").stdout == "1000\n"
+    assert config_of(warm).size_cap == 25 << 20
+
+
+def test_the_rules_of_openshifts_anyuid(space):
+    space.with_cache()
+    anyuid = "!c.?securityContext.?seccompProfile.hasValue() && !c.?securityContext.?capabilities.?add.hasValue()"
+    with policy(space, anyuid):
+        for name, said in (("cold", ["built a"]), ("warm", ["hit a"])):
+            pod = manifests.pod(name, space.stand_in(UMASK="077"))
+            pod["metadata"]["annotations"]["openshift.io/scc"] = "anyuid"
+            space.apply(pod)
+            assert space.serving(name)[1] == said
+            space.await_event("Saved")
+
+
+def test_a_policy_that_refuses_our_containers_is_named_and_the_pods_start(space):
+    space.with_cache()
+    with policy(space, NOT_ROOT) as name:
+        space.apply(manifests.workload("Deployment", "model", space.stand_in(), replicas=2))
+        assert not is_injected(space.serving("model", 0)[0])
+        assert name in space.await_condition("Ready", "False", "PolicyRefused")["message"]
+        assert not is_injected(space.serving("model", 1)[0])
+
+        space.apply(manifests.compile_cache(agent={"securityContext": {"runAsNonRoot": True}}))
+        space.await_condition("Ready", "True")
+        space.await_event("Saved", space.start("mended", space.stand_in())[0])
+
+
+def test_pod_level_resources_under_a_limit_range_with_defaults(space):
+    defaults = {"default": {"cpu": "2", "memory": "2Gi"}, "defaultRequest": {"cpu": "100m", "memory": "100Mi"}}
+    space.apply(manifests.core("LimitRange", "range", {"limits": [{"type": "Container"} | defaults]}))
+    space.with_cache()
+    resources = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+    spec = space.stand_in({"resources": resources}, {"resources": resources})
+    space.await_condition("Ready", "True")
+    space.await_in_every_replica("Ready", "ReadWrite")
+    cold_then_warm(space, spec)
+
+
+def test_a_pod_with_5000_variables_and_one_that_refers_to_ours(space):
+    space.with_cache()
+    variables = {f"SOME_SETTING_{n}": n for n in range(5000)} | {"DUMP_TO": "$(TRITON_CACHE_DIR)/dump"}
+    cold_then_warm(space, space.stand_in(**variables))
+    said = space.kubectl("exec", "warm", "--", "printenv", "DUMP_TO").stdout
+    assert said == "/var/cache/compilecache/triton/dump\n"

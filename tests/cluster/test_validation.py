@@ -29,6 +29,10 @@ WRONG = [
     ({"limits": {"loadTimeout": "0s"}}, "spec.limits.loadTimeout", "more than zero"),
     ({"retention": {"maxAge": "a month"}}, "spec.retention.maxAge", "like 90s"),
     ({"agent": {"resources": {"limits": {"cpu": "fast"}}}}, "spec.agent.resources.limits.cpu", "250m"),
+    ({"agent": {"env": [{"name": "COMPILECACHE_POD"}]}}, "spec.agent.env[0].name", "the operator's"),
+    ({"agent": {"env": [{"name": "A", "valueFrom": {}}]}}, "spec.agent.env[0].valueFrom", "exactly one"),
+    ({"agent": {"securityContext": {"privileged": True}}}, "spec.agent.securityContext.privileged", "no privilege"),
+    ({"agent": {"securityContext": {"runAsUser": "me"}}}, "spec.agent.securityContext.runAsUser", "integer"),
     ({"name": "x" * 64}, "", "at most 63 characters"),
 ]
 

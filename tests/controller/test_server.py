@@ -13,8 +13,8 @@ from compilecache.support.clock import Clock
 
 
 def server():
-    replica = Replica(Cluster(None, (), Clock()), None, None)
-    return Server(SimpleNamespace(peer_token="secret"), replica)
+    replica = Replica(Cluster(None, (), Clock()), None, None, "")
+    return Server(SimpleNamespace(peer_token="secret"), replica, (0, 0))
 
 
 async def raises(*_, **__):

@@ -25,6 +25,7 @@ def judge(modes="ReadWriteMany", phase="Bound", age=0, binds_on_use=False, mode=
     ("claim", "reason"),
     [
         ({"phase": "Pending"}, None),
+        ({"phase": "Pending", "age": 200}, None),
         ({"phase": "Pending", "age": 600}, "ClaimUnbound"),
         ({"phase": "Pending", "age": 600, "binds_on_use": True}, None),
         ({"phase": "Lost"}, "ClaimUnbound"),

@@ -38,7 +38,7 @@ class Operator:
         self.connection = Connection(world.api, name, world.loses)
         api, clock = Kube(self.connection), world.clock
         election = Election(api, "system", "compilecache", name, clock)
-        self.replica = Replica(Cluster(api, namespaces, clock), election, world.send)
+        self.replica = Replica(Cluster(api, namespaces, clock), election, world.send, "agent:1")
         self.reports = Reports(self.replica)
         self.task = clock.loop.create_task(self.replica.run())
 

@@ -622,6 +622,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 description: The state of the cache, and what to do about it.
+              agentImage:
+                type: string
+                description: The image of the containers that new pods get.
               pods:
                 type: object
                 properties:
@@ -760,7 +763,7 @@ spec:
                 - reason
                 - message
                 - since
-                description: Set while new pods are not injected, because others were stuck.
+                description: Set while new pods are not injected, because others were stuck or refused.
               silentSidecars:
                 type: object
                 properties:

@@ -1,4 +1,8 @@
 {{- $name := include "compilecache.name" . }}
+{{- /* With defaults, since `helm upgrade --reuse-values` leaves out the values that a chart has gained. */}}
+{{- $port := .Values.webhook.port | default 9443 | int }}
+{{- $metricsPort := .Values.monitoring.port | default 8080 | int }}
+{{- if eq $port $metricsPort }}{{ fail "webhook.port and monitoring.port must differ" }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -7,7 +11,12 @@ spec:
   replicas: {{ .Values.replicas }}
   minReadySeconds: 3
   strategy:
+    {{- if .Values.hostNetwork }}
+    # An extra replica might find no node whose ports are free.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "compilecache.selector" . | nindent 6 }}
@@ -20,6 +29,10 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -39,13 +52,15 @@ spec:
                 "agentPullPolicy" .Values.image.pullPolicy
                 "agentPullSecrets" .Values.agent.imagePullSecrets
                 "namespaces" .Values.namespaces
+                "port" $port
+                "metricsPort" $metricsPort
                 "debug" .Values.debug
                 | toJson | quote }}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
-            - {name: https, containerPort: 9443}
-            - {name: metrics, containerPort: 8080}
+            - {name: https, containerPort: {{ $port }}}
+            - {name: metrics, containerPort: {{ $metricsPort }}}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1

@@ -45,6 +45,7 @@ rules:
     resourceNames: [{{ $name }}]
     verbs: [get, update]
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
 ---
 {{- include "compilecache.binding" (list . "ClusterRole" $name "") }}

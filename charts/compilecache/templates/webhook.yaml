@@ -1,17 +1,18 @@
 {{- define "compilecache.webhook" }}
-{{- $top := index . 0 }}{{ $path := index . 1 }}{{ $attempt := index . 2 }}
+{{- $top := index . 0 }}{{ $path := index . 1 }}{{ $attempt := index . 2 }}{{ $timeout := index . 3 }}
   - name: {{ $path }}{{ with $attempt }}-retry-{{ . }}{{ end }}.compilecache.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
     failurePolicy: Ignore
-    timeoutSeconds: {{ ternary $top.Values.webhook.timeoutSeconds 1 (empty $attempt) }}
+    timeoutSeconds: {{ ternary $timeout 1 (empty $attempt) }}
     clientConfig:
       service: {name: {{ include "compilecache.name" $top }}, namespace: {{ quote $top.Release.Namespace }}, path: /{{ $path }}}
-    {{- with $top.Values.namespaces }}
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
-    {{- end }}
+    matchConditions:
+      {{- /* Not a namespaceSelector, which AKS takes over, so that the next server-side apply conflicts. */}}
+      {{- with $top.Values.namespaces }}
+      - name: in-a-served-namespace
+        expression: {{ printf "request.namespace in %s" (toJson .) | quote }}
+      {{- end }}
 {{- end }}
 {{- define "compilecache.holds" }}
 {{- /* CEL for: this metadata has this label or annotation. Unguarded, an absent field is an error. */}}
@@ -20,6 +21,8 @@ has({{ index . 0 }}) && has({{ $map }}) && 'compilecache.dev/{{ index . 2 }}' in
 {{- end }}
 {{- $template := "(request.kind.kind == 'CronJob' ? %[1]s.spec.jobTemplate : %[1]s).spec.template.metadata" }}
 {{- $annotated := include "compilecache.holds" (list "object.metadata" "annotations" "cache") }}
+{{- $timeout := min .Values.webhook.timeoutSeconds 10 }}
+{{- $attempts := min .Values.webhook.attempts (sub 21 (mul 2 $timeout)) }}
 # The operator fills in caBundle, so that two renders are identical.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -28,13 +31,8 @@ metadata:
   labels:
     {{- include "compilecache.labels" . | nindent 4 }}
 webhooks:
-{{- range $attempt := until (int .Values.webhook.attempts) }}
-  {{- include "compilecache.webhook" (list $ "pods" $attempt) }}
-    # A second look, to mend what a later webhook has done to the sidecar.
-    reinvocationPolicy: IfNeeded
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    matchConditions:
+{{- range $attempt := until (int $attempts) }}
+  {{- include "compilecache.webhook" (list $ "pods" $attempt $timeout) }}
       {{- $labelled := include "compilecache.holds" (list "object.metadata" "labels" "cache") }}
       {{- if $attempt }}
       - name: annotated
@@ -47,12 +45,11 @@ webhooks:
           {{ $annotated }}
           || has(object.spec.initContainers) && object.spec.initContainers.exists(c, c.name == 'compile-cache-load')
       {{- end }}
-  {{- include "compilecache.webhook" (list $ "workloads" $attempt) }}
+    # A second look, to fit what we added to a later webhook's changes. The first attempt takes it for all.
+    reinvocationPolicy: {{ ternary "IfNeeded" "Never" (empty $attempt) }}
     rules:
-      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
-      - {apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], operations: [CREATE, UPDATE]}
-      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
-    matchConditions:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  {{- include "compilecache.webhook" (list $ "workloads" $attempt $timeout) }}
       {{- if $attempt }}
       - name: annotated
         expression: {{ quote $annotated }}
@@ -65,4 +62,8 @@ webhooks:
           || {{ include "compilecache.holds" (list "object.metadata" "annotations" "container") }}
           || oldObject != null && {{ include "compilecache.holds" (list (printf $template "oldObject") "annotations" "copied") }}
       {{- end }}
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], operations: [CREATE, UPDATE]}
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
 {{- end }}

@@ -1,6 +1,7 @@
 """Other software that a cluster may run, over TLS on port 8443. It prints its authority's certificate.
 
-POST: an old webhook, which drops the fields of init containers that it does not know.
+POST /old: a webhook that drops the fields of init containers that it does not know.
+POST /defaults: one that gives pods a uid, and caps every emptyDir.
 GET: the resource metrics API, by which every container of the pods in argv uses 10 millicores.
 """
 
@@ -18,14 +19,28 @@ from compilecache.controller.authority import new_authority, new_server
 host, namespace, *pods = sys.argv[1:]
 
 
+def without_new_fields(spec):
+    return [
+        {"op": "remove", "path": f"/spec/initContainers/{index}/restartPolicy"}
+        for index, container in enumerate(spec.get("initContainers", ()))
+        if "restartPolicy" in container
+    ]
+
+
+def defaults(spec):
+    user = {"op": "add", "path": "/spec/securityContext", "value": {"runAsUser": 1000, "runAsNonRoot": True}}
+    return [user] + [
+        {"op": "add", "path": f"/spec/volumes/{index}/emptyDir/sizeLimit", "value": "100Mi"}
+        for index, volume in enumerate(spec["volumes"])
+        if "emptyDir" in volume
+    ]
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
-        patch = [
-            {"op": "remove", "path": f"/spec/initContainers/{index}/restartPolicy"}
-            for index, container in enumerate(request["object"]["spec"].get("initContainers", ()))
-            if "restartPolicy" in container
-        ]
+        spec = request["object"]["spec"]
+        patch = defaults(spec) if self.path.startswith("/defaults") else without_new_fields(spec)
         encoded = base64.b64encode(json.dumps(patch).encode()).decode()
         response = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch", "patch": encoded}
         self.answer(apiVersion="admission.k8s.io/v1", kind="AdmissionReview", response=response)

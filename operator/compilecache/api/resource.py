@@ -47,6 +47,12 @@ class CompileCache(Model, frozen=True):
         return f"{bucket.url.rstrip('/')}/{folder}?{query}".rstrip("?")
 
     @property
+    def place_in_bucket(self) -> str:
+        """Equal for CompileCaches that use one store. Empty for a claim."""
+        bucket = self.spec.storage.bucket
+        return f"{bucket.endpoint.rstrip('/')} {self.store_address.partition('?')[0]}" if bucket else ""
+
+    @property
     def only_reads(self) -> bool:
         return self.spec.mode == "ReadOnly" or bool(self.spec.signing and not self.spec.signing.secret_name)
 

@@ -18,12 +18,16 @@ class Reason(StrEnum):
     CLAIM_NOT_SHAREABLE = "ClaimNotShareable"
     CLAIM_UNBOUND = "ClaimUnbound"
     STORE_NOT_SHARED = "StoreNotShared"
+    STORE_USED_TWICE = "StoreUsedTwice"
     CONTAINER_NOT_FOUND = "ContainerNotFound"
     POD_UNSUPPORTED = "PodUnsupported"
     LIMIT_RANGE_EXCEEDED = "LimitRangeExceeded"
     QUOTA_EXCEEDED = "QuotaExceeded"
     AGENT_IMAGE_UNAVAILABLE = "AgentImageUnavailable"
+    AGENT_FAILING = "AgentFailing"
     VOLUME_UNMOUNTABLE = "VolumeUnmountable"
+    VOLUME_UNREACHABLE = "VolumeUnreachable"
+    POLICY_REFUSED = "PolicyRefused"
     WEBHOOK_MISSED = "WebhookMissed"
     TEMPLATE_NOT_ANNOTATED = "TemplateNotAnnotated"
     VARIABLE_ALREADY_SET = "VariableAlreadySet"
@@ -117,6 +121,7 @@ class Status(Model, frozen=True):
         schema(x_kubernetes_list_type="map", x_kubernetes_list_map_keys=["type"]),
         doc("The state of the cache, and what to do about it."),
     ] = ()
+    agent_image: Annotated[str, doc("The image of the containers that new pods get.")] = ""
     pods: Annotated[Pods, doc("The pods that exist now, by how they started.")] = Pods()
     missed_workloads: Annotated[tuple[str, ...], doc("Those whose annotation never reached their pod template.")] = ()
     store_id: Annotated[str, doc("Changes with the store. Then store, sharing and lastSave start afresh.")] = ""
@@ -124,7 +129,9 @@ class Status(Model, frozen=True):
     sharing: Annotated[Sharing | None, doc("Whether all pods see one store.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
     recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled again what it got exists.")] = None
-    paused: Annotated[Pause | None, doc("Set while new pods are not injected, because others were stuck.")] = None
+    paused: Annotated[
+        Pause | None, doc("Set while new pods are not injected, because others were stuck or refused.")
+    ] = None
     silent_sidecars: Annotated[SilentSidecars | None, doc("Set while sidecars do not report.")] = None
     healing: Annotated[tuple[Case, ...], doc("Pods that failed on what they restored, and cold attempts.")] = ()
     startup: Annotated[

@@ -1,8 +1,6 @@
-"""explain: one pod's story. It asks through kubectl, and so sees what its user sees."""
+"""explain: one pod's story."""
 
-import json
 import re
-import subprocess
 from argparse import Namespace
 from collections.abc import Iterator
 
@@ -13,11 +11,12 @@ from compilecache.api.remedies import with_remedy, without_repeats
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason, Status
 from compilecache.cache.rank import rank_factors
+from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.output import say
 from compilecache.injection.inject import cache_name
 from compilecache.injection.kinds import Event, PodObject, read
 from compilecache.injection.summary import Pod, injected_config, summarize
-from compilecache.support.objects import Object, listed
+from compilecache.support.objects import listed
 from compilecache.support.text import printable
 from compilecache.support.values import UsageError
 
@@ -25,21 +24,17 @@ _EVENTS_SHOWN = 10
 _Rows = Iterator[tuple[str, str]]
 
 
-class KubectlError(Exception):
-    pass
-
-
 def explain(options: Namespace) -> int:
     if "/" in (pod := re.sub("^pods?/", "", options.pod)):
         raise UsageError(f"{options.pod!r} is not a pod's name; `kubectl get pods` lists those")
-    flags = [f"--{name}={value}" for name in ("namespace", "context") if (value := getattr(options, name))]
+    kubectl = Kubectl(options)
     try:
-        body, cache, events = read(_get(flags, "--", f"pod/{pod}"), PodObject), None, []
+        body, cache, events = read(kubectl.get("--", f"pod/{pod}"), PodObject), None, []
         if name := cache_name(body.metadata.annotations):
-            found = _get(flags, "--ignore-not-found", f"{names.PLURAL}.{names.GROUP}/{name}")
+            found = kubectl.get("--ignore-not-found", f"{names.PLURAL}.{names.GROUP}/{name}")
             cache = CompileCache.parse(found) if found else None
             about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
-            events = [read(event, Event) for event in listed(_get(flags, about, "events"), "items")]
+            events = [read(event, Event) for event in listed(kubectl.get(about, "events"), "items")]
     except KubectlError as error:
         say(str(error))
         return 1
@@ -47,17 +42,6 @@ def explain(options: Namespace) -> int:
     for title, text in zip(titles, without_repeats(texts), strict=True):
         print(f"{title:14}{printable(text, 2000)}")
     return 0
-
-
-def _get(flags: list[str], *what: str) -> Object:
-    try:
-        done = subprocess.run(["kubectl", "get", "--output=json", *flags, *what], capture_output=True, text=True)
-    except OSError as error:
-        raise KubectlError(f"cannot run kubectl: {error.strerror}") from None
-    if done.returncode:
-        raise KubectlError((done.stderr.strip().splitlines() or ["kubectl failed"])[-1])
-    found: Object = json.loads(done.stdout or "{}")
-    return found
 
 
 def story(body: PodObject, cache: CompileCache | None, events: list[Event]) -> _Rows:
@@ -102,7 +86,11 @@ def _injected(pod: Pod, config: PodConfig, labels: dict[str, str]) -> _Rows:
     if pod.load:
         yield "Load", with_remedy(pod.load.reason, f"{pod.start}, in {pod.load.seconds:.2f}s: {pod.load.message}")
     else:
-        waits = pod.no_image or pod.unscheduled or ("its volumes are not mounted" if pod.mounting else "")
+        waits = (
+            (pod.fault and pod.fault.reason)
+            or pod.unscheduled
+            or ("its volumes are not mounted" if pod.mounting else "")
+        )
         yield "Load", f"not done yet{f': {waits}' if waits else ''}"
     if config.read_only or not pod.is_sidecar:
         yield "Saves", "none, because " + ("the cache is only read" if config.read_only else "the sidecar was dropped")

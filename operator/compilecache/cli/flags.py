@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from compilecache.agent.settings import Settings, in_cache_folder, local_path, store_address
 from compilecache.cli.options import Flag
-from compilecache.support.quantities import parse_size
+from compilecache.support.quantities import parse_duration, parse_size
 
 _MOST_REPLICAS = 256
 
@@ -23,6 +23,13 @@ def _pattern(text: str) -> re.Pattern[str]:
         return re.compile(text)
     except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"{text!r} is not a label; write it like team=search")
+    return name, value
 
 
 def _required(flag: Flag) -> Flag:
@@ -88,10 +95,20 @@ INJECT = (
     Flag("--diff", "name the key factors in which each workload differs from the first", from_variable=False),
     Flag("--json", "print JSON"),
 )
-EXPLAIN = (
-    Flag("pod", "its name", str, "POD"),
+CLUSTER = (
     Flag("--namespace", "as for kubectl", str, "NAME", short="-n"),
     Flag("--context", "as for kubectl", str, "NAME"),
+)
+EXPLAIN = (Flag("pod", "its name", str, "POD"), *CLUSTER)
+DOCTOR = (
+    Flag("cache", "a CompileCache; without it, each one in the namespace", str, "CACHE", bare=""),
+    *CLUSTER,
+    Flag("--service-account", "that of your models, for workload identity", str, "NAME", lambda: "default"),
+    Flag(
+        "--label", "one that your models' pods have, such as azure.workload.identity/use=true", _label, "K=V", many=True
+    ),
+    Flag("--wait", "for each pod that it starts", parse_duration, "TIME", lambda: "3m"),
+    JSON,
 )
 
 
@@ -158,5 +175,11 @@ COMMANDS = {
         "Tell what the cache did for a pod, or why it did nothing.",
         EXPLAIN,
         ("llama-5d9c-x7k2p -n serving",),
+    ),
+    "doctor": Command(
+        "doctor.doctor",
+        "Check that a CompileCache will work on this cluster, with pods of its own.",
+        DOCTOR,
+        ("llama -n serving", "llama -n serving --service-account models --json"),
     ),
 }

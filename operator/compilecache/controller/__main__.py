@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 from contextlib import suppress
+from pathlib import Path
 
 import aiohttp
 import kopf
@@ -23,6 +24,7 @@ from compilecache.controller.replica import Replica
 from compilecache.controller.server import Server
 from compilecache.injection.containers import Installation
 from compilecache.support.clock import Clock
+from compilecache.support.tls import trusting
 
 
 async def operate(config: Config, api: Kube, session: aiohttp.ClientSession, service_address: str) -> None:
@@ -31,7 +33,8 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession, ser
     replica = Replica(
         Cluster(api, config.namespaces, clock),
         Election(api, config.namespace, config.service, identity, clock),
-        peers.Peers(session, certificates, config.host).send,
+        peers.Peers(session, certificates, config.host, config.port).send,
+        config.agent_image,
     )
     prometheus_client.REGISTRY.register(metrics.StatusCollector(replica.cluster.caches.everything))
     metrics.LEADER.set_function(lambda: replica.leads)
@@ -45,7 +48,7 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession, ser
         # Standalone: kopf's own peering pauses a replica, and ours all keep answering.
         await kopf.operator(
             registry=handlers.handlers(replica, installation),
-            settings=handlers.settings(Server(certificates, replica)),
+            settings=handlers.settings(Server(certificates, replica, (config.port, config.metrics_port))),
             standalone=True,
             clusterwide=not config.namespaces,
             namespaces=config.namespaces,
@@ -65,6 +68,7 @@ async def main() -> None:
     load_incluster_config(connection := Configuration())  # type: ignore[no-untyped-call]
     connection.connection_pool_maxsize = 0  # No limit, since each named namespace takes five watches.
     async with ApiClient(connection) as client, aiohttp.ClientSession() as session:
+        client.rest_client.ssl_context = trusting(Path(str(connection.ssl_ca_cert)).read_text())
         await operate(config, Kube(HttpTransport(client)), session, service_address)
 
 

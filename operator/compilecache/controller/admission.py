@@ -3,8 +3,11 @@
 import asyncio
 from typing import TypeVar
 
+from msgspec import structs
+
+from compilecache.api import names
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Problem
+from compilecache.api.status import Problem, Reason
 from compilecache.controller import kube, metrics
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.kube import Kube
@@ -13,27 +16,32 @@ from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.copies import is_a_copy, without_injection
 from compilecache.injection.inject import Admission, Surroundings, inject, wanted_cache
-from compilecache.injection.kinds import Claim
-from compilecache.support.objects import Object, seconds
+from compilecache.injection.kinds import Claim, Metadata, read
+from compilecache.support.objects import Object, dig, seconds
 
 T = TypeVar("T")
 _CacheAndClaim = tuple[CompileCache | None, Claim | None]
 
 # One `kubectl apply` may create the workload first, and a template's claim comes a moment after its CompileCache.
 _PAUSES = (0.1, 0.2, 0.4, 0.8)
-_LOOKUP_TIMEOUT = 3.5  # Within the webhook's own, so that the user gets a warning.
+_LOOKUP_TIMEOUT = 2.5  # Within the webhook's own, so that the user gets a warning.
 
 
 async def admit_pod(replica: Replica, installation: Installation, pod: Object, dry_run: bool) -> Admission:
     pod = without_injection(pod) if is_a_copy(pod, replica.cluster.clock.now()) else pod
-    name, again = wanted_cache(pod), bool(config_of(pod))
-    surroundings = Surroundings(None)
-    if name and not again:
-        async with asyncio.timeout(_LOOKUP_TIMEOUT):
-            surroundings = await _surroundings(replica, pod["metadata"]["namespace"], name, dry_run)
-    admission = inject(pod, surroundings, installation)
-    if name and not again:
-        metrics.ADMISSIONS.labels(admission.declined.reason if admission.declined else "Injected").inc()
+    if not (name := wanted_cache(pod)) or config_of(pod):
+        return inject(pod, Surroundings(None), installation)
+    if dig(pod, "metadata", "annotations", names.REFUSAL) and dig(pod, "metadata", "ownerReferences"):
+        return Admission(pod)  # We are asked again about the one that is to go without.
+    async with asyncio.timeout(_LOOKUP_TIMEOUT):
+        surroundings = await _surroundings(replica, pod["metadata"]["namespace"], name, dry_run)
+        admission = inject(pod, surroundings, installation)
+        may_be_refused = not (admission.declined or dry_run)
+        if may_be_refused and (refusal := await replica.refusals.of_earlier_pods(read(pod["metadata"], Metadata))):
+            obstacle = Problem(Reason.POLICY_REFUSED, f"a policy refused the injected pods before it: {refusal}")
+            admission = inject(pod, structs.replace(surroundings, obstacle=obstacle), installation)
+            admission.pod["metadata"]["annotations"][names.REFUSAL] = refusal
+    metrics.ADMISSIONS.labels(admission.declined.reason if admission.declined else "Injected").inc()
     return admission
 
 
@@ -48,7 +56,7 @@ async def _surroundings(replica: Replica, namespace: str, name: str, dry_run: bo
         if dry_run or not (is_due and await replica.ask_the_leader(TrialRequest((namespace, name), pause))):
             problem = Problem(pause.reason, f"injection is paused, because {pause.cause or 'pods were stuck'}")
     limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
-    return Surroundings(cache, problem, limit_ranges, quotas, int(cluster.clock.now()))
+    return Surroundings(cache, problem, limit_ranges, quotas, int(cluster.clock.now()), cluster.volume_of(claim))
 
 
 def _watched_if_usable(cluster: Cluster, namespace: str, name: str) -> _CacheAndClaim | None:

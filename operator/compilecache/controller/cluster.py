@@ -11,7 +11,7 @@ from compilecache.controller import kube, metrics
 from compilecache.controller.kube import Kube
 from compilecache.controller.mirror import Mirror
 from compilecache.injection.claims import claim_problem
-from compilecache.injection.kinds import Claim, LimitRange, PodObject, Quota, StorageClass
+from compilecache.injection.kinds import Claim, Event, LimitRange, PodObject, Quota, StorageClass, Volume
 from compilecache.injection.summary import Pod, summarize
 from compilecache.support.clock import Clock
 
@@ -29,11 +29,20 @@ class Cluster:
         self.claims: Mirror[Claim] = Mirror(kube.CLAIMS, Claim)
         self.limit_ranges: Mirror[LimitRange] = Mirror(kube.LIMIT_RANGES, LimitRange)
         self.quotas: Mirror[Quota] = Mirror(kube.QUOTAS, Quota)
+        self.volumes: Mirror[Volume] = Mirror(kube.VOLUMES, Volume)
         self.pods = Mirror(kube.PODS, PodObject, summarize, labels=names.CACHE)
-        self._for_admission: tuple[Mirror[Any], ...] = (self.caches, self.claims, self.limit_ranges, self.quotas)
+        self._for_admission: tuple[Mirror[Any], ...] = (
+            self.caches,
+            self.claims,
+            self.limit_ranges,
+            self.quotas,
+            self.volumes,
+        )
         self._pods_by_cache: dict[Ref, dict[str, Pod]] = defaultdict(dict)
+        self._caches_by_place: dict[str, dict[str, CompileCache]] = defaultdict(dict)
         self._classes: dict[str, tuple[float, bool]] = {}  # By name: when it was read, and whether it binds on use.
-        self.pods.listeners.append(self._index)
+        self.caches.listeners.append(self._index_cache)
+        self.pods.listeners.append(self._index_pod)
         self.caches.listeners.append(metrics.cache_changed)
 
     @property
@@ -44,7 +53,7 @@ class Cluster:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for mirror in (*self._for_admission, self.pods):
-                tasks.create_task(mirror.run(self.kube, self._namespaces))
+                tasks.create_task(mirror.run(self.kube, () if mirror is self.volumes else self._namespaces))
 
     async def until_listed(self) -> None:
         for mirror in (*self._for_admission, self.pods):
@@ -60,6 +69,17 @@ class Cluster:
             phase = "WaitForFirstConsumer"
         return claim_problem(cache, claim, phase == "WaitForFirstConsumer", self.clock.now()), phase
 
+    def volume_of(self, claim: Claim | None) -> Volume | None:
+        return self.volumes.get("", claim.spec.volume_name) if claim else None
+
+    async def events_about(self, namespace: str, uid: str) -> list[Event]:
+        pages = self.kube.pages(kube.EVENTS.path(namespace), fields=f"involvedObject.uid={uid}")
+        return [event async for page in pages for event in page.read(Event)]
+
+    def others_on_its_store(self, cache: CompileCache) -> list[CompileCache]:
+        others = self._caches_by_place.get(cache.place_in_bucket, {}).values()
+        return [other for other in others if other.metadata.uid != cache.metadata.uid]
+
     async def _binds_on_use(self, name: str | None) -> bool:
         now = self.clock.monotonic()
         if name and (name not in self._classes or now - self._classes[name][0] > _CLASS_REMEMBERED_FOR):
@@ -68,7 +88,15 @@ class Cluster:
             self._classes[name] = (now, found.volume_binding_mode == "WaitForFirstConsumer")
         return bool(name and self._classes[name][1])
 
-    def _index(self, old: Pod | None, new: Pod | None) -> None:
+    def _index_cache(self, old: CompileCache | None, new: CompileCache | None) -> None:
+        if old and (place := old.place_in_bucket):
+            del self._caches_by_place[place][old.metadata.uid]
+            if not self._caches_by_place[place]:
+                del self._caches_by_place[place]
+        if new and new.place_in_bucket:
+            self._caches_by_place[new.place_in_bucket][new.metadata.uid] = new
+
+    def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
             del self._pods_by_cache[old.namespace, old.cache][old.uid]
             if not self._pods_by_cache[old.namespace, old.cache]:

@@ -29,7 +29,7 @@ def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) ->
     pause = status.paused
     paused = Problem(pause.reason, f"Injection is paused, because {pause.message}") if pause else None
     problems = [
-        *filter(None, [paused, facts.claim_problem]),
+        *filter(None, [paused, facts.claim_problem, _used_twice(cache, facts)]),
         *seen,
         *_pod_problems(status, facts),
         *_oversight_problems(status, facts),
@@ -88,9 +88,24 @@ def _degraded(problems: list[Problem]) -> _Verdict:
     return "True", problems[0].reason, " ".join(without_repeats(with_remedy(p.reason, p.message) for p in problems[:5]))
 
 
+def _used_twice(cache: CompileCache, facts: Facts) -> Problem | None:
+    """A store's folder is named after its CompileCache, whatever the namespace. One that only reads prunes nothing."""
+    writers = [other.metadata for other in facts.others_on_its_store if _writes(other)]
+    if cache.spec.storage.sub_path or not (writers and _writes(cache)):
+        return None
+    others = _listed(sorted(f"{other.namespace}/{other.name}" for other in writers))
+    return Problem(
+        Reason.STORE_USED_TWICE, f"It shares its store with CompileCache {others}, and each prunes the other"
+    )
+
+
+def _writes(cache: CompileCache) -> bool:
+    return cache.spec.mode == "ReadWrite" and not cache.only_reads
+
+
 def _failed_save(cache: CompileCache, status: Status) -> Problem | None:
     last = status.last_save
-    if last and last.reason and cache.spec.mode == "ReadWrite" and not cache.only_reads:
+    if last and last.reason and _writes(cache):
         return Problem(last.reason, f"Pod {last.pod} could not save everything: {last.message}")
     return None
 

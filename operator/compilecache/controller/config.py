@@ -7,7 +7,6 @@ from msgspec import Struct
 
 VARIABLE = "COMPILECACHE_CONFIG"
 POD_NAME, POD_ADDRESS = "POD_NAME", "POD_IP"
-TLS_PORT, PLAIN_PORT = 9443, 8080
 
 
 class Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -20,6 +19,8 @@ class Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     agent_pull_policy: str = "IfNotPresent"
     agent_pull_secrets: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()  # Empty for all.
+    port: int = 9443
+    metrics_port: int = 8080
     debug: bool = False
 
     @classmethod

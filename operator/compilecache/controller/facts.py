@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from compilecache.api.outcomes import Result, StoreFigures
+from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Recompiled, SilentSidecars
 from compilecache.controller.healing import Evidence
 from compilecache.injection.summary import Pod
@@ -24,6 +25,8 @@ class Facts(Struct):
     claim_phase: str = "Bound"  # Or "Pending", or "WaitForFirstConsumer".
     claim_uid: str = ""
     stuck: Stuck | None = None
+    agent_image: str = ""
+    others_on_its_store: list[CompileCache] = []
     missed_workloads: list[str] = []
     silent_sidecars: SilentSidecars | None = None
     healing: Evidence = field(default_factory=lambda: Evidence([]))
@@ -39,6 +42,7 @@ class News(Struct):
     markers: list[tuple[str, tuple[str, ...]]] = []  # With the node that saw them.
     failed: dict[tuple[str, int], Pod] = {}  # For healing's Evidence. By a pod's uid and its count of failures.
     trial_at: float = 0  # When a pod was injected in spite of a pause.
+    refusal: str = ""  # A policy's words, once a pod without our containers has got past it.
 
     def then(self, later: "News") -> "News":
         return News(
@@ -49,4 +53,5 @@ class News(Struct):
             (self.markers + later.markers)[-_MOST_NEWS:],
             dict(sorted((later.failed | self.failed).items(), key=lambda item: item[1].model.failed_at)[-_MOST_NEWS:]),
             later.trial_at or self.trial_at,
+            later.refusal or self.refusal,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import aiohttp
 import kopf
 
 from compilecache.controller import kube
@@ -11,11 +12,21 @@ from compilecache.controller.replica import Replica
 from compilecache.injection.containers import Installation
 from compilecache.injection.workloads import with_annotated_template
 from compilecache.support.objects import Object
+from compilecache.support.text import read_text
+from compilecache.support.tls import trusting
 
 
 def handlers(replica: Replica, installation: Callable[[], Installation]) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
-    kopf.on.login(registry=registry)(kopf.login_with_service_account)
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**context: Any) -> kopf.AiohttpSession:
+        """As kopf's own, but for whom it trusts."""
+        if not (account := kopf.login_with_service_account(**context)):
+            raise kopf.LoginError("the pod has no service account")
+        connector = aiohttp.TCPConnector(ssl=trusting(read_text(str(account.ca_path))))
+        session = aiohttp.ClientSession(connector=connector, headers=account.as_http_headers())
+        return kopf.AiohttpSession(server=account.server, aiohttp_session=session)
 
     @kopf.on.mutate("", "v1", "pods", id="pods", registry=registry)
     async def inject(body: kopf.Body, patch: kopf.Patch, warnings: list[str], dryrun: bool, **_: Any) -> None:

@@ -33,6 +33,7 @@ class Resource(Struct, frozen=True):
 CACHES = Resource(names.GROUP, names.PLURAL, names.VERSION)
 PODS, CLAIMS, LIMIT_RANGES = Resource("", "pods"), Resource("", "persistentvolumeclaims"), Resource("", "limitranges")
 QUOTAS = Resource("", "resourcequotas")
+VOLUMES = Resource("", "persistentvolumes")
 SECRETS, EVENTS = Resource("", "secrets"), Resource("", "events")
 LEASES = Resource("coordination.k8s.io", "leases")
 STORAGE_CLASSES = Resource("storage.k8s.io", "storageclasses")

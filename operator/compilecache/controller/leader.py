@@ -38,6 +38,7 @@ _EVENTS_AT_ONCE, _EVENT_BACKLOG, _REMEMBERED = 20, 5000, 2000
 class _Pending(Struct):
     """What the leader holds for one CompileCache."""
 
+    stuck_pods: stuck.Finder
     news: News = field(default_factory=News)
     events: deque[Occasion] = field(default_factory=lambda: deque(maxlen=_EVENT_BACKLOG))
     told: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))  # Reports may come twice.
@@ -47,11 +48,12 @@ class _Pending(Struct):
 
 
 class Leader:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, agent_image: str) -> None:
         self._cluster = cluster
+        self._agent_image = agent_image
         self._now = cluster.clock.now
         self._queue = WorkQueue()
-        self._pending: dict[Ref, _Pending] = defaultdict(_Pending)
+        self._pending: dict[Ref, _Pending] = defaultdict(lambda: _Pending(stuck.Finder(cluster)))
         self._sidecars = Sidecars(self._now())
         self._sweeper = Sweeper(cluster, self._swept)
         self._swept_once: set[str] = set()
@@ -124,6 +126,8 @@ class Leader:
             if occasion.at > self._now() - _EVENT_LIFE:
                 self._tell(new, occasion)
         ref = (new.namespace, new.cache)
+        if new.refusal and not (old and old.uid == new.uid) and self._cluster.caches.get(*ref):
+            self._pending[ref].news.refusal = new.refusal
         has_failed = new.model.failures > (old.model.failures if old and old.uid == new.uid else 0)
         if has_failed and not new.leaving and self._cluster.caches.get(*ref):
             group = [new]
@@ -266,7 +270,7 @@ class Leader:
         if not claim and cache.spec.storage.claim_template is not None:
             claim, refusal = await self._create_claim(cache)
         problem, phase = await cluster.judge_claim(cache, claim)
-        stuck_pods = await stuck.find(cluster.kube, cache, claim, cluster.pods_of(_ref(cache)), self._now())
+        stuck_pods = await self._pending[_ref(cache)].stuck_pods.find(cache, claim, cluster.pods_of(_ref(cache)))
         missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(_ref(cache))
         on_this_store = [self._sidecars.with_picked_up_files(pod) for pod in pods if pod.load and pod.uses(cache)]
         failed = [pod for pod in news.failed.values() if pod.uses(cache)]
@@ -276,6 +280,8 @@ class Leader:
             claim_phase=phase,
             claim_uid=claim.metadata.uid if claim else "",
             stuck=stuck_pods,
+            agent_image=self._agent_image,
+            others_on_its_store=cluster.others_on_its_store(cache),
             missed_workloads=[workload for wanted, workload in missed.workloads if wanted == name],
             silent_sidecars=self._sidecars.silent(pods, cache.status.silent_sidecars, self._now()),
             healing=Evidence(on_this_store, failed, self._sidecars.progress),

@@ -10,8 +10,8 @@ import msgspec
 from yarl import URL
 
 from compilecache.controller.certificates import Certificates
-from compilecache.controller.config import TLS_PORT
 from compilecache.controller.replica import Request
+from compilecache.support.tls import trusting
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +25,16 @@ def identity(pod_name: str, address: str) -> str:
 
 
 class Peers:
-    def __init__(self, session: aiohttp.ClientSession, certificates: Certificates, host: str) -> None:
+    def __init__(self, session: aiohttp.ClientSession, certificates: Certificates, host: str, port: int) -> None:
         self._session = session
         self._certificates = certificates
-        self._host = host
+        self._host, self._port = host, port
         self._unreachable = ""
 
     async def send(self, leader: str, request: Request) -> bool:
         try:
             async with self._session.post(
-                URL.build(scheme="https", host=leader.rpartition("_")[2], port=TLS_PORT, path=LEADER_PATH),
+                URL.build(scheme="https", host=leader.rpartition("_")[2], port=self._port, path=LEADER_PATH),
                 data=msgspec.json.encode(request),
                 headers={"Authorization": f"Bearer {self._certificates.peer_token}"},
                 ssl=_trusting(self._certificates.authority),
@@ -53,7 +53,4 @@ class Peers:
 
 @lru_cache(maxsize=1)
 def _trusting(authority: bytes) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A given ca.crt may be an intermediate.
-    context.load_verify_locations(cadata=authority.decode())
-    return context
+    return trusting(authority.decode())

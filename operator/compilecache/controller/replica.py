@@ -12,6 +12,7 @@ from compilecache.api.status import Pause
 from compilecache.controller.cluster import Cluster, Ref
 from compilecache.controller.leader import Leader
 from compilecache.controller.lease import Election
+from compilecache.controller.refusals import Refusals
 from compilecache.injection.summary import Pod
 
 log = logging.getLogger(__name__)
@@ -34,10 +35,12 @@ Send = Callable[[str, Request], Awaitable[bool]]  # Takes the leader's identity.
 
 
 class Replica:
-    def __init__(self, cluster: Cluster, election: Election, send: Send) -> None:
+    def __init__(self, cluster: Cluster, election: Election, send: Send, agent_image: str) -> None:
         self.cluster = cluster
         self.election = election
+        self.refusals = Refusals(cluster)
         self._send = send
+        self._agent_image = agent_image
         self._leader: Leader | None = None
 
     @property
@@ -51,7 +54,7 @@ class Replica:
             while True:
                 took_over_at = await self.election.win(may_lead=listed)
                 log.info("this replica leads")
-                self._leader = Leader(self.cluster)
+                self._leader = Leader(self.cluster, self._agent_image)
                 leading = tasks.create_task(self._leader.run(took_over_at))
                 try:
                     await self.election.hold()

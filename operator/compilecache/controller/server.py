@@ -17,7 +17,6 @@ from aiohttp import web
 from compilecache.api.agent import MAX_REPORT_SIZE, REPORT_PATH
 from compilecache.controller import metrics
 from compilecache.controller.certificates import Certificates
-from compilecache.controller.config import PLAIN_PORT, TLS_PORT
 from compilecache.controller.kube import ApiError
 from compilecache.controller.peers import LEADER_PATH
 from compilecache.controller.replica import Replica, Request
@@ -33,7 +32,9 @@ _MAX_REVIEW_SIZE = 8 << 20  # Twice the largest object, as in an update.
 class Server:
     """kopf calls this with the function that runs its admission handlers."""
 
-    def __init__(self, certificates: Certificates, replica: Replica) -> None:
+    def __init__(self, certificates: Certificates, replica: Replica, ports: tuple[int, int]) -> None:
+        """`ports` are for TLS and for plain HTTP."""
+        self._ports = ports
         self._certificates = certificates
         self._replica = replica
         self._reports = Reports(replica)
@@ -41,9 +42,7 @@ class Server:
     async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         runners = [web.AppRunner(app, access_log=None, shutdown_timeout=5) for app in (self.secure(fn), self.plain())]
         try:
-            for runner, port, tls in zip(
-                runners, (TLS_PORT, PLAIN_PORT), (self._certificates.context, None), strict=True
-            ):
+            for runner, port, tls in zip(runners, self._ports, (self._certificates.context, None), strict=True):
                 await runner.setup()
                 await web.TCPSite(runner, port=port, ssl_context=tls, backlog=1024).start()
             yield {}  # The chart owns the webhook configuration.

@@ -6,11 +6,11 @@ from msgspec import structs
 
 from compilecache.api.outcomes import Result, StoreFigures, Trouble
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import LastSave, Pods, Recompiled, Startup, Status, Store
+from compilecache.api.status import LastSave, Pods, Reason, Recompiled, Startup, Status, Store
 from compilecache.cache.key import hashed
 from compilecache.controller import healing, sharing, stuck
 from compilecache.controller.conditions import conditions
-from compilecache.controller.facts import Facts, News
+from compilecache.controller.facts import Facts, News, Stuck
 from compilecache.injection.summary import Pod
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import format_size
@@ -28,8 +28,12 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
         if result.status == "saved" and store and not store.keys:
             store = None  # Those figures are from before the save, and the report of newer ones may be lost.
     recompiled = _still_here([*filter(None, [old.recompiled]), *news.recompiled], facts.pods)
+    refused = (
+        Stuck(Reason.POLICY_REFUSED, f"a policy refuses injected pods: {news.refusal}", []) if news.refusal else None
+    )
     status = Status(
         observed_generation=cache.metadata.generation,
+        agent_image=facts.agent_image,
         pods=_counts(facts.pods, recompiled),
         missed_workloads=tuple(sorted(facts.missed_workloads)[:_WORKLOADS_NAMED]),
         store_id=store_id,
@@ -37,7 +41,7 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
         sharing=sharing.after(cache, news.markers, now),
         last_save=last_save,
         recompiled=recompiled,
-        paused=stuck.pause(cache, facts.stuck, facts.pods, news.trial_at, now),
+        paused=stuck.pause(cache, facts.stuck or refused, facts.pods, news.trial_at, now),
         silent_sidecars=facts.silent_sidecars,
         healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
         startup=Startup(

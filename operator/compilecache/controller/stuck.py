@@ -1,56 +1,108 @@
-"""Two failures are the kubelet's and cannot be caught in a pod: pulling our image, and mounting our claim.
+"""Some failures are the kubelet's or the scheduler's, and no code of ours in the pod can catch them.
 
-When pods are stuck on either, injection pauses. Now and then one pod is let through, to see whether it works again.
+When pods are stuck on our containers or our claim, injection pauses. Now and then one pod is let through, to see
+whether it works again. A fault must last first, since a new node has many that pass by themselves.
 """
 
 import re
 
 from msgspec import structs
 
+from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Pause, Reason
-from compilecache.controller import kube
+from compilecache.controller.cluster import Cluster
 from compilecache.controller.facts import Stuck
-from compilecache.controller.kube import Kube
+from compilecache.injection.claims import time_to_bind
 from compilecache.injection.kinds import Claim, Event
-from compilecache.injection.summary import Pod
+from compilecache.injection.summary import NO_IMAGE, Fault, Pod
 from compilecache.support.objects import seconds, timestamp
 
 TRIAL_INTERVAL = 300.0
-_TIME_TO_MOUNT, _TIME_TO_BIND = 15.0, 120.0
+_FAULT_LASTS, _CRASHES = 45.0, 3  # By then the kubelet has tried three times.
+_MOUNT_FAILS_FOR, _DRIVER_REGISTERS_IN = 30.0, 300.0
 _NOTICED_WITHIN = 5.0
 _PODS_ASKED_ABOUT, _PODS_NAMED = 3, 20
 # The scheduler and the kubelet have no field for which of a pod's volumes is in the way. Only their text tells.
 _WAITS_FOR_A_VOLUME = re.compile(r"(?i)persistent ?volume|VolumeBinding")
+_IS_ELSEWHERE = re.compile(r"volume node affinity|PersistentVolume's node affinity|volume zone|\[VolumeBinding\]")
+_NO_DRIVER_YET = re.compile(r"registered CSI drivers|does not contain driver")
 
 
-async def find(api: Kube, cache: CompileCache, claim: Claim | None, pods: list[Pod], now: float) -> Stuck | None:
-    waiting = (pod for pod in pods if (pod.no_image or not pod.load) and not (pod.leaving or pod.finished))
-    pods = sorted(waiting, key=lambda pod: (pod.created, pod.name))
-    if stuck := [pod.name for pod in pods if pod.no_image]:
-        return Stuck(Reason.AGENT_IMAGE_UNAVAILABLE, "the agent's image cannot be pulled", stuck)
-    if not cache.claim_name:
+class Finder:
+    """For one CompileCache. A pod's status does not say since when it has been waiting, so the leader notes that."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._failing_since: dict[tuple[str, bool], float] = {}
+
+    async def find(self, cache: CompileCache, claim: Claim | None, pods: list[Pod]) -> Stuck | None:
+        now = self._cluster.clock.now()
+        unstarted = (pod for pod in pods if (pod.fault or not pod.load) and not (pod.leaving or pod.not_injected))
+        pods = sorted(unstarted, key=lambda pod: (pod.created, pod.name))
+        failing = {_wait_of(pod) for pod in pods if pod.fault or _IS_ELSEWHERE.search(pod.unscheduled)}
+        self._failing_since = {wait: self._failing_since.get(wait, now) for wait in failing}
+        lasting = {uid for (uid, _), since in self._failing_since.items() if now - since >= _FAULT_LASTS}
+        if stuck := _on_our_containers(pods, lasting, now):
+            return stuck
+        pods = [pod for pod in pods if not pod.finished and pod.uses(cache)]
+        if not cache.claim_name:
+            return None
+        if not claim or claim.status.phase != "Bound":
+            return _on_an_unbound_claim(cache, claim, pods, now)
+        stranded = [pod.name for pod in pods if pod.unscheduled and pod.uid in lasting]
+        if stranded and (volume := self._cluster.volume_of(claim)) and volume.is_tied_to_nodes:
+            cause = f"claim {cache.claim_name} cannot be mounted on the nodes that have room"
+            return Stuck(Reason.VOLUME_UNREACHABLE, cause, stranded)
+        mounting = [pod for pod in pods if pod.mounting and now - pod.created > _MOUNT_FAILS_FOR]
+        for pod in mounting[:_PODS_ASKED_ABOUT]:
+            if _cannot_mount(await self._cluster.events_about(pod.namespace, pod.uid), claim.spec.volume_name, now):
+                cause = f"claim {cache.claim_name} does not mount"
+                return Stuck(Reason.VOLUME_UNMOUNTABLE, cause, [pod.name for pod in mounting])
         return None
-    if not claim or claim.status.phase != "Bound":
-        # A pod may also wait for a GPU, with a claim that will bind once it has one.
-        chosen = claim and claim.metadata.annotations.get("volume.kubernetes.io/selected-node")
-        overdue = (pod for pod in pods if now - pod.created > _TIME_TO_BIND and not pod.not_injected)
-        stuck = [pod.name for pod in overdue if chosen or _WAITS_FOR_A_VOLUME.search(pod.unscheduled)]
-        return Stuck(Reason.CLAIM_UNBOUND, f"claim {cache.claim_name} gets no volume", stuck) if stuck else None
-    mounting = [pod for pod in pods if pod.mounting and now - pod.created > _TIME_TO_MOUNT]
-    for pod in mounting[:_PODS_ASKED_ABOUT]:
-        if await _cannot_mount(api, pod, claim.spec.volume_name):
-            cause = f"claim {cache.claim_name} does not mount"
-            return Stuck(Reason.VOLUME_UNMOUNTABLE, cause, [pod.name for pod in mounting])
-    return None
 
 
-async def _cannot_mount(api: Kube, pod: Pod, volume: str) -> bool:
-    pages = api.pages(kube.EVENTS.path(pod.namespace), fields=f"involvedObject.uid={pod.uid}")
-    events = [event async for page in pages for event in page.read(Event)]
-    return any(
-        event.reason in ("FailedMount", "FailedAttachVolume") and f'"{volume}"' in event.message for event in events
-    )
+def _wait_of(pod: Pod) -> tuple[str, bool]:
+    """Time spent waiting for a node does not count against a first failed pull."""
+    return pod.uid, bool(pod.unscheduled)
+
+
+def _on_our_containers(pods: list[Pod], lasting: set[str], now: float) -> Stuck | None:
+    stuck = {pod.name: fault for pod in pods if (fault := _lasting_fault(pod, pod.uid in lasting, now))}
+    if not (fault := next(iter(stuck.values()), None)):
+        return None
+    if fault.reason in NO_IMAGE:
+        return Stuck(Reason.AGENT_IMAGE_UNAVAILABLE, "the agent's image cannot be pulled", list(stuck))
+    return Stuck(Reason.AGENT_FAILING, f"container {fault.container} fails ({fault.reason})", list(stuck))
+
+
+def _lasting_fault(pod: Pod, has_lasted: bool, now: float) -> Fault | None:
+    if pod.finished:  # It gets no second try, and its Job has only a few pods to spend.
+        return pod.fault if pod.fault and now - pod.fault.crashed_at < _FAULT_LASTS else None
+    if 0 < pod.loader_overdue_at < now:
+        return Fault(names.LOADER, "it does not end")
+    # A sidecar that crashes once a month is restarted at once each time.
+    is_looping = pod.fault and pod.fault.container == names.LOADER and pod.fault.crashes >= _CRASHES
+    return pod.fault if has_lasted or is_looping else None
+
+
+def _on_an_unbound_claim(cache: CompileCache, claim: Claim | None, pods: list[Pod], now: float) -> Stuck | None:
+    # A pod may also wait for a GPU, with a claim that will bind once it has one.
+    chosen = claim and claim.metadata.annotations.get("volume.kubernetes.io/selected-node")
+    overdue = (pod for pod in pods if now - pod.created > time_to_bind(claim))
+    stuck = [pod.name for pod in overdue if chosen or _WAITS_FOR_A_VOLUME.search(pod.unscheduled)]
+    return Stuck(Reason.CLAIM_UNBOUND, f"claim {cache.claim_name} gets no volume", stuck) if stuck else None
+
+
+def _cannot_mount(events: list[Event], volume: str, now: float) -> bool:
+    if any(event.reason in ("Pulling", "Pulled") for event in events):  # The kubelet does that after all mounts.
+        return False
+    ours = re.compile(rf'"{re.escape(volume)}"|unmounted volumes=\[[^]]*compile-cache-store')
+    failures = [e for e in events if e.reason in ("FailedMount", "FailedAttachVolume") and ours.search(e.message)]
+    if failures and now - min(event.first_seen for event in failures) >= _DRIVER_REGISTERS_IN:
+        return True
+    times = [time for e in failures if not _NO_DRIVER_YET.search(e.message) for time in (e.first_seen, e.last_seen)]
+    return bool(times) and max(times) - min(times) >= _MOUNT_FAILS_FOR
 
 
 def pause(cache: CompileCache, stuck: Stuck | None, pods: list[Pod], trial_at: float, now: float) -> Pause | None:
@@ -58,7 +110,8 @@ def pause(cache: CompileCache, stuck: Stuck | None, pods: list[Pod], trial_at: f
     old = cache.status.paused
     if stuck:
         listed = " ".join(stuck.pods[:_PODS_NAMED])
-        message = f"{stuck.cause}. Delete the stuck pods, and their replacements start uncached: {listed}"
+        advice = f". Delete the stuck pods, and their replacements start uncached: {listed}" if listed else ""
+        message = stuck.cause + advice
         since = old.since if old else timestamp(now)
         return Pause(reason=str(stuck.reason), message=message, since=since, cause=stuck.cause)
     if not old or cache.status.observed_generation != cache.metadata.generation:

@@ -6,7 +6,13 @@ from compilecache.injection.kinds import Claim
 from compilecache.support.objects import seconds
 
 # A claim that is applied together with its Deployment is still Pending when the first pod is admitted.
-_TIME_TO_BIND = 120
+# Filestore and FSx take many minutes to make a volume.
+_TIME_TO_BIND, _TIME_TO_PROVISION = 300, 900
+_HAS_A_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
+
+
+def time_to_bind(claim: Claim | None) -> float:
+    return _TIME_TO_PROVISION if claim and _HAS_A_PROVISIONER in claim.metadata.annotations else _TIME_TO_BIND
 
 
 def claim_problem(cache: CompileCache, claim: Claim | None, binds_on_use: bool, now: float) -> Problem | None:
@@ -27,7 +33,7 @@ def claim_problem(cache: CompileCache, claim: Claim | None, binds_on_use: bool, 
             Reason.CLAIM_NOT_SHAREABLE, f"{name} is {', '.join(modes)}, which would strand pods on other nodes"
         )
     phase = claim.status.phase
-    overdue = now - seconds(claim.metadata.creation_timestamp) > _TIME_TO_BIND
+    overdue = now - seconds(claim.metadata.creation_timestamp) > time_to_bind(claim)
     if phase == "Lost" or (phase == "Pending" and overdue and not binds_on_use):
         return Problem(Reason.CLAIM_UNBOUND, f"{name} is {phase}, with no volume")
     return None

@@ -27,8 +27,8 @@ from compilecache.store.layer.signing import public_keys
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named
 from compilecache.support.quantities import format_size, parse_duration, parse_size
 
-_LARGEST_POD = 1 << 20  # As JSON. etcd holds half as much again, which leaves room for the status.
 _CACHE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
+_LARGEST_POD = 1 << 20  # As JSON. etcd holds half as much again, which leaves room for the status.
 
 
 class Surroundings(Struct, frozen=True):
@@ -80,6 +80,7 @@ def _labelled(original: Object, name: str) -> Object:
     labels[names.CACHE] = name
     for marks in (labels, pod["metadata"]["annotations"]):
         marks.pop(names.NOT_INJECTED, None)
+    pod["metadata"]["annotations"].pop(names.REFUSAL, None)
     return pod
 
 

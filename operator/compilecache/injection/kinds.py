@@ -28,6 +28,7 @@ class Owner(Model, frozen=True):
 
 class Metadata(Model, frozen=True):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -51,15 +52,15 @@ class Variable(Model, frozen=True):
     value: str = ""
 
 
-class Probe(Model, frozen=True):
-    pass
+class Present(Model, frozen=True):
+    """For a field of which only its presence matters."""
 
 
 class Container(Model, frozen=True):
     name: str
     env: tuple[Variable, ...] = ()
     restart_policy: str = ""
-    readiness_probe: Probe | None = None
+    readiness_probe: Present | None = None
 
 
 class PodSpec(Model, frozen=True):
@@ -144,15 +145,33 @@ class Driver(Model, frozen=True):
 
 class VolumeSpec(Model, frozen=True):
     csi: Driver = Driver()
-    node_affinity: Object | None = None
+    node_affinity: Present | None = None
 
 
 class Volume(AnyObject, frozen=True):
     spec: VolumeSpec = VolumeSpec()
 
+    @property
+    def is_tied_to_nodes(self) -> bool:
+        return bool(self.spec.node_affinity) or any(name.endswith("/zone") for name in self.metadata.labels)
+
 
 class StorageClass(AnyObject, frozen=True):
     volume_binding_mode: str = ""
+
+
+class Taint(Model, frozen=True):
+    key: str
+    effect: str
+
+
+class NodeSpec(Model, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class Node(AnyObject, frozen=True):
+    spec: NodeSpec = NodeSpec()
 
 
 class Limit(Model, frozen=True):

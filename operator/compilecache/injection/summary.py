@@ -16,14 +16,16 @@ from compilecache.api.status import Reason
 from compilecache.cache.groups import group_index, scope_of
 from compilecache.cache.rank import rank_factors
 from compilecache.injection.inject import cache_name
-from compilecache.injection.kinds import ContainerState, Metadata, PodObject
+from compilecache.injection.kinds import ContainerState, ContainerStatus, Metadata, PodObject
 from compilecache.injection.model import PROBE_PROXY
 from compilecache.support.objects import seconds
 
 T = TypeVar("T")
 
 _UNREADABLE = Result("error", reason=Trouble.INTERNAL_ERROR, message="the loader left no result; see its log")
-_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable")
+_STARTING = ("", "PodInitializing", "ContainerCreating")
+_LOADER_OVERDUE_AFTER = 60.0  # Past its own timeout.
 
 
 class ModelState(Struct, frozen=True):
@@ -50,6 +52,15 @@ class ModelState(Struct, frozen=True):
         return not self.has_probe or self.ready or self.ready_until >= self.failed_at - self.failed_after
 
 
+class Fault(Struct, frozen=True):
+    """Why one of our containers does not run, by the kubelet's word."""
+
+    container: str
+    reason: str
+    crashes: int = 0
+    crashed_at: float = 0
+
+
 class Pod(Struct, frozen=True):
     namespace: str
     name: str
@@ -59,7 +70,9 @@ class Pod(Struct, frozen=True):
     finished: bool = False
     leaving: bool = False  # Deleted, evicted or preempted, so that a failure now is not the model's own.
     node: str = ""
+    owner: str = ""  # Its controller's uid.
     not_injected: str = ""  # A Reason.
+    refusal: str = ""  # What a policy said to its injected forerunners.
     store: tuple[str, str] = ("", "")  # Its claim and its address.
     read_only: bool = False
     uncached: dict[str, str] = {}
@@ -70,7 +83,8 @@ class Pod(Struct, frozen=True):
     skips_load: bool = False
     unscheduled: str = ""  # The scheduler's message.
     mounting: bool = False
-    no_image: str = ""  # The kubelet's reason.
+    fault: Fault | None = None
+    loader_overdue_at: float = 0  # Zero unless the loader is running.
     load: Result | None = None
     loaded_at: float = 0
     last_save: Save | None = None
@@ -110,6 +124,8 @@ def without_cache(metadata: Metadata) -> Pod:
         metadata.uid,
         metadata.labels.get(names.CACHE) or cache_name(metadata.annotations) or "",
         seconds(metadata.creation_timestamp),
+        owner=metadata.controller.uid,
+        refusal=metadata.annotations.get(names.REFUSAL, "")[:1000] if reason == Reason.POLICY_REFUSED else "",
         not_injected=reason if reason and reason in set(Reason) else Reason.WEBHOOK_MISSED,
     )
 
@@ -122,15 +138,15 @@ def injected_config(pod: PodObject) -> PodConfig | None:
 def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     labels, status = pod.metadata.labels, pod.status
     loader, sidecar = status.container(names.LOADER).state, status.container(names.SIDECAR).state
-    load = loader.terminated and (_decoded(loader.terminated.message, Result) or _UNREADABLE)
-    loaded_at = seconds(loader.terminated.finished_at) if loader.terminated else 0
+    ended = loader.terminated if loader.terminated and not loader.terminated.exit_code else None
+    load = ended and (_decoded(ended.message, Result) or _UNREADABLE)
+    loaded_at = seconds(ended.finished_at) if ended else 0
     model = _model(pod, config, loaded_at)
     ready = status.condition("ContainersReady", "True")  # "Ready" also turns when a node is briefly out of touch.
     unscheduled = status.condition("PodScheduled", "False")
     startup = None
     if load and ready and model.up_since and not model.restarts:
         startup = max(0, seconds(ready.last_transition_time) - model.up_since) + load.seconds
-    waits = (state.waiting.reason for state in (loader, sidecar) if state.waiting)
     return structs.replace(
         known,
         not_injected="",
@@ -145,13 +161,25 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         skips_load=config.skips_load,
         unscheduled=unscheduled.message[:300] if unscheduled else "",
         mounting=not load and bool(status.condition("PodReadyToStartContainers", "False")),
-        no_image=next((reason for reason in waits if reason in _NO_IMAGE), ""),
+        fault=fault_of(status.container(names.LOADER))
+        or (None if known.finished else fault_of(status.container(names.SIDECAR))),
+        loader_overdue_at=_running_since(loader) + config.load_timeout + _LOADER_OVERDUE_AFTER if loader.running else 0,
         load=load,
         loaded_at=loaded_at,
         last_save=sidecar.terminated and _decoded(sidecar.terminated.message, Save),
         model=model,
         startup_seconds=startup,
     )
+
+
+def fault_of(status: ContainerStatus) -> Fault | None:
+    """Our containers end with 0 whatever happens in them, so any other end is the kubelet's or the image's doing."""
+    state, ended = status.state, status.state.terminated or status.last_state.terminated
+    waits = state.waiting.reason if state.waiting else ""
+    if ended and ended.exit_code and (state.terminated or waits in ("CrashLoopBackOff", "RunContainerError")):
+        reason = f"{ended.reason or 'Error'}, exit code {ended.exit_code}"
+        return Fault(status.name, reason, status.restart_count + 1, seconds(ended.finished_at))
+    return None if waits in _STARTING else Fault(status.name, waits)
 
 
 def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:

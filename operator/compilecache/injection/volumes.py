@@ -13,7 +13,7 @@ from compilecache.support.quantities import parse_quantity
 _SIZE_LIMIT = "1Ti"
 _SHARE_OF_A_LIMIT = 4  # The rest is for what the model compiles, and for the pod's other files.
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
-_GCS_FUSE_DRIVER, _GCS_FUSE_SIDECAR = "gcsfuse.csi.storage.gke.io", "gke-gcsfuse/volumes"
+_GCS_FUSE_DRIVER, GCS_FUSE_SIDECAR = "gcsfuse.csi.storage.gke.io", "gke-gcsfuse/volumes"
 _TOKEN_LIFE = 86400  # Each new token costs the API server a request from the kubelet, and a review by each replica.
 
 
@@ -43,9 +43,9 @@ def add_volumes(pod: Object, cache: CompileCache, read_only: bool) -> list[Objec
 def ask_for_its_mounter(pod: Object, volume: Volume | None) -> None:
     """A GCS FUSE volume mounts only through a sidecar, which GKE adds to the pods that ask."""
     if volume and volume.spec.csi.driver == _GCS_FUSE_DRIVER:
-        answer = made(pod, "metadata", "annotations").setdefault(_GCS_FUSE_SIDECAR, "true")
+        answer = made(pod, "metadata", "annotations").setdefault(GCS_FUSE_SIDECAR, "true")
         if str(answer).lower() != "true":
-            raise DeclinedError(Reason.POD_UNSUPPORTED, f"the claim needs the annotation {_GCS_FUSE_SIDECAR}: true")
+            raise DeclinedError(Reason.POD_UNSUPPORTED, f"the claim needs the annotation {GCS_FUSE_SIDECAR}: true")
 
 
 def must_stay_read_only(pod: Object, claim_name: str) -> bool:

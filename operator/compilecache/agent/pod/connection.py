@@ -17,6 +17,10 @@ class UnreachableError(Exception):
     pass
 
 
+class UnknownPodError(UnreachableError):
+    """The operator is there and knows the pod's token, but has not injected that pod."""
+
+
 class BusyError(Exception):
     """The operator is there, and has too much to do."""
 
@@ -43,10 +47,11 @@ def post(report: Report) -> Reply:
 
 def _post(contact: OperatorContact, report: Report) -> Reply:
     import http.client
-    import ssl
+
+    from compilecache.support.tls import trusting
 
     headers = {"Authorization": f"Bearer {read_text(f'{names.POD_MOUNT}/token').strip()}"}
-    trust = ssl.create_default_context(cadata=contact.ca)
+    trust = trusting(contact.ca)
     with _connect(contact) as plain, trust.wrap_socket(plain, server_hostname=contact.host) as secure:
         connection = http.client.HTTPConnection(contact.host)
         connection.sock = secure
@@ -54,6 +59,8 @@ def _post(contact: OperatorContact, report: Report) -> Reply:
         with connection.getresponse() as response:
             if response.status == 429:
                 raise BusyError
+            if response.status == 403:
+                raise UnknownPodError(f"{contact.host}:{contact.port}: it answered 403 {response.reason}")
             if response.status != 200:
                 raise ConnectionError(f"it answered {response.status} {response.reason}")
             return msgspec.json.decode(response.read(1 << 16), type=Reply)

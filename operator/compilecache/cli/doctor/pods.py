@@ -1,0 +1,127 @@
+"""Pods that run agent/pod/probe.py in containers like the injected ones.
+
+They are not injected themselves, so they count in no status, and one that is stuck pauses nothing.
+"""
+
+import os
+import time
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from compilecache.api import names
+from compilecache.api.outcomes import Result
+from compilecache.api.status import Problem, Reason
+from compilecache.cli.kubectl import Kubectl, KubectlError
+from compilecache.injection.containers import agents_of
+from compilecache.injection.kinds import ContainerStatus, Event, PodObject, read
+from compilecache.injection.summary import NO_IMAGE, fault_of
+from compilecache.injection.volumes import GCS_FUSE_SIDECAR
+from compilecache.support.objects import Object, cloned, listed, mapped
+
+_STORE, _REPORT = "store", "report"
+_BETWEEN_LOOKS = 1.0
+_FAULT_LASTS = 20.0  # The kubelet has tried again by then.
+NOT_STARTED = "NotStarted"
+
+
+class Outcome(Struct, frozen=True):
+    node: str
+    problem: Problem | None = None  # Why the agent did not run to its end.
+    store: Result | None = None
+    report: Result | None = None
+
+
+class ProbePods:
+    def __init__(self, kubectl: Kubectl, bare: Object, injected: Object, patience: float) -> None:
+        self._kubectl = kubectl
+        self._bare, self._injected = bare, injected
+        self._patience = patience
+        self.name = f"doctor-{os.urandom(4).hex()}"  # Of this run's store, and of the cache that its pods' label names.
+        self._created: list[str] = []
+
+    def run(self, step: str, placement: Object) -> Outcome:
+        """Deletes the pod afterwards, so that a quota needs room for only one."""
+        self._created.append(name := f"compilecache-{self.name}-{len(self._created)}")
+        try:
+            self._kubectl.create(self._pod(name, step, placement))
+            return self._outcome(name)
+        except KubectlError as error:
+            return Outcome("", Problem(NOT_STARTED, str(error)))
+        finally:
+            with suppress(KubectlError):  # `remove` tries again, and tells.
+                self._kubectl.delete(f"pod/{name}", "--grace-period=1", "--timeout=30s")
+
+    def remove(self) -> None:
+        """Raises KubectlError if a pod is left. Events expire by themselves, and not every user may delete them."""
+        if self._created:
+            self._kubectl.delete("--timeout=30s", "pods", *self._created)
+        for name in self._created:
+            with suppress(KubectlError):
+                self._kubectl.delete("events", f"--field-selector=involvedObject.name={name}", "--wait=false")
+
+    def _pod(self, name: str, step: str, placement: Object) -> Object:
+        pod, (loader, sidecar) = cloned(self._bare), agents_of(self._injected)
+        # The store is used from an init container, to which a service mesh may give no network.
+        store, report = self._container(loader, _STORE, step), self._container(sidecar, _REPORT, "report")
+        report["readinessProbe"] = pod["spec"]["containers"][0]["readinessProbe"]
+        mounted = {mount["name"] for mount in listed(loader, "volumeMounts") + listed(sidecar, "volumeMounts")}
+        asked = {
+            key: value
+            for key, value in mapped(self._injected, "metadata", "annotations").items()
+            if key == GCS_FUSE_SIDECAR
+        }
+        labels = pod["metadata"]["labels"] | {names.CACHE: self.name}  # As a NetworkPolicy may ask for.
+        pod["metadata"] = {"name": name, "labels": labels, "annotations": asked}
+        pod["spec"] |= placement | {
+            "initContainers": [store],
+            "containers": [report],
+            "volumes": [volume for volume in self._injected["spec"]["volumes"] if volume["name"] in mounted],
+            "imagePullSecrets": listed(self._injected, "spec", "imagePullSecrets"),
+            "activeDeadlineSeconds": int(self._patience) + 60,  # In case we are killed.
+        }
+        return pod
+
+    def _container(self, agent: Object, name: str, step: str) -> Object:
+        kept = {field: value for field, value in agent.items() if field not in ("restartPolicy", "lifecycle")}
+        command = ["python", "-I", "-m", "compilecache.agent.pod.probe", step, self.name]
+        return kept | {"name": name, "command": command, "terminationMessagePolicy": "FallbackToLogsOnError"}
+
+    def _outcome(self, name: str) -> Outcome:
+        started = well_at = time.monotonic()
+        while True:
+            pod, now = read(self._kubectl.get(f"pod/{name}"), PodObject), time.monotonic()
+            statuses = [pod.status.container(_STORE), pod.status.container(_REPORT)]
+            store, report = map(_result, statuses)
+            problem = next(filter(None, map(_problem, statuses)), None)
+            well_at = well_at if problem else now
+            if report or (problem and (pod.status.phase == "Failed" or now - well_at > _FAULT_LASTS)):
+                return Outcome(pod.spec.node_name, problem, store, report)
+            if pod.status.phase == "Failed" or now - started > self._patience:
+                return Outcome(pod.spec.node_name, problem or Problem(NOT_STARTED, self._obstacle(pod)), store)
+            time.sleep(_BETWEEN_LOOKS)
+
+    def _obstacle(self, pod: PodObject) -> str:
+        events: list[Event] = []
+        with suppress(KubectlError):
+            found = self._kubectl.get("events", f"--field-selector=involvedObject.uid={pod.metadata.uid},type=Warning")
+            events = [read(event, Event) for event in listed(found, "items")]
+        latest = max(events, key=lambda event: event.last_seen, default=None)
+        return f"its pod did not finish in {self._patience:g}s: {latest.message if latest else pod.status.phase}"
+
+
+def _result(status: ContainerStatus) -> Result | None:
+    with suppress(ValueError):
+        if (ended := status.state.terminated) and not ended.exit_code:
+            return msgspec.json.decode(ended.message, type=Result)
+    return None
+
+
+def _problem(status: ContainerStatus) -> Problem | None:
+    if not (fault := fault_of(status)):
+        return None
+    details = status.state.terminated or status.state.waiting
+    last_words = details.message.strip().splitlines()[-1:] if details else []
+    reason = Reason.AGENT_IMAGE_UNAVAILABLE if fault.reason in NO_IMAGE else Reason.AGENT_FAILING
+    return Problem(reason, ": ".join([fault.reason, *last_words]))
