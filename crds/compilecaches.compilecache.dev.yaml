@@ -471,7 +471,7 @@ spec:
                                   type: string
                                   maxLength: 350
                                   x-kubernetes-validations:
-                                  - rule: self.matches(r'^(metadata\.(name|namespace|uid)|metadata\.(labels|annotations)\[.[-A-Za-z0-9_./]+.\]|spec\.(nodeName|serviceAccountName)|status\.(hostIP|podIP)s?)$')
+                                  - rule: self.matches(r'^(metadata\.(name|namespace|uid)|metadata\.(labels|annotations)\[\x27[-A-Za-z0-9_./]+\x27\]|spec\.(nodeName|serviceAccountName)|status\.(hostIP|podIP)s?)$')
                                     message: name a field of the pod, like status.hostIP
                               required:
                               - fieldPath
@@ -572,6 +572,9 @@ spec:
                           level:
                             type: string
                     description: As in a container. Each field that is given replaces ours.
+                    x-kubernetes-validations:
+                    - rule: '!(has(self.runAsUser) && self.runAsUser == 0 && has(self.runAsNonRoot) && self.runAsNonRoot)'
+                      message: runAsUser 0 contradicts runAsNonRoot
                 description: The injected containers.
                 default: {}
             required:

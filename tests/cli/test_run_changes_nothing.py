@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from compilecache.agent.local import temp
+from compilecache.agent.local.other_user import change_of_user
 from tests.helpers import cli
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
@@ -69,3 +70,9 @@ def test_one_that_stays_root_is_cached(home, flags, script):
 def test_a_variable_that_the_command_sets_is_named(home):
     done = cli("run", "--", "sh", "-c", "export TRITON_CACHE_DIR=/own; true")
     assert "triton is not cached, because TRITON_CACHE_DIR is set" in done.stderr
+
+
+@as_root
+@pytest.mark.parametrize("text", ["--max-requests-per-user=4", "recommend(user=42)", "x = (su + 1)\nsu = 2"])
+def test_words_that_only_look_like_a_change_of_user_are_not_taken_for_one(text):
+    assert change_of_user(["python", "-c", text]) == ""

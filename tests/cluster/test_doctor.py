@@ -55,3 +55,13 @@ def test_a_volume_that_each_node_has_for_itself_is_named_to_a_user_who_may_only_
     space.await_condition("Ready", "True")
     found = failures(space, env=[f"KUBECONFIG={tmp_path / 'config'}"])
     assert (list(found), "StoreNotShared" in found["store: read"]) == (["store: read"], True)
+
+
+@pytest.mark.usefixtures("local_only")
+def test_a_claim_for_one_node_is_left_for_a_model_to_bind(space):
+    late = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
+    space.cluster.create("storageclasses", "", {"metadata": {"name": f"{space.name}-cache"}} | late)
+    space.with_cache(space.claim(mode="ReadWriteOnce"), storage={"claimName": "cache", "singleNode": True})
+    space.await_condition("StorageReady", "True", "WaitForFirstConsumer")
+    assert [check["name"] for check in doctor(space) if check["status"] != "passed"] == ["store"]
+    assert space.cluster.get("persistentvolumeclaims", space.name, "cache")["status"]["phase"] == "Pending"

@@ -40,22 +40,20 @@ def test_a_volume_that_does_not_mount_until_a_trial_shows_that_it_does(space):
 
 @pytest.mark.usefixtures("local_only")
 @pytest.mark.parametrize(
-    ("image", "reason"),
-    [("localhost/no-such-agent:1", "AgentImageUnavailable"), ("localhost/busybox:1", "AgentFailing")],
+    ("image", "non_root", "reason", "cause"),
+    [
+        ("localhost/no-such-agent:1", False, "AgentImageUnavailable", "cannot be pulled"),
+        ("localhost/busybox:1", False, "AgentFailing", "StartError"),
+        ("localhost/busybox:1", True, "AgentFailing", "CreateContainerConfigError"),
+    ],
 )
-def test_an_image_that_cannot_be_pulled_or_cannot_run(space, image, reason):
-    space.with_cache()
+def test_an_image_that_cannot_be_pulled_or_cannot_run(space, image, non_root, reason, cause):
+    space.with_cache(agent={"securityContext": {"runAsNonRoot": non_root}})
     space.apply(manifests.pod("stuck", space.stand_in(pod=GATED)))
     space.kubectl("set", "image", "pod/stuck", f"compile-cache-load={image}")
     space.cluster.patch("pods", space.name, "stuck", {"spec": {"schedulingGates": None}})
     assert_pauses(space, reason)
-
-
-def test_a_container_that_the_kubelet_refuses_to_create(space):
-    space.with_cache(agent={"securityContext": {"runAsUser": 0, "runAsNonRoot": True}})
-    space.apply(manifests.pod("stuck", space.stand_in()))
-    assert_pauses(space, "AgentFailing")
-    assert "CreateContainerConfigError" in space.condition("Ready")["message"]
+    assert cause in space.condition("Ready")["message"]
 
 
 @pytest.mark.usefixtures("local_only")

@@ -33,6 +33,16 @@ WRONG = [
     ({"agent": {"env": [{"name": "A", "valueFrom": {}}]}}, "spec.agent.env[0].valueFrom", "exactly one"),
     ({"agent": {"securityContext": {"privileged": True}}}, "spec.agent.securityContext.privileged", "no privilege"),
     ({"agent": {"securityContext": {"runAsUser": "me"}}}, "spec.agent.securityContext.runAsUser", "integer"),
+    (
+        {"agent": {"securityContext": {"runAsUser": 0, "runAsNonRoot": True}}},
+        "spec.agent.securityContext",
+        "contradicts",
+    ),
+    (
+        {"agent": {"env": [{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": 'metadata.labels["a"]'}}}]}},
+        "spec.agent.env[0].valueFrom.fieldRef.fieldPath",
+        "name a field",
+    ),
     ({"name": "x" * 64}, "", "at most 63 characters"),
 ]
 

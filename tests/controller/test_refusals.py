@@ -12,6 +12,7 @@ POLICY = "pods \"{}\" is forbidden: ValidatingAdmissionPolicy 'no-root' with bin
 WEBHOOK = 'admission webhook "validate.kyverno.svc" denied the request: \n\nresource Pod/ns/{} was blocked\n\nno-root:'
 OPENSHIFT = 'pods "{}" is forbidden: unable to validate against any security context constraint: no-root'
 QUOTA = 'pods "{}" is forbidden: exceeded quota: gpus'
+NEW_QUOTA = 'pods "{}" is forbidden: status unknown for quota: gpus'
 
 
 class ReplicaSet:
@@ -56,12 +57,12 @@ def test_a_pod_that_is_refused_on_our_account_starts_without_us_and_the_policy_i
     world.until(lambda: world.condition("Ready").status == "True", 10)
 
 
-@pytest.mark.parametrize("refusal", [POLICY, WEBHOOK, QUOTA])
+@pytest.mark.parametrize("refusal", [POLICY, WEBHOOK, QUOTA, NEW_QUOTA])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_pod_that_is_refused_on_its_own_account_pauses_nothing_and_later_gets_its_cache(world, refusal, seed):
     owner = ReplicaSet(world, lambda _: refusal)
     assert owner.pod() is None
-    assert owner.attempts.count(False) <= (0 if refusal == QUOTA else len(world.operators))
+    assert owner.attempts.count(False) <= (0 if "quota" in refusal else len(world.operators))
     owner.refuses = lambda _: None
     assert config_of(owner.pod())
     world.run(5)
@@ -74,3 +75,11 @@ def test_a_full_quota_that_hid_the_policy_does_not_hide_it_for_good(world):
     assert owner.pod(tries=2) is None
     owner.refuses = lambda is_injected: is_injected and POLICY
     assert owner.pod(tries=3)
+
+
+def test_a_refusal_that_names_the_containers_costs_one_pod_without_them(world):
+    world.crash(world.follower)
+    owner = ReplicaSet(
+        world, lambda is_injected: POLICY + (" (model, compile-cache-load)" if is_injected else " (model)")
+    )
+    assert (owner.pod(), owner.attempts.count(False)) == (None, 1)

@@ -7,7 +7,8 @@ from compilecache.injection.containers import config_of
 from compilecache.support.objects import timestamp
 
 NO_VOLUME = "0/2 nodes are available: 2 node(s) didn't find available persistent volumes to bind."
-ELSEWHERE = "0/4 nodes are available: 2 Insufficient cpu, 2 node(s) didn't match PersistentVolume's node affinity."
+TAINTED = "1 node(s) had untolerated taint {nvidia.com/gpu: present}, " * 8
+ELSEWHERE = f"0/10 nodes are available: {TAINTED}2 node(s) didn't match PersistentVolume's node affinity."
 NO_DRIVER = 'MountDevice failed for volume "pv-cache": driver name nfs not found in the list of registered CSI drivers'
 NO_MOUNT = 'MountVolume.SetUp failed for volume "pv-cache": mount failed'
 
@@ -59,6 +60,21 @@ def test_a_first_failed_pull_does_not_however_long_the_pod_has_waited_for_its_no
     assert pause_after(world, 30) is None
     waiting(world, agent(waits("PodInitializing")))
     assert pause_after(world, 60) is None
+
+
+def test_nor_does_it_while_the_second_pull_is_queued(world):
+    pod = waiting(world, agent(waits("ImagePullBackOff")))
+    failure = {"metadata": {"name": "pull"}, "involvedObject": pod["metadata"], "message": 'Failed to pull image "a"'}
+    world.api.put("events", failure | {"count": 1})
+    assert pause_after(world, 300) is None
+    world.api.put("events", failure | {"count": 2})
+    assert pause_after(world, 10) == "AgentImageUnavailable"
+
+
+def test_a_loader_on_a_node_that_has_died_does_not(world):
+    pod = waiting(world, agent({"running": {"startedAt": timestamp(world.clock.now())}}))
+    world.api.put("events", {"metadata": {"name": "node"}, "involvedObject": pod["metadata"], "reason": "NodeNotReady"})
+    assert pause_after(world, 300) is None
 
 
 @pytest.mark.parametrize(("restarts", "reason"), [(1, None), (2, "AgentFailing")])

@@ -55,3 +55,13 @@ def test_an_added_container_brings_its_disk_limit_and_its_share_of_tmp():
     pod["spec"]["containers"].append(shipper)
     pod = admit(pod, {}).pod
     assert (config_of(pod).size_cap, has_moved_temp(pod)) == (256 << 20, False)
+
+
+def test_a_read_only_claim_is_closed_again_once_the_pod_has_an_fs_group():
+    volume = {"name": "weights", "persistentVolumeClaim": {"claimName": "shared", "readOnly": True}}
+    pod = admit(annotated({"spec": {"containers": [{"name": "model"}], "volumes": [volume]}}), {}).pod
+    assert volume not in pod["spec"]["volumes"]
+    pod["spec"]["securityContext"] = {"fsGroup": 2000}
+    admission = admit(pod, {})
+    assert (volume in admission.pod["spec"]["volumes"], config_of(admission.pod).read_only) == (True, True)
+    assert "nothing is saved" in admission.warnings[0]

@@ -3,6 +3,7 @@
 `edits` marks the cases in which injection must change or move something of the user's.
 """
 
+import itertools
 import json
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from compilecache.api import names
 from compilecache.controller.handlers import become
 from compilecache.injection.containers import config_of
 from compilecache.injection.copies import without_injection
+from compilecache.support.quantities import parse_quantity
 from tests.injection.admission import admit, annotated
 
 HERE = Path(__file__).parent
@@ -126,3 +128,15 @@ def test_a_proxy_comes_with_the_variables_that_it_refers_to():
     model = {"name": "model", "env": [{"name": name, "value": value} for name, value in own.items()]}
     pod = admit(annotated({"spec": {"containers": [model]}}), {"cache": {"storage": {"bucket": {"url": "s3://b"}}}}).pod
     assert [v["name"] for v in pod["spec"]["initContainers"][0]["env"][1:]] == ["USER", "LOGIN", "https_proxy"]
+
+
+@pytest.mark.parametrize("ratio", [1, 1.1, 1.2, 1.3, 1.333, 2])
+def test_the_loader_keeps_to_a_limit_ranges_ratio_as_the_api_server_works_it_out(ratio):
+    amounts = {"requests": {"cpu": "10", "memory": "10Gi"}, "limits": {"cpu": 10 * ratio, "memory": f"{10 * ratio}Gi"}}
+    case = {"limitRange": [{"type": "Container", "maxLimitRequestRatio": {"cpu": ratio, "memory": ratio}}]}
+    pod = admit(annotated({"spec": {"containers": [{"name": "model", "resources": amounts}]}}), case).pod
+    for agent, kind in itertools.product(pod["spec"]["initContainers"], ("cpu", "memory")):
+        limit, request = (
+            round(1000 * parse_quantity(agent["resources"][part][kind])) for part in ("limits", "requests")
+        )
+        assert limit / request * 1000 <= round(ratio * 1000)

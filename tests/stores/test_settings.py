@@ -133,3 +133,22 @@ def test_the_clusters_own_services_are_reached_directly():
     assert found["HTTPS_PROXY"] == "own"
     assert {"a.example", ".svc", "169.254.0.0/16", "minio"} < set(found["NO_PROXY"].split(","))
     assert proxy.variables({}, "s3://b") == {}
+
+
+def test_a_proxy_that_refers_to_another_variable_is_completed_or_left_out():
+    given = {"HTTP_PROXY": "http://$(KNOWN):3128", "COMPILECACHE_MODEL_KNOWN": "p", "HTTPS_PROXY": "http://$(UNKNOWN)"}
+    found = proxy.variables(given, "s3://b")
+    assert (found["HTTP_PROXY"], found["HTTPS_PROXY"]) == ("http://p:3128", "")
+
+
+def test_what_a_secret_holds_for_other_programs_does_not_cost_the_cache(tmp_path):
+    others = {
+        "GOOGLE_APPLICATION_CREDENTIALS": "{\n}",
+        "GOOGLE_SERVICE_ACCOUNT": "me@example.com",
+        "GOOGLE_PROXY_URL": "",
+    }
+    access = Access(
+        "gs://b", credentials=str(servers.secret(tmp_path, others | {"GOOGLE_SERVICE_ACCOUNT_KEY": "{\n}"}))
+    )
+    assert list(access.settings()) == ["GOOGLE_SERVICE_ACCOUNT_KEY"]
+    assert access.unknown_settings() == ["GOOGLE_APPLICATION_CREDENTIALS"]

@@ -105,5 +105,5 @@ def _with_failures(result: Result, view: View, fatal: bool) -> Result:
 def _with_unknown_settings(result: Result, cache: Cache) -> Result:
     if not (unknown := cache.backend.unknown_settings()):
         return result
-    message = f"{result.message}; the bucket's Secret has keys that are no setting: {', '.join(unknown[:10])}"
+    message = f"{result.message}; the bucket's Secret has keys that cannot be used: {', '.join(unknown[:10])}"
     return structs.replace(result, message=message, reason=result.reason or Trouble.UNKNOWN_SETTING)

@@ -46,6 +46,7 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.
     hidden: tuple[str, ...] = ()  # The model's mounts that our variables keep a framework from using.
     model_user: tuple[int | None, bool] | None = None  # Its runAsUser and runAsNonRoot, when we last looked.
+    opened_claim: bool = False  # The pod listed the claim as read-only, and we moved that to its own mounts.
     given_security: tuple[str, ...] = ()  # The fields of agent.securityContext.
 
 

@@ -10,7 +10,7 @@ from msgspec import field
 from compilecache.api.fields import DNS_NAME, Model, Quantity, doc, matching, rule, schema
 
 _POD_FIELD = (
-    r"metadata\.(name|namespace|uid)|metadata\.(labels|annotations)\[.[-A-Za-z0-9_./]+.\]"
+    r"metadata\.(name|namespace|uid)|metadata\.(labels|annotations)\[\x27[-A-Za-z0-9_./]+\x27\]"
     r"|spec\.(nodeName|serviceAccountName)|status\.(hostIP|podIP)s?"
 )
 
@@ -111,5 +111,13 @@ class Agent(Model, frozen=True):
         doc("As in a container. A Secret or ConfigMap that is missing leaves its variable unset."),
     ] = ()
     security_context: Annotated[
-        SecurityContext | None, doc("As in a container. Each field that is given replaces ours.")
+        Annotated[
+            SecurityContext,
+            rule(
+                "!(has(self.runAsUser) && self.runAsUser == 0 && has(self.runAsNonRoot) && self.runAsNonRoot)",
+                "runAsUser 0 contradicts runAsNonRoot",
+            ),
+        ]
+        | None,
+        doc("As in a container. Each field that is given replaces ours."),
     ] = None

@@ -53,7 +53,8 @@ async def _surroundings(replica: Replica, namespace: str, name: str, dry_run: bo
     problem, _ = await cluster.judge_claim(cache, claim)
     if not problem and (pause := cache.status.paused):
         is_due = pause.next_trial_time and cluster.clock.now() >= seconds(pause.next_trial_time)
-        if dry_run or not (is_due and await replica.ask_the_leader(TrialRequest((namespace, name), pause))):
+        # A dry run shows what the trial would get, and does not spend it.
+        if not (is_due and (dry_run or await replica.ask_the_leader(TrialRequest((namespace, name), pause)))):
             problem = Problem(pause.reason, f"injection is paused, because {pause.cause or 'pods were stuck'}")
     limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
     return Surroundings(cache, problem, limit_ranges, quotas, int(cluster.clock.now()), cluster.volume_of(claim))

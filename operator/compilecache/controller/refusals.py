@@ -17,11 +17,13 @@ from compilecache.injection.summary import Pod
 from compilecache.support.text import printable
 
 _BETWEEN_LOOKS = 0.5  # The watch has shown a pod that was admitted by then.
-_FORGOTTEN_AFTER = 3600.0
+_FORGOTTEN_AFTER = 6 * 3600.0  # Then a pod goes without once more, in case one refusal has hidden ours.
 # A webhook's refusal, or that of a policy, Pod Security, OpenShift, a LimitRange or the API's own validation.
 # Not a full quota: that passes, and the pod that then gets in would have gone without for nothing.
 _REFUSAL = re.compile(
-    r"admission webhook .* denied the request.*|(?<=is forbidden: )(?!exceeded quota).*|is invalid: .*", re.S
+    r"admission webhook .* denied the request.*|is invalid: .*"
+    r"|(?<=is forbidden: )(?!exceeded quota|status unknown for quota).*",
+    re.S,
 )
 
 
@@ -32,6 +34,7 @@ class _Attempts(Struct):
     since: float
     looked_at: float
     tried_without: set[str] = set()  # The refusals after which a pod has gone without.
+    went_without: bool = False  # The latest pod.
 
 
 class Refusals:
@@ -58,6 +61,7 @@ class Refusals:
         return ""
 
     async def _untried_refusal(self, pod: Metadata, attempts: _Attempts) -> str:
+        went_without, attempts.went_without = attempts.went_without, False
         events = await self._cluster.events_about(pod.namespace, pod.controller.uid)
         recent = [event for event in events if event.type == "Warning" and event.last_seen >= attempts.since - 1]
         if not (latest := max(recent, key=lambda event: event.last_seen, default=None)):
@@ -67,10 +71,10 @@ class Refusals:
             return ""
         text = " ".join(refusal[0].split())
         text = re.sub(rf"{re.escape(pod.generate_name)}\w*", pod.generate_name, text) if pod.generate_name else text
-        if text in attempts.tried_without:
-            return ""
+        # A policy may word its refusal of the bare pod differently, which is no reason to try again.
+        attempts.went_without = not (went_without or text in attempts.tried_without)
         attempts.tried_without.add(text)
-        return printable(text, 800)
+        return printable(text, 800) if attempts.went_without else ""
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and not (old and old.uid == new.uid):

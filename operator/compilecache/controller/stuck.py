@@ -19,13 +19,14 @@ from compilecache.injection.summary import NO_IMAGE, Fault, Pod
 from compilecache.support.objects import seconds, timestamp
 
 TRIAL_INTERVAL = 300.0
-_FAULT_LASTS, _CRASHES = 45.0, 3  # By then the kubelet has tried three times.
+_FAULT_LASTS, _CRASHES = 45.0, 3
 _MOUNT_FAILS_FOR, _DRIVER_REGISTERS_IN = 30.0, 300.0
 _NOTICED_WITHIN = 5.0
 _PODS_ASKED_ABOUT, _PODS_NAMED = 3, 20
 # The scheduler and the kubelet have no field for which of a pod's volumes is in the way. Only their text tells.
 _WAITS_FOR_A_VOLUME = re.compile(r"(?i)persistent ?volume|VolumeBinding")
 _IS_ELSEWHERE = re.compile(r"volume node affinity|PersistentVolume's node affinity|volume zone|\[VolumeBinding\]")
+_AFTER_ALL_MOUNTS = ("FailedCreatePodSandBox", "Pulling", "Pulled")
 _NO_DRIVER_YET = re.compile(r"registered CSI drivers|does not contain driver")
 
 
@@ -43,7 +44,7 @@ class Finder:
         failing = {_wait_of(pod) for pod in pods if pod.fault or _IS_ELSEWHERE.search(pod.unscheduled)}
         self._failing_since = {wait: self._failing_since.get(wait, now) for wait in failing}
         lasting = {uid for (uid, _), since in self._failing_since.items() if now - since >= _FAULT_LASTS}
-        if stuck := _on_our_containers(pods, lasting, now):
+        if stuck := await self._on_our_containers(pods, lasting, now):
             return stuck
         pods = [pod for pod in pods if not pod.finished and pod.uses(cache)]
         if not cache.claim_name:
@@ -61,19 +62,28 @@ class Finder:
                 return Stuck(Reason.VOLUME_UNMOUNTABLE, cause, [pod.name for pod in mounting])
         return None
 
+    async def _on_our_containers(self, pods: list[Pod], lasting: set[str], now: float) -> Stuck | None:
+        failing = [(pod, fault) for pod in pods if (fault := _lasting_fault(pod, pod.uid in lasting, now))]
+        stuck = [pod.name for pod, _ in failing]
+        for pod, fault in failing[:_PODS_ASKED_ABOUT]:
+            if _is_excused(fault, await self._cluster.events_about(pod.namespace, pod.uid)):
+                continue
+            if fault.reason in NO_IMAGE:
+                return Stuck(Reason.AGENT_IMAGE_UNAVAILABLE, "the agent's image cannot be pulled", stuck)
+            return Stuck(Reason.AGENT_FAILING, f"container {fault.container} fails ({fault.reason})", stuck)
+        return None
+
 
 def _wait_of(pod: Pod) -> tuple[str, bool]:
     """Time spent waiting for a node does not count against a first failed pull."""
     return pod.uid, bool(pod.unscheduled)
 
 
-def _on_our_containers(pods: list[Pod], lasting: set[str], now: float) -> Stuck | None:
-    stuck = {pod.name: fault for pod in pods if (fault := _lasting_fault(pod, pod.uid in lasting, now))}
-    if not (fault := next(iter(stuck.values()), None)):
-        return None
-    if fault.reason in NO_IMAGE:
-        return Stuck(Reason.AGENT_IMAGE_UNAVAILABLE, "the agent's image cannot be pulled", list(stuck))
-    return Stuck(Reason.AGENT_FAILING, f"container {fault.container} fails ({fault.reason})", list(stuck))
+def _is_excused(fault: Fault, events: list[Event]) -> bool:
+    if fault.reason in ("ErrImagePull", "ImagePullBackOff"):  # The second pull may be queued behind a model's image.
+        return sum(event.count for event in events if event.message.startswith("Failed to pull image")) == 1
+    latest = max(events, key=lambda event: event.last_seen, default=None)
+    return bool(latest and latest.reason == "NodeNotReady")  # The pod's status is then out of date.
 
 
 def _lasting_fault(pod: Pod, has_lasted: bool, now: float) -> Fault | None:
@@ -95,7 +105,7 @@ def _on_an_unbound_claim(cache: CompileCache, claim: Claim | None, pods: list[Po
 
 
 def _cannot_mount(events: list[Event], volume: str, now: float) -> bool:
-    if any(event.reason in ("Pulling", "Pulled") for event in events):  # The kubelet does that after all mounts.
+    if any(event.reason in _AFTER_ALL_MOUNTS for event in events):
         return False
     ours = re.compile(rf'"{re.escape(volume)}"|unmounted volumes=\[[^]]*compile-cache-store')
     failures = [e for e in events if e.reason in ("FailedMount", "FailedAttachVolume") and ours.search(e.message)]

@@ -26,7 +26,9 @@ def agent_access(model: Object, cache: CompileCache) -> Object:
     copied, sources, mounts = list[Object](), list[Object](), list[Object]()
     if cache.spec.storage.bucket:
         identity, mounts = _workload_identity(model)
-        copied, sources = identity + _proxy(model), _config_maps(model)
+        replaced = {variable["name"].upper() for variable in given}
+        copied = identity + [variable for variable in _proxy(model) if variable["name"].upper() not in replaced]
+        sources = _config_maps(model)
     env = {variable["name"]: _optional(variable) for variable in copied + given}
     return {"env": list(env.values()), "volumeMounts": mounts} | ({"envFrom": sources} if sources else {})
 

@@ -136,7 +136,7 @@ def _warnings(pod: Object, model: Object, cache: CompileCache, config: PodConfig
     for path in config.hidden:
         yield f"compile caches in the volume at {path} go unused; to keep one, leave it out of spec.frameworks"
     if config.read_only and not cache.only_reads:
-        yield f"nothing is saved: the pod has an fsGroup, and lists claim {config.claim} as readOnly"
+        yield volumes.ONLY_LOADS
 
 
 def _check_supported(pod: Object, model: Object, cache: CompileCache) -> None:
@@ -159,6 +159,8 @@ def _check_supported(pod: Object, model: Object, cache: CompileCache) -> None:
 
 def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, context: Object) -> PodConfig:
     spec = cache.spec
+    is_closed = volumes.lists_as_read_only(pod, cache.claim_name)
+    read_only = cache.only_reads or (is_closed and volumes.has_fs_group(pod))
     bare = without_nulls(pod), without_nulls(model)
     factors = (found := Factors(*bare, spec.key)).hashes()
     former = dict.fromkeys(factors) | first_release.workload_factors(*bare, spec.key)
@@ -175,7 +177,8 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, 
         load_timeout=parse_duration(spec.limits.load_timeout),
         max_size=parse_size(spec.retention.max_size),
         max_age=parse_duration(spec.retention.max_age) if spec.retention.max_age else None,
-        read_only=cache.only_reads or volumes.must_stay_read_only(pod, cache.claim_name),
+        read_only=read_only,
+        opened_claim=is_closed and not read_only,
         exclude=spec.exclude,
         folders=tuple(extra.name for extra in spec.extra_caches),
         rank_labels=found.rank_labels,

@@ -210,6 +210,7 @@ class Event(AnyObject, frozen=True):
     type: str = ""
     reason: str = ""
     message: str = ""
+    count: int = 1
     first_timestamp: Time = None
     last_timestamp: Time = None
     event_time: Time = None  # This and the next stand for the two above in the newer Events API.

@@ -76,8 +76,10 @@ def _beside_the_model(pod: Object, model: Object, given: Object, rules: list[Lim
         bounds.ratio = 1 if guaranteed else bounds.ratio
         # An init container may take what the model takes at no cost to scheduling or quota.
         request, limit = (_amount(dig(model, "resources", part, kind)) for part in _PARTS)
-        request = min(request or limit, _LOADER_RESERVES[kind])
-        loader = {"requests": {kind: request}, "limits": {kind: limit and min(limit, request * bounds.ratio)}}
+        if (request := request or limit) > _LOADER_RESERVES[kind]:
+            request = _LOADER_RESERVES[kind]
+            limit = min(limit, request * max(1, bounds.ratio - 0.01))  # With room for rounding.
+        loader = {"requests": {kind: request}, "limits": {kind: limit}}
         for resources, base in ((planned.loader, loader), (planned.sidecar, sidecar)):
             request, limit = (_amount(given[part].get(kind) or dig(base, part, kind)) for part in _PARTS)
             limit = limit and max(limit, _LEAST_MEMORY if kind == "memory" else 0)

@@ -16,19 +16,26 @@ def refit(pod: Object, config: PodConfig) -> list[str]:
     _repair_sidecar(pod)
     if not (model := named(listed(pod, "spec", "containers"), config.container)):
         return []
-    fitted = structs.replace(
-        _follow_the_user(pod, model, config), size_cap=volumes.size_cap(pod, model, config.size_cap)
-    )
+    fitted, warnings = _follow_the_user(pod, model, config), []
+    fitted = structs.replace(fitted, size_cap=volumes.size_cap(pod, model, config.size_cap))
+    if config.opened_claim and volumes.has_fs_group(pod):
+        volumes.make_read_only(pod, config.claim)
+        fitted = structs.replace(fitted, read_only=True, opened_claim=False)
+        warnings.append(volumes.ONLY_LOADS)
     if fitted != config:
         containers.write_config(pod, fitted)
-    limit = volumes.imposed_size_limit(pod, model)
-    if (temp := {"name": "TMPDIR", "value": MOVED_TEMP}) in listed(model, "env") and (
-        limit or not temp_is_private(pod, model)
-    ):
-        model["env"].remove(temp)
-    if not limit:
-        return []
-    return [f"a policy limits the compile cache to {format_size(limit)}; a model that compiles more is evicted"]
+    if limit := volumes.imposed_size_limit(pod, model):
+        warnings.append(
+            f"a policy limits the compile cache to {format_size(limit)}; a model that compiles more is evicted"
+        )
+    if limit or not temp_is_private(pod, model):
+        _put_temp_back(model)
+    return warnings
+
+
+def _put_temp_back(model: Object) -> None:
+    if (ours := {"name": "TMPDIR", "value": MOVED_TEMP}) in listed(model, "env"):
+        model["env"].remove(ours)
 
 
 def _follow_the_user(pod: Object, model: Object, config: PodConfig) -> PodConfig:

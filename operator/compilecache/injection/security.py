@@ -3,6 +3,7 @@
 from compilecache.support.objects import Object, dig, listed, mapped
 
 USER_FIELDS = ("runAsUser", "runAsGroup", "runAsNonRoot", "capabilities")  # Those that follow from the model's user.
+_IMAGE_USER = 65532
 _ON_OPENSHIFT = "openshift.io/scc"
 # What container runtimes grant by default, but for DAC_OVERRIDE.
 _OTHER_CAPABILITIES = (
@@ -39,8 +40,9 @@ def security_context(pod: Object, model: Object, given: Object) -> Object:
     if not (dig(pod, "spec", "securityContext", "seccompProfile") or (on_openshift and not own.get("seccompProfile"))):
         context["seccompProfile"] = {"type": "RuntimeDefault"}
     uid, non_root = user_of(pod, own)
-    if non_root:
+    if non_root and given.get("runAsUser") != 0:
         context["runAsNonRoot"] = True  # With no uid given, the agent runs as its own image's user.
+        context |= {"runAsUser": _IMAGE_USER} if uid == 0 else {}
     elif not uid:
         # The model may be root, or any user of its image. Only root can read the files of either.
         context |= {"runAsUser": 0, "runAsNonRoot": False}

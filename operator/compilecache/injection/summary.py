@@ -144,6 +144,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     model = _model(pod, config, loaded_at)
     ready = status.condition("ContainersReady", "True")  # "Ready" also turns when a node is briefly out of touch.
     unscheduled = status.condition("PodScheduled", "False")
+    sidecar_fault = None if known.finished else fault_of(status.container(names.SIDECAR))
     startup = None
     if load and ready and model.up_since and not model.restarts:
         startup = max(0, seconds(ready.last_transition_time) - model.up_since) + load.seconds
@@ -159,10 +160,9 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         scope=scope_of(labels, config.factors),
         group=group_index(labels) if rank_factors(labels, config) else None,
         skips_load=config.skips_load,
-        unscheduled=unscheduled.message[:300] if unscheduled else "",
+        unscheduled=unscheduled.message.partition(" preemption:")[0][:4000] if unscheduled else "",
         mounting=not load and bool(status.condition("PodReadyToStartContainers", "False")),
-        fault=fault_of(status.container(names.LOADER))
-        or (None if known.finished else fault_of(status.container(names.SIDECAR))),
+        fault=fault_of(status.container(names.LOADER)) or sidecar_fault,
         loader_overdue_at=_running_since(loader) + config.load_timeout + _LOADER_OVERDUE_AFTER if loader.running else 0,
         load=load,
         loaded_at=loaded_at,

@@ -14,6 +14,7 @@ _SIZE_LIMIT = "1Ti"
 _SHARE_OF_A_LIMIT = 4  # The rest is for what the model compiles, and for the pod's other files.
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _GCS_FUSE_DRIVER, GCS_FUSE_SIDECAR = "gcsfuse.csi.storage.gke.io", "gke-gcsfuse/volumes"
+ONLY_LOADS = "nothing is saved: the pod has an fsGroup, and lists the cache's claim as readOnly"
 _TOKEN_LIFE = 86400  # Each new token costs the API server a request from the kubelet, and a review by each replica.
 
 
@@ -48,10 +49,17 @@ def ask_for_its_mounter(pod: Object, volume: Volume | None) -> None:
             raise DeclinedError(Reason.POD_UNSUPPORTED, f"the claim needs the annotation {GCS_FUSE_SIDECAR}: true")
 
 
-def must_stay_read_only(pod: Object, claim_name: str) -> bool:
-    """Whether making the pod's own read-only volume writable would let its fsGroup change the owner of every file."""
-    is_read_only = dig(_volume_of(pod, claim_name), "persistentVolumeClaim", "readOnly")
-    return bool(is_read_only) and dig(pod, "spec", "securityContext", "fsGroup") is not None
+def lists_as_read_only(pod: Object, claim_name: str) -> bool:
+    return bool(dig(_volume_of(pod, claim_name), "persistentVolumeClaim", "readOnly"))
+
+
+def has_fs_group(pod: Object) -> bool:
+    """Then the kubelet may change the owner of every file on a writable volume."""
+    return dig(pod, "spec", "securityContext", "fsGroup") is not None
+
+
+def make_read_only(pod: Object, claim_name: str) -> None:
+    made(_volume_of(pod, claim_name), "persistentVolumeClaim")["readOnly"] = True
 
 
 def imposed_size_limit(pod: Object, model: Object) -> float:

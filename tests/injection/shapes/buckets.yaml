@@ -105,7 +105,7 @@ the model's proxy is ours too, agent.env beats it, and no reference can keep the
           env:
             - {name: HF_TOKEN, value: private}
             - {name: HTTPS_PROXY, valueFrom: {configMapKeyRef: {name: proxy, key: url}}}
-            - {name: no_proxy, value: localhost}
+            - {name: NO_PROXY, value: localhost}
           envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: private}}]
   out:
     spec:

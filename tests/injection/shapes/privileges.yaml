@@ -83,3 +83,20 @@ nor is the agent root if it says runAsNonRoot:
   out:
     spec:
       initContainers: {compile-cache-load: {securityContext: {runAsUser: null, runAsNonRoot: true}}}
+
+even beside a model that is root:
+  cache: {agent: {securityContext: {runAsNonRoot: true}}}
+  in:
+    spec: {securityContext: {runAsUser: 0}, containers: [{name: model, image: m}]}
+  out:
+    spec:
+      initContainers: {compile-cache-load: {securityContext: {runAsUser: 65532, runAsNonRoot: true}}}
+  config: {any_uid: true}
+
+and root that it asks for is not contradicted by the pod's runAsNonRoot:
+  cache: {agent: {securityContext: {runAsUser: 0}}}
+  in:
+    spec: {securityContext: {runAsNonRoot: true}, containers: [{name: model, image: m}]}
+  out:
+    spec:
+      initContainers: {compile-cache-load: {securityContext: {runAsUser: 0, runAsNonRoot: false}}}

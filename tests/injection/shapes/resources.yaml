@@ -46,7 +46,7 @@ a LimitRange's ratio lowers the loader's limit, and does not raise its request:
       containers: [{name: model, image: m, resources: {requests: {memory: 64Gi}, limits: {memory: 64Gi}}}]
   out:
     spec:
-      initContainers: {compile-cache-load: {resources: {requests: {memory: 512Mi}, limits: {memory: 1024Mi}}}}
+      initContainers: {compile-cache-load: {resources: {requests: {memory: 512Mi}, limits: {memory: "1068373115"}}}}
 
 the size cap follows another container's ephemeral-storage limit, which is the whole pod's:
   in:

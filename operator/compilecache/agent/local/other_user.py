@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 _SCRIPT_SIZE = 256 << 10
-_CHANGE_OF_USER = re.compile(
-    r"(?<![-\w.])(gosu|su-exec|runuser|setuidgid|chpst)(?![-\w.])|(?:^|[;&|(/]|\bexec|-c)[ \t]*su(?= )"
-    r"|\bsudo(?: +-\w+)* +(?:-\w*u|--user)|--(?:reuid|euid|userspec|chuid)\b"
-    r"|\bset(?:e|re|res)?uid\(|\buser=(?:[1-9]|.nobody)",
-    re.M,
+_IN_ANY_LANGUAGE = (
+    r"(?<![-\w.])(?:gosu|su-exec|runuser|setuidgid|chpst)(?![-\w.])|--(?:reuid|euid|userspec|chuid)\b"
+    r"|\bsudo(?: +-\w+)* +(?:-\w*u|--user)"
+    r"|\bset(?:e|re|res)?uid\(|(?:subprocess\.|Popen\().*\buser=(?!None|0)"
 )
+_SU = r"(?:^|[;&|/]|\bexec|-c)[ \t]*su(?= +[-\w$\"'])"  # As a command, and not as a variable.
+_CHANGE_OF_USER = re.compile(f"{_IN_ANY_LANGUAGE}|{_SU}", re.M)
 
 
 def change_of_user(command: Sequence[str]) -> str:

@@ -85,6 +85,8 @@ def _own_store(config: PodConfig, name: str) -> str:
 
 def main(step: str, name: str) -> Result:
     config, cache = container.set_up(until_the_end=False)
+    if step == "none":
+        return Result("skipped")
     if step in ("write", "read", "remove"):
         store = Deadline("listing", config.load_timeout).run(lambda: _own_store(config, name))
         own = container.cache_of(structs.replace(config, store=store), {}, config.load_timeout)

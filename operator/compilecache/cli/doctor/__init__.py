@@ -13,8 +13,9 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.cli.doctor.admission import Admissions
 from compilecache.cli.doctor.checks import Check, failed, passed, skipped
-from compilecache.cli.doctor.nodes import NodeChecks
+from compilecache.cli.doctor.nodes import node_checks
 from compilecache.cli.doctor.pods import ProbePods
+from compilecache.cli.doctor.tour import Tour
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.output import say
 from compilecache.support.objects import listed
@@ -69,4 +70,5 @@ def _checks(kubectl: Kubectl, cache: CompileCache, options: Namespace) -> Genera
         yield from (skipped(name, "it needs an injected pod") for name in ("agent", "store", "reports"))
         return
     say("starting pods, which may take a minute")
-    yield from NodeChecks(kubectl, cache, ProbePods(kubectl, *admissions.admitted, options.wait)).checks()
+    pods = ProbePods(kubectl, *admissions.admitted, options.wait)
+    yield from node_checks(Tour(kubectl, cache, pods), cache.only_reads)

@@ -31,6 +31,7 @@ class Outcome(Struct, frozen=True):
     problem: Problem | None = None  # Why the agent did not run to its end.
     store: Result | None = None
     report: Result | None = None
+    has_no_step_run: bool = False  # For certain.
 
 
 class ProbePods:
@@ -41,14 +42,15 @@ class ProbePods:
         self.name = f"doctor-{os.urandom(4).hex()}"  # Of this run's store, and of the cache that its pods' label names.
         self._created: list[str] = []
 
-    def run(self, step: str, placement: Object) -> Outcome:
-        """Deletes the pod afterwards, so that a quota needs room for only one."""
+    def run(self, step: str, placement: Object, waits_for_a_node: bool = True) -> Outcome:
+        """The step "none" leaves the store alone. The pod is deleted afterwards, so a quota needs room for only one."""
         self._created.append(name := f"compilecache-{self.name}-{len(self._created)}")
+        created = None
         try:
-            self._kubectl.create(self._pod(name, step, placement))
-            return self._outcome(name)
+            created = self._kubectl.create(self._pod(name, step, placement))
+            return self._outcome(name, waits_for_a_node)
         except KubectlError as error:
-            return Outcome("", Problem(NOT_STARTED, str(error)))
+            return Outcome("", Problem(NOT_STARTED, str(error)), has_no_step_run=not created)
         finally:
             with suppress(KubectlError):  # `remove` tries again, and tells.
                 self._kubectl.delete(f"pod/{name}", "--grace-period=1", "--timeout=30s")
@@ -65,13 +67,12 @@ class ProbePods:
         pod, (loader, sidecar) = cloned(self._bare), agents_of(self._injected)
         # The store is used from an init container, to which a service mesh may give no network.
         store, report = self._container(loader, _STORE, step), self._container(sidecar, _REPORT, "report")
+        for container in (store, report) if step == "none" else ():
+            container["volumeMounts"] = [m for m in container["volumeMounts"] if m["mountPath"] != names.STORE_MOUNT]
         report["readinessProbe"] = pod["spec"]["containers"][0]["readinessProbe"]
-        mounted = {mount["name"] for mount in listed(loader, "volumeMounts") + listed(sidecar, "volumeMounts")}
-        asked = {
-            key: value
-            for key, value in mapped(self._injected, "metadata", "annotations").items()
-            if key == GCS_FUSE_SIDECAR
-        }
+        mounted = {mount["name"] for container in (store, report) for mount in listed(container, "volumeMounts")}
+        annotations = mapped(self._injected, "metadata", "annotations")
+        asked = {GCS_FUSE_SIDECAR: annotations[GCS_FUSE_SIDECAR]} if GCS_FUSE_SIDECAR in annotations else {}
         labels = pod["metadata"]["labels"] | {names.CACHE: self.name}  # As a NetworkPolicy may ask for.
         pod["metadata"] = {"name": name, "labels": labels, "annotations": asked}
         pod["spec"] |= placement | {
@@ -88,7 +89,7 @@ class ProbePods:
         command = ["python", "-I", "-m", "compilecache.agent.pod.probe", step, self.name]
         return kept | {"name": name, "command": command, "terminationMessagePolicy": "FallbackToLogsOnError"}
 
-    def _outcome(self, name: str) -> Outcome:
+    def _outcome(self, name: str, waits_for_a_node: bool) -> Outcome:
         started = well_at = time.monotonic()
         while True:
             pod, now = read(self._kubectl.get(f"pod/{name}"), PodObject), time.monotonic()
@@ -96,10 +97,11 @@ class ProbePods:
             store, report = map(_result, statuses)
             problem = next(filter(None, map(_problem, statuses)), None)
             well_at = well_at if problem else now
-            if report or (problem and (pod.status.phase == "Failed" or now - well_at > _FAULT_LASTS)):
-                return Outcome(pod.spec.node_name, problem, store, report)
-            if pod.status.phase == "Failed" or now - started > self._patience:
-                return Outcome(pod.spec.node_name, problem or Problem(NOT_STARTED, self._obstacle(pod)), store)
+            patience = self._patience if waits_for_a_node or pod.spec.node_name else _FAULT_LASTS
+            has_failed = pod.status.phase == "Failed"
+            if report or has_failed or now - well_at > _FAULT_LASTS or now - started > patience:
+                problem = problem or (None if report else Problem(NOT_STARTED, self._obstacle(pod)))
+                return Outcome(pod.spec.node_name, problem, store, report, not (store or _may_be_midway(statuses[0])))
             time.sleep(_BETWEEN_LOOKS)
 
     def _obstacle(self, pod: PodObject) -> str:
@@ -116,6 +118,12 @@ def _result(status: ContainerStatus) -> Result | None:
         if (ended := status.state.terminated) and not ended.exit_code:
             return msgspec.json.decode(ended.message, type=Result)
     return None
+
+
+def _may_be_midway(status: ContainerStatus) -> bool:
+    """The probe ends with 0 unless a signal ends it, so any other end means that it never began."""
+    ended = status.state.terminated
+    return bool(status.state.running or (ended and 128 < ended.exit_code < 160))
 
 
 def _problem(status: ContainerStatus) -> Problem | None:

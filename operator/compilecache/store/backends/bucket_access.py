@@ -18,6 +18,10 @@ Client = S3Store | GCSStore | AzureStore
 _CA = "ca.crt"
 # The others go into headers, where obstore would panic on junk.
 _DOCUMENT = re.compile(rf"{re.escape(_CA)}|GOOGLE_SERVICE_ACCOUNT_KEY|.*_PROXY_CA_CERTIFICATE")
+# Without one of these, requests would go to another server or under another identity.
+_VITAL = re.compile(
+    r"(ACCESS_KEY(_ID)?|ACCOUNT_(NAME|KEY)|(SESSION|SAS)_TOKEN|CLIENT_SECRET|(ENDPOINT|BASE)_URL|STORAGE_ENDPOINT)$"
+)
 # obstore reads these variables, and then drops them for the options that we give it.
 _CLIENT_OPTION = re.compile(r"[A-Z]+_(PROXY_.*|HTTP[12]_.*|POOL_.*|.*_CERTIFICATES|RANDOMIZE_ADDRESSES|USER_AGENT)")
 _AZURE_CREDENTIALS = {
@@ -64,17 +68,22 @@ class Access(Struct, frozen=True):
 
     def settings(self) -> dict[str, str]:
         """Read at each use, so that a running pod follows its Secret. They override the environment's."""
-        cloud, files = self._cloud, self._files()
+        cloud, files = self._cloud, {name: value for name, value in self._files().items() if _is_usable(name, value)}
         renamed = {proper: files[alias] for alias, proper in reversed(cloud.aliases.items()) if alias in files}
         found = renamed | {name: value for name, value in files.items() if name not in cloud.aliases}
         given = {cloud.endpoint: self.endpoint.rstrip("/"), "AWS_REGION": self.region}
         found |= {name: value for name, value in given.items() if value and name.startswith(cloud.prefix)}
+        if "GOOGLE_SERVICE_ACCOUNT_KEY" in found:  # obstore refuses both, and to other programs this is an address.
+            found.pop("GOOGLE_SERVICE_ACCOUNT", None)
         return _implied_for_azure(found) | found
 
     def unknown_settings(self) -> list[str]:
         """Keys without the cloud's prefix are taken for another program's."""
         cloud = self._cloud
-        return sorted(name for name in self._names() if name.upper().startswith(cloud.prefix) and not cloud.knows(name))
+        unknown = [name for name in self._names() if name.upper().startswith(cloud.prefix) and not cloud.knows(name)]
+        return sorted(
+            unknown + [name for name, value in self._files().items() if value and not _is_usable(name, value)]
+        )
 
     def _names(self) -> list[str]:
         try:
@@ -91,12 +100,9 @@ class Access(Struct, frozen=True):
                         found[name] = file.read(_MAX_SETTING).strip()
                 except OSError as error:
                     raise _unreadable(error) from error
-        odd = [
-            name for name, value in found.items() if not (re.fullmatch("[ -~]+", value) or _DOCUMENT.fullmatch(name))
-        ]
         if self.credentials and not found:
             cause = f"is missing, or has no {cloud.prefix}* that we know and no {_CA}"
-        elif odd:
+        elif odd := [name for name, value in found.items() if _VITAL.search(name) and not _is_usable(name, value)]:
             cause = f"has an empty {odd[0]}, or characters in it that cannot be right"
         else:
             return found
@@ -128,6 +134,10 @@ class Access(Struct, frozen=True):
             credential_provider=_keys(config),
         )
         return built
+
+
+def _is_usable(name: str, value: str) -> bool:
+    return bool(re.fullmatch("[ -~]+", value) or (value and _DOCUMENT.fullmatch(name)))
 
 
 def _unreadable(error: OSError) -> CacheError:
