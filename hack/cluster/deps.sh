@@ -11,6 +11,8 @@ cmd_check() {
   elif ! unshare --net --mount --cgroup true 2>/dev/null; then obstacle="new namespaces are not allowed here"
   elif cgroup_v2 && ! grep -qw memory /sys/fs/cgroup/cgroup.subtree_control; then
     obstacle="the root cgroup does not delegate its memory controller"
+  elif cgroup_v2 && ! grep -qw cpu /sys/fs/cgroup/cgroup.controllers; then
+    obstacle="the root cgroup has no cpu controller"
   else return 0
   fi
   echo "$obstacle"

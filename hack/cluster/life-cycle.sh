@@ -7,6 +7,7 @@ cmd_up() {
   obstacle=$(cmd_check) || die "$obstacle"
   if cmd_status; then die "already up; 'hack/cluster/cluster down' removes it"; fi
   cmd_down
+  delegate_cpu
   make_pause_image
   mkdir -m 700 "$RUN"
   mkdir -m 777 "$RUN/volumes"

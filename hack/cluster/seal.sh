@@ -2,6 +2,10 @@
 
 cgroup_v2() { [[ -f /sys/fs/cgroup/cgroup.controllers ]]; }
 
+delegate_cpu() { # No pod starts without this controller, and systemd enables it only once a unit asks for it.
+  if cgroup_v2; then echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; fi
+}
+
 enter_cgroup() { # NAME: move this shell into a new cgroup in every hierarchy, and print the new folders.
   local kind path dir
   if cgroup_v2; then
