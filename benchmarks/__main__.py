@@ -3,11 +3,11 @@
 import sys
 from contextlib import ExitStack
 
-from benchmarks import admission, bucket, first_call, pod_cost, scale, transfer, vllm_start
+from benchmarks import admission, bucket, first_call, fleet, pod_cost, scale, transfer, vllm_start
 from hack.testbed.local import local_cluster
 
 LOCAL = {"transfer": transfer.ordinary, "transfer-10x": transfer.ten_times, "slow-store": transfer.slow_store}
-LOCAL |= {"bucket": bucket.run}
+LOCAL |= {"bucket": bucket.run, "crowd": fleet.crowd, "year": fleet.year, "huge-root": fleet.huge_root}
 ON_A_CLUSTER = {"vllm": vllm_start.run, "first-call": first_call.run, "pod-cost": pod_cost.run}
 ON_A_CLUSTER |= {"admission": admission.run, "scale": scale.run}
 

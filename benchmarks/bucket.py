@@ -64,7 +64,7 @@ def crowd(server, count):
         Proxy(server.endpoint).running() as proxy,
         patch.object(Layer, "content", lambda *_: b""),
         patch.object(Unpacker, "_write", lambda *_: []),
-        patch("compilecache.store.backends.bucket.Timeouts", lambda *_: Timeouts(600, 600)),
+        patch("compilecache.store.backends.bucket.Timeouts", lambda *_, **__: Timeouts(600, 600)),
         patch.object(Buffers, "take", lambda _: None),
         patch.object(Unpacker, "_make", lambda *_: None),
         patch.object(Unpacker, "_finish", lambda *_: None),

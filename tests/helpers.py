@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import stat
 import subprocess
 import sys
@@ -74,6 +75,17 @@ class Fleet:
     @property
     def layers(self):
         return sorted(self.store.glob("keys/*/*.layer"))
+
+
+def as_if_at_once(fleet, pods_files, **changes):
+    """Leaves a layer of each pod in the store, as savers do that have not seen each other."""
+    for files in pods_files:
+        alone = Fleet(fleet.folder, fleet.folder / f"alone-{os.urandom(4).hex()}")
+        (pod := alone.pod(files, **changes)).save()
+        [layer] = alone.layers
+        (target := fleet.store / layer.relative_to(alone.store)).parent.mkdir(parents=True, exist_ok=True)
+        layer.rename(target)
+        shutil.rmtree(pod.root)
 
 
 class Faulty:

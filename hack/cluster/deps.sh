@@ -24,7 +24,7 @@ cmd_deps() {
   local -A package_of=(
     [containerd]=containerd [runc]=runc [/usr/lib/cni/bridge]=containernetworking-plugins [buildah]=buildah
     [iptables]=iptables [ip]=iproute2 [debootstrap]=debootstrap [openssl]=openssl [pgrep]=procps [g++]=g++
-    [zstd]=zstd [curl]=curl
+    [zstd]=zstd [curl]=curl [s3fs]=s3fs [rclone]=rclone
   )
   local program missing=()
   for program in "${!package_of[@]}"; do

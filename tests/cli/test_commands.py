@@ -101,3 +101,16 @@ def test_a_load_imports_nothing_of_the_operator(flags):
 def test_json_is_valid_whatever_a_path_holds(tmp_path):
     done = cli("save", "--store", tmp_path / "s", "--dir", os.fsdecode(b"/nowhere/\xff\x1b[2J"), "--json")
     assert json.loads(done.stdout)["message"] == r"/nowhere/\udcff\x1b[2J is not a folder"
+
+
+def test_a_keys_id_means_that_key_and_any_other_word_is_a_name(tmp_path):
+    def command(verb, key, root="root"):
+        return cli_json(verb, "--store", tmp_path / "store", "--dir", tmp_path / root, "--key", key)
+
+    write(tmp_path / "root", kernels("a"))
+    key = command("save", "llama")["key"]
+    write(tmp_path / "root", kernels("b"))
+    saved, loaded = command("save", key), command("load", key, "elsewhere")
+    assert (saved["key"], saved["files"], loaded["key"], loaded["files"]) == (key, 3, key, 6)
+    assert "was made with another cache root" in command("save", key, "elsewhere")["message"]
+    assert command("load", "0123456789abcdef", "third")["key"] != "0123456789abcdef"

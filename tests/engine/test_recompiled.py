@@ -18,9 +18,9 @@ MODEL = next(name for name in vllm_run() if name.endswith("/model"))
 
 @pytest.fixture(params=[True, False], ids=["relatime", "noatime"])
 def access_times(request, monkeypatch, tmp_path):
-    if request.param and not usage._keeps_access_times(bytes(tmp_path)):
+    if request.param and not usage.keeps_access_times(bytes(tmp_path)):
         pytest.skip("this disk keeps no access times")
-    monkeypatch.setattr(usage, "_keeps_access_times", lambda _: request.param)
+    monkeypatch.setattr(usage, "keeps_access_times", lambda _: request.param)
     return request.param
 
 

@@ -175,7 +175,7 @@ class World:
         """For each key, and each rank with layers of its own: the generation, and the names of the kernels."""
         backend, found = open_store(str(self.store())), []
         for key in retention.by_key(names.everything(backend)):
-            view = Shelf(backend, Keyring(), key, ranks=None).view()
+            view = Shelf(backend, Keyring(), key, ranks=None).view(whole=True)
             for rank in {names.rank_of(layer.name) for layer in view.layers} or {""}:
                 units = winners(layer for layer in view.layers if names.rank_of(layer.name) == rank).values()
                 kernels = sorted(unit.name.decode().rpartition("/")[2] for unit in units if unit.files)

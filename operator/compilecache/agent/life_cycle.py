@@ -14,13 +14,17 @@ from compilecache.agent.publishing import Moment, Workload, timing_for
 from compilecache.agent.save import save
 from compilecache.agent.selection import quiet_for
 from compilecache.api.outcomes import Result, Trouble
-from compilecache.cache.scan import scan
+from compilecache.cache.frameworks import TEMP
+from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import tally
+from compilecache.support.clock import Timer
+from compilecache.support.disk import modified_at
 from compilecache.support.quantities import counted
 
 _PATIENCE = 60.0  # A process that never stops compiling still shares what it has finished.
 _SHORTEST_INTERVAL = 1.0
 _CPU_SHARE = 0.005
+_GLANCE_EVERY, _GLANCE_CPU_SHARE = 15.0, 0.01
 _FIRST_RETRY, _LAST_RETRY = 5.0, 300.0
 
 
@@ -31,6 +35,8 @@ class LifeCycle:
         self._settled, self._failed = True, False
         self._waiting_since = cache.clock.monotonic()
         self._retry_at = self._retry_after = 0.0
+        self._next_scan, self._scans_in_a_row = Timer(cache.clock), 0
+        self._folder_times: dict[bytes, int] = {}  # At the latest scan.
         self.interval = _SHORTEST_INTERVAL  # How long to sleep before the next look.
 
     @contextmanager
@@ -48,8 +54,12 @@ class LifeCycle:
         cache, timing = self._cache, timing_for(workload, moment)
         if not timing:
             return False
+        if not self._next_scan.due and (self._seen == self._saved or self._failed) and not self._folders_have_changed():
+            self._scans_in_a_row, self._waiting_since = 0, cache.clock.monotonic()
+            return 0 < self._retry_at <= self._waiting_since
         started = cache.clock.cpu_time()
-        units = scan(cache.root.path, cache.exclude).units.values()
+        root_time, tree = modified_at(cache.root.path), scan(cache.root.path, cache.exclude)
+        units = tree.units.values()
         self._seen = sum(hash(entry) for unit in units if unit.files for entry in unit.entries)
         wall_time, now = cache.clock.now(), cache.clock.monotonic()
         changed = self._seen != self._saved
@@ -57,7 +67,7 @@ class LifeCycle:
             self._settled = all(quiet_for(unit, wall_time) >= timing.quiet for unit in units)
         else:
             self._waiting_since = now
-        self.interval = max(_SHORTEST_INTERVAL, (cache.clock.cpu_time() - started) / _CPU_SHARE)
+        self._pace(tree, root_time, (cache.clock.cpu_time() - started) / _CPU_SHARE)
         if self._failed or not changed:
             return 0 < self._retry_at <= now
         return self._settled or now - self._waiting_since >= _PATIENCE
@@ -76,6 +86,22 @@ class LifeCycle:
     def forget(self) -> None:
         """Compares with the store again at the next look, in case the store has lost something."""
         self._saved = 0
+
+    def _pace(self, tree: Tree, root_time: int, scan_every: float) -> None:
+        """A large root is scanned rarely. In between, its folders' times show a new file at a fraction of the cost."""
+        root, is_large = self._cache.root.path, scan_every > _GLANCE_EVERY
+        self._next_scan.set(2 * scan_every if is_large else 0)
+        self._scans_in_a_row += is_large
+        slower = 2 ** min(max(0, self._scans_in_a_row - 2), 10)  # For a root that never comes to rest.
+        self.interval = max(_SHORTEST_INTERVAL, min(scan_every, _GLANCE_EVERY * slower))
+        watched = (folder for folder in tree.folders.values() if is_large and folder.path != TEMP.name.encode())
+        self._folder_times = {root: root_time} | {b"%s/%s" % (root, folder.path): folder.mtime for folder in watched}
+
+    def _folders_have_changed(self) -> bool:
+        started = self._cache.clock.cpu_time()
+        has_changed = any(modified_at(path) != time for path, time in self._folder_times.items())
+        self.interval = max(_GLANCE_EVERY, (self._cache.clock.cpu_time() - started) / _GLANCE_CPU_SHARE)
+        return has_changed
 
     def _held_back(self, workload: Workload) -> Result:
         cache = self._cache

@@ -2,10 +2,11 @@
 
 import errno
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct, msgpack
-from xxhash import xxh3_128_digest
+from msgspec import Struct, msgpack, structs
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Entry, Unit
@@ -36,6 +37,7 @@ class Packer:
         self._fence = os.path.realpath(root) + b"/" if confined else b""
         self.packed: list[StoredUnit] = []
         self.unreadable: list[bytes] = []
+        self._special: dict[bytes, os.stat_result] = {}  # The current unit's hard links and files with holes.
 
     def frames(self, offers: Iterable[Offer]) -> Iterator[Compressed]:
         buffers = Buffers(PIECE_SIZE)
@@ -57,6 +59,7 @@ class Packer:
         buffer, used, position = buffers.take(), 0, 0
         for offer in offers:
             unit, start, digests = offer.unit, position, []
+            self._special.clear()
             for entry, offset, size in _pieces(unit):
                 if used + size > PIECE_SIZE:
                     yield buffer, used
@@ -65,9 +68,22 @@ class Packer:
                 used, position = used + size, position + size
             if all(digests):
                 content = _content_digest(unit, digests)
-                self.packed.append(StoredUnit(unit.name, unit.entries, offer.revision, content, start, offer.age))
+                entries = self._described(unit, digests) if self._special else unit.entries
+                self.packed.append(StoredUnit(unit.name, entries, offer.revision, content, start, offer.age))
         if used:
             yield buffer, used
+
+    def _described(self, unit: Unit, digests: list[bytes]) -> list[Entry]:
+        by_path = defaultdict(list)
+        for (entry, _, _), digest in zip(_pieces(unit), digests, strict=True):
+            by_path[entry.path].append(digest)
+
+        def described(entry: Entry, info: os.stat_result) -> Entry:
+            identity = msgpack.encode((info.st_ino, entry.mode, entry.mtime, by_path[entry.path]))
+            inode = xxh3_64_intdigest(identity) if info.st_nlink > 1 else 0
+            return structs.replace(entry, inode=inode, has_holes=_has_holes(info))
+
+        return [described(e, self._special[e.path]) if e.path in self._special else e for e in unit.entries]
 
     def _read(self, entry: Entry, offset: int, place: memoryview) -> bytes:
         """Returns the piece's digest, or nothing if the file is no longer what the scan saw."""
@@ -81,12 +97,19 @@ class Packer:
             finally:
                 os.close(fd)
             if (size, after.st_size, after.st_mtime_ns) == (len(place), entry.size, entry.mtime):
+                if after.st_nlink > 1 or _has_holes(after):
+                    self._special[entry.path] = after
                 return xxh3_128_digest(place)
         except OSError as error:
             if error.errno not in _REPLACED:
                 self.unreadable.append(entry.path)
         place[:] = bytes(len(place))  # Whatever stood under that name, it is not for the store.
         return b""
+
+
+def _has_holes(info: os.stat_result) -> bool:
+    """Small files may lie in their inode, and take no block either."""
+    return info.st_size - 512 * info.st_blocks > 8192
 
 
 def _content_digest(unit: Unit, piece_digests: list[bytes]) -> bytes:

@@ -27,9 +27,19 @@ class Moment(Enum):
     ENDED = "the compilers have stopped"
 
 
+class InACrowd(Enum):
+    """What a saver does while others upload to its key."""
+
+    WAIT = "for them, and then saves what is left"
+    COME_BACK = "with a later save"
+    GO_AHEAD = "unless several of them have the very same units"  # For a last save.
+
+
 class Timing(Struct, frozen=True):
     quiet: float = 0  # How long a unit must have gone without a write.
     running: bool = False  # The compilers may be at work, so a unit with no check of its own needs longer.
+    in_a_crowd: InACrowd = InACrowd.WAIT
+    is_starting: bool = False  # The workload may yet read what it has left unread.
 
 
 def timing_for(workload: Workload, moment: Moment) -> Timing | None:
@@ -37,7 +47,12 @@ def timing_for(workload: Workload, moment: Moment) -> Timing | None:
     if workload == Workload.UNPROVEN:
         return None
     usual = {Moment.RUNNING: _QUIET, Moment.DRAINING: _DRAIN_QUIET, Moment.ENDED: 0}[moment]
-    return Timing(_LONG_QUIET if workload == Workload.UNKNOWN else usual, running=moment != Moment.ENDED)
+    return Timing(
+        _LONG_QUIET if workload == Workload.UNKNOWN else usual,
+        running=moment != Moment.ENDED,
+        in_a_crowd=InACrowd.COME_BACK if moment == Moment.RUNNING else InACrowd.GO_AHEAD,
+        is_starting=workload != Workload.WORKS and moment != Moment.ENDED,
+    )
 
 
 class Decision(Enum):
@@ -47,11 +62,13 @@ class Decision(Enum):
     CHANGED = "changed since it was restored or saved"
     STORED = "in the store already, maybe as another pod's version"
     PURGED = "from before the key was purged"
+    DROPPED = "dropped from the store as unread, or as too much"
     UNLISTED = "has a folder that cannot be listed"
     EMPTIED = "empty where the stored version is not"
     RECENT = "written too recently"
     OPEN = "open for writing"
     INCOMPLETE = "incomplete or locked"
+    CROWDED = "other savers are at work"
 
     @property
     def publishes(self) -> bool:
@@ -71,6 +88,7 @@ class UnitFacts(Struct, gc=False):
     stored_revision: int = 0  # Zero if the store lacks the unit.
     write_once: bool = False
     checks_itself: bool = False  # `is_whole` tells a finished unit from one that is being written.
+    was_dropped: bool = False
     is_listed: bool = True
     was_emptied: bool = False
     has_changed: bool = True
@@ -89,6 +107,8 @@ def decide(unit: UnitFacts, timing: Timing) -> Decision:
         return Decision.PURGED
     if unit.stored_revision >= unit.revision or (unit.stored_revision and unit.write_once):
         return Decision.STORED
+    if unit.was_dropped and not unit.has_changed:
+        return Decision.DROPPED
     if not unit.is_listed:
         return Decision.UNLISTED
     if unit.was_emptied:

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from compilecache.agent.root import Record
+from compilecache.agent.root import Record, Vote
 from compilecache.agent.stage import Staged, Stager
 from compilecache.agent.unpack import folders_of, permissions
-from compilecache.api.outcomes import Result
+from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.units import Entry, digest, tally
 from compilecache.store import merge
 from compilecache.support.quantities import counted, format_size
@@ -27,7 +27,7 @@ def settle(stager: Stager, staged: Staged, generation: int, *, inherited: bool =
             os.chmod(b"%s/%s" % (cache.root.path, path), permissions(folder, cache.any_uid))
     ledger = {} if afresh else cache.root.read_ledger(cache.ledger_scope)
     for unit in staged.units:
-        record = Record.of(unit, generation)
+        record = Record.of(unit, generation, Vote.NONE if inherited else Vote.NOT_YET)
         ledger[unit.name] = structs.replace(record, revision=1, age=unit.age + 1) if inherited else record
     cache.root.write_ledger(cache.ledger_scope, ledger)
 
@@ -36,7 +36,11 @@ def restored(staged: Staged, verb: str, generation: int) -> Result:
     size, files, _ = tally(staged.units)
     message = f"{verb} {counted(files, 'file')} ({format_size(size)})" if files else "every file is here already"
     contents = digest(b"".join(sorted(unit.digest for unit in staged.units))).hex()[:16]
-    return Result("loaded", files=files, bytes=size, message=message, generation=generation, contents=contents)
+    result = Result("loaded", files=files, bytes=size, message=message, generation=generation, contents=contents)
+    if not staged.left_out:
+        return result
+    note = f"left out {format_size(staged.left_out)} that would pass the size cap"
+    return structs.replace(with_note(result, note), reason=Trouble.TOO_LARGE)
 
 
 def with_note(result: Result, note: str) -> Result:

@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import IntEnum
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +14,15 @@ from msgspec import Struct
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.units import STATE_FOLDER, digest
 from compilecache.store.layer.format import StoredUnit
+
+
+class Vote(IntEnum):
+    """What this root has told the store of its use of a unit."""
+
+    NONE = 0  # The unit was not restored from this key.
+    NOT_YET = 1
+    UNREAD = 2
+    READ = 3
 
 
 class Record(Struct, array_like=True, gc=False, frozen=True):
@@ -23,10 +33,11 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
     digest: bytes
     fingerprint: bytes
     age: int
+    vote: Vote = Vote.NONE
 
     @classmethod
-    def of(cls, unit: StoredUnit, generation: int) -> "Record":
-        return cls(generation, unit.revision, unit.digest, unit.fingerprint(), unit.age)
+    def of(cls, unit: StoredUnit, generation: int, vote: Vote = Vote.NONE) -> "Record":
+        return cls(generation, unit.revision, unit.digest, unit.fingerprint(), unit.age, vote)
 
     @classmethod
     def never_stored(cls, generation: int) -> "Record":

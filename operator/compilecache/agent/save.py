@@ -9,27 +9,27 @@ from msgspec import structs
 
 from compilecache.agent import ownership, ranks
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.pack import Offer, Packer
-from compilecache.agent.publishing import Timing
+from compilecache.agent.new_layer import NewLayer
+from compilecache.agent.pack import Offer
+from compilecache.agent.publishing import Decision, InACrowd, Timing
 from compilecache.agent.root import Ledger, Record
 from compilecache.agent.selection import Selection, stored_versions
+from compilecache.agent.turn import Turn, await_turn
+from compilecache.agent.votes import as_idleness, votes_on
 from compilecache.api.outcomes import CacheError, Result, Trouble
-from compilecache.cache.key import Key
+from compilecache.cache.key import Key, hashed
 from compilecache.cache.scan import Tree, scan
-from compilecache.cache.units import Entry, tally
+from compilecache.cache.units import tally
 from compilecache.cache.writers import Writers
-from compilecache.store import marker, merge, upkeep
+from compilecache.store import merge, upkeep
+from compilecache.store.compaction import is_crowded
+from compilecache.store.intents import Intent
 from compilecache.store.layer.format import StoredUnit
-from compilecache.store.layer.writer import LayerWriter
-from compilecache.store.space import SpaceWatch
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
 _AT_REST = Timing()
-
-
-class _NothingLeftError(Exception):
-    """Every unit changed while it was being read."""
+_LOOKS_AGAIN = 3
 
 
 def save(cache: Cache, timing: Timing = _AT_REST) -> Result:
@@ -38,10 +38,18 @@ def save(cache: Cache, timing: Timing = _AT_REST) -> Result:
 
 
 def tidy(cache: Cache, after: Result) -> bool:
-    """Compaction and retention, if a save added a layer or had no room for one. Returns whether it freed any."""
-    if after.status == "saved" or after.reason == Trouble.STORE_FULL:
+    """Compaction and retention, if a save gave cause for them. Returns whether the store's figures may differ."""
+
+    def upkeep_if_due() -> bool:
+        is_too_large = after.reason == Trouble.TOO_LARGE
+        has_cause = after.status == "saved" or after.reason == Trouble.STORE_FULL or is_too_large
+        if not (has_cause or (after.status == "skipped" and not after.reason and is_crowded(cache.shelf.items()))):
+            return False
+        return upkeep.after_save(cache.shelf, cache.retention, is_too_large)
+
+    if not cache.read_only and after.reason != Trouble.DELETES_DENIED:  # Then merging could free nothing.
         with suppress(CacheError, MemoryError):
-            return Deadline("upkeep", cache.save_timeout).run(lambda: upkeep.after_save(cache.shelf, cache.retention))
+            return Deadline("upkeep", cache.save_timeout).run(upkeep_if_due)
     return False
 
 
@@ -53,49 +61,104 @@ def _save(cache: Cache, timing: Timing) -> Result:
         raise CacheError(Trouble.LOCAL_ERROR, f"{cache.root} is not a folder")
     deadline = Deadline("save", cache.save_timeout)
     with cache.root.locked(deadline.remaining):
-        return deadline.run(lambda: _publish(cache, timing, deadline))
+        return deadline.run(lambda: _publish_in_turn(cache, timing, deadline))
 
 
-def _publish(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
-    handed_over_at = ownership.join(cache)
-    view = cache.shelf.view()
-    damage = cache.shelf.remove_damaged(view)
-    generation, items = view.generation, view.items
-    ledger = cache.root.read_ledger(cache.ledger_scope)
-    stored = stored_versions(merge.winners(view.layers), ledger, generation)
-    del view  # Before the scan, which needs as much memory again.
-    tree = scan(cache.root.path, cache.exclude)
-    foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
-    selection, folders = Selection(cache.root.path, tree, stored, ledger, generation), tree.folders
-    graphs = ranks.graphs_in(tree)
-    stored_graphs = graphs.intersection(stored)
-    del tree, stored
-    published: list[StoredUnit] = []
-    writers = Writers(cache.root.path, ownership.own_file(cache))
-    too_large = None
-    try:
-        for key, offers in ranks.by_key(cache, selection.offers):
-            finished = selection.finished_units(offers, timing, writers, cache.clock.now())
-            if not (units := _unless_only_folders(finished)):
-                continue
-            try:
-                cache.check_limits(selection.total_size, selection.total_entries)  # It could not be loaded otherwise.
-            except CacheError as error:  # Other ranks' kernels must not cost this one its graphs.
-                too_large = too_large or error
-                selection.withdraw(offers)
-                continue
-            layer = _NewLayer(cache, key, generation, tally(offer.unit for offer in offers).size)
-            published += layer.publish(units, folders, deadline)
-            selection.unreadable += layer.packer.unreadable
-    finally:
-        if cache.key.in_group:
-            ranks.record_graphs(cache, generation, items, graphs, stored_graphs | {unit.name for unit in published})
-    deadline.check()  # Past it, the root's lock is no longer ours.
-    ledger |= {unit.name: Record.of(unit, generation) for unit in published}
-    cache.root.write_ledger(cache.ledger_scope, ledger)
-    if too_large:
-        raise too_large
-    return _result(published, selection, damage, foreign)
+def _publish_in_turn(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
+    for _ in range(_LOOKS_AGAIN):
+        if result := _Attempt(cache, timing, deadline).publish(may_look_again=True):
+            return result
+    return _Attempt(cache, timing, deadline).publish(may_look_again=False) or Result("skipped")
+
+
+class _Attempt:
+    """One comparison of the root with the store, and the layers that follow from it."""
+
+    def __init__(self, cache: Cache, timing: Timing, deadline: Deadline) -> None:
+        self._cache, self._timing, self._deadline = cache, timing, deadline
+        handed_over_at = ownership.join(cache)
+        self._view = view = cache.shelf.view()
+        self._damage = cache.shelf.remove_damaged(view)
+        self._ledger = ledger = cache.root.read_ledger(cache.ledger_scope)
+        stored = stored_versions(merge.winners(view.layers), ledger, view.generation)
+        view.layers.clear()  # Before the scan, which needs as much memory again.
+        tree = scan(cache.root.path, cache.exclude)
+        self._foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
+        self._selection, self._folders = Selection(cache.root.path, tree, stored, ledger, view), tree.folders
+        has_more = any(offer.unit.files for offer in self._selection.offers)
+        self._votes = {} if timing.is_starting or not stored else votes_on(cache, tree, ledger, view.idleness, has_more)
+        self._graphs = ranks.graphs_in(tree)
+        self._stored_graphs = self._graphs.intersection(stored)
+        self._published: list[StoredUnit] = []
+        self._too_large: CacheError | None = None
+        self._undeletable: CacheError | None = None
+
+    def publish(self, may_look_again: bool) -> Result | None:
+        """Returns None if another saver has added to the key meanwhile, so that it is worth comparing again."""
+        cache, view = self._cache, self._view
+        try:
+            for key, offers in ranks.by_key(cache, self._selection.offers):
+                turn = self._add_layer(key, offers, may_look_again and not self._published)
+                if turn == Turn.LOOK_AGAIN:
+                    return None
+                if turn == Turn.LATER and self._timing.in_a_crowd == InACrowd.COME_BACK:
+                    break  # A rank's graphs come after the shared kernels.
+        finally:
+            if cache.key.in_group:
+                saved = self._stored_graphs | {unit.name for unit in self._published}
+                ranks.record_graphs(cache, view.generation, view.items, self._graphs, saved)
+        self._deadline.check()  # Past it, the root's lock is no longer ours.
+        self._ledger |= {unit.name: Record.of(unit, view.generation) for unit in self._published}
+        cache.root.write_ledger(cache.ledger_scope, self._ledger)
+        if self._too_large:
+            raise self._too_large
+        if not self._selection.offers and not cache.key.in_group:  # Others have pushed it past the cap.
+            cache.check_limits(self._selection.total_size, self._selection.total_entries)
+        return self._result()
+
+    def _add_layer(self, key: Key, offers: list[Offer], may_look_again: bool) -> Turn:
+        cache, selection = self._cache, self._selection
+        writers = Writers(cache.root.path, ownership.own_file(cache))
+        units = _unless_only_folders(selection.finished_units(offers, self._timing, writers, cache.clock.now()))
+        try:
+            if units:
+                cache.check_limits(selection.total_size, selection.total_entries)  # Or it could not be loaded whole.
+        except CacheError as error:  # Other ranks' kernels must not cost this one its graphs. Votes still make room.
+            self._too_large, units = self._too_large or error, None
+            selection.withdraw(offers)
+        if not (units or self._votes):
+            return Turn.NOW
+        size = tally(offer.unit for offer in offers).size if units else 0
+        layer = NewLayer(cache, key, self._view, size, as_idleness(self._votes))
+        content = hashed(sorted((offer.unit.name, offer.revision) for offer in offers))
+        intent = Intent(cache.shelf, self._view, layer.rank, content, cache.clock.now())
+        intent.announce()
+        try:
+            turn = await_turn(cache, intent, size, self._timing.in_a_crowd, self._deadline, may_look_again)
+            # An intent that cannot be deleted would hold others back, and only its layer can end it.
+            if turn != Turn.NOW and self._withdraw(intent):
+                selection.unfinished[Decision.CROWDED] += len(offers)
+                return turn
+            self._published += layer.publish(units or iter(()), self._folders, self._deadline, intent.token)
+        finally:
+            self._withdraw(intent)
+        self._ledger |= {name: structs.replace(self._ledger[name], vote=vote) for name, vote in self._votes.items()}
+        selection.unreadable += layer.packer.unreadable
+        return Turn.NOW
+
+    def _withdraw(self, intent: Intent) -> bool:
+        try:
+            intent.withdraw()
+        except CacheError as error:
+            self._undeletable = error if error.reason == Trouble.STORE_UNWRITABLE else self._undeletable
+        return not self._undeletable
+
+    def _result(self) -> Result:
+        result = _result(self._published, self._selection, self._damage, self._foreign)
+        if not self._undeletable:
+            return result
+        message = f"{result.message}; nothing is compacted or pruned: {self._undeletable}"
+        return structs.replace(result, message=message, reason=Trouble.DELETES_DENIED)
 
 
 def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
@@ -114,36 +177,6 @@ def _unless_only_folders(offers: Iterator[Offer]) -> Iterator[Offer] | None:
         if offer.unit.files:
             return chain(first, offers)
     return None
-
-
-class _NewLayer:
-    def __init__(self, cache: Cache, key: Key, generation: int, size: int) -> None:
-        self._cache = cache
-        self._generation = generation
-        self._size = size
-        self._rank = key.id if key != key.shared else ""
-        self._writer = LayerWriter(key, generation, cache.keyring)
-        self.packer = Packer(cache.root.path, cache.confined)
-
-    def publish(self, units: Iterator[Offer], folders: dict[bytes, Entry], deadline: Deadline) -> list[StoredUnit]:
-        space = SpaceWatch.of_store(self._cache.backend, self._size)
-        marker.ensure(self._cache.backend)
-        try:
-            self._cache.shelf.add(self._generation, deadline.each(self._chunks(units, folders, space)), self._rank)
-        except _NothingLeftError:
-            return []
-        return self.packer.packed
-
-    def _chunks(self, units: Iterator[Offer], folders: dict[bytes, Entry], space: SpaceWatch) -> Iterator[bytes]:
-        advance = self._cache.progress("saving", self._size)
-        yield self._writer.header()
-        for frame in self.packer.frames(units):
-            space.before_writing(frame.size, len(frame.data))
-            yield self._writer.frame(frame)
-            advance(frame.size)
-        if not any(unit.files for unit in self.packer.packed):
-            raise _NothingLeftError
-        yield self._writer.footer(self.packer.packed, folders)
 
 
 def _result(published: list[StoredUnit], selection: Selection, damage: list[CacheError], foreign: int) -> Result:

@@ -17,7 +17,9 @@ from compilecache.cache.scan import LocalUnit, Tree
 from compilecache.cache.units import Unit, ancestors, tally
 from compilecache.cache.whole import is_whole
 from compilecache.cache.writers import Writers
+from compilecache.store import idleness
 from compilecache.store.layer.format import StoredUnit
+from compilecache.store.shelf import View
 
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 
@@ -43,10 +45,9 @@ def stored_versions(stored: dict[bytes, StoredUnit], ledger: Ledger, generation:
 class Selection:
     """Making one also brings the ledger up to date on the units that the store has already."""
 
-    def __init__(
-        self, root: bytes, tree: Tree, stored: dict[bytes, StoredVersion], ledger: Ledger, generation: int
-    ) -> None:
+    def __init__(self, root: bytes, tree: Tree, stored: dict[bytes, StoredVersion], ledger: Ledger, view: View) -> None:
         self._root = root
+        self._idleness = view.idleness
         self._ledger = ledger
         self._facts: dict[bytes, UnitFacts] = {}  # Of the units on offer.
         self.unreadable = list(tree.unreadable)
@@ -54,7 +55,7 @@ class Selection:
         unlisted = {folder + b"/" for folder in ancestors(tree.unreadable)}
         offers = []
         for name, unit in tree.units.items():
-            facts = self._first_facts(unit, stored.get(name), generation)
+            facts = self._first_facts(unit, stored.get(name), view.generation)
             facts.is_listed = not unlisted or unlisted.isdisjoint(_folders(unit))
             if self._counted(decide(facts, Timing())):
                 self._facts[name] = facts
@@ -88,6 +89,8 @@ class Selection:
         facts.checks_itself = bool(unit.rule.whole) and not unit.rule.by_agreement
         if facts.record and decide(facts, Timing()).publishes:
             facts.has_changed = self._has_changed(unit, facts.record)
+            if not stored and idleness.was_dropped(unit.name, self._idleness):  # Unless we turn out to need it.
+                facts.was_dropped = not (facts.record.vote and was_read(self._root, unit))
             facts.was_emptied = bool(stored and _was_emptied(unit, stored))
         return facts
 

@@ -13,7 +13,7 @@ from compilecache.cache.frameworks import SQLITE_JOURNALS
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree
 from compilecache.cache.units import ancestors, tally
-from compilecache.store import merge
+from compilecache.store import idleness, merge
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
@@ -24,11 +24,13 @@ from compilecache.support import disk
 Units = dict[bytes, StoredUnit]
 
 _BLOCK_SIZE = 4096
+_LONGEST_PATH = 4095
 
 
 class Staged(Struct):
     view: View
     units: list[StoredUnit]
+    left_out: int = 0  # Bytes, for the size cap.
 
 
 class Stager(Struct, frozen=True):
@@ -43,19 +45,40 @@ class Stager(Struct, frozen=True):
         relistings = 0
         while True:
             view = shelf.view(skip={*skip, *failures})
-            chosen = _restorable(pick(merge.winners(view.layers)), self.local)
+            wanted = self._short_enough(_restorable(pick(merge.winners(view.layers)), self.local))
+            chosen, left_out = self._within_the_cap(wanted, view)
             before_frame = self._watch(chosen.values())
             self.deadline.check()
             remove_tree(self.folder)
             unpacker = Unpacker(self.folder, self.cache.any_uid, before_frame)
             if not (failed := _unpack(unpacker, merge.by_layer(view.layers, chosen))):
                 view.failures |= failures
-                return Staged(view, list(chosen.values()))
+                return Staged(view, list(chosen.values()), left_out)
             name, error = failed
             if isinstance(error, VanishedError) and relistings < RELISTINGS:
                 relistings += 1
             else:
                 failures[name] = error
+
+    def _short_enough(self, units: Units) -> Units:
+        """A path that just fitted in the saver's root may not fit in ours, or in the staging folder."""
+        room = _LONGEST_PATH - len(self.folder) - len(b"/complete/")
+        too_long = {name for name, unit in units.items() for entry in unit.entries if len(entry.path) > room}
+        return {name: unit for name, unit in units.items() if name not in too_long} if too_long else units
+
+    def _within_the_cap(self, units: Units, view: View) -> tuple[Units, int]:
+        """Savers that came at once may each have kept to the cap. Also returns how many bytes are left out."""
+        if (size := sum(unit.size for unit in units.values())) <= self.cache.size_cap:
+            return units, 0
+        in_group = self.cache.key.in_group
+        part = {
+            unit.name: unit for unit in idleness.fitting(units.values(), view.idleness, self.cache.size_cap, in_group)
+        }
+        rules = Rules()
+        lacks_graphs = in_group and any(rules.of(unit).graph for name, unit in units.items() if name not in part)
+        if lacks_graphs or not (kept := tally(part.values()).size):  # A rank must not start with some of its graphs.
+            return units, 0
+        return part, size - kept
 
     def _watch(self, units: Collection[StoredUnit]) -> Callable[[int], None]:
         """Checks the limits now, and returns what checks space and time before each frame."""

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import tee
 
@@ -10,7 +10,7 @@ from compilecache.cache.units import Entry, ancestors
 from compilecache.store.layer.format import Frame, StoredUnit
 from compilecache.store.layer.reader import Layer, Piece
 from compilecache.support.buffers import Buffers
-from compilecache.support.disk import write_all
+from compilecache.support.disk import write_all, write_with_holes
 from compilecache.support.threads import on_all_cpus
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_CLOEXEC
@@ -37,6 +37,7 @@ class Unpacker:
         self._any_uid = any_uid
         self._before_frame = before_frame
         self._folders: set[bytes] = set()
+        self._by_inode: dict[tuple[int, int], bytes] = {}  # With the size: the first path of each hard link.
 
     def unpack(self, layer: Layer, units: list[StoredUnit]) -> None:
         buffers = Buffers(max((frame.size for frame in layer.frames), default=0))
@@ -47,15 +48,28 @@ class Unpacker:
             buffers.give_back(buffer)
             return partial
 
-        unfinished = {entry.path: entry for left in on_all_cpus(write, self._jobs(layer, units)) for entry in left}
+        links = self._hard_links(units)
+        jobs = self._jobs(layer, units, links)
+        unfinished = {entry.path: entry for left in on_all_cpus(write, jobs) for entry in left}
         self._make(folders_of(units))
         unfinished |= {e.path: e for unit in units for e in unit.entries if not e.size and not stat.S_ISDIR(e.mode)}
         for entry in unfinished.values():
             self._finish(entry)
+        for path, first in links.items():
+            try:
+                os.link(self._prefix + first, self._prefix + path)
+            except OSError:  # A disk without hard links, or with a limit on them.
+                _copy(self._prefix + first, self._prefix + path)
 
-    def _jobs(self, layer: Layer, units: list[StoredUnit]) -> Iterator[_Job]:
+    def _hard_links(self, units: list[StoredUnit]) -> dict[bytes, bytes]:
+        """The files that need not be written, each with the one that is."""
+        linked = (entry for unit in units for entry in unit.entries if entry.inode and entry.size)
+        firsts = {e.path: self._by_inode.setdefault((e.inode, e.size), e.path) for e in linked}
+        return {path: first for path, first in firsts.items() if path != first}
+
+    def _jobs(self, layer: Layer, units: list[StoredUnit], skip: Container[bytes]) -> Iterator[_Job]:
         """Each frame's folders are made here, while other threads write the frames before it."""
-        plan, ahead = tee(layer.pieces(units))
+        plan, ahead = tee(layer.pieces(units, skip))
         for (_, pieces), (frame, fetched) in zip(plan, layer.fetch(number for number, _ in ahead), strict=True):
             self._before_frame(sum(piece.size for piece in pieces))
             self._make(ancestors(piece.entry.path for piece in pieces))
@@ -70,19 +84,24 @@ class Unpacker:
         self._folders |= folders
 
     def _write(self, data: memoryview, pieces: list[Piece]) -> list[Entry]:
-        """Returns the files that reach into other frames."""
+        """Returns the files that reach into other frames, or have holes."""
         partial = []
         for piece in pieces:
             entry = piece.entry
-            mode = permissions(entry, self._any_uid) if piece.size == entry.size else 0o600
+            is_whole = piece.size == entry.size and not entry.has_holes
+            mode = permissions(entry, self._any_uid) if is_whole else 0o600
             fd = os.open(self._prefix + entry.path, _CREATE, mode)
             try:
-                if piece.file_offset:
-                    os.lseek(fd, piece.file_offset, os.SEEK_SET)
-                write_all(fd, data[piece.frame_offset : piece.frame_offset + piece.size])
+                content = data[piece.frame_offset : piece.frame_offset + piece.size]
+                if entry.has_holes:
+                    write_with_holes(fd, content, piece.file_offset)
+                else:
+                    if piece.file_offset:
+                        os.lseek(fd, piece.file_offset, os.SEEK_SET)
+                    write_all(fd, content)
                 if mode & self._umask:
                     os.fchmod(fd, mode)
-                if piece.size == entry.size:
+                if is_whole:
                     os.utime(fd, ns=(entry.mtime, entry.mtime))
                 else:
                     partial.append(entry)
@@ -97,7 +116,15 @@ class Unpacker:
         else:
             fd = os.open(path, _CREATE, 0o600)
             try:
+                if entry.has_holes:
+                    os.ftruncate(fd, entry.size)
                 os.fchmod(fd, permissions(entry, self._any_uid))
             finally:
                 os.close(fd)
         os.utime(path, ns=(entry.mtime, entry.mtime), follow_symlinks=False)
+
+
+def _copy(source: bytes, target: bytes) -> None:
+    import shutil
+
+    shutil.copy2(source, target)

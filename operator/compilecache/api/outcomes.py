@@ -15,6 +15,7 @@ class Trouble(StrEnum):
 
     STORE_FULL = "StoreFull"
     STORE_UNWRITABLE = "StoreUnwritable"
+    DELETES_DENIED = "DeletesDenied"
     STORE_UNAVAILABLE = "StoreUnavailable"
     BUCKET_NOT_FOUND = "BucketNotFound"
     ACCESS_DENIED = "AccessDenied"

@@ -6,12 +6,13 @@ final `/` means a folder. In a unit's pattern, paths that differ only in a `{a,b
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from itertools import count
 
 from msgspec import Struct, structs
 
+from compilecache.cache.patterns import any_of, regex_of
 from compilecache.cache.units import Unit
 
 WholeCheck = Callable[[bytes, Unit], bool]  # Takes the cache root.
@@ -79,16 +80,15 @@ class Layout(Struct, frozen=True):
 class Matcher:
     """A layout compiled for one top-level folder. It takes paths from the root, with a final `/` on folders."""
 
-    def __init__(self, folder: bytes, layout: Layout, exclude: Iterable[str]) -> None:
+    def __init__(self, folder: bytes, layout: Layout, exclude: Sequence[str]) -> None:
         prefix = re.escape(folder)
-        never = [prefix + _regex(pattern) for pattern in layout.never if not pattern.startswith("**/")]
-        never += [_regex(pattern.lstrip("/")) for pattern in exclude if "/" in pattern.rstrip("/")]
+        never = [prefix + regex_of(pattern) for pattern in layout.never if not pattern.startswith("**/")]
         # Patterns for a name at any depth are tried on the name alone, which is several times quicker.
-        names = [_regex(pattern[3:]) for pattern in layout.never if pattern.startswith("**/")]
-        names += [_regex(pattern) for pattern in exclude if "/" not in pattern.rstrip("/")]
-        self._never_path, self._never_name = _any_of(never), _any_of(names)
-        self._only = [re.compile(_regex(part)) for part in layout.only.split("/") if part]
-        rules = [(re.compile(prefix + _regex(rule.pattern), re.S), rule) for rule in layout.units]
+        names = [regex_of(pattern[3:]) for pattern in layout.never if pattern.startswith("**/")]
+        self._never_path = any_of(never, [pattern.lstrip("/") for pattern in exclude if "/" in pattern.rstrip("/")])
+        self._never_name = any_of(names, [pattern for pattern in exclude if "/" not in pattern.rstrip("/")])
+        self._only = [re.compile(regex_of(part)) for part in layout.only.split("/") if part]
+        rules = [(re.compile(prefix + regex_of(rule.pattern), re.S), rule) for rule in layout.units]
         self._folder_rules = [pair for pair in rules if pair[1].pattern[-1:] in ("/", "")]
         self._file_rules = [pair for pair in rules if pair not in self._folder_rules]
         self._companions = [_substitution(folder, companion) for companion in layout.companions]
@@ -117,25 +117,10 @@ class Matcher:
         return None
 
 
-def _any_of(regexes: list[bytes]) -> Callable[[bytes], object]:
-    return re.compile(b"(?:%s)/?" % b"|".join(regexes), re.S).fullmatch if regexes else lambda _: False
-
-
 def _substitution(folder: bytes, companion: Companion) -> tuple[re.Pattern[bytes], bytes]:
     """A regex that captures each wildcard of the pattern, and the template that makes the owner's path of them."""
     parts = re.split(r"(\*+)", companion.pattern)
-    regex = b"".join(b"(%s)" % _regex(part) if "*" in part else _regex(part) for part in parts)
+    regex = b"".join(b"(%s)" % regex_of(part) if "*" in part else regex_of(part) for part in parts)
     groups = count(2)
     template = re.sub(r"\*+", lambda _: rf"\g<{next(groups)}>", companion.owner)
     return re.compile(b"(%s)%s" % (re.escape(folder), regex), re.S), rb"\g<1>" + os.fsencode(template)
-
-
-def _regex(pattern: str) -> bytes:
-    wildcards = {b"**/": b"(?:.*/)?", b"**": b".*", b"*": b"[^/]*", b"?": b"[^/]"}
-    regex = b""
-    for token in re.split(rb"(\*\*/?|\*|\?|\{[^{}]*\})", os.fsencode(pattern)):
-        if token.startswith(b"{") and token.endswith(b"}"):
-            regex += b"(%s)" % b"|".join(map(re.escape, token[1:-1].split(b",")))
-        else:
-            regex += wildcards.get(token) or re.escape(token)
-    return regex

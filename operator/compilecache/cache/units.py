@@ -22,6 +22,9 @@ class Entry(Struct, array_like=True, gc=False, frozen=True):
     mtime: int  # Nanoseconds.
     size: int = 0
     target: bytes = b""  # Of a link.
+    # These two are known only once a file has been read for the store. The first release ignores them.
+    inode: int = 0  # Equal for hard links to one file. It covers the content too, since it meets other pods' numbers.
+    has_holes: bool = False
 
 
 class Unit(Struct, gc=False):

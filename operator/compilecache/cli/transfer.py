@@ -1,22 +1,28 @@
 """load and save."""
 
+import re
 from argparse import Namespace
 
 from msgspec import structs
 
-from compilecache.agent.cache import Cache
+from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.settings import Settings, keyring
-from compilecache.cli.output import finish
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.cache.key import key_here, spoken
+from compilecache.cli.output import finish, say
 from compilecache.cli.progress import progress_bar
 from compilecache.store.layer.signing import Keyring
 from compilecache.support.progress import Progress, unseen
+
+_OF_THE_MACHINE = ("path", "architecture", "cpu", "accelerator", "driver")
 
 
 def load(options: Namespace) -> int:
     from compilecache.agent.load import load, preview
 
     with progress_bar() as progress:
-        result = (preview if options.dry_run else load)(cache_of(options, progress), replace=options.replace)
+        cache = _by_id(cache_of(options, progress), options.key, to_save=False)
+        result = (preview if options.dry_run else load)(cache, replace=options.replace)
     return finish(result, options.json)
 
 
@@ -24,13 +30,33 @@ def save(options: Namespace) -> int:
     from compilecache.agent.save import save, tidy
 
     with progress_bar() as progress:
-        cache = cache_of(options, progress)
+        cache = _by_id(cache_of(options, progress), options.key, to_save=True)
         tidy(cache, result := save(cache))
     return finish(result, options.json)
 
 
 def cache_of(options: Namespace, progress: Progress = unseen) -> Cache:
     return structs.replace(Settings.from_values(vars(options)).cache(), progress=progress)
+
+
+def _by_id(cache: Cache, name: str, to_save: bool) -> Cache:
+    """If `name` is the id of a key in the store, it means that key. Otherwise it is a name like any other."""
+    if not re.fullmatch("[0-9a-f]{16}", name):
+        return cache
+    from compilecache.store.inheritance import stored_key
+
+    if not (key := Deadline("listing", cache.load_timeout).run(lambda: stored_key(cache.backend, Keyring(), name))):
+        return cache
+    if key.in_group:
+        raise CacheError(Trouble.LOCAL_ERROR, f"key {name} is a job's, whose ranks each have their own files")
+    here = key_here({}, str(cache.root)).factors
+    differing = sorted(factor for factor in _OF_THE_MACHINE if key.factors.get(factor) != here.get(factor))
+    mismatch = f"key {name} was made with another {' and '.join(map(spoken, differing))}"
+    if differing and to_save:
+        raise CacheError(Trouble.LOCAL_ERROR, f"{mismatch}, so these files may not work for its users")
+    if differing:
+        say(f"{mismatch}, so its files may not work here")
+    return structs.replace(cache, key=key, former_key=None)
 
 
 def keyring_of(options: Namespace) -> Keyring:

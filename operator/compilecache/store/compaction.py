@@ -1,20 +1,21 @@
 """Merges a key's layers, so that a load opens few of them and the store holds about one copy."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from msgspec import structs
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key
-from compilecache.store import merge, names
+from compilecache.store import idleness, merge, names
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.layer import format
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.writer import LayerWriter, compress
-from compilecache.store.shelf import Shelf
+from compilecache.store.names import Item, Kind
+from compilecache.store.shelf import Shelf, View
 from compilecache.store.space import SpaceWatch
 from compilecache.support.threads import on_all_cpus
 
@@ -23,15 +24,26 @@ _MAX_WASTE = 0.2  # The share of stored bytes that no reader would pick.
 _ROUNDS = 10
 
 
-def may_need_compaction(shelf: Shelf) -> bool:
+def may_need_compaction(items: list[Item]) -> bool:
     """From a listing alone. Small layers beside one large one are the usual case, and need no index read."""
-    by_rank = defaultdict(list)
-    for item in shelf.items():
-        if item.kind == names.Kind.LAYER:
-            by_rank[item.rank].append(item.blob.size)
     return any(
-        len(sizes) > MAX_LAYERS or sum(sizes) - max(sizes) > _MAX_WASTE / 2 * sum(sizes) for sizes in by_rank.values()
+        len(sizes) > MAX_LAYERS or sum(sizes) - max(sizes) > _MAX_WASTE / 2 * sum(sizes)
+        for sizes in _layer_sizes(items)
     )
+
+
+def is_crowded(items: list[Item]) -> bool:
+    """Whether savers have left the key in a state that should not wait for the next one."""
+    return any(len(sizes) > 2 * MAX_LAYERS for sizes in _layer_sizes(items)) or bool(names.mergers(items))
+
+
+def _layer_sizes(items: list[Item]) -> Iterable[list[int]]:
+    """For each rank."""
+    by_rank, merged = defaultdict(list), {source for _, source, _ in names.mergers(items)}
+    for item in items:
+        if item.kind == Kind.LAYER and item not in merged:
+            by_rank[item.rank].append(item.blob.size)
+    return by_rank.values()
 
 
 def worth_merging(layers: list[Layer]) -> list[Layer]:
@@ -53,51 +65,100 @@ def worth_merging(layers: list[Layer]) -> list[Layer]:
     return largest_first[kept:]
 
 
-def compact(shelf: Shelf) -> None:
-    """The shared layers, and those of each rank, are merged apart."""
-    for rank in sorted({item.rank for item in shelf.items() if item.kind == names.Kind.LAYER}):
-        _compact(Shelf(shelf.backend, shelf.keyring, shelf.key_id, [rank]), rank)
+def compact(shelf: Shelf, *, thorough: bool = False, is_full: bool = False) -> None:
+    """The shared layers, and those of each rank, are merged apart.
+
+    Unless it is `thorough`, it reads no index where the listing shows no need. `is_full` says that a saver had no room.
+    """
+    for rank in sorted({item.rank for item in shelf.items() if item.kind == Kind.LAYER}):
+        own = Shelf(shelf.backend, shelf.keyring, shelf.key_id, [rank])
+        # Looks again after each round: a saver that found the lease taken has left its layer to us.
+        for _ in range(_ROUNDS):
+            items = own.items()
+            if not (thorough or may_need_compaction(items)):
+                break
+            lease = names.fixed(shelf.key_id, names.newest_generation(items), Kind.LEASE, rank)
+            with shelf.backend.lease(lease) as granted:  # Retention removes a dead holder's.
+                is_done = not (granted and _merge_once(own, rank, is_full))
+            if is_done and (not granted or _layers(own.items()) == _layers(items)):
+                break
 
 
-def _compact(shelf: Shelf, rank: str) -> None:
-    # Looks again after each round: a saver that found the lease taken has left its layer to us.
-    for _ in range(_ROUNDS):
-        view = shelf.view()
-        shelf.remove_damaged(view)
-        if not (sources := worth_merging([x for x in view.layers if shelf.keyring.may_rewrite(x.signature)])):
-            return
-        with shelf.backend.lease(names.fixed(shelf.key_id, view.generation, names.Kind.LEASE, rank)) as granted:
-            # The holder may be dead, and the number of layers must stay bounded all the same.
-            if not granted and len(view.layers) <= 8 * MAX_LAYERS:
-                return
-            try:
-                _replace(shelf, sources, view.generation, rank)
-            except CacheError as error:
-                if not isinstance(error, VanishedError) and error.reason != Trouble.LAYER_DAMAGED:
-                    raise
+def _layers(items: list[Item]) -> set[str]:
+    return {item.name for item in items if item.kind == Kind.LAYER}
 
 
-def _replace(shelf: Shelf, sources: list[Layer], generation: int, rank: str) -> None:
-    """The output holds every unit of its sources, so it rests on no layer that another compactor might delete."""
-    shelf.add_verified(generation, _merged(shelf, sources, generation), rank)
-    for layer in sources:
-        shelf.backend.delete(layer.name)
+def _merge_once(shelf: Shelf, rank: str, is_full: bool) -> bool:
+    """Returns whether there was anything to merge."""
+    view = shelf.view()
+    everyone, is_sound = list(view.layers), not shelf.remove_damaged(view) and not view.failures
+    view = _narrowed(shelf, view, everyone, [x for x in view.layers if shelf.keyring.may_rewrite(x.signature)])
+    dropped: set[bytes] | None = None
+    # Votes add up only over all layers. And all of a job's ranks must keep their graphs, or none.
+    if is_sound and view.layers == everyone and view.layers and not Key(view.layers[0].manifest.factors).in_group:
+        units = merge.winners(view.layers).values()
+        dropped = idleness.expendable(units, view.idleness, _size_cap(view.layers), is_full)
+    if not (sources := view.layers if dropped else worth_merging(view.layers)):
+        return False
+    dropped = dropped if len(sources) == len(everyone) else None
+    try:
+        _replace(shelf, _narrowed(shelf, view, view.layers, sources), rank, dropped)
+    except CacheError as error:
+        if not isinstance(error, VanishedError) and error.reason != Trouble.LAYER_DAMAGED:
+            raise
+    return True
 
 
-def _merged(shelf: Shelf, sources: list[Layer], generation: int) -> Iterator[bytes]:
-    plan = merge.by_layer(sources, merge.winners(sources))
+def _size_cap(layers: list[Layer]) -> int:
+    """The savers' and not ours, so that one pod with a small cap takes nothing from the others."""
+    return max(layer.manifest.size_cap for layer in layers)
+
+
+def _narrowed(shelf: Shelf, view: View, opened: list[Layer], wanted: list[Layer]) -> View:
+    """A view's layers have lost the units that others win, so a part of them must be opened anew."""
+    if len(wanted) == len(opened):
+        return view
+    for layer in opened:
+        layer.units = []  # Before they are read again.
+    return shelf.view_of(sorted(layer.name for layer in wanted), view.generation)
+
+
+def _replace(shelf: Shelf, sources: View, rank: str, dropped: set[bytes] | None) -> None:
+    """The output holds all that stays of its sources, so it rests on no layer that another compactor may delete."""
+    if not sources.layers:
+        return
+    merger = shelf.add_verified(sources.generation, _merged(shelf, sources, dropped), rank)
+    # It may not have left this node yet, and other nodes may still list only its sources.
+    stays = shelf.backend.is_fuse_mount()
+    for layer in sources.layers:
+        try:
+            if not stays:
+                shelf.backend.delete(layer.name)
+                continue
+        except CacheError as error:  # Unmarked, it would be merged again after every save.
+            if error.reason != Trouble.STORE_UNWRITABLE:
+                raise
+        shelf.backend.mark(names.merged(layer.name, merger))
+
+
+def _merged(shelf: Shelf, view: View, dropped: set[bytes] | None) -> Iterator[bytes]:
+    """`dropped` is None if the key has other layers too."""
+    sources, generation = view.layers, view.generation
+    kept = {name: unit for name, unit in merge.winners(sources).items() if name not in (dropped or ())}
+    votes = view.idleness if dropped is None else idleness.settled(view.idleness, kept, dropped)
+    plan = merge.by_layer(sources, kept)
     units = [unit for _, chosen in plan for unit in chosen]
     starts = list(accumulate((unit.size for unit in units), initial=0))
     if starts[-1] > format.MAX_BYTES or sum(len(unit.entries) for unit in units) > format.MAX_FILES:
         raise CacheError(Trouble.TOO_LARGE, f"the layers of key {shelf.key_id} together exceed the limits of one")
-    writer = LayerWriter(Key(sources[0].manifest.factors), generation, shelf.keyring)
+    writer = LayerWriter(Key(sources[0].manifest.factors), generation, shelf.keyring, _size_cap(sources))
     space = SpaceWatch.of_store(shelf.backend, starts[-1])
     yield writer.header()
     for frame in on_all_cpus(compress, _refilled_frames(shelf, plan)):
         space.before_writing(frame.size, len(frame.data))
         yield writer.frame(frame)
     moved = (structs.replace(unit, start=start) for unit, start in zip(units, starts, strict=False))
-    yield writer.footer(moved, merge.folders(sources))
+    yield writer.footer(moved, merge.folders(sources), votes)
 
 
 def _refilled_frames(shelf: Shelf, plan: list[tuple[Layer, list[StoredUnit]]]) -> Iterator[bytearray]:

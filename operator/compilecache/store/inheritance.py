@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
 
 from msgspec import Struct
 
@@ -12,7 +14,7 @@ from compilecache.cache.key import Key
 from compilecache.cache.rank import holds_the_rank, holds_the_size
 from compilecache.cache.rules import Rules, has_gpu_code, is_of_a_known_framework, is_the_drivers
 from compilecache.cache.units import tally
-from compilecache.store import merge, names, retention
+from compilecache.store import catalog, merge, names, retention
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import read_manifest
@@ -21,8 +23,7 @@ from compilecache.store.names import Item, Kind
 from compilecache.store.shelf import Shelf
 from compilecache.support.threads import in_order
 
-_MOST_KEYS = 64  # The most recently used ones. Each costs one small read.
-_MOST_COMPARED = 4  # Of those. Each costs a read of its indexes.
+_MOST_COMPARED = 4  # Each costs a read of its indexes.
 _NEVER_CROSSED = {"architecture", "accelerator", "driver", "device", "path", "salt"}
 _NAMES_THE_MODEL = re.compile(r"command|positional|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
 _MOST_CARRIED = 1.75
@@ -88,11 +89,18 @@ def nearest_key(backend: Backend, keyring: Keyring, key: Key, former: Key | None
         units = merge.winners(Shelf(backend, keyring, candidate.key.id).view().layers)
         return tally(candidate.valid_units(units, graphs=graphs).values()).size
 
-    shelves = retention.by_key(names.everything(backend))
-    shelves.pop(key.id, None)
-    recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[:_MOST_KEYS]
-    others = filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8))
-    found = sorted(map(near, others), key=lambda it: (it.distance, len(it.differs)))
+    def nearest_first(others: Iterable[Key]) -> list[NearKey]:
+        return sorted(map(near, others), key=lambda it: (it.distance, len(it.differs)))
+
+    if known := catalog.read(backend)[0] if backend.is_fuse_mount() else None:
+        others = (Key(known.keys[other].factors) for other in known.by_use() if other != key.id)
+        hinted = nearest_first(other for other in others if other.factors)[: 2 * _MOST_COMPARED]
+        found = list(islice((it for it in hinted if stored_key(backend, keyring, it.key.id)), _MOST_COMPARED))
+    else:
+        shelves = retention.by_key(names.everything(backend))
+        shelves.pop(key.id, None)
+        recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[: catalog.KEYS_DESCRIBED]
+        found = nearest_first(filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8)))
     givers = [candidate for candidate in found[:_MOST_COMPARED] if candidate.may_pass_on]
     offers = [(giver, size) for giver in givers if (size := size_on_offer(giver))] if len(givers) > 1 else []
     if not offers:
@@ -100,6 +108,10 @@ def nearest_key(backend: Backend, keyring: Keyring, key: Key, former: Key | None
     # Only a far larger offer beats a closer or newer key. Or the one with the most stale files would always win.
     largest = max(size for giver, size in offers if giver.distance == offers[0][0].distance)
     return next(giver for giver, size in offers if size * _FAR_LARGER >= largest)
+
+
+def stored_key(backend: Backend, keyring: Keyring, key_id: str) -> Key | None:
+    return key_of(backend, keyring, names.items(backend.blobs(names.folder(key_id))))
 
 
 def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:

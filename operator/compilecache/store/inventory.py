@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError
-from compilecache.store import inheritance, names, retention
+from compilecache.store import catalog, inheritance, names, retention
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
@@ -91,6 +91,7 @@ def purge(backend: Backend, holding: Holding) -> None:
         _remove_older(shelf, holding.generation + 1, spared=Kind.GENERATION)
         shelf.start_generation(holding.generation + 1)
     _remove_older(shelf, holding.generation + 1)
+    catalog.discard(backend)
 
 
 def _remove_older(shelf: Shelf, generation: int, spared: Kind | None = None) -> None:

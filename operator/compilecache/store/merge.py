@@ -1,10 +1,13 @@
 """The union of a key's layers."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from compilecache.cache.units import Entry
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
+
+_recency = attrgetter("mtime", "mode")
 
 
 def winners(layers: Iterable[Layer]) -> dict[bytes, StoredUnit]:
@@ -18,9 +21,34 @@ def winners(layers: Iterable[Layer]) -> dict[bytes, StoredUnit]:
     return best
 
 
-def _precedence(unit: StoredUnit) -> tuple[int, bytes, int, bytes]:
-    # Equal contents can still differ in their times, and ninja goes by those.
-    return -unit.revision, unit.digest, unit.age, unit.fingerprint()
+def _precedence(unit: StoredUnit) -> tuple[int, bytes, int]:
+    """Of equal contents the first layer's is taken, so that a load of a crowd's copies reads only one."""
+    return -unit.revision, unit.digest, unit.age
+
+
+class Union:
+    """Takes layers as they are opened, and leaves each with only what it wins. So copies cost no memory."""
+
+    def __init__(self) -> None:
+        self._units: dict[bytes, StoredUnit] = {}
+        self._holders: dict[bytes, Layer] = {}
+        self._folders: dict[bytes, Entry] = {}
+        self._last: Layer | None = None
+
+    def add(self, layer: Layer) -> None:
+        for unit in layer.units:
+            winner = self._units.get(unit.name)
+            if winner is None or _precedence(unit) < _precedence(winner):
+                self._units[unit.name], self._holders[unit.name] = unit, layer
+        for folder in layer.folders:
+            self._folders[folder.path] = max(folder, self._folders.get(folder.path, folder), key=_recency)
+        layer.units, layer.folders, self._last = [], [], layer
+
+    def hand_back(self) -> None:
+        for unit in sorted(self._units.values(), key=attrgetter("start")):
+            self._holders[unit.name].units.append(unit)
+        if self._last:
+            self._last.folders = list(self._folders.values())
 
 
 def makes_redundant(unit: StoredUnit, other: StoredUnit) -> bool:
@@ -34,5 +62,5 @@ def by_layer(layers: Iterable[Layer], chosen: dict[bytes, StoredUnit]) -> list[t
 
 def folders(layers: Iterable[Layer]) -> dict[bytes, Entry]:
     """For each folder, its latest mode and time."""
-    ordered = sorted((folder for layer in layers for folder in layer.folders), key=lambda f: (f.mtime, f.mode))
+    ordered = sorted((folder for layer in layers for folder in layer.folders), key=_recency)
     return {folder.path: folder for folder in ordered}

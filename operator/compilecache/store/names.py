@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from compilecache.cache.units import digest
 from compilecache.store.backends.interface import Backend, Blob
 
 KEYS = "keys"
@@ -14,6 +15,8 @@ KEYS = "keys"
 class Kind(StrEnum):
     LAYER = "layer"
     SUSPECT = "suspect"  # A loader found the layer of this name damaged.
+    MERGED = "merged"  # Another layer holds all of this one, which stays until that one is sure to last.
+    INTENT = "intent"  # A saver is about to add a layer.
     USED = "used"
     GENERATION = "generation"
     MEMBER = "member"  # A rank has started in a job.
@@ -69,8 +72,12 @@ def fixed(key_id: str, generation: int, kind: Kind, rank: str = "") -> str:
     return f"{_prefix(key_id, rank)}{generation}.{kind}"
 
 
-def unique(key_id: str, generation: int, kind: Kind, rank: str = "", label: str = "") -> str:
-    return f"{_prefix(key_id, rank)}{generation}-{label}{os.urandom(12).hex()}.{kind}"
+def unique(key_id: str, generation: int, kind: Kind, rank: str = "", label: str = "", token: str = "") -> str:
+    return f"{_prefix(key_id, rank)}{generation}-{label}{token or new_token()}.{kind}"
+
+
+def new_token() -> str:
+    return os.urandom(12).hex()
 
 
 def _prefix(key_id: str, rank: str) -> str:
@@ -79,6 +86,22 @@ def _prefix(key_id: str, rank: str) -> str:
 
 def suspect(layer_name: str) -> str:
     return f"{layer_name}.{Kind.SUSPECT}"
+
+
+def merged(source: str, merger: str) -> str:
+    return f"{source.rpartition('-')[0]}-{_tag(source)}{_tag(merger)}.{Kind.MERGED}"
+
+
+def mergers(found: list[Item]) -> list[tuple[Item, Item, Item]]:
+    """Each marker of a merged layer, with that layer and the one that holds it, where both are listed."""
+    markers = [item for item in found if item.kind == Kind.MERGED]
+    layers = {_tag(item.name): item for item in found if item.kind == Kind.LAYER} if markers else {}
+    pairs = ((marker, layers.get(marker.label[:16]), layers.get(marker.label[16:])) for marker in markers)
+    return [(marker, source, merger) for marker, source, merger in pairs if source and merger and source != merger]
+
+
+def _tag(layer_name: str) -> str:
+    return digest(layer_name.encode()).hex()[:16]
 
 
 def newest_generation(found: list[Item]) -> int:

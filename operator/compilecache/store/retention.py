@@ -1,6 +1,7 @@
 """Decides what a store no longer needs. A pure function of one listing and the store's own clock."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -9,9 +10,11 @@ from compilecache.store import names
 from compilecache.store.names import Item, Kind
 
 # A live writer moves its file's time with every frame, and a live lease is refreshed every few seconds.
-_ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 3600, Kind.LEASE: 300}
+_ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 300, Kind.INTENT: 3600, Kind.LEASE: 300}
+# Longer than a write-back mount takes to upload a layer, and than another node keeps a listing.
+_MERGED_OUTLAST = 900
 # Not generation markers: they keep old files from coming back.
-_EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE)
+_EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED)
 _MEMBERS_OUTLAST = 30 * 86400  # Their key. They tell the job's other keys that its graphs have gone.
 
 
@@ -27,6 +30,9 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
         return now is not None and age is not None and now - mtime > age
 
     doomed = [item for item in items if older_than(item.blob.mtime, _ABANDONED_AFTER.get(item.kind))]
+    mergers = names.mergers(items)
+    doomed += _outlasted(items, mergers, lambda item: older_than(item.blob.mtime, _MERGED_OUTLAST))
+    merged = {source for _, source, _ in mergers}  # They go soon, so no other key has to make room for them.
     live: dict[str, list[Item]] = defaultdict(list)
     for key_id, own in by_key(items).items():
         newest = names.newest_generation(own)
@@ -37,13 +43,27 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
     members = (item for item in items if item.kind == Kind.MEMBER and item.key_id not in live)
     doomed += [item for item in members if older_than(item.blob.mtime, _MEMBERS_OUTLAST)]
 
-    total = sum(map(_size, live.values()))
+    sizes = {key_id: _size([item for item in own if item not in merged]) for key_id, own in live.items()}
+    total = sum(sizes.values())
     for key_id, own in sorted(live.items(), key=lambda pair: last_use(pair[1])):
         too_big = retention.max_size is not None and total > retention.max_size
         if key_id != spared_key and (too_big or older_than(last_use(own), retention.max_age)):
             doomed += sorted(own, key=lambda item: item.kind != Kind.COMPLETE)  # No marker may outlive its layers.
-            total -= _size(own)
+            total -= sizes[key_id]
     return doomed
+
+
+def _outlasted(items: list[Item], mergers: list[tuple[Item, Item, Item]], is_old: Callable[[Item], bool]) -> list[Item]:
+    """Merged layers whose merger has lasted, and then their markers. Also markers whose layers have gone."""
+    suspects = {item.name for item in items if item.kind == Kind.SUSPECT}
+    due = [
+        (marker, source)
+        for marker, source, merger in mergers
+        if is_old(merger) and names.suspect(merger.name) not in suspects
+    ]
+    in_use = {marker for marker, _, _ in mergers}
+    stray = [item for item in items if item.kind == Kind.MERGED and item not in in_use and is_old(item)]
+    return [source for _, source in due] + [marker for marker, _ in due] + stray
 
 
 def figures(items: list[Item]) -> StoreFigures:

@@ -4,13 +4,15 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.idleness import Idleness
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
+from compilecache.store.merge import Union
 from compilecache.store.names import Item, Kind
 from compilecache.support.threads import in_order
 
@@ -19,12 +21,13 @@ _MARKERS_DELETED = 3
 
 
 class View(Struct):
-    """The newest generation of a key, at one moment."""
+    """The newest generation of a key, at one moment. Unless it is `whole`, a layer has only the units that it wins."""
 
     generation: int
     layers: list[Layer]
     failures: dict[str, CacheError]  # By the name of the layer that would not open.
     items: list[Item]
+    idleness: Idleness = {}
 
     def named(self, kind: Kind) -> list[str]:
         return [item.name for item in self.items if item.kind == kind]
@@ -48,41 +51,56 @@ class Shelf:
         seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind == Kind.USED]
         return names.newest_generation(items), seen
 
-    def view(self, skip: Collection[str] = ()) -> View:
+    def view(self, skip: Collection[str] = (), whole: bool = False) -> View:
         for _ in range(RELISTINGS):
-            view = self._view(skip)
+            view = self._view(skip, whole)
             if not any(isinstance(error, VanishedError) for error in view.failures.values()):
                 break
         return view
 
-    def _view(self, skip: Collection[str]) -> View:
+    def _view(self, skip: Collection[str], whole: bool) -> View:
+        """A merged layer is left out, unless the one that holds it will not open."""
         generation, items = self._listing()
-        view = View(generation, [], {}, items)
-        current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, view.generation)]
-        wanted = [name for name in current if name not in skip]
+        current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, generation) and i.name not in skip]
+        holders = {source.name: merger.name for _, source, merger in names.mergers(items) if not whole}
+        failures: dict[str, CacheError] = {}
+        while True:
+            sound = [name for name in current if name not in failures]
+            view = self.view_of([name for name in sound if holders.get(name) not in sound], generation, whole)
+            failures |= view.failures
+            if view.failures.keys().isdisjoint(holders.values()):
+                return structs.replace(view, failures=failures, items=items)
+
+    def view_of(self, layer_names: list[str], generation: int, whole: bool = False) -> View:
+        view, union = View(generation, [], {}, []), Union()
 
         def attempt(name: str) -> Layer | CacheError:
             try:
-                return self.open(name, view.generation)
+                return self.open(name, generation)
             except CacheError as error:
                 return error
 
-        for name, opened in zip(wanted, in_order(attempt, wanted, threads=4), strict=True):
-            if isinstance(opened, Layer):
-                view.layers.append(opened)
-            else:
+        for name, opened in zip(layer_names, in_order(attempt, layer_names, threads=4), strict=True):
+            if not isinstance(opened, Layer):
                 view.failures[name] = opened
+                continue
+            view.layers.append(opened)
+            view.idleness |= {unit: view.idleness.get(unit, 0) + votes for unit, votes in opened.idleness.items()}
+            opened.idleness = {}
+            if len(layer_names) > 1 and not whole:
+                union.add(opened)
+        union.hand_back()
         return view
 
     def open(self, name: str, generation: int) -> Layer:
         return Layer(self.backend, self.keyring, name, names.rank_of(name) or self.key_id, generation)
 
-    def add(self, generation: int, chunks: Iterable[bytes], rank: str = "") -> str:
-        name = names.unique(self.key_id, generation, Kind.LAYER, rank)
+    def add(self, generation: int, chunks: Iterable[bytes], rank: str = "", token: str = "") -> str:
+        name = names.unique(self.key_id, generation, Kind.LAYER, rank, token=token)
         self.backend.put(name, chunks)
         return name
 
-    def add_verified(self, generation: int, chunks: Iterable[bytes], rank: str = "") -> None:
+    def add_verified(self, generation: int, chunks: Iterable[bytes], rank: str = "") -> str:
         """For a layer that others will be deleted for."""
         name = self.add(generation, chunks, rank)
         try:
@@ -91,6 +109,7 @@ class Shelf:
             if error.reason == Trouble.LAYER_DAMAGED:  # Otherwise another saver may have read it, and rely on it.
                 self.backend.delete(name)
             raise
+        return name
 
     @contextmanager
     def suspecting(self, layer: Layer) -> Iterator[None]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec import Struct, field
 
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store import inventory, marker, merge, names
+from compilecache.store import catalog, inventory, marker, merge, names
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
@@ -66,7 +66,10 @@ class Sync(Struct, frozen=True):
             if member.name in recent:
                 self.target.mark(member.name)
         advance = progress("copying", total)
-        return [fault for plan in plans for fault in self._settle(plan, advance)]
+        faults = [fault for plan in plans for fault in self._settle(plan, advance)]
+        for store in (self.target, self.source) if self.move else (self.target,):
+            catalog.discard(store)
+        return faults
 
     def _shelves(self, key_id: str) -> tuple[Shelf, Shelf]:
         source, target = (Shelf(store, self.keyring, key_id, ranks=None) for store in (self.source, self.target))
@@ -74,7 +77,7 @@ class Sync(Struct, frozen=True):
 
     def _plan(self, key_id: str) -> Plan:
         source, target = self._shelves(key_id)
-        ours, theirs = source.view(), target.view()
+        ours, theirs = source.view(whole=True), target.view(whole=True)
         plan = Plan(key_id, ours.generation, faults=list(ours.failures.values()))
         if not self.mirror and (purged := _purged_side(ours, theirs)):
             message = f"key {key_id} was purged or quarantined in the {purged}; --delete replaces the target's"
@@ -86,6 +89,8 @@ class Sync(Struct, frozen=True):
         sound = [x for x in theirs.layers if x.name not in plan.surplus and names.suspect(x.name) not in suspects]
         plan.present = [layer.name for layer in ours.layers if self._is_among(layer, sound)]
         lacking = {layer.name for layer in ours.layers}.difference(plan.present)
+        opened = {layer.name for layer in ours.layers}
+        lacking -= {source.name for _, source, merger in names.mergers(ours.items) if merger.name in opened}
         plan.missing = [item for item in ours.items if item.name in lacking]
         on_ranks = [item for item in ours.items if item.kind in _ON_RANKS]
         there = {item.name for item in theirs.items}
@@ -176,7 +181,7 @@ def _is_damaged(layer: Layer) -> bool:
 def _drop_twins(shelf: Shelf) -> None:
     """Syncs that run at once each make a copy. All of them keep the lowest name that they see, so one always stays."""
     twins: dict[object, list[Layer]] = defaultdict(list)
-    shelf.remove_damaged(view := shelf.view())
+    shelf.remove_damaged(view := shelf.view(whole=True))
     for layer in sorted(view.layers, key=lambda layer: layer.name):
         twins[layer.identity].append(layer)
     for kept, *others in twins.values():

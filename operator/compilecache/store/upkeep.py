@@ -1,53 +1,123 @@
 """Compaction and retention, as savers and `prune` run them. Both are safe beside any number of loads and saves."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import structs
 
 from compilecache.api.outcomes import CacheError, StoreFigures
-from compilecache.store import marker, names, retention
+from compilecache.store import catalog, marker, names, retention
 from compilecache.store.backends.interface import Backend
+from compilecache.store.catalog import Catalog
 from compilecache.store.compaction import compact, may_need_compaction
+from compilecache.store.inheritance import key_of
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.names import Kind
+from compilecache.store.names import Item, Kind
 from compilecache.store.retention import Retention
 from compilecache.store.shelf import Shelf
 
 _CLOCK_KEY = "0" * 16
+_LIST_ALL_EVERY = 6 * 3600.0  # Where there is a catalog. That finds leftovers, and the keys of the first release.
+_EVICTED_AT_ONCE = 8
 
 
-def after_save(shelf: Shelf, limits: Retention) -> bool:
-    """Spares the saver's own key, which is in use whatever its size. Returns whether the store may have shrunk."""
+def after_save(shelf: Shelf, limits: Retention, is_too_large: bool = False) -> bool:
+    """Spares the saver's own key, which is in use whatever its size. Returns whether the store's figures may differ."""
     try:
-        if compacted := may_need_compaction(shelf):
-            compact(shelf)
+        if compacted := is_too_large or may_need_compaction(shelf.items()):
+            _listed_with_the_time(
+                shelf.backend, shelf.key_id, list
+            )  # Raises if deletes are denied: it could free nothing.
+            compact(shelf, thorough=is_too_large, is_full=is_too_large)
     finally:
-        expired = expire(shelf.backend, limits, shelf.key_id)
-    return compacted or expired
+        has_changed = (
+            _expire_by_catalog(shelf, limits)
+            if shelf.backend.is_fuse_mount()
+            else expire(shelf.backend, limits, shelf.key_id)
+        )
+    return compacted or has_changed
 
 
 def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     # Retention comes first, because a compacted layer is new and would make its key look recently used.
     expire(backend, limits)
     for key_id in retention.by_key(names.everything(backend)):
-        compact(Shelf(backend, keyring, key_id, ranks=None))
+        compact(Shelf(backend, keyring, key_id, ranks=None), thorough=True)
+    catalog.discard(backend)
 
 
 def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
-    # The time of a file that we have just made is the store's clock; ours may be hours off.
-    clock = names.unique(spared_key or _CLOCK_KEY, 0, Kind.CLOCK)
-    with suppress(CacheError):  # A full store must still be pruned by size.
-        backend.mark(clock)
-    try:
-        items = names.everything(backend)
-    finally:
-        backend.delete(clock)
-    now = next((item.blob.mtime for item in items if item.name == clock), None)
-    doomed = retention.expendable(items, now, limits, spared_key)
-    for item in doomed:
-        backend.delete(item.name)
-    return bool(doomed)
+    items, now = _listed_with_the_time(backend, spared_key or _CLOCK_KEY, lambda: names.everything(backend))
+    return len(_apply(backend, items, now, limits, spared_key)) < len(items)
 
 
 def survey(backend: Backend) -> StoreFigures:
-    return structs.replace(retention.figures(names.everything(backend)), markers=marker.read(backend))
+    known = catalog.read(backend)[0] if backend.is_fuse_mount() else None
+    figures = known.figures() if known else retention.figures(names.everything(backend))
+    return structs.replace(figures, markers=marker.read(backend))
+
+
+def _listed_with_the_time(
+    backend: Backend, key_id: str, listing: Callable[[], list[Item]]
+) -> tuple[list[Item], float | None]:
+    """The time of a file that we have just made is the store's clock; ours may be hours off."""
+    clock = names.unique(key_id, 0, Kind.CLOCK)
+    with suppress(CacheError):  # A full store must still be pruned by size.
+        backend.mark(clock)
+    try:
+        items = listing()
+    finally:
+        backend.delete(clock)
+    now = next((item.blob.mtime for item in items if item.name == clock), None)
+    return [item for item in items if item.name != clock], now
+
+
+def _apply(
+    backend: Backend, items: list[Item], now: float | None, limits: Retention, spared_key: str = ""
+) -> list[Item]:
+    """Returns what is left."""
+    doomed = dict.fromkeys(retention.expendable(items, now, limits, spared_key))
+    for item in doomed:
+        backend.delete(item.name)
+    return [item for item in items if item not in doomed]
+
+
+def _expire_by_catalog(shelf: Shelf, limits: Retention) -> bool:
+    """Lists our own key, and those that are next to go."""
+    backend = shelf.backend
+    known, versions = catalog.read(backend)
+    own, now = _listed_with_the_time(backend, shelf.key_id, lambda: _items_of(backend, shelf.key_id))
+    if known and now and 0 <= now - known.listed_at < _LIST_ALL_EVERY:
+        listed = {shelf.key_id: _apply(backend, own, now, Retention())}
+        known.note(shelf.key_id, listed[shelf.key_id])
+        _evict(backend, known, now, limits, shelf.key_id)
+    else:
+        listed = retention.by_key(_apply(backend, names.everything(backend), now, limits, shelf.key_id))
+        known = Catalog(
+            now or 0, {key: summary for key, summary in known.keys.items() if key in listed} if known else {}
+        )
+        for key_id, items in listed.items():
+            known.note(key_id, items)
+    for key_id in listed.keys() & known.by_use()[: catalog.KEYS_DESCRIBED]:
+        if not known.keys[key_id].factors and (key := key_of(backend, Keyring(), listed[key_id])):
+            known.keys[key_id].factors = key.factors
+    catalog.write(backend, known, versions)
+    return True
+
+
+def _evict(backend: Backend, known: Catalog, now: float, limits: Retention, spared_key: str) -> None:
+    """A load leaves no trace in the catalog, so a key goes only if its own listing shows no later use."""
+    for _ in range(_EVICTED_AT_ONCE):
+        if not (oldest := next((key_id for key_id in reversed(known.by_use()) if key_id != spared_key), None)):
+            return
+        last_use = known.keys[oldest].last_use
+        too_big = limits.max_size is not None and known.figures().bytes > limits.max_size
+        if not (too_big or (limits.max_age is not None and now - last_use > limits.max_age)):
+            return
+        known.note(oldest, items := _items_of(backend, oldest))
+        if oldest in known.keys and known.keys[oldest].last_use <= last_use + 1:  # A mount may round a time later.
+            known.note(oldest, _apply(backend, items, now, Retention(max_size=0)))
+
+
+def _items_of(backend: Backend, key_id: str) -> list[Item]:
+    return names.items(backend.blobs(names.folder(key_id)))

@@ -3,6 +3,9 @@
 import os
 from contextlib import suppress
 
+from compilecache.support.text import read_text
+
+_BLOCK = 4096
 _NO_ACCESS_TIME = getattr(os, "O_NOATIME", 0)
 
 
@@ -10,13 +13,32 @@ def free_bytes(path: str) -> int | None:
     """Of the mount that holds `path` or would hold it; None if it does not say."""
     import psutil
 
-    while not os.path.exists(path) and path != os.path.dirname(path):
-        path = os.path.dirname(path)
     try:
-        usage = psutil.disk_usage(path)
+        usage = psutil.disk_usage(_nearest_existing(path))
     except OSError:
         return None
     return usage.free if usage.total else None
+
+
+def filesystem_of(path: str) -> str:
+    """The type of the mount that holds `path` or would hold it. Empty if that cannot be told."""
+    try:
+        device = os.stat(_nearest_existing(path)).st_dev
+    except OSError:
+        return ""
+    mounts = (line.partition(" - ") for line in read_text("/proc/self/mountinfo").splitlines())
+    number = f"{os.major(device)}:{os.minor(device)}"
+    return next((kind.split()[0] for place, _, kind in mounts if place.split()[2] == number), "")
+
+
+def _nearest_existing(path: str) -> str:
+    while not os.path.exists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def keeps_access_times(path: bytes) -> bool:
+    return not os.statvfs(path).f_flag & getattr(os, "ST_NOATIME", -1)
 
 
 def open_unseen(path: str | bytes, flags: int) -> int:
@@ -33,8 +55,25 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
         written += os.write(fd, data[written:])
 
 
+def write_with_holes(fd: int, data: memoryview, offset: int) -> None:
+    """Into a new file. Blocks of zeros are left out, so the caller must set the file's size."""
+    content = bytes(data)
+    for start in range(0, len(content), _BLOCK) if content.count(0) < len(content) else ():
+        if (block := content[start : start + _BLOCK]).count(0) < len(block):
+            os.lseek(fd, offset + start, os.SEEK_SET)
+            write_all(fd, block)
+
+
 def start_writeback(fd: int, size: int) -> None:
     """Of the last `size` bytes written, so that the final fsync has little left to wait for."""
     if size and hasattr(os, "posix_fadvise"):
         with suppress(OSError):  # Linux keeps dirty pages whatever this says, and starts writing them.
             os.posix_fadvise(fd, os.lseek(fd, 0, os.SEEK_CUR) - size, size, os.POSIX_FADV_DONTNEED)
+
+
+def modified_at(path: bytes) -> int:
+    """In nanoseconds, or zero if it is not there."""
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0

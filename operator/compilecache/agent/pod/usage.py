@@ -10,6 +10,7 @@ from compilecache.agent.root import is_inherited
 from compilecache.agent.selection import was_read
 from compilecache.cache.scan import LocalUnit, scan
 from compilecache.cache.units import Entry
+from compilecache.support.disk import keeps_access_times, modified_at
 
 _MOST = 0.8
 
@@ -21,7 +22,7 @@ class Usage:
         self._cache = cache
         self._restored = cache.root.read_ledger(cache.ledger_scope)
         self._restored_anywhere = {relocation.split(name)[1] for name in self._restored}
-        self._restored_at = _modified_at(cache.root.ledger_path(cache.ledger_scope))
+        self._restored_at = modified_at(cache.root.ledger_path(cache.ledger_scope))
         self._new: set[bytes] = set()
 
     def recompiled(self) -> str:
@@ -51,7 +52,7 @@ class Usage:
         built = len(rewritten) + len(moved if inherited else new)
         if not (restored and built):
             return ""
-        if _keeps_access_times(root):
+        if keeps_access_times(root):
             read = sum(was_read(root, unit) and not self._was_rewritten(unit) for unit in restored)
             ignored = built >= _MOST * (built + read)
         else:
@@ -81,14 +82,3 @@ def _outputs(unit: LocalUnit) -> list[Entry]:
     """The files that a compile has produced. Empty for a unit that is not such a result."""
     parts = [part.encode() for part in unit.rule.outputs] or [b""]
     return [e for e in unit.entries if unit.rule.product and e.size and any(part in e.path for part in parts)]
-
-
-def _modified_at(path: bytes) -> int:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return 0
-
-
-def _keeps_access_times(root: bytes) -> bool:
-    return not os.statvfs(root).f_flag & getattr(os, "ST_NOATIME", -1)

@@ -91,6 +91,12 @@ class BucketBackend:
     def unknown_settings(self) -> list[str]:
         return self._access.unknown_settings()
 
+    def is_fuse_mount(self) -> bool:
+        return False
+
+    def without_retries(self) -> "BucketBackend":
+        return self
+
     @contextmanager
     def lease(self, name: str) -> Iterator[bool]:
         """Retention removes a dead holder's."""

@@ -8,7 +8,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store.backends.interface import Blob, PassingError, VanishedError
@@ -97,9 +97,9 @@ class FolderBackend:
 
     def delete(self, name: str) -> None:
         with self._errors("delete", name):
-            for suffix in (_DONE, _PART, ""):
-                with _unless(_GONE):
-                    os.unlink(self._path(name + suffix))
+            if not _unlinked(self._path(name)):  # On some mounts, looking for a missing name costs four requests.
+                _unlinked(self._path(name + _DONE))
+                _unlinked(self._path(name + _PART))
         if name.count("/") > 1:
             with suppress(OSError):  # Succeeds once a key's last file has gone.
                 os.rmdir(os.path.dirname(self._path(name)))
@@ -110,8 +110,32 @@ class FolderBackend:
     def unknown_settings(self) -> list[str]:
         return []
 
+    def is_fuse_mount(self) -> bool:
+        return disk.filesystem_of(self.location).startswith("fuse")
+
+    def without_retries(self) -> "FolderBackend":
+        return self
+
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        return self._plain_lease(name) if self.is_fuse_mount() else self._renewed_lease(name)
+
     @contextmanager
-    def lease(self, name: str) -> Iterator[bool]:
+    def _plain_lease(self, name: str) -> Iterator[bool]:
+        """A file that is kept open does not reach the bucket, and deleting it leaves a hidden one behind."""
+        granted = True
+        try:
+            os.close(self._create(self._path(name)))
+        except OSError as error:
+            granted = not isinstance(error, FileExistsError)
+        try:
+            yield granted
+        finally:
+            if granted:
+                with suppress(CacheError):
+                    self.delete(name)
+
+    @contextmanager
+    def _renewed_lease(self, name: str) -> Iterator[bool]:
         from filelock import SoftFileLease, Timeout
 
         lease = SoftFileLease(self._path(name), mode=0o644)
@@ -158,6 +182,13 @@ class FolderBackend:
             cause = error.strerror or error
             kind = PassingError if error.errno in _PASSING else CacheError
             raise kind(reason, f"cannot {action} {self._path(name)} as uid {os.getuid()}: {cause}") from error
+
+
+def _unlinked(path: str) -> bool:
+    with _unless(_GONE):
+        os.unlink(path)
+        return True
+    return False
 
 
 def _make_folder(path: str) -> int:

@@ -52,5 +52,11 @@ class Backend(Protocol):
     def unknown_settings(self) -> list[str]:
         """The names of those that it was given and cannot use."""
 
+    def is_fuse_mount(self) -> bool:
+        """Then a new blob may be only on this node, a listing may be old, and each listed name may cost a request."""
+
+    def without_retries(self) -> "Backend":
+        """For what is not worth a wait."""
+
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """Yields False if another process seems to hold it. It saves work, and correctness never rests on it."""

@@ -53,6 +53,12 @@ class Retrying:
     def unknown_settings(self) -> list[str]:
         return self._backend.unknown_settings()
 
+    def is_fuse_mount(self) -> bool:
+        return self._backend.is_fuse_mount()
+
+    def without_retries(self) -> Backend:
+        return self._backend
+
     def lease(self, name: str) -> AbstractContextManager[bool]:
         return self._backend.lease(name)
 

@@ -49,6 +49,8 @@ class Index(Struct, array_like=True):
     folders: Annotated[list[Entry], _bounded]
     units: Annotated[list[UnitRow], _bounded]
     entries: Annotated[list[Entry], _bounded]
+    # By a hash of a unit's name: what this layer adds to its idleness. The first release ignores it.
+    idleness: Annotated[dict[int, int], Meta(max_length=2 * MAX_FILES)] = {}
 
 
 class Manifest(Struct, frozen=True):
@@ -57,6 +59,7 @@ class Manifest(Struct, frozen=True):
     entries: Count
     bytes: Count
     index: Frame
+    size_cap: int = 0  # The largest that any of its savers had. Zero from the first release, which ignores it.
 
 
 class StoredUnit(Unit, gc=False):

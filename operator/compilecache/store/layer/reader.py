@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate, chain
@@ -57,6 +57,7 @@ class Layer:
         self.identity = footer.checksum, footer.signature  # Equal for copies.
         self.frames = index.frames
         self.folders = index.folders
+        self.idleness = index.idleness
 
     def fetch(self, numbers: Iterable[int]) -> Iterator[tuple[Frame, bytes]]:
         """These frames' stored bytes, unchecked. Neighbours come in one read, and several reads are in flight."""
@@ -84,14 +85,15 @@ class Layer:
         for offset in range(self.manifest.index.offset, size, _SPAN_SIZE):
             yield self._backend.read(self.name, offset, _SPAN_SIZE)
 
-    def pieces(self, units: Iterable[StoredUnit]) -> Iterator[tuple[int, list[Piece]]]:
+    def pieces(self, units: Iterable[StoredUnit], skip: Container[bytes] = ()) -> Iterator[tuple[int, list[Piece]]]:
         """Where the files of these units lie, frame by frame. The units must be in the layer's order."""
         starts = list(accumulate((frame.size for frame in self.frames), initial=0))
         number, pieces = 0, list[Piece]()
         for unit in units:
             position = unit.start
             for entry in unit.entries:
-                done = 0
+                done = entry.size if entry.path in skip else 0
+                position += done
                 while done < entry.size:
                     if position >= starts[number + 1]:
                         if pieces:

@@ -38,11 +38,12 @@ def sealed(manifest: bytes, keyring: Keyring) -> bytes:
 class LayerWriter:
     """Call header, frame for each frame, then footer, and store what they return in that order."""
 
-    def __init__(self, key: Key, generation: int, keyring: Keyring) -> None:
+    def __init__(self, key: Key, generation: int, keyring: Keyring, size_cap: int = 0) -> None:
         keyring.sign(b"")  # A key that cannot be used should fail before the upload, and not after it.
         self._keyring = keyring
         self._key = key
         self._generation = generation
+        self._size_cap = size_cap
         self._frames: list[Frame] = []
         self.stored_size = format.HEADER.size
 
@@ -53,8 +54,8 @@ class LayerWriter:
         self._frames.append(self._place(frame))
         return frame.data
 
-    def footer(self, units: Iterable[StoredUnit], folders: Mapping[bytes, Entry]) -> bytes:
-        index = Index(self._frames, [], [], [])
+    def footer(self, units: Iterable[StoredUnit], folders: Mapping[bytes, Entry], idleness: dict[int, int]) -> bytes:
+        index = Index(self._frames, [], [], [], idleness)
         for unit in units:
             index.units.append(UnitRow(unit.name, unit.revision, unit.digest, unit.start, len(unit.entries), unit.age))
             index.entries += unit.entries
@@ -63,7 +64,9 @@ class LayerWriter:
         packed = compress(msgspec.msgpack.encode(index))
         total = sum(entry.size for entry in index.entries)
         manifest = msgspec.json.encode(
-            Manifest(self._key.factors, self._generation, len(index.entries), total, self._place(packed))
+            Manifest(
+                self._key.factors, self._generation, len(index.entries), total, self._place(packed), self._size_cap
+            )
         )
         return packed.data + sealed(manifest, self._keyring)
 

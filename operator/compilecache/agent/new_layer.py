@@ -1,0 +1,56 @@
+"""Packs units into one layer, and adds it to the store."""
+
+from collections.abc import Iterator
+
+from compilecache.agent.cache import Cache, Deadline
+from compilecache.agent.pack import Offer, Packer
+from compilecache.cache.key import Key
+from compilecache.cache.units import Entry
+from compilecache.store import marker
+from compilecache.store.idleness import DROPPED, Idleness, id_of, was_dropped
+from compilecache.store.layer.format import MAX_BYTES, StoredUnit
+from compilecache.store.layer.writer import LayerWriter
+from compilecache.store.shelf import View
+from compilecache.store.space import SpaceWatch
+
+
+class _NothingLeftError(Exception):
+    """Every unit changed while it was being read."""
+
+
+class NewLayer:
+    def __init__(self, cache: Cache, key: Key, view: View, size: int, votes: Idleness) -> None:
+        self._cache = cache
+        self._view = view
+        self._size = size
+        self._votes = votes
+        self.rank = key.id if key != key.shared else ""
+        self._writer = LayerWriter(key, view.generation, cache.keyring, min(cache.size_cap, MAX_BYTES))
+        self.packer = Packer(cache.root.path, cache.confined)
+
+    def publish(
+        self, units: Iterator[Offer], folders: dict[bytes, Entry], deadline: Deadline, token: str
+    ) -> list[StoredUnit]:
+        space = SpaceWatch.of_store(self._cache.backend, self._size)
+        marker.ensure(self._cache.backend)
+        chunks = deadline.each(self._chunks(units, folders, space))
+        try:
+            self._cache.shelf.add(self._view.generation, chunks, self.rank, token)
+        except _NothingLeftError:
+            return []
+        return self.packer.packed
+
+    def _chunks(self, units: Iterator[Offer], folders: dict[bytes, Entry], space: SpaceWatch) -> Iterator[bytes]:
+        advance = self._cache.progress("saving", self._size)
+        yield self._writer.header()
+        for frame in self.packer.frames(units):
+            space.before_writing(frame.size, len(frame.data))
+            yield self._writer.frame(frame)
+            advance(frame.size)
+        if not (self._votes or any(unit.files for unit in self.packer.packed)):
+            raise _NothingLeftError
+        yield self._writer.footer(self.packer.packed, folders, self._votes | self._revived())
+
+    def _revived(self) -> Idleness:
+        known = self._view.idleness
+        return {id_of(unit.name): -DROPPED for unit in self.packer.packed if known and was_dropped(unit.name, known)}
