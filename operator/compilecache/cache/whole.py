@@ -9,7 +9,7 @@ import os
 import stat
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import FileIO
 
 import msgspec
@@ -46,11 +46,15 @@ def renamed_into_place(root: bytes, unit: Unit) -> bool:
 
 
 def json_files(root: bytes, unit: Unit) -> bool:
-    """Python's own parser, since the writers' also lets NaN and Infinity through."""
-    for entry in unit.entries:
-        if entry.path.endswith((b".json", b".best_config")):
-            json.loads(_read(root, entry.path))
+    _parse_json(root, unit.entries)
     return unit.files > 0
+
+
+def _parse_json(root: bytes, entries: Iterable[Entry]) -> None:
+    """Python's own parser, since the writers' also lets NaN and Infinity through."""
+    for entry in entries:
+        if entry.path.endswith((b".json", b".best_config")):
+            json.loads(_read(root, entry.path, entry.size))
 
 
 def pickles(root: bytes, unit: Unit) -> bool:
@@ -81,8 +85,9 @@ def triton_kernel(root: bytes, unit: Unit) -> bool:
     """A kernel's group file is written last. Launchers and autotune results stand alone and have none."""
     paths = _paths(unit)
     groups = [path for path in paths if path.startswith(b"__grp__", len(unit.name))]
-    if not (all(entry.size for entry in unit.entries if stat.S_ISREG(entry.mode)) and json_files(root, unit)):
+    if not (unit.files and all(entry.size for entry in unit.entries if stat.S_ISREG(entry.mode))):
         return False
+    _parse_json(root, (entry for entry in unit.entries if entry.path not in groups))
     if not groups:
         return not any(path.endswith(_TRITON_STAGES) for path in paths)
     listed = (msgspec.json.decode(_read(root, group), type=_TritonGroup).child_paths for group in groups)
@@ -194,8 +199,12 @@ def _newest(unit: Unit, suffix: bytes) -> int:
 
 
 def _read(root: bytes, path: bytes, size: int = -1) -> bytes:
-    with _opened(root, path) as file:
-        return file.read(size)
+    """With no file object, which would double the time that a small file takes."""
+    fd = open_unseen(b"%s/%s" % (root, path), os.O_RDONLY)
+    try:
+        return os.read(fd, size if size >= 0 else os.fstat(fd).st_size)
+    finally:
+        os.close(fd)
 
 
 def _opened(root: bytes, path: bytes) -> FileIO:

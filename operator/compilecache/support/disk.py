@@ -11,13 +11,11 @@ _NO_ACCESS_TIME = getattr(os, "O_NOATIME", 0)
 
 def free_bytes(path: str) -> int | None:
     """Of the mount that holds `path` or would hold it; None if it does not say."""
-    import psutil
-
     try:
-        usage = psutil.disk_usage(_nearest_existing(path))
+        usage = os.statvfs(_nearest_existing(path))
     except OSError:
         return None
-    return usage.free if usage.total else None
+    return usage.f_bavail * usage.f_frsize if usage.f_blocks else None
 
 
 def filesystem_of(path: str) -> str:
