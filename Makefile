@@ -78,5 +78,5 @@ base-image: tools
 
 $(READY): pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[operator,dev]'
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[operator,registry,dev]'
 	touch $@

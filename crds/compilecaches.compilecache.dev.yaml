@@ -134,7 +134,7 @@ spec:
                   subPath:
                     type: string
                     maxLength: 200
-                    description: The store's folder in either. It defaults to the name, so that caches do not prune each other.
+                    description: The store's folder. It defaults to the name, so that caches do not prune each other.
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([A-Za-z0-9_][-A-Za-z0-9_.]*(/[A-Za-z0-9_][-A-Za-z0-9_.]*)*)$')
                       message: write a relative path like team/llama
@@ -142,10 +142,11 @@ spec:
                     type: boolean
                     description: All pods run on one node, so a ReadWriteOnce claim will do.
                     default: false
-                description: Where the shared store lives.
+                description: Where the shared store lives. With no claim and no bucket, it is the chart's built-in store.
                 x-kubernetes-validations:
-                - rule: '[has(self.claimName), has(self.claimTemplate), has(self.bucket)].exists_one(given, given)'
-                  message: set exactly one of claimName, claimTemplate and bucket
+                - rule: '[has(self.claimName), has(self.claimTemplate), has(self.bucket)].filter(given, given).size() <= 1'
+                  message: set at most one of claimName, claimTemplate and bucket
+                default: {}
               mode:
                 type: string
                 enum:
@@ -577,9 +578,8 @@ spec:
                       message: runAsUser 0 contradicts runAsNonRoot
                 description: The injected containers.
                 default: {}
-            required:
-            - storage
             description: The store, and how pods use it. Changes apply to pods that are created afterwards.
+            default: {}
           status:
             type: object
             properties:
@@ -882,8 +882,6 @@ spec:
                     description: Of the latest warm pod.
                 description: 'Time to Ready: the load, plus the model container''s time from its start. No image pulls.'
             description: What has happened.
-        required:
-        - spec
         description: A compile cache that annotated pods share.
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63

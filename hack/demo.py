@@ -10,6 +10,7 @@ import tempfile
 from hack.testbed import local
 from hack.testbed.cluster import eventually
 from hack.testbed.space import PROGRAMS, new_space
+from hack.testbed.store import with_built_in_store
 from hack.testbed.story import DRAIN_SHAPE, FIRST_SHAPE, Story
 
 ROWS = {
@@ -27,12 +28,11 @@ def say(text):
 
 def on_the_cluster():
     with local.local_cluster(say) as cluster:
-        say("helm install compilecache")
-        cluster.install()
-        with new_space(cluster, "demo") as space:
+        say("helm install compilecache --set store.enabled=true")
+        with with_built_in_store(cluster), new_space(cluster, "demo") as space:
             story = Story(space)
-            say("kubectl apply: a claim, a CompileCache, and a Deployment with one annotation")
-            story.apply_everything_at_once()
+            say("kubectl apply: a Deployment with one annotation")
+            story.apply_at_once()
             first, cold = story.await_first_call(0)
             story.await_all_saved()
             say(f"The first pod compiled on {first['spec']['nodeName']}, and its sidecar saved. Scaling to two.")

@@ -17,6 +17,27 @@ agent:
 # The namespaces to serve. Empty for all; otherwise the operator gets Roles in these alone.
 namespaces: []
 
+# A small server on an ordinary disk, which every CompileCache without a claim or a bucket uses.
+store:
+  enabled: false
+  persistence:
+    # Of the claim that is made. It is also the most that the server uses of an existing one.
+    size: 50Gi
+    # If empty, the cluster's default.
+    storageClass: ""
+    existingClaim: ""
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# With store.enabled, or a storage.bucket in here, an annotation that names no existing CompileCache gets one with this
+# spec. The bucket's URL gains the namespace as a folder.
+defaults: {}
+
 replicas: 2
 podDisruptionBudget:
   enabled: true

@@ -24,7 +24,7 @@ cmd_deps() {
   local -A package_of=(
     [containerd]=containerd [runc]=runc [/usr/lib/cni/bridge]=containernetworking-plugins [buildah]=buildah
     [iptables]=iptables [ip]=iproute2 [debootstrap]=debootstrap [openssl]=openssl [pgrep]=procps [g++]=g++
-    [zstd]=zstd [curl]=curl [s3fs]=s3fs [rclone]=rclone
+    [zstd]=zstd [curl]=curl [skopeo]=skopeo [s3fs]=s3fs [rclone]=rclone
   )
   local program missing=()
   for program in "${!package_of[@]}"; do
@@ -37,4 +37,16 @@ cmd_deps() {
   fi
   [[ -x $CLUSTER_DIR/tools/bin/weed ]] || micromamba create -qy -p "$CLUSTER_DIR/tools" -c conda-forge \
     kubernetes-{server,node,client}="$KUBERNETES_VERSION" etcd coredns kubernetes-helm prometheus seaweedfs
+  if [[ ! -x $CLUSTER_DIR/tools/bin/docker-registry ]]; then # Installed, it would listen on every address.
+    unpack_program docker-registry docker-registry "$CLUSTER_DIR/tools/bin"
+  fi
+}
+
+unpack_program() { # PACKAGE PROGRAM FOLDER
+  local files=$CLUSTER_DIR/$1-package
+  rm -rf --one-file-system "$files"
+  mkdir -p "$files"
+  (cd "$files" && apt-get update -qq && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg -x ./*.deb .)
+  cp "$(find "$files" -type f -path "*/bin/$2")" "$3"
+  rm -rf "$files"
 }

@@ -52,14 +52,12 @@ cmd_base() { # The host's own release, so that the host's /usr also works when t
 }
 
 make_pause_image() { # Unpacked and not installed: the package would displace the host's own busybox.
-  local root=$CLUSTER_DIR/busybox package=$CLUSTER_DIR/busybox-package
+  local root=$CLUSTER_DIR/busybox
   [[ ! -f $(archive_of $PAUSE_IMAGE) ]] || return 0
-  rm -rf --one-file-system "$root" "$package"
-  mkdir -p "$root"/{bin,tmp} "$package"
+  rm -rf --one-file-system "$root"
+  mkdir -p "$root"/{bin,tmp}
   chmod 1777 "$root/tmp"
-  (cd "$package" && apt-get update -qq && apt-get download -qq -o APT::Sandbox::User=root busybox-static && dpkg -x ./*.deb .)
-  cp "$(find "$package" -type f -path '*/bin/busybox')" "$root/bin"
-  rm -rf "$package"
+  unpack_program busybox-static busybox "$root/bin"
   chroot "$root" /bin/busybox --install -s /bin
   build_from_folder $PAUSE_IMAGE "$root" '["sh", "-c", "trap exit TERM INT; sleep inf & wait"]'
 }

@@ -87,13 +87,16 @@ class Cluster:
         self.helm("upgrade", "--install", "compilecache", CHART, "--create-namespace", *settings)
         self.await_operator()
 
+    def replicas(self):
+        return self.items("pods", SYSTEM, "app.kubernetes.io/name=compilecache")
+
     def await_operator(self):
         def settled():
             deployment = self.get("deployments", SYSTEM, "compilecache")
             status, wanted = deployment["status"], deployment["spec"]["replicas"]
             current = status["observedGeneration"] == deployment["metadata"]["generation"]
             counts = {status.get(name, 0) for name in ("updatedReplicas", "availableReplicas")}
-            pods = self.items("pods", SYSTEM)
+            pods = self.replicas()
             leaving = any("deletionTimestamp" in pod["metadata"] for pod in pods)
             return current and not leaving and counts == {wanted} == {len(pods)}
 

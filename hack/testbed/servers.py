@@ -55,7 +55,7 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         services = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-        ports = dict(zip([*services, "s3.port.https"], _free_ports(len(services) + 1), strict=True))
+        ports = dict(zip([*services, "s3.port.https"], free_ports(len(services) + 1), strict=True))
         (folder / "s3.json").write_text(json.dumps({"identities": _identities()}))
         flags = {
             **ports,
@@ -74,7 +74,7 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
             "s3.key.file": folder / "tls.key",
         }
         ca = make_certificate(folder, host)
-        with _running([*prefix], [program("weed"), "server", *(f"-{k}={v}" for k, v in flags.items())], folder):
+        with running([*prefix], [program("weed"), "server", *(f"-{k}={v}" for k, v in flags.items())], folder):
             endpoint = f"http://{host}:{ports['s3.port']}"
             signed = ("--aws-sigv4", "aws:amz:us-east-1:s3", "--user", ":".join(WRITER.values()))
             curl = (*prefix, "curl", "-sSf", "--noproxy", "*", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", *signed)
@@ -89,10 +89,10 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
 @contextmanager
 def azurite():
     with tempfile.TemporaryDirectory() as name:
-        [port], account = _free_ports(1), ":".join(AZURE.values())
+        [port], account = free_ports(1), ":".join(AZURE.values())
         command = ["env", f"AZURITE_ACCOUNTS={account}", program("azurite-blob"), "--disableTelemetry", "--silent"]
         command += ["--blobHost", "127.0.0.1", "--blobPort", str(port), "--location", name, "--skipApiVersionCheck"]
-        with _running([], command, Path(name)):
+        with running([], command, Path(name)):
             endpoint = f"http://127.0.0.1:{port}/test"
             eventually(lambda: run(*_container_creation(endpoint)))
             yield Server("az", endpoint, AZURE, Path(name))
@@ -110,7 +110,7 @@ def _container_creation(endpoint):
 
 
 @contextmanager
-def _running(prefix, command, folder):
+def running(prefix, command, folder):
     # It ends when its stdin closes, which also works across the cluster's namespaces, and if we are killed.
     script = 'cd "$0"; "$@" >log 2>&1 & read -r _; kill -9 $!; wait'
     with subprocess.Popen([*prefix, "sh", "-c", script, folder, *command], stdin=subprocess.PIPE):
@@ -135,6 +135,6 @@ def make_certificate(folder, host):
     return (folder / "ca.crt").read_text()
 
 
-def _free_ports(count):
+def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

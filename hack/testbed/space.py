@@ -127,7 +127,7 @@ class Space:
     def await_in_every_replica(self, kind, reason):
         """The status is one replica's word. Each exports the conditions as its own watch has brought them."""
         labels = f'cache="{NAME}",condition="{kind}",namespace="{self.name}",reason="{reason}"'
-        for replica in self.cluster.items("pods", SYSTEM):
+        for replica in self.cluster.replicas():
             page = f"{replica['metadata']['name']}:8080/proxy/metrics"
             eventually(lambda page=page: labels in self.cluster.get("pods", SYSTEM, page))
 

@@ -14,10 +14,11 @@ class Story:
     def __init__(self, space):
         self.space = space
 
-    def apply_everything_at_once(self):
+    def apply_at_once(self, *objects):
+        """With the model's Deployment. Returns its first pod."""
         space = self.space
         pod = space.torch(FIRST_SHAPE, "--serve", DRAIN_SHAPE, affinity=manifests.apart("model"))
-        space.apply(space.claim(), manifests.compile_cache(), manifests.workload("Deployment", "model", pod))
+        space.apply(*objects, manifests.workload("Deployment", "model", pod))
         return eventually(lambda: space.pods("model")[0])
 
     def await_first_call(self, replica):

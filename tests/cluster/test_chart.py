@@ -44,11 +44,44 @@ def test_every_option_reaches_its_object(cluster):
 
 
 @pytest.mark.parametrize(
-    ("values", "cause"), [({"replicaCount": 2}, "replicaCount"), ({"tls": {"source": "secret"}}, "set tls.secretName")]
+    ("values", "cause"),
+    [
+        ({"replicaCount": 2}, "replicaCount"),
+        ({"tls": {"source": "secret"}}, "set tls.secretName"),
+        ({"defaults": {"liveSharing": True}}, "defaults needs a store"),
+    ],
 )
 def test_wrong_values_are_refused(cluster, values, cause):
     with pytest.raises(CommandError, match=f"(?s)Error.*{cause}"):
         render(cluster, **values)
+
+
+def test_the_store_and_the_right_to_make_compile_caches_come_only_when_asked_for(cluster):
+    def makes_caches(**values):
+        return "resources: [compilecaches], verbs: [create]" in render(cluster, **values)
+
+    assert ("compilecache-store" in render(cluster), makes_caches()) == (False, False)
+    assert makes_caches(store={"enabled": True})
+    assert makes_caches(defaults={"storage": {"bucket": {"url": "s3://caches"}}})
+
+
+def test_the_stores_options_reach_their_objects(cluster):
+    store = {"enabled": True, "persistence": {"existingClaim": "own"}, "nodeSelector": {"pool": "disks"}}
+    rendered = yaml.safe_load_all(render(cluster, store=store, namespaces=["a"], **EVERYTHING))
+    objects = {(o["kind"], o["metadata"]["name"]): o for o in rendered if o}
+    template = objects["Deployment", "compilecache-store"]["spec"]["template"]
+    assert template["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "own"}
+    assert template["spec"]["nodeSelector"] == store["nodeSelector"]
+    assert not objects.keys() & {
+        ("PersistentVolumeClaim", "compilecache-store"),
+        ("ClusterRole", "compilecache-store-caches"),
+    }
+    assert not objects["Service", "compilecache"]["spec"]["selector"].items() <= template["metadata"]["labels"].items()
+    scraped = objects["ServiceMonitor", "compilecache"]["spec"]["selector"]["matchLabels"]
+    assert scraped.items() <= objects["Service", "compilecache-store"]["metadata"]["labels"].items()
+
+    rules = objects["PrometheusRule", "compilecache"]["spec"]
+    assert [group["name"] for group in rules["groups"]] == ["compilecache", "compilecache-store"]
 
 
 def longest_wait(cluster, **webhook):

@@ -21,7 +21,7 @@ def prometheus(cluster, local_only, tmp_path):
     targets = [f"{pod['status']['podIP']}:8080" for pod in cluster.items("pods", SYSTEM)]
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": [str(CHART / "files/alerts.yaml")],
+        "rule_files": [str(CHART / "files/*alerts.yaml")],
         "scrape_configs": [{"job_name": "compilecache", "static_configs": [{"targets": targets}]}],
     }
     (tmp_path / "config.yaml").write_text(yaml.dump(config))
@@ -61,8 +61,9 @@ def test_every_query_finds_data_and_loads_are_counted_once(space, prometheus):
         filled = expression.replace("$namespace", space.name).replace("$cache", ".*")
         assert eventually(lambda filled=filled: prometheus(filled), 20), expression
 
+    store_is_absent = "CompileCacheStoreDown"  # The chart adds this rule only with the store.
     raised = {alert["metric"]["alertname"] for alert in prometheus(f'ALERTS{{{own}}} or ALERTS{{namespace=""}}')}
-    assert raised - {"CompileCacheWebhookSlow"} == {"CompileCacheNotReady", "CompileCacheDegraded"}
+    assert raised - {"CompileCacheWebhookSlow"} == {"CompileCacheNotReady", "CompileCacheDegraded", store_is_absent}
     # The alerts that stay silent must be silent about series that exist.
     for metric in set(re.findall(r"compilecache_\w+", (CHART / "files/alerts.yaml").read_text())):
         assert prometheus(metric), metric

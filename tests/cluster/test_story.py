@@ -17,7 +17,7 @@ def test_a_second_replica_and_a_rollout_build_nothing(space):
         pytest.skip("it needs --torch-image")
     story = Story(space)
 
-    assert is_injected(story.apply_everything_at_once())
+    assert is_injected(story.apply_at_once(space.claim(), manifests.compile_cache()))
     first, cold = story.await_first_call(0)
     assert load_result(first)["status"] == "miss"
     assert cold["kernels_built"] > 0

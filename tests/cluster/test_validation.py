@@ -9,12 +9,16 @@ from hack.testbed.cluster import REPOSITORY, CommandError
 from hack.testbed.space import is_injected
 
 WRONG = [
-    ({"storage": {}}, "spec.storage", "set exactly one of claimName, claimTemplate and bucket"),
+    (
+        {"storage": {"claimName": "a", "bucket": {"url": "s3://a"}}},
+        "spec.storage",
+        "at most one of claimName, claimTemplate",
+    ),
     ({"storage": {"bucket": {"url": "caches/llama"}}}, "spec.storage.bucket.url", "s3://bucket/prefix"),
     ({"storage": {"bucket": {"url": "s3://a", "endpoint": "a:9000"}}}, "spec.storage.bucket.endpoint", "like https"),
     ({"signing": {}}, "spec.signing", "set secretName, trustedKeys or both"),
     ({"signing": {"trustedKeys": ["ssh-rsa AAAA"]}}, "spec.signing.trustedKeys[0]", "openssl pkey -pubout"),
-    ({"storage": {"claimName": "a", "claimTemplate": {"resources": {}}}}, "spec.storage", "set exactly one"),
+    ({"storage": {"claimName": "a", "claimTemplate": {"resources": {}}}}, "spec.storage", "set at most one"),
     ({"storage": {"claimName": "Not A Name"}}, "spec.storage.claimName", "PersistentVolumeClaim"),
     ({"storage": {"claimName": "a", "subPath": "a/../.."}}, "spec.storage.subPath", "like team/llama"),
     ({"mode": "readonly"}, "spec.mode", "ReadOnly"),

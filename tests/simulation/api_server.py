@@ -72,6 +72,8 @@ class ApiServer:
             return old
         if old and (method == "POST" or body["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"]):
             raise ApiError(409, f"{path}: conflict")
+        if "dryRun" in query:
+            return body | {"metadata": body["metadata"] | {"namespace": namespace}}
         return self.put(plural, old | {"status": body["status"]} if status else body, namespace)
 
     def _page(self, plural, namespace, query, metadata_only):

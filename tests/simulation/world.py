@@ -16,7 +16,8 @@ from compilecache.controller.cluster import Cluster
 from compilecache.controller.kube import ApiError, Kube
 from compilecache.controller.lease import Election
 from compilecache.controller.replica import Replica, Request
-from compilecache.controller.reports import RefusedError, Reports
+from compilecache.controller.reports import Reports
+from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation
 from compilecache.store import names, retention
 from compilecache.store.backends.address import open_store
@@ -38,7 +39,7 @@ class Operator:
         self.connection = Connection(world.api, name, world.loses)
         api, clock = Kube(self.connection), world.clock
         election = Election(api, "system", "compilecache", name, clock)
-        self.replica = Replica(Cluster(api, namespaces, clock), election, world.send, "agent:1")
+        self.replica = Replica(Cluster(api, namespaces, clock, world.has_store), election, world.send, "agent:1")
         self.reports = Reports(self.replica)
         self.task = clock.loop.create_task(self.replica.run())
 
@@ -52,6 +53,7 @@ class World:
         self.loss = 0.0  # The share of all messages that are lost.
         self.has_outage = False  # Of something that every model needs.
         self.sidecars_are_blocked = self.replicas_are_apart = False
+        self.has_store = False  # The built-in one, for replicas that start afterwards.
         self._started = 0
 
     # The operator.

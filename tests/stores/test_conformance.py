@@ -16,10 +16,15 @@ from compilecache.store.retention import Retention
 from hack.testbed import servers
 from hack.testbed.proxy import Proxy
 from tests.helpers import Fleet, kernels, noise, snapshot
+from tests.stores.built_in import StoreServer
 
 
-@pytest.fixture(params=["folder", "s3", "gs", "az"])
+@pytest.fixture(params=["folder", "builtin", "s3", "gs", "az"])
 def address(request, tmp_path):
+    if request.param == "builtin":
+        with StoreServer(tmp_path / "server") as server:
+            yield server.address()
+        return
     if request.param != "gs":
         server = {"s3": "s3", "az": "azure"}.get(request.param)
         yield request.getfixturevalue(server).url() if server else str(tmp_path / "store")

@@ -163,3 +163,15 @@ def test_a_source_that_is_compacted_meanwhile_is_listed_again(fleet, target):
     plans = work.plans()
     fleet.pod(kernels("last")).save()
     assert (work.carry_out(plans), target.warm_pod().files) == ([], fleet.warm_pod().files)
+
+
+def test_a_key_that_the_target_drops_to_make_room_for_the_next_stays_in_the_source(fleet, target):
+    def keep_one_key(operation, *_):
+        for layer in target.layers if operation == "put" else ():
+            layer.unlink()
+
+    for key in (KEY, OTHER):
+        fleet.pod(kernels("a"), key=key).save()
+    work = Sync(fleet.pod().cache.backend, Faulty(target.pod().cache.backend, keep_one_key), move=True)
+    assert [fault.reason for fault in work.carry_out(work.plans())] == ["StoreFull"]
+    assert sorted(layer.parent.name for layer in fleet.layers + target.layers) == sorted([KEY.id, OTHER.id])

@@ -33,3 +33,14 @@ labels:
 {{- include "compilecache.name" . }}-{{ ternary "ca" "tls" (eq .Values.tls.source "operator") }}
 {{- end }}
 {{- end }}
+
+{{- define "compilecache.hasStore" -}}
+{{- if (.Values.store | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{/* Whether the operator makes the CompileCache that an annotation names. */}}
+{{- define "compilecache.makesCaches" -}}
+{{- if or (include "compilecache.hasStore" .) (dig "storage" "bucket" nil (.Values.defaults | default dict)) }}true
+{{- else if .Values.defaults }}{{ fail "defaults needs a store: set store.enabled or defaults.storage.bucket" }}
+{{- end }}
+{{- end }}

@@ -3,6 +3,13 @@
 {{- $port := .Values.webhook.port | default 9443 | int }}
 {{- $metricsPort := .Values.monitoring.port | default 8080 | int }}
 {{- if eq $port $metricsPort }}{{ fail "webhook.port and monitoring.port must differ" }}{{ end }}
+{{- $optional := dict }}
+{{- if include "compilecache.hasStore" . }}
+{{- $_ := set $optional "storeHost" (printf "%s-store.%s.svc" $name .Release.Namespace) }}
+{{- end }}
+{{- if include "compilecache.makesCaches" . }}
+{{- $_ := set $optional "defaults" (.Values.defaults | default dict) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -55,7 +62,7 @@ spec:
                 "port" $port
                 "metricsPort" $metricsPort
                 "debug" .Values.debug
-                | toJson | quote }}
+                | merge $optional | toJson | quote }}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:

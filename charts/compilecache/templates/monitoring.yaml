@@ -25,7 +25,10 @@ kind: PrometheusRule
 metadata:
   {{- include "compilecache.monitoring" . }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- if include "compilecache.hasStore" . }}
+  {{- .Files.Get "files/store-alerts.yaml" | trimPrefix "groups:\n" | nindent 2 }}
+  {{- end }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

@@ -12,7 +12,7 @@ metadata:
     {{- include "compilecache.labels" $top | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $role }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ include "compilecache.name" $top }}, namespace: {{ quote $top.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ index . 4 }}, namespace: {{ quote $top.Release.Namespace }}}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
@@ -31,7 +31,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
 ---
-{{- include "compilecache.binding" (list . "Role" $name .Release.Namespace) }}
+{{- include "compilecache.binding" (list . "Role" $name .Release.Namespace $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -48,7 +48,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
 ---
-{{- include "compilecache.binding" (list . "ClusterRole" $name "") }}
+{{- include "compilecache.binding" (list . "ClusterRole" $name "" $name) }}
 {{- range $namespace := .Values.namespaces | default (list "") }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
 ---
@@ -63,6 +63,9 @@ metadata:
     {{- include "compilecache.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [compilecache.dev], resources: [compilecaches], verbs: [get, list, watch]}
+  {{- if include "compilecache.makesCaches" $ }}
+  - {apiGroups: [compilecache.dev], resources: [compilecaches], verbs: [create]}
+  {{- end }}
   - {apiGroups: [compilecache.dev], resources: [compilecaches/status], verbs: [update]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
@@ -71,7 +74,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
 ---
-{{- include "compilecache.binding" (list $ $kind (printf "%s-caches" $name) $namespace) }}
+{{- include "compilecache.binding" (list $ $kind (printf "%s-caches" $name) $namespace $name) }}
 {{- end }}
 {{- range $role, $verbs := dict "view" "[get, list, watch]" "edit" "[create, update, patch, delete, deletecollection]" }}
 ---

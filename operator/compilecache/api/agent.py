@@ -11,6 +11,7 @@ from compilecache.api.names import CONFIG_VARIABLE
 from compilecache.api.outcomes import Result, StoreFigures
 
 REPORT_PATH = "/v1/report"
+STORES_PATH = "/v1/stores"  # On the built-in store's server.
 MAX_REPORT_SIZE = 64 << 10
 MAX_SAVES_PER_REPORT = 8
 
@@ -65,6 +66,9 @@ class OperatorContact(Struct, frozen=True, omit_defaults=True):
     address: str = ""  # For pods that do not use the cluster's DNS.
     port: int = 443
     maybe_plain: bool = False  # Another webhook has once turned this sidecar into a plain init container.
+    store_host: str = ""  # The built-in store's, if there is one.
+    store_address: str = ""
+    store_port: int = 443
 
 
 class Save(Struct, frozen=True):

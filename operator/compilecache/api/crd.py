@@ -50,10 +50,10 @@ def definition() -> dict[str, Any]:
 
 def root_schema() -> dict[str, Any]:
     root = _schema(CompileCache)
+    del root["required"]
     root["properties"] |= {"metadata": {"type": "object"}, "status": _without_defaults(root["properties"]["status"])}
     return root | {
         "description": "A compile cache that annotated pods share.",
-        "required": ["spec"],
         _RULES: [{"rule": "size(self.metadata.name) <= 63", "message": "use a name of at most 63 characters"}],
     }
 

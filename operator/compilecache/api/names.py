@@ -10,6 +10,8 @@ CONTAINER = f"{GROUP}/container"
 COPIED = f"{GROUP}/copied"  # On a pod template: which of the two annotations came from its owner.
 NOT_INJECTED = f"{GROUP}/not-injected"  # A label with the reason, and an annotation with the message.
 REFUSAL = f"{GROUP}/refusal"  # On a pod that got in uninjected: what a policy said to the injected ones before it.
+CHECKED = f"{GROUP}/checked"  # On a pod of doctor's: the CompileCache that it tries.
+FROM_DEFAULTS = f"{GROUP}/from-defaults"  # A label on the CompileCaches that the operator has made.
 
 LOADER = "compile-cache-load"
 SIDECAR = "compile-cache-save"

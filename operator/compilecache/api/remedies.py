@@ -8,6 +8,7 @@ from compilecache.api.status import Reason
 REMEDIES: dict[str, str] = {
     Reason.CACHE_NOT_FOUND: "Correct the annotation or create the CompileCache, then replace the pods.",
     Reason.DISABLED: "Set spec.mode to ReadWrite or ReadOnly, then replace the pods that started meanwhile.",
+    Reason.STORE_NOT_ENABLED: "Set the chart's store.enabled, or give spec.storage a claim or a bucket.",
     Reason.CLAIM_NOT_FOUND: "Create the claim or correct spec.storage, then replace the pods that started without it.",
     Reason.CLAIM_NOT_SHAREABLE: "Use a ReadWriteMany claim, or set spec.storage.singleNode if all pods share a node.",
     Reason.CLAIM_UNBOUND: "See why with `kubectl describe pvc`, and replace the pods once it is bound.",
@@ -35,7 +36,7 @@ REMEDIES: dict[str, str] = {
     Trouble.DELETES_DENIED: "Let that uid or those credentials delete there, or the store grows past its maxSize.",
     Trouble.STORE_UNAVAILABLE: "Check the store's server, and the mount or route to it on the pod's node.",
     Trouble.BUCKET_NOT_FOUND: "Create the bucket, or correct spec.storage.bucket.",
-    Trouble.ACCESS_DENIED: "Correct the Secret in spec.storage.bucket.secretName, or the pod's workload identity.",
+    Trouble.ACCESS_DENIED: "Correct the bucket's Secret or workload identity. On the built-in store, replace the pod.",
     Trouble.CLOCK_SKEW: "Set the clock of the pod's node right. Buckets refuse requests that are some minutes off.",
     Trouble.UNKNOWN_SETTING: "Correct that key of the Secret in spec.storage.bucket.secretName, or remove it.",
     Trouble.TIMED_OUT: "Check the store's speed, or raise spec.limits.loadTimeout.",

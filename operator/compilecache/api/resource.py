@@ -22,7 +22,9 @@ class Metadata(Model, frozen=True):
 
 class CompileCache(Model, frozen=True):
     metadata: Metadata
-    spec: Annotated[Spec, doc("The store, and how pods use it. Changes apply to pods that are created afterwards.")]
+    spec: Annotated[Spec, doc("The store, and how pods use it. Changes apply to pods that are created afterwards.")] = (
+        Spec()
+    )
     status: Annotated[Status, doc("What has happened.")] = Status()
 
     @classmethod
@@ -31,13 +33,24 @@ class CompileCache(Model, frozen=True):
 
     @property
     def claim_name(self) -> str:
-        """Empty for a bucket."""
+        """Empty for a bucket, and for the built-in store."""
         storage = self.spec.storage
-        return "" if storage.bucket else storage.claim_name or f"compilecache-{self.metadata.name}"
+        return storage.claim_name or ("" if storage.claim_template is None else f"compilecache-{self.metadata.name}")
+
+    @property
+    def is_built_in(self) -> bool:
+        return not (self.spec.storage.bucket or self.claim_name)
+
+    @property
+    def built_in_folder(self) -> str:
+        """One level deep, so that no store lies within another."""
+        return (self.spec.storage.sub_path or self.metadata.name).replace("/", "+")
 
     @property
     def store_address(self) -> str:
         """As our containers see it."""
+        if self.is_built_in:
+            return f"builtin://{self.metadata.namespace}/{self.built_in_folder}"
         bucket, folder = self.spec.storage.bucket, self.spec.storage.sub_path or self.metadata.name
         if not bucket:
             return f"{names.STORE_MOUNT}/{folder}"
@@ -48,13 +61,17 @@ class CompileCache(Model, frozen=True):
 
     @property
     def place_in_bucket(self) -> str:
-        """Equal for CompileCaches that use one store. Empty for a claim."""
+        """Equal for CompileCaches that use one store. Empty without a bucket."""
         bucket = self.spec.storage.bucket
         return f"{bucket.endpoint.rstrip('/')} {self.store_address.partition('?')[0]}" if bucket else ""
 
     @property
     def only_reads(self) -> bool:
         return self.spec.mode == "ReadOnly" or bool(self.spec.signing and not self.spec.signing.secret_name)
+
+    @property
+    def writes(self) -> bool:
+        return self.spec.mode == "ReadWrite" and not self.only_reads
 
 
 def without_nulls(value: Any) -> Any:

@@ -54,7 +54,7 @@ class Storage(Model, frozen=True):
     bucket: Annotated[Bucket | None, doc("A bucket, for clusters with no volume that every node can mount.")] = None
     sub_path: Annotated[
         Annotated[str, matching(f"{_PATH_PART}(/{_PATH_PART})*", "write a relative path like team/llama", 200)] | None,
-        doc("The store's folder in either. It defaults to the name, so that caches do not prune each other."),
+        doc("The store's folder. It defaults to the name, so that caches do not prune each other."),
     ] = None
     single_node: Annotated[bool, doc("All pods run on one node, so a ReadWriteOnce claim will do.")] = False
 
@@ -130,11 +130,11 @@ class Spec(Model, frozen=True):
     storage: Annotated[
         Storage,
         rule(
-            "[has(self.claimName), has(self.claimTemplate), has(self.bucket)].exists_one(given, given)",
-            "set exactly one of claimName, claimTemplate and bucket",
+            "[has(self.claimName), has(self.claimTemplate), has(self.bucket)].filter(given, given).size() <= 1",
+            "set at most one of claimName, claimTemplate and bucket",
         ),
-        doc("Where the shared store lives."),
-    ]
+        doc("Where the shared store lives. With no claim and no bucket, it is the chart's built-in store."),
+    ] = Storage()
     mode: Annotated[
         Literal["ReadWrite", "ReadOnly", "Disabled"],
         doc("What new pods do. Disabled is a kill switch that needs no edit of a workload."),

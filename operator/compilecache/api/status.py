@@ -14,6 +14,7 @@ class Reason(StrEnum):
 
     CACHE_NOT_FOUND = "CacheNotFound"
     DISABLED = "Disabled"
+    STORE_NOT_ENABLED = "StoreNotEnabled"
     CLAIM_NOT_FOUND = "ClaimNotFound"
     CLAIM_NOT_SHAREABLE = "ClaimNotShareable"
     CLAIM_UNBOUND = "ClaimUnbound"

@@ -7,9 +7,17 @@ from msgspec import Struct, structs
 
 from compilecache.agent.settings import Settings, in_cache_folder, local_path, store_address
 from compilecache.cli.options import Flag
+from compilecache.store.backends.address import is_registry, open_registry
 from compilecache.support.quantities import parse_duration, parse_size
 
 _MOST_REPLICAS = 256
+
+
+def _store_or_registry(text: str) -> str:
+    if not is_registry(text):
+        return store_address(text)
+    open_registry(text)
+    return text
 
 
 def _count(text: str) -> int:
@@ -82,8 +90,8 @@ RUN = (
     Flag("command", "what to run; put -- before it", str, "COMMAND", many=True),
 )
 SYNC = (
-    Flag("source", "a folder or a bucket", store_address, "SOURCE"),
-    Flag("target", "another", store_address, "TARGET"),
+    Flag("source", "a folder, a bucket, or oci://HOST/REPOSITORY:TAG", _store_or_registry, "SOURCE"),
+    Flag("target", "another", _store_or_registry, "TARGET"),
     Flag("--max-size", "refuse if more than this would be copied", parse_size, "SIZE"),
     Flag("--verify", "also read what the target has already, and replace what is damaged"),
     Flag("--move", "delete from the source what has been verified in the target", from_variable=False),

@@ -7,7 +7,7 @@ from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
 from compilecache.cli.upkeep import conclude
-from compilecache.store.backends.address import open_store
+from compilecache.store.backends.address import is_registry, open_registry, open_store
 from compilecache.store.sync import Sync
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.values import UsageError
@@ -17,7 +17,11 @@ def sync(options: Namespace) -> int:
     gc.enable()  # A store may have any number of keys.
     if options.move and options.delete:
         raise UsageError("--move and --delete together would empty the target at the second run")
-    source, target = open_store(options.source), open_store(options.target)
+    if options.move and (is_registry(options.source) or is_registry(options.target)):
+        raise UsageError("--move does not go with a registry, which only carries a copy")
+    source = open_registry(options.source) if is_registry(options.source) else open_store(options.source)
+    artifact = open_registry(options.target, pushes=True) if is_registry(options.target) else None
+    target = artifact or open_store(options.target)
     work = Sync(
         source,
         target,
@@ -38,6 +42,8 @@ def sync(options: Namespace) -> int:
     else:
         with progress_bar() as progress:
             faults = work.carry_out(plans, progress)
+        if artifact:
+            artifact.publish()
     copy = "would copy" if options.dry_run else "meant to copy" if faults else "copied"
     delete = "deleted" if copy == "copied" else "delete"
     message = f"{copy} {counted(layers, 'layer')} ({format_size(size)})"

@@ -8,7 +8,7 @@ from msgspec import structs
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Reason
-from compilecache.controller import kube, metrics
+from compilecache.controller import defaults, kube, metrics
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.kube import Kube
 from compilecache.controller.replica import Replica, TrialRequest
@@ -17,6 +17,7 @@ from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.copies import is_a_copy, without_injection
 from compilecache.injection.inject import Admission, Surroundings, inject, wanted_cache
 from compilecache.injection.kinds import Claim, Metadata, read
+from compilecache.injection.model import DeclinedError
 from compilecache.support.objects import Object, dig, seconds
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ async def admit_pod(replica: Replica, installation: Installation, pod: Object, d
     if dig(pod, "metadata", "annotations", names.REFUSAL) and dig(pod, "metadata", "ownerReferences"):
         return Admission(pod)  # We are asked again about the one that is to go without.
     async with asyncio.timeout(_LOOKUP_TIMEOUT):
-        surroundings = await _surroundings(replica, pod["metadata"]["namespace"], name, dry_run)
+        surroundings = await _surroundings(replica, installation, pod["metadata"]["namespace"], name, dry_run)
         admission = inject(pod, surroundings, installation)
         may_be_refused = not (admission.declined or dry_run)
         if may_be_refused and (refusal := await replica.refusals.of_earlier_pods(read(pod["metadata"], Metadata))):
@@ -45,12 +46,20 @@ async def admit_pod(replica: Replica, installation: Installation, pod: Object, d
     return admission
 
 
-async def _surroundings(replica: Replica, namespace: str, name: str, dry_run: bool) -> Surroundings:
+async def _surroundings(
+    replica: Replica, installation: Installation, namespace: str, name: str, dry_run: bool
+) -> Surroundings:
     cluster = replica.cluster
     cache, claim = _watched_if_usable(cluster, namespace, name) or await _fetched(cluster.kube, namespace, name)
+    if not cache and installation.defaults is not None:  # After the wait, in which a user's own may have come.
+        try:
+            cache = await defaults.create(cluster, installation.defaults, namespace, name, dry_run)
+        except DeclinedError as error:
+            return Surroundings(None, error.problem)
+        claim = cluster.claims.get(namespace, cache.claim_name) if cache else None  # If a user's own came after all.
     if not cache or cache.spec.mode == "Disabled":
         return Surroundings(cache)
-    problem, _ = await cluster.judge_claim(cache, claim)
+    problem, _ = await cluster.judge_storage(cache, claim)
     if not problem and (pause := cache.status.paused):
         is_due = pause.next_trial_time and cluster.clock.now() >= seconds(pause.next_trial_time)
         # A dry run shows what the trial would get, and does not spend it.

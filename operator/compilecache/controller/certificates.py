@@ -55,7 +55,8 @@ class Certificates:
     async def step(self) -> None:
         authority, server = await self._issued()
         settled = authority == self.authority and time.monotonic() - self._served_since > _OVERLAP
-        await self._trust(authority, alone=settled)
+        if self._config.webhook_configuration:
+            await self._trust(authority, alone=settled)
         if server != self._served:
             if self._served and authority != self.authority:
                 await asyncio.sleep(_TRUST_SPREADS_IN)
@@ -80,6 +81,8 @@ class Certificates:
             return data["ca.crt"], KeyPair(data["tls.crt"], data["tls.key"])
         authority = KeyPair(data.get("ca.crt", b""), data.get("ca.key", b""))
         if not authority.is_fresh:
+            if not config.webhook_configuration:
+                raise ValueError(f"the operator has not put an authority into Secret {config.secret} yet")
             authority = new_authority()
             written = {"ca.crt": _base64(authority.certificate), "ca.key": _base64(authority.key)}
             await self._kube.replace(path, secret | {"data": written})  # Of two replicas, one wins.

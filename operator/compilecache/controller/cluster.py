@@ -6,7 +6,7 @@ from typing import Any
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Problem
+from compilecache.api.status import Problem, Reason
 from compilecache.controller import kube, metrics
 from compilecache.controller.kube import Kube
 from compilecache.controller.mirror import Mirror
@@ -21,7 +21,8 @@ _CLASS_REMEMBERED_FOR = 300.0
 
 
 class Cluster:
-    def __init__(self, api: Kube, namespaces: tuple[str, ...], clock: Clock) -> None:
+    def __init__(self, api: Kube, namespaces: tuple[str, ...], clock: Clock, has_store: bool = False) -> None:
+        self._has_store = has_store
         self.kube = api
         self.clock = clock
         self._namespaces = namespaces
@@ -62,8 +63,10 @@ class Cluster:
     def pods_of(self, ref: Ref) -> list[Pod]:
         return list(self._pods_by_cache.get(ref, {}).values())
 
-    async def judge_claim(self, cache: CompileCache, claim: Claim | None) -> tuple[Problem | None, str]:
-        """Returns what is wrong with the claim, if anything, and its phase, which may be WaitForFirstConsumer."""
+    async def judge_storage(self, cache: CompileCache, claim: Claim | None) -> tuple[Problem | None, str]:
+        """Returns what is wrong with the storage, if anything, and the claim's phase, or WaitForFirstConsumer."""
+        if cache.is_built_in and not self._has_store:
+            return Problem(Reason.STORE_NOT_ENABLED, "spec.storage names no store, and the built-in one is off"), ""
         phase = claim.status.phase if claim else "Pending"
         if claim and phase == "Pending" and await self._binds_on_use(claim.spec.storage_class_name):
             phase = "WaitForFirstConsumer"

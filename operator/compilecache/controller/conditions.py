@@ -67,6 +67,8 @@ def _storage(cache: CompileCache, facts: Facts, seen_by_pods: list[Problem]) -> 
         return "False", problem.reason, with_remedy(problem.reason, problem.message)
     if bucket := cache.spec.storage.bucket:  # Only pods have its credentials.
         return "True", "Bucket", f"No pod has reported trouble with {bucket.url}."
+    if cache.is_built_in:
+        return "True", "BuiltIn", "No pod has reported trouble with the built-in store."
     if facts.claim_phase == "WaitForFirstConsumer":
         return "True", "WaitForFirstConsumer", f"Claim {cache.claim_name} binds when the first pod uses it."
     if facts.claim_phase == "Pending":
@@ -90,8 +92,8 @@ def _degraded(problems: list[Problem]) -> _Verdict:
 
 def _used_twice(cache: CompileCache, facts: Facts) -> Problem | None:
     """A store's folder is named after its CompileCache, whatever the namespace. One that only reads prunes nothing."""
-    writers = [other.metadata for other in facts.others_on_its_store if _writes(other)]
-    if cache.spec.storage.sub_path or not (writers and _writes(cache)):
+    writers = [other.metadata for other in facts.others_on_its_store if other.writes]
+    if cache.spec.storage.sub_path or not (writers and cache.writes):
         return None
     others = _listed(sorted(f"{other.namespace}/{other.name}" for other in writers))
     return Problem(
@@ -99,13 +101,9 @@ def _used_twice(cache: CompileCache, facts: Facts) -> Problem | None:
     )
 
 
-def _writes(cache: CompileCache) -> bool:
-    return cache.spec.mode == "ReadWrite" and not cache.only_reads
-
-
 def _failed_save(cache: CompileCache, status: Status) -> Problem | None:
     last = status.last_save
-    if last and last.reason and _writes(cache):
+    if last and last.reason and cache.writes:
         return Problem(last.reason, f"Pod {last.pod} could not save everything: {last.message}")
     return None
 

@@ -1,9 +1,11 @@
-"""The operator's settings. The chart writes them into one variable, as JSON."""
+"""The settings of the operator, and of the built-in store. The chart writes them into one variable, as JSON."""
 
 import os
 
 import msgspec
 from msgspec import Struct
+
+from compilecache.support.objects import Object
 
 VARIABLE = "COMPILECACHE_CONFIG"
 POD_NAME, POD_ADDRESS = "POD_NAME", "POD_IP"
@@ -12,7 +14,7 @@ POD_NAME, POD_ADDRESS = "POD_NAME", "POD_IP"
 class Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     namespace: str
     service: str
-    webhook_configuration: str
+    webhook_configuration: str  # Empty for the store, which leaves the authority and its trust to the operator.
     secret: str
     own_certificates: bool
     agent_image: str
@@ -22,6 +24,9 @@ class Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     port: int = 9443
     metrics_port: int = 8080
     debug: bool = False
+    store_host: str = ""  # Empty without a built-in store.
+    store_size: str = ""
+    defaults: Object | None = None  # The spec of the CompileCaches that we make. None if we make none.
 
     @classmethod
     def from_environment(cls) -> "Config":

@@ -1,16 +1,20 @@
 """The API server. The client library's own models would drop unknown fields, and are slow to import and to fill."""
 
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
-from kubernetes.aio.client import ApiClient
+from kubernetes.aio.client import ApiClient, Configuration
+from kubernetes.aio.config import load_incluster_config
 from msgspec import Raw, Struct, field
 
 from compilecache.api import names
 from compilecache.injection import workloads
 from compilecache.support.objects import Object
+from compilecache.support.tls import trusting
 
 T = TypeVar("T")
 Query = dict[str, str]
@@ -106,8 +110,8 @@ class Kube:
                 raise
         return None
 
-    async def create(self, path: str, body: object, kind: type[T]) -> T:
-        return await self._call("POST", path, kind, body)
+    async def create(self, path: str, body: object, kind: type[T], query: Query | None = None) -> T:
+        return await self._call("POST", path, kind, body, query)
 
     async def replace(self, path: str, body: object) -> Object:
         """Fails with 409 if the object has changed since the body's resourceVersion."""
@@ -181,3 +185,12 @@ class HttpTransport:
         if response.status >= 300:
             raise ApiError.of(await response.read())
         return response
+
+
+@asynccontextmanager
+async def in_this_cluster() -> AsyncIterator[Kube]:
+    load_incluster_config(connection := Configuration())  # type: ignore[no-untyped-call]
+    connection.connection_pool_maxsize = 0  # No limit, since each named namespace takes five watches.
+    async with ApiClient(connection) as client:
+        client.rest_client.ssl_context = trusting(Path(str(connection.ssl_ca_cert)).read_text())
+        yield Kube(HttpTransport(client))

@@ -269,7 +269,7 @@ class Leader:
         refusal = None
         if not claim and cache.spec.storage.claim_template is not None:
             claim, refusal = await self._create_claim(cache)
-        problem, phase = await cluster.judge_claim(cache, claim)
+        problem, phase = await cluster.judge_storage(cache, claim)
         stuck_pods = await self._pending[_ref(cache)].stuck_pods.find(cache, claim, cluster.pods_of(_ref(cache)))
         missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(_ref(cache))
         on_this_store = [self._sidecars.with_picked_up_files(pod) for pod in pods if pod.load and pod.uses(cache)]

@@ -41,6 +41,9 @@ class Mirror(Generic[T]):
     def within(self, namespace: str) -> list[T]:
         return list(self._objects.get(namespace, {}).values())
 
+    def namespaces(self) -> set[str]:
+        return set(self._objects)
+
     def everything(self) -> list[T]:
         return [kept for objects in self._objects.values() for kept in objects.values()]
 

@@ -4,57 +4,20 @@ from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
-from compilecache.api import names
 from compilecache.api.agent import Reply, Report
 from compilecache.cache.key import hashed
-from compilecache.controller import kube
+from compilecache.controller import kube, tokens
 from compilecache.controller.kube import ApiError
 from compilecache.controller.replica import PassedOnReport, Replica
 from compilecache.controller.replies import reply_to
 from compilecache.controller.sidecars import PASSED_ON_EVERY
+from compilecache.controller.tokens import Allowance, RefusedError
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import Pod, summarize
 
-_REVIEW_HOLDS_FOR = 86400.0  # A token's life. It also ends with its pod, which every report checks.
 _FORGET_EVERY = 600.0
-
-
-class RefusedError(Exception):
-    def __init__(self, status: HTTPStatus) -> None:
-        super().__init__(status.phrase)
-        self.status = status
-
-
-class _Allowance(Struct):
-    """A token bucket."""
-
-    per_second: float
-    burst: float
-    used: float = 0
-    at: float = 0
-
-    def take(self, now: float, amount: float = 1) -> None:
-        self.used, self.at = max(0, self.used - (now - self.at) * self.per_second), now
-        if self.used + amount > self.burst:
-            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS)
-        self.used += amount
-
-
-class _User(Struct):
-    username: str = ""
-    extra: dict[str, list[str]] = {}
-
-
-class _Verdict(Struct):
-    authenticated: bool = False
-    audiences: list[str] = []
-    user: _User = field(default_factory=_User)
-
-
-class _TokenReview(Struct):
-    status: _Verdict
 
 
 class _Sender(Struct):
@@ -64,7 +27,7 @@ class _Sender(Struct):
     name: str
     uid: str
     reviewed_at: float
-    allowance: _Allowance
+    allowance: Allowance
     passed_on: tuple[str, Report] | None = None  # The latest report that a leader took, and which leader.
     passed_on_at: float = 0
 
@@ -74,9 +37,9 @@ class Reports:
         self._replica = replica
         self._cluster = replica.cluster
         self._now = replica.cluster.clock.monotonic
-        self._requests = _Allowance(per_second=50, burst=500)  # Those that reports make us send to the API server.
+        self._requests = Allowance(per_second=50, burst=500)  # Those that reports make us send to the API server.
         self._senders: dict[str, _Sender] = {}  # By a token's hash.
-        self._allowances: dict[str, _Allowance] = {}  # By a pod's uid.
+        self._allowances: dict[str, Allowance] = {}  # By a pod's uid.
         self._forget_at = 0.0
 
     async def receive(self, token: str, body: bytes) -> Reply:
@@ -125,24 +88,13 @@ class Reports:
             self._senders = {digest: sender for digest, sender in self._senders.items() if self._is_current(sender)}
             self._allowances = {sender.uid: sender.allowance for sender in self._senders.values()}
         if (digest := hashed(token)) not in self._senders:
-            namespace, name, uid = await self._review(token)
-            allowance = self._allowances.setdefault(uid, _Allowance(per_second=1, burst=30))
-            self._senders[digest] = _Sender(namespace, name, uid, self._now(), allowance)
+            tokens.check_form(token)
+            self._requests.take(self._now())
+            pod = await tokens.review(self._cluster.kube, token)
+            allowance = self._allowances.setdefault(pod.uid, Allowance(per_second=1, burst=30))
+            self._senders[digest] = _Sender(pod.namespace, pod.name, pod.uid, self._now(), allowance)
         return self._senders[digest]
 
     def _is_current(self, sender: _Sender) -> bool:
         pod = self._cluster.pods.get(sender.namespace, sender.name)
-        return bool(pod and pod.uid == sender.uid) and self._now() - sender.reviewed_at < _REVIEW_HOLDS_FOR
-
-    async def _review(self, token: str) -> tuple[str, str, str]:
-        if token.count(".") != 2:
-            raise RefusedError(HTTPStatus.UNAUTHORIZED)
-        self._requests.take(self._now())
-        review = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
-        verdict = (await self._cluster.kube.create(kube.TOKEN_REVIEWS.path(), review, _TokenReview)).status
-        account = verdict.user.username.split(":")
-        name, uid = (verdict.user.extra.get(f"authentication.kubernetes.io/pod-{part}") for part in ("name", "uid"))
-        valid = verdict.authenticated and names.TOKEN_AUDIENCE in verdict.audiences
-        if not (valid and name and uid and account[:2] == ["system", "serviceaccount"]):
-            raise RefusedError(HTTPStatus.UNAUTHORIZED)
-        return account[2], name[0], uid[0]
+        return bool(pod and pod.uid == sender.uid) and self._now() - sender.reviewed_at < tokens.REVIEW_HOLDS_FOR

@@ -19,8 +19,10 @@ from compilecache.controller import metrics
 from compilecache.controller.certificates import Certificates
 from compilecache.controller.kube import ApiError
 from compilecache.controller.peers import LEADER_PATH
+from compilecache.controller.probes import probes
 from compilecache.controller.replica import Replica, Request
-from compilecache.controller.reports import RefusedError, Reports
+from compilecache.controller.reports import Reports
+from compilecache.controller.tokens import RefusedError
 from compilecache.support.objects import Object, dig
 from compilecache.support.text import printable
 
@@ -67,19 +69,7 @@ class Server:
         return app
 
     def plain(self) -> web.Application:
-        async def alive(_: web.Request) -> web.Response:
-            return web.Response(text="ok")
-
-        async def ready(_: web.Request) -> web.Response:
-            why = self._why_unready()
-            return web.Response(text=why or "ok", status=503 if why else 200)
-
-        async def exported(_: web.Request) -> web.Response:
-            return web.Response(body=prometheus_client.generate_latest(), content_type="text/plain; version=0.0.4")
-
-        app = web.Application()
-        app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", exported)])
-        return app
+        return probes(self._why_unready, prometheus_client.REGISTRY)
 
     def _why_unready(self) -> str:
         if not self._certificates.is_trusted:

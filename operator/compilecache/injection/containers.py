@@ -7,6 +7,7 @@ from compilecache.api import names
 from compilecache.api.agent import OperatorContact, PodConfig, config_text, config_variable
 from compilecache.injection.model import variables
 from compilecache.injection.resources import Budget
+from compilecache.store.backends.address import is_built_in
 from compilecache.support.objects import Object, append, cloned, listed, named
 
 _LONGEST_PART = 32_000  # Characters, of up to four bytes each.
@@ -19,6 +20,7 @@ class Installation(Struct, frozen=True):
     pull_policy: str = "IfNotPresent"
     pull_secrets: tuple[str, ...] = ()
     operator: OperatorContact | None = None
+    defaults: Object | None = None  # The spec of a CompileCache that is made for an annotation.
 
 
 def add_agents(pod: Object, installation: Installation, config: PodConfig, shared: Object, budget: Budget) -> None:
@@ -37,7 +39,8 @@ def add_agents(pod: Object, installation: Installation, config: PodConfig, share
     loader, sidecar = agent(names.LOADER, "load", budget.loader), agent(names.SIDECAR, "sidecar", budget.sidecar)
     sidecar |= {"restartPolicy": "Always", "lifecycle": {"preStop": {"exec": {"command": _command("prestop")}}}}
     if installation.operator:
-        append(sidecar, "env", {"name": names.OPERATOR_VARIABLE, "value": as_text(installation.operator)})
+        for container in (loader, sidecar) if is_built_in(config.store) else (sidecar,):
+            append(container, "env", {"name": names.OPERATOR_VARIABLE, "value": as_text(installation.operator)})
     append(pod["spec"], "initContainers", loader, sidecar)
     write_config(pod, config)
     present = listed(pod, "spec", "imagePullSecrets")

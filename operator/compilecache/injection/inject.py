@@ -54,7 +54,10 @@ def wanted_cache(pod: Object) -> str | None:
 
 def cache_name(annotations: Mapping[str, object]) -> str | None:
     """The name that the annotations ask for, if a CompileCache could have it."""
-    name = annotations.get(names.CACHE)
+    return valid_name(annotations.get(names.CACHE))
+
+
+def valid_name(name: object) -> str | None:
     return name if isinstance(name, str) and _CACHE_NAME.fullmatch(name) else None
 
 
@@ -85,13 +88,14 @@ def _labelled(original: Object, name: str) -> Object:
 
 
 def _usable_cache(name: str, surroundings: Surroundings) -> CompileCache:
-    if not surroundings.cache:
-        raise DeclinedError(Reason.CACHE_NOT_FOUND, f"there is no CompileCache {name} in the pod's namespace")
-    if surroundings.cache.spec.mode == "Disabled":
+    cache, obstacle = surroundings.cache, surroundings.obstacle
+    if cache and cache.spec.mode == "Disabled":
         raise DeclinedError(Reason.DISABLED, f"CompileCache {name} is Disabled")
-    if surroundings.obstacle:
-        raise DeclinedError(Reason(surroundings.obstacle.reason), surroundings.obstacle.message)
-    return surroundings.cache
+    if obstacle:
+        raise DeclinedError(Reason(obstacle.reason), obstacle.message)
+    if not cache:
+        raise DeclinedError(Reason.CACHE_NOT_FOUND, f"there is no CompileCache {name} in the pod's namespace")
+    return cache
 
 
 def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, installation: Installation) -> list[str]:

@@ -14,7 +14,7 @@ _ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 300, Kind.INTE
 # Longer than a write-back mount takes to upload a layer, and than another node keeps a listing.
 _MERGED_OUTLAST = 900
 # Not generation markers: they keep old files from coming back.
-_EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED)
+EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED)
 _MEMBERS_OUTLAST = 30 * 86400  # Their key. They tell the job's other keys that its graphs have gone.
 
 
@@ -37,7 +37,7 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
     for key_id, own in by_key(items).items():
         newest = names.newest_generation(own)
         for item in own:
-            if item.kind in _EVICTABLE:
+            if item.kind in EVICTABLE:
                 (live[key_id] if item.generation >= newest else doomed).append(item)
 
     members = (item for item in items if item.kind == Kind.MEMBER and item.key_id not in live)

@@ -66,7 +66,8 @@ class Sync(Struct, frozen=True):
             if member.name in recent:
                 self.target.mark(member.name)
         advance = progress("copying", total)
-        faults = [fault for plan in plans for fault in self._settle(plan, advance)]
+        settled = [self._settle(plan, advance) for plan in plans]
+        faults = [fault for plan in settled for fault in (*plan.faults, *self._confirm(plan))]
         for store in (self.target, self.source) if self.move else (self.target,):
             catalog.discard(store)
         return faults
@@ -112,19 +113,33 @@ class Sync(Struct, frozen=True):
         best = merge.winners(o for o in others if self.keyring.verifies or layer.signature.by in ("", o.signature.by))
         return all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units)
 
-    def _settle(self, plan: Plan, advance: Advance) -> list[CacheError]:
+    def _settle(self, plan: Plan, advance: Advance) -> Plan:
+        """Returns the plan as it was carried out."""
+        fault = CacheError(Trouble.STORE_UNAVAILABLE, f"key {plan.key_id} kept changing")
         for _ in range(RELISTINGS):
             try:
                 plan.faults += self._copy_missing(plan, advance)
                 self._finish(plan)
-                break
+                return plan
             except VanishedError:  # Either store was compacted under us.
                 plan = self._plan(plan.key_id)
             except CacheError as error:
-                return [*plan.faults, error]
-        else:
-            plan.faults.append(CacheError(Trouble.STORE_UNAVAILABLE, f"key {plan.key_id} kept changing"))
-        return plan.faults
+                fault = error
+                break
+        return Plan(plan.key_id, plan.generation, faults=[*plan.faults, fault])
+
+    def _confirm(self, plan: Plan) -> Iterator[CacheError]:
+        """Once all keys have been copied, since a full target may drop one to make room for the next."""
+        source, target = self._shelves(plan.key_id)
+        try:
+            if plan.present and not any(item.kind == Kind.LAYER for item in target.items()):
+                raise CacheError(Trouble.STORE_FULL, f"the target has dropped key {plan.key_id} again")
+            if self.move and plan.present:
+                markers = [item.name for item in source.items() if item.kind in (Kind.USED, Kind.COMPLETE)]
+                for name in markers + plan.present:
+                    self.source.delete(name)
+        except CacheError as error:
+            yield error
 
     def _copy_missing(self, plan: Plan, advance: Advance) -> Iterator[CacheError]:
         source, target = self._shelves(plan.key_id)
@@ -145,7 +160,7 @@ class Sync(Struct, frozen=True):
                 yield error
 
     def _finish(self, plan: Plan) -> None:
-        source, target = self._shelves(plan.key_id)
+        _, target = self._shelves(plan.key_id)
         if plan.generation > 1 and (plan.present or plan.markers or (self.mirror and not plan.faults)):
             target.start_generation(plan.generation)
         for name in plan.surplus if not plan.faults else ():
@@ -156,9 +171,6 @@ class Sync(Struct, frozen=True):
         if plan.missing:
             with suppress(VanishedError):
                 _drop_twins(target)
-        if self.move and plan.present:
-            for name in [*(i.name for i in source.items() if i.kind in (Kind.USED, Kind.COMPLETE)), *plan.present]:
-                self.source.delete(name)
 
 
 def _purged_side(source: View, target: View) -> str:

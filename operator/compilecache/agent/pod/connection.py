@@ -1,7 +1,6 @@
 """A sidecar's connection to the operator."""
 
 import os
-import socket
 
 import msgspec
 
@@ -48,11 +47,12 @@ def post(report: Report) -> Reply:
 def _post(contact: OperatorContact, report: Report) -> Reply:
     import http.client
 
-    from compilecache.support.tls import trusting
+    from compilecache.support.tls import connect, trusting
 
     headers = {"Authorization": f"Bearer {read_text(f'{names.POD_MOUNT}/token').strip()}"}
     trust = trusting(contact.ca)
-    with _connect(contact) as plain, trust.wrap_socket(plain, server_hostname=contact.host) as secure:
+    plain = connect(contact.host, contact.address, contact.port, _TIMEOUT)
+    with plain, trust.wrap_socket(plain, server_hostname=contact.host) as secure:
         connection = http.client.HTTPConnection(contact.host)
         connection.sock = secure
         connection.request("POST", REPORT_PATH, msgspec.json.encode(report), headers)
@@ -64,12 +64,3 @@ def _post(contact: OperatorContact, report: Report) -> Reply:
             if response.status != 200:
                 raise ConnectionError(f"it answered {response.status} {response.reason}")
             return msgspec.json.decode(response.read(1 << 16), type=Reply)
-
-
-def _connect(contact: OperatorContact) -> socket.socket:
-    try:
-        return socket.create_connection((contact.host, contact.port), _TIMEOUT)
-    except socket.gaierror:
-        if not contact.address:
-            raise
-        return socket.create_connection((contact.address, contact.port), _TIMEOUT)

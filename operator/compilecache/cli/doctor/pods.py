@@ -74,7 +74,11 @@ class ProbePods:
         annotations = mapped(self._injected, "metadata", "annotations")
         asked = {GCS_FUSE_SIDECAR: annotations[GCS_FUSE_SIDECAR]} if GCS_FUSE_SIDECAR in annotations else {}
         labels = pod["metadata"]["labels"] | {names.CACHE: self.name}  # As a NetworkPolicy may ask for.
-        pod["metadata"] = {"name": name, "labels": labels, "annotations": asked}
+        pod["metadata"] = {
+            "name": name,
+            "labels": labels,
+            "annotations": asked | {names.CHECKED: annotations[names.CACHE]},
+        }
         pod["spec"] |= placement | {
             "initContainers": [store],
             "containers": [report],

@@ -1,11 +1,25 @@
-"""Where a store is: a folder's path, or a bucket's URL."""
+"""Where a store is: a folder's path, or the URL of a bucket or of a built-in store."""
 
 import re
+from typing import TYPE_CHECKING
 
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import Backend
 from compilecache.store.backends.retry import LONGEST_OUTAGE, Retrying
 from compilecache.support.clock import Clock
+
+if TYPE_CHECKING:
+    from compilecache.store.backends.registry import RegistryBackend
+
+_BUILT_IN_OUTAGE = 10.0  # Its restart takes less, and nothing else about it passes soon.
+
+
+def is_built_in(address: str) -> bool:
+    return address.startswith("builtin://")
+
+
+def is_registry(address: str) -> bool:
+    return address.startswith("oci://")
 
 
 def is_url(address: str) -> bool:
@@ -20,7 +34,22 @@ def open_store(address: str, patience: float | None = None) -> Backend:
     outage = min(LONGEST_OUTAGE, patience / 2) if patience else LONGEST_OUTAGE
     if not is_url(address):
         return Retrying(FolderBackend(address), outage, Clock())
+    if is_registry(address):
+        raise ValueError("a registry only carries a store; copy it to a folder or a bucket with `compilecache sync`")
+    if is_built_in(address):
+        from compilecache.store.backends.built_in import BuiltInBackend
+
+        return Retrying(BuiltInBackend(address), min(outage, _BUILT_IN_OUTAGE), Clock())
     from compilecache.store.backends.bucket import BucketBackend
     from compilecache.store.backends.bucket_access import Access
 
     return Retrying(BucketBackend(Access.parse(address), patience, outage), outage, Clock())
+
+
+def open_registry(address: str, pushes: bool = False) -> "RegistryBackend":
+    """As `open_store`."""
+    try:
+        from compilecache.store.backends.registry import RegistryBackend
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{error.name} is missing; install compilecache with its extra [registry]") from None
+    return RegistryBackend(address, pushes)

@@ -1,15 +1,15 @@
 """A store in S3, GCS or Azure Blob Storage, or in anything that speaks their protocols."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import chain
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 
-from compilecache.api.outcomes import CacheError
 from compilecache.store.backends.bucket_access import Access, Client, Timeouts
 from compilecache.store.backends.bucket_errors import diagnosis
 from compilecache.store.backends.interface import Blob, VanishedError
+from compilecache.store.backends.lease import lease_by_creating
 from compilecache.store.backends.retry import REPLAYED_SIZE
 from compilecache.support.container import thread_count
 from compilecache.support.threads import Task
@@ -97,21 +97,14 @@ class BucketBackend:
     def without_retries(self) -> "BucketBackend":
         return self
 
-    @contextmanager
-    def lease(self, name: str) -> Iterator[bool]:
-        """Retention removes a dead holder's."""
-        granted = True  # A server that cannot do conditional writes must not stop compaction.
-        with suppress(CacheError), self._errors("write", name):
-            try:
-                self._client().put(name, b"", mode="create")
-            except AlreadyExistsError:
-                granted = False
-        try:
-            yield granted
-        finally:
-            if granted:
-                with suppress(CacheError):
-                    self.delete(name)
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        return lease_by_creating(self, name, self._create)
+
+    def _create(self, name: str) -> bool:
+        with self._errors("write", name), suppress(AlreadyExistsError):
+            self._client().put(name, b"", mode="create")
+            return True
+        return False
 
     def _client(self, timeouts: Timeouts | None = None) -> Client:
         timeouts, settings = timeouts or self._brief, self._access.settings()

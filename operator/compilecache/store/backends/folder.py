@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store.backends.interface import Blob, PassingError, VanishedError
+from compilecache.store.backends.lease import lease_by_creating
 from compilecache.support import disk
 
 _PART, _DONE = ".part", ".done"
@@ -92,8 +93,13 @@ class FolderBackend:
         self.mark(name + _DONE)
 
     def mark(self, name: str) -> None:
+        self._create_empty(name)
+
+    def _create_empty(self, name: str) -> bool:
         with self._errors("write", name), suppress(FileExistsError):
             os.close(self._create(self._path(name)))
+            return True
+        return False
 
     def delete(self, name: str) -> None:
         with self._errors("delete", name):
@@ -117,22 +123,8 @@ class FolderBackend:
         return self
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
-        return self._plain_lease(name) if self.is_fuse_mount() else self._renewed_lease(name)
-
-    @contextmanager
-    def _plain_lease(self, name: str) -> Iterator[bool]:
-        """A file that is kept open does not reach the bucket, and deleting it leaves a hidden one behind."""
-        granted = True
-        try:
-            os.close(self._create(self._path(name)))
-        except OSError as error:
-            granted = not isinstance(error, FileExistsError)
-        try:
-            yield granted
-        finally:
-            if granted:
-                with suppress(CacheError):
-                    self.delete(name)
+        # On FUSE, a file that is kept open does not reach the bucket, and deleting it leaves a hidden one behind.
+        return lease_by_creating(self, name, self._create_empty) if self.is_fuse_mount() else self._renewed_lease(name)
 
     @contextmanager
     def _renewed_lease(self, name: str) -> Iterator[bool]:

@@ -16,15 +16,38 @@ REPLAYED_SIZE = 8 << 20  # A larger blob is not kept, and so cannot be sent agai
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
-class Retrying:
+class Retries:
     """All requests share one outage's time. Past it, each gets a single try until one has worked."""
 
-    def __init__(self, backend: Backend, seconds: float, clock: Clock) -> None:
-        self.location = backend.location
-        self._backend = backend
+    def __init__(self, seconds: float, clock: Clock) -> None:
         self._seconds = seconds
         self._clock = clock
         self._failing_since: float | None = None
+
+    def run(self, request: Callable[[], T]) -> T:
+        pause = _FIRST_PAUSE
+        while True:
+            started = self._clock.monotonic()
+            try:
+                answer = request()
+            except PassingError:
+                since = self._failing_since
+                since = self._failing_since = started if since is None else since
+                if (left := since + self._seconds - self._clock.monotonic()) <= 0:
+                    raise
+            else:
+                self._failing_since = None
+                return answer
+            jitter = 0.5 + os.urandom(1)[0] / 510  # Or a crowd of pods would come back all at once.
+            self._clock.sleep(min(pause * jitter, left))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+class Retrying:
+    def __init__(self, backend: Backend, seconds: float, clock: Clock) -> None:
+        self.location = backend.location
+        self._backend = backend
+        self._retried = Retries(seconds, clock).run
 
     def blobs(self, folder: str) -> list[Blob]:
         return self._retried(lambda: self._backend.blobs(folder))
@@ -61,21 +84,3 @@ class Retrying:
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         return self._backend.lease(name)
-
-    def _retried(self, request: Callable[[], T]) -> T:
-        pause = _FIRST_PAUSE
-        while True:
-            started = self._clock.monotonic()
-            try:
-                answer = request()
-            except PassingError:
-                since = self._failing_since
-                since = self._failing_since = started if since is None else since
-                if (left := since + self._seconds - self._clock.monotonic()) <= 0:
-                    raise
-            else:
-                self._failing_since = None
-                return answer
-            jitter = 0.5 + os.urandom(1)[0] / 510  # Or a crowd of pods would come back all at once.
-            self._clock.sleep(min(pause * jitter, left))
-            pause = min(2 * pause, _LONGEST_PAUSE)

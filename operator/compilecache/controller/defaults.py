@@ -1,0 +1,39 @@
+"""Makes the CompileCache that an annotation names, from the chart's `defaults`. It never changes one that exists."""
+
+from compilecache.api import names
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Reason
+from compilecache.controller import kube
+from compilecache.controller.cluster import Cluster
+from compilecache.controller.kube import ApiError
+from compilecache.injection.model import DeclinedError
+from compilecache.support.objects import Object, cloned, dig
+
+_MOST_IN_A_NAMESPACE = 100  # Whoever may create pods could otherwise fill etcd through us.
+
+
+async def create(cluster: Cluster, defaults: Object, namespace: str, name: str, dry_run: bool) -> CompileCache | None:
+    """Raises DeclinedError. A dry run returns what would be made."""
+    failure = f"there is no CompileCache {name}, and none could be made from the chart's defaults"
+    if len(cluster.caches.within(namespace)) >= _MOST_IN_A_NAMESPACE:
+        raise DeclinedError(Reason.CACHE_NOT_FOUND, f"{failure}: the namespace has {_MOST_IN_A_NAMESPACE} already")
+    body = {
+        "apiVersion": f"{names.GROUP}/{names.VERSION}",
+        "kind": names.KIND,
+        "metadata": {"name": name, "labels": {names.FROM_DEFAULTS: "true"}},
+        "spec": _spec_for(namespace, defaults),
+    }
+    query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+    try:
+        return await cluster.kube.create(kube.CACHES.path(namespace), body, CompileCache, query)
+    except ApiError as error:
+        if error.status != 409:
+            raise DeclinedError(Reason.CACHE_NOT_FOUND, f"{failure}: {error}") from None
+    return await cluster.kube.get(kube.CACHES.path(namespace, name), CompileCache)
+
+
+def _spec_for(namespace: str, defaults: Object) -> Object:
+    spec = cloned(defaults)
+    if url := dig(spec, "storage", "bucket", "url"):
+        spec["storage"]["bucket"]["url"] = f"{url.rstrip('/')}/{namespace}"
+    return spec

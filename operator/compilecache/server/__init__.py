@@ -1,0 +1,1 @@
+"""The built-in store: one small server in front of an ordinary claim."""

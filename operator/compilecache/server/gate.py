@@ -1,0 +1,109 @@
+"""Who may use which store. A token names a pod, the pod's label a CompileCache, and that the store and the mode."""
+
+import asyncio
+from collections import defaultdict
+from http import HTTPStatus
+
+from msgspec import Struct
+
+from compilecache.api import names
+from compilecache.api.resource import CompileCache
+from compilecache.cache.key import hashed
+from compilecache.controller import kube, tokens
+from compilecache.controller.kube import Kube
+from compilecache.controller.mirror import Mirror
+from compilecache.controller.tokens import Allowance, Identity, RefusedError
+from compilecache.injection.inject import valid_name
+from compilecache.injection.kinds import AnyObject
+from compilecache.support.clock import Clock
+
+_FORGET_EVERY = 600.0
+
+
+class _Pod(Struct, frozen=True):
+    uid: str
+    cache: str | None
+
+
+def _pod_of(body: AnyObject) -> _Pod:
+    metadata = body.metadata
+    return _Pod(metadata.uid, valid_name(metadata.annotations.get(names.CHECKED) or metadata.labels.get(names.CACHE)))
+
+
+class Gate:
+    def __init__(self, api: Kube, namespaces: tuple[str, ...], clock: Clock) -> None:
+        self._kube = api
+        self._namespaces = namespaces
+        self._now = clock.monotonic
+        self._caches: Mirror[CompileCache] = Mirror(kube.CACHES, CompileCache)
+        self._pods = Mirror(kube.PODS, AnyObject, _pod_of, labels=names.CACHE)
+        self._reviewed: dict[str, tuple[Identity, float]] = {}  # By a token's hash, with the time of its review.
+        self._by_pod: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=200, burst=2000))
+        self._by_namespace: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=1000, burst=20_000))
+        # Requests that we send to the API server for callers. One address cannot use up all of them.
+        self._lookups = Allowance(per_second=100, burst=1000)
+        self._lookups_by_address: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=5, burst=300))
+        self._forget_at = 0.0
+
+    @property
+    def is_ready(self) -> bool:
+        return self._caches.listed.is_set() and self._pods.listed.is_set()
+
+    def tenants(self) -> set[str]:
+        return self._caches.namespaces()
+
+    async def run(self) -> None:
+        await asyncio.gather(*(mirror.run(self._kube, self._namespaces) for mirror in (self._caches, self._pods)))
+
+    async def check(self, token: str, address: str, namespace: str, folder: str, writes: bool) -> None:
+        """Raises RefusedError, or ApiError."""
+        caller = await self._caller(token, address)
+        self._by_pod[caller.uid].take(self._now())
+        self._by_namespace[caller.namespace].take(self._now())
+        cache = await self._cache_of(caller, address)
+        if (namespace, folder) != (caller.namespace, cache.built_in_folder):
+            raise RefusedError(HTTPStatus.FORBIDDEN, f"that is not the store of CompileCache {cache.metadata.name}")
+        if writes and not cache.writes:
+            raise RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, f"CompileCache {cache.metadata.name} may only read")
+
+    async def _caller(self, token: str, address: str) -> Identity:
+        if self._now() >= self._forget_at:
+            self._forget()
+        if (digest := hashed(token)) not in self._reviewed:
+            tokens.check_form(token)
+            self._count_lookup(address)
+            self._reviewed[digest] = await tokens.review(self._kube, token), self._now()
+        return self._reviewed[digest][0]
+
+    async def _cache_of(self, caller: Identity, address: str) -> CompileCache:
+        """What the watches lack may be a moment old."""
+        namespace = caller.namespace
+        if self._namespaces and namespace not in self._namespaces:
+            raise RefusedError(HTTPStatus.FORBIDDEN, f"namespace {namespace} is not served")
+        pod = self._pods.get(namespace, caller.name)
+        if not pod or pod.uid != caller.uid:
+            self._count_lookup(address)
+            body = await self._kube.get(kube.PODS.path(namespace, caller.name), AnyObject)
+            pod = _pod_of(body) if body else None
+        if not (pod and pod.uid == caller.uid and pod.cache):
+            raise RefusedError(HTTPStatus.FORBIDDEN, f"pod {caller.name} is gone, or has no label {names.CACHE}")
+        if not (cache := self._caches.get(namespace, pod.cache)):
+            self._count_lookup(address)
+            cache = await self._kube.get(kube.CACHES.path(namespace, pod.cache), CompileCache)
+        if not cache:
+            raise RefusedError(HTTPStatus.FORBIDDEN, f"there is no CompileCache {pod.cache}")
+        return cache
+
+    def _count_lookup(self, address: str) -> None:
+        self._lookups_by_address[address].take(self._now())
+        self._lookups.take(self._now())
+
+    def _forget(self) -> None:
+        def is_current(caller: Identity, reviewed_at: float) -> bool:
+            pod = self._pods.get(caller.namespace, caller.name)
+            return bool(pod and pod.uid == caller.uid) and self._now() - reviewed_at < tokens.REVIEW_HOLDS_FOR
+
+        self._forget_at = self._now() + _FORGET_EVERY
+        self._reviewed = {digest: review for digest, review in self._reviewed.items() if is_current(*review)}
+        for allowances in (self._by_pod, self._by_namespace, self._lookups_by_address):
+            allowances.clear()

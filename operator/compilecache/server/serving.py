@@ -1,0 +1,51 @@
+"""The store's two listeners: TLS for pods, and plain HTTP for probes and metrics."""
+
+import asyncio
+import asyncio.sslproto
+import signal
+import ssl
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from compilecache.controller.probes import probes
+from compilecache.server import metrics
+from compilecache.server.disk import Disk
+from compilecache.server.gate import Gate
+from compilecache.server.routes import Routes
+
+_IDLE_CONNECTIONS_LAST, _TIME_TO_FINISH = 5.0, 10.0
+_THREADS_FOR_READS = 8
+_TLS_BUFFER = 32 << 10
+
+
+async def serve(
+    disk: Disk, gate: Gate, tls: ssl.SSLContext, has_certificate: Callable[[], bool], addresses: list[tuple[str, int]]
+) -> None:
+    """Until SIGTERM. An empty host stands for all addresses."""
+
+    def why_unready() -> str:
+        if not has_certificate():
+            return "there is no certificate yet"
+        return "" if gate.is_ready else "the cluster's CompileCaches and pods have not been listed yet"
+
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS_FOR_READS))
+    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER  # Each connection takes 256 KiB otherwise.
+    metrics.CAPACITY.set_function(lambda: disk.capacity)
+    metrics.REGISTRY.register(metrics.UseCollector(lambda: disk.used))
+    runners = [
+        web.AppRunner(app, access_log=None, keepalive_timeout=_IDLE_CONNECTIONS_LAST, shutdown_timeout=_TIME_TO_FINISH)
+        for app in (Routes(disk, gate).application(), probes(why_unready, metrics.REGISTRY))
+    ]
+    async with asyncio.TaskGroup() as tasks:
+        watching = tasks.create_task(gate.run())
+        for runner, (host, port), context in zip(runners, addresses, (tls, None), strict=True):
+            await runner.setup()
+            await web.TCPSite(runner, host or None, port, ssl_context=context, backlog=1024).start()
+        await stop.wait()
+        for runner in runners:
+            await runner.cleanup()
+        watching.cancel()

@@ -1,0 +1,173 @@
+"""A store as one artifact in an OCI registry, for `sync` to carry it. No pod runs on one.
+
+Each of our layers is a layer of the artifact, byte for byte. Its config lists all names, the empty markers among them.
+Changes upload blobs at once, and move the tag only at `publish`.
+"""
+
+import hashlib
+import io
+import tempfile
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
+from typing import IO, Annotated
+
+import msgspec
+from msgspec import Meta, Struct, structs
+
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.store.backends.interface import Blob, PassingError, VanishedError
+from compilecache.store.backends.registry_client import MANIFEST_TYPE, RegistryClient
+from compilecache.store.backends.retry import LONGEST_OUTAGE, Retries
+from compilecache.support.clock import Clock
+
+_ARTIFACT_TYPE = "application/vnd.compilecache.store.v1"
+_CONFIG_TYPE, _LAYER_TYPE = f"{_ARTIFACT_TYPE}.config+json", "application/vnd.compilecache.layer.v1"
+_TITLE = "org.opencontainers.image.title"  # With it, `oras pull` makes a store in a folder.
+_LARGEST_CONFIG = 64 << 20
+
+
+class _Descriptor(Struct, frozen=True, rename="camel", omit_defaults=True):
+    media_type: str
+    digest: Annotated[str, Meta(pattern=r"^\w+:\w+$")]
+    size: Annotated[int, Meta(ge=0)]
+    annotations: dict[str, str] = {}
+
+
+class _Manifest(Struct, rename="camel"):
+    config: _Descriptor | None = None
+    layers: list[_Descriptor] = []
+    schema_version: int = 2
+    media_type: str = MANIFEST_TYPE
+    artifact_type: str = _ARTIFACT_TYPE
+
+
+class _Config(Struct):
+    times: dict[str, float]  # By name.
+
+
+class _File(Struct, frozen=True):
+    mtime: float
+    layer: _Descriptor | None = None  # None if it is empty.
+
+    @property
+    def size(self) -> int:
+        return self.layer.size if self.layer else 0
+
+
+class RegistryBackend:
+    def __init__(self, address: str, pushes: bool) -> None:
+        self._client = RegistryClient(address, pushes)
+        self.location = self._client.location
+        self._retried = Retries(LONGEST_OUTAGE, Clock()).run
+        self._has_changed = False
+        self._local: dict[str, IO[bytes]] = {}  # By digest: temporary copies of the blobs of one key.
+        self._local_folder = ""
+        self._lock = threading.Lock()
+
+    def blobs(self, folder: str) -> list[Blob]:
+        found = sorted(name for name in self._files if name.startswith(f"{folder}/"))
+        return [Blob(name, self._files[name].size, self._files[name].mtime) for name in found]
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        if not (file := self._files.get(name)):
+            raise VanishedError(name)
+        self._turn_to(name)
+        start = offset if offset >= 0 else max(0, file.size + offset)
+        end = min(start + size, file.size)
+        return self._range(file.layer, start, end) if file.layer and start < end else b""
+
+    def put(self, name: str, chunks: Iterable[bytes]) -> None:
+        """It is read back from our copy: a registry checks its digest, and need not serve it before `publish`."""
+        self._turn_to(name)
+        content = _spooled(chunks)
+        layer = structs.replace(self._uploaded(_LAYER_TYPE, content), annotations={_TITLE: name})
+        self._local[layer.digest] = content
+        self._files[name], self._has_changed = _File(time.time(), layer), True
+
+    def mark(self, name: str) -> None:
+        if name not in self._files:
+            self._files[name], self._has_changed = _File(time.time()), True
+
+    def delete(self, name: str) -> None:
+        """From the artifact. The registry collects blobs that nothing names."""
+        self._has_changed |= bool(self._files.pop(name, None))
+
+    def publish(self) -> None:
+        if not self._has_changed:
+            return
+        files = dict(sorted(self._files.items()))
+        config = msgspec.json.encode(_Config({name: file.mtime for name, file in files.items()}))
+        layers = [file.layer for file in files.values() if file.layer]
+        layers = layers or [self._uploaded("application/vnd.oci.empty.v1+json", io.BytesIO(b"{}"))]  # Some need one.
+        manifest = msgspec.json.encode(_Manifest(self._uploaded(_CONFIG_TYPE, io.BytesIO(config)), layers))
+        self._retried(lambda: self._client.put_manifest(manifest))
+        self._has_changed = False
+
+    def free_bytes(self) -> int | None:
+        return None
+
+    def unknown_settings(self) -> list[str]:
+        return []
+
+    def is_fuse_mount(self) -> bool:
+        return False
+
+    def without_retries(self) -> "RegistryBackend":
+        return self
+
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        return nullcontext(False)
+
+    @cached_property
+    def _files(self) -> dict[str, _File]:
+        if (written := self._retried(self._client.manifest)) is None:
+            return {}
+        try:
+            manifest = msgspec.json.decode(written, type=_Manifest)
+            if not (config := manifest.config) or config.media_type != _CONFIG_TYPE or config.size > _LARGEST_CONFIG:
+                raise ValueError(f"it is {config.media_type if config else 'a list of images'}")
+            times = msgspec.json.decode(self._range(config, 0, config.size), type=_Config).times
+        except ValueError as error:
+            raise CacheError(Trouble.STORE_UNAVAILABLE, f"{self.location} is not a compile cache: {error}") from None
+        layers = {layer.annotations.get(_TITLE): layer for layer in manifest.layers}
+        return {name: _File(mtime, layers.get(name)) for name, mtime in times.items()}
+
+    def _uploaded(self, media_type: str, content: IO[bytes]) -> _Descriptor:
+        content.seek(0)
+        digest = f"sha256:{hashlib.file_digest(content, 'sha256').hexdigest()}"  # type: ignore[call-overload]
+        upload = partial(self._retried, partial(self._client.put_blob, digest, content))
+        try:
+            upload()
+        except PassingError:  # A long one may have used up the time for retries by itself.
+            upload()
+        return _Descriptor(media_type, digest, content.seek(0, io.SEEK_END))
+
+    def _range(self, blob: _Descriptor, start: int, end: int) -> bytes:
+        with self._lock:  # Or several threads would each fetch the whole.
+            return self._retried(lambda: self._fetch(blob, start, end))
+
+    def _fetch(self, blob: _Descriptor, start: int, end: int) -> bytes:
+        if blob.digest not in self._local:
+            with self._client.blob(blob.digest, start, end) as (is_a_range, chunks):
+                if is_a_range:
+                    return b"".join(chunks)
+                self._local[blob.digest] = _spooled(chunks)
+        self._local[blob.digest].seek(start)
+        return self._local[blob.digest].read(end - start)
+
+    def _turn_to(self, name: str) -> None:
+        """Drops the copies of another key's blobs, so that a whole store need not fit the temporary folder."""
+        with self._lock:
+            if (folder := name.rpartition("/")[0]) != self._local_folder:
+                for content in self._local.values():
+                    content.close()
+                self._local, self._local_folder = {}, folder
+
+
+def _spooled(chunks: Iterable[bytes]) -> IO[bytes]:
+    content = tempfile.TemporaryFile()  # noqa: SIM115
+    content.writelines(chunks)
+    return content

@@ -1,0 +1,77 @@
+"""From `helm install --set store.enabled=true` and one annotation to a warm replica."""
+
+import json
+import re
+
+import pytest
+
+from hack.testbed import manifests
+from hack.testbed.cluster import CHART, SYSTEM, eventually
+from hack.testbed.doctor import failures
+from hack.testbed.space import is_injected, load_result, new_space
+from hack.testbed.store import NAME, store_pod, with_built_in_store
+
+pytestmark = pytest.mark.disruptive
+
+
+def in_sidecar(space, pod, *arguments):
+    command = ("exec", pod["metadata"]["name"], "-c", "compile-cache-save", "--", "compilecache", *arguments, "--json")
+    return json.loads(space.kubectl(*command, check=False).stdout)
+
+
+def dry_run(space, cache):
+    pod = manifests.pod("dry", space.stand_in(), cache)
+    return space.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=json.dumps(pod))
+
+
+def test_two_namespaces_get_warm_each_from_its_own_store_through_an_outage_and_move_to_a_claim(cluster, space):
+    with with_built_in_store(cluster, defaults={"retention": {"maxAge": "7d"}}), new_space(cluster) as other:
+        assert is_injected(json.loads(dry_run(space, "dry").stdout))
+        assert cluster.items("compilecaches", space.name) == []
+
+        for each in (space, other):  # With one key, so that only the store keeps them apart.
+            pod = each.stand_in(pod={"affinity": manifests.apart("model")})
+            each.apply(manifests.workload("Deployment", "model", pod))
+            first, said = each.serving("model")
+            assert (said, load_result(first)["status"]) == (["built a"], "miss")
+            each.await_event("Saved", first)
+            cluster.patch("deployments", each.name, "model", {"spec": {"replicas": 2}})
+        for each, foreign in ((space, other), (other, space)):
+            (first, _), (second, said) = each.serving("model", 0), each.serving("model", 1)
+            assert (said, first["spec"]["nodeName"] != second["spec"]["nodeName"]) == (["hit a"], True)
+            assert not [volume for volume in second["spec"]["volumes"] if "persistentVolumeClaim" in volume]
+            assert in_sidecar(each, second, "verify", "--store", f"builtin://{each.name}/cache")["status"] == "verified"
+            refusal = in_sidecar(each, second, "ls", "--store", f"builtin://{foreign.name}/cache")
+            assert refusal["reason"] == "AccessDenied"
+            each.await_condition("Ready", "True")
+        assert cluster.get("compilecaches", space.name, "cache")["spec"]["retention"]["maxAge"] == "7d"
+        assert failures(space) == {}
+
+        page = cluster.get("pods", SYSTEM, f"{store_pod(cluster)['metadata']['name']}:8080/proxy/metrics")
+        for metric in re.findall(r"compilecache_\w+", (CHART / "files/store-alerts.yaml").read_text()):
+            assert f"# TYPE {metric} " in page
+
+        cluster.patch("deployments", SYSTEM, NAME, {"spec": {"replicas": 0}})
+        eventually(lambda: not cluster.items("pods", SYSTEM, "app.kubernetes.io/component=store"))
+        unlucky, said = space.start("unlucky", space.stand_in(KERNELS="b"))
+        assert (said, load_result(unlucky)["reason"]) == (["built b"], "StoreUnavailable")
+        space.await_condition("StorageReady", "False", "StoreUnavailable")
+        cluster.patch("deployments", SYSTEM, NAME, {"spec": {"replicas": 1}})
+        eventually(lambda: any(e["related"]["name"] == "unlucky" for e in space.events("Saved")), 240)
+        space.await_condition("Ready", "True")
+
+        space.apply(space.claim())
+        cluster.patch("compilecaches", space.name, "cache", {"spec": {"storage": {"claimName": "cache"}}})
+        space.await_in_every_replica("StorageReady", "ClaimBound")
+        mover, _ = space.start("mover", space.stand_in({"command": ["sh", "-c", "echo serving; sleep 600"]}))
+        moved = in_sidecar(space, mover, "sync", f"builtin://{space.name}/cache", "/mnt/compilecache/store/cache")
+        assert moved["status"] == "synced"
+        assert space.start("after-a", space.stand_in())[1] == ["hit a"]
+        assert space.start("after-b", space.stand_in(KERNELS="b"))[1] == ["hit b"]
+
+
+def test_a_mistake_in_the_defaults_is_named_and_holds_no_pod_up(cluster, space):
+    with cluster.installed_with(defaults={"storage": {"bucket": {"url": "s3://caches"}}, "liveShare": True}):
+        answer = dry_run(space, "cache")
+    assert 'unknown field "spec.liveShare"' in answer.stderr
+    assert not is_injected(json.loads(answer.stdout))

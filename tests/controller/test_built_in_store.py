@@ -1,0 +1,154 @@
+"""CompileCaches on the built-in store, those that are made from defaults, and whom the store's server lets in."""
+
+import asyncio
+
+import pytest
+
+from compilecache.api import names
+from compilecache.api.agent import OperatorContact
+from compilecache.controller.admission import admit_pod
+from compilecache.controller.kube import Kube
+from compilecache.controller.tokens import RefusedError
+from compilecache.injection.containers import Installation, agents_of, config_of
+from compilecache.server.gate import Gate
+from hack.testbed import manifests
+from tests.simulation.api_server import Connection
+from tests.stores.built_in import add_pod, token_of
+
+BUCKET = {"storage": {"bucket": {"url": "s3://caches/all/"}}, "liveSharing": True}
+
+
+@pytest.fixture
+def world(bare_world):
+    bare_world.has_store = True
+    bare_world.api.delete("compilecaches", manifests.NAME)
+    bare_world.start_operator()
+    bare_world.until(lambda: bare_world.leader)
+    return bare_world
+
+
+def admission(world, defaults, namespace="ns", dry_run=False):
+    body = manifests.pod("model", {"containers": [{"name": "model", "image": "model:1"}]})
+    body["metadata"]["namespace"] = namespace
+    installation = Installation("agent:1", operator=OperatorContact("operator", "ca"), defaults=defaults)
+    return admit_pod(world.operators[0].replica, installation, body, dry_run)
+
+
+def admitted(world, *arguments, **options):
+    return world.clock.run(admission(world, *arguments, **options))
+
+
+def test_the_very_first_pod_gets_a_compile_cache_on_the_built_in_store_and_mounts_nothing(world):
+    pod = admitted(world, {}).pod
+    assert config_of(pod).store == "builtin://ns/cache"
+    assert {kind for volume in pod["spec"]["volumes"] for kind in volume} == {"name", "emptyDir", "projected"}
+    assert all(names.OPERATOR_VARIABLE in [v["name"] for v in agent["env"]] for agent in agents_of(pod))
+    world.until(lambda: world.condition("Ready"))
+    assert world.condition("StorageReady").reason == "BuiltIn"
+
+
+def test_each_namespace_gets_a_folder_of_its_own_in_the_default_bucket(world):
+    configs = [config_of(admitted(world, BUCKET, namespace).pod) for namespace in ("a", "b")]
+    assert [(c.store, c.live_sharing) for c in configs] == [(f"s3://caches/all/{n}/cache", True) for n in "ab"]
+
+
+def test_pods_that_come_at_once_are_all_injected(world):
+    async def together():
+        return await asyncio.gather(*(admission(world, {}) for _ in range(5)))
+
+    assert all(config_of(admission.pod) for admission in world.clock.run(together()))
+
+
+def test_a_dry_run_shows_the_injection_and_makes_nothing(world):
+    assert config_of(admitted(world, {}, dry_run=True).pod)
+    assert world.api.objects["compilecaches"] == {}
+
+
+def test_nothing_is_made_unless_it_was_asked_for(world):
+    assert admitted(world, None).declined.reason == "CacheNotFound"
+    assert world.api.objects["compilecaches"] == {}
+
+
+@pytest.mark.parametrize("late_by", [0, 1, 1.511])  # The last is between our last look and our attempt to make one.
+def test_a_users_own_is_never_changed_even_if_it_comes_just_after_the_pod(world, late_by):
+    own = manifests.compile_cache(storage={"bucket": {"url": "s3://own"}})
+    world.clock.loop.call_later(late_by, world.api.put, "compilecaches", own)
+    assert config_of(admitted(world, BUCKET).pod).store == "s3://own/cache"
+    assert world.api.get("compilecaches", manifests.NAME)["spec"] == own["spec"]
+
+
+def test_a_namespace_gets_only_so_many(world):
+    for number in range(100):
+        world.api.put("compilecaches", manifests.compile_cache(f"c{number}", storage={}))
+    world.run(1)
+    assert "has 100 already" in admitted(world, {}).declined.message
+
+
+def test_without_the_store_a_compile_cache_that_names_none_says_so(bare_world):
+    bare_world.api.put("compilecaches", manifests.compile_cache(storage={}))
+    bare_world.start_operator()
+    bare_world.until(lambda: bare_world.condition("Ready"))
+    assert bare_world.condition("Ready").reason == "StoreNotEnabled"
+    assert bare_world.admit("model")["metadata"]["labels"][names.NOT_INJECTED] == "StoreNotEnabled"
+
+
+@pytest.fixture
+def ask(world):
+    """The status with which the store's server would answer a pod."""
+
+    async def status(pod, folder, writes, address):
+        try:
+            await gate.check(token_of("ns", pod), address, "ns", folder, writes)
+        except RefusedError as error:
+            return error.status
+        return 200
+
+    world.api.put("compilecaches", manifests.compile_cache(storage={}))
+    for pod in ("one", "two"):
+        add_pod(world.api, "ns", pod, manifests.NAME)
+    connection = Connection(world.api, "store", world.loses)
+    gate = Gate(Kube(connection), (), world.clock)
+    running = world.clock.loop.create_task(gate.run())
+    world.until(lambda: gate.is_ready)
+
+    def ask(pod, folder="cache", writes=False, address="10.0.0.1"):
+        return world.clock.run(status(pod, folder, writes, address))
+
+    ask.connection = connection
+    yield ask
+    running.cancel()
+
+
+def test_a_token_ends_with_its_pod_and_a_known_pod_needs_no_api_server(world, ask):
+    assert (ask("one"), ask("two")) == (200, 200)
+    world.api.delete("pods", "one")
+    world.run(1)
+    assert ask("one") == 403
+    ask.connection.is_cut = True
+    assert ask("two", writes=True) == 200
+
+
+def test_a_pod_that_the_watch_has_not_brought_yet_is_let_in(world, ask):
+    ask.connection.lag = 60
+    world.api.put("compilecaches", manifests.compile_cache("new", storage={"subPath": "team/llama"}))
+    add_pod(world.api, "ns", "three", "new")
+    assert (ask("three", "team+llama"), ask("three", "team"), ask("three")) == (200, 403, 403)
+
+
+@pytest.mark.parametrize("spec", [{"mode": "ReadOnly"}, {"mode": "Disabled"}, {"signing": {"trustedKeys": ["key"]}}])
+def test_the_compile_cache_decides_whether_its_pods_write_and_not_the_pod(world, ask, spec):
+    world.api.put("compilecaches", manifests.compile_cache(storage={}, **spec))
+    world.run(1)
+    assert (ask("one"), ask("one", writes=True)) == (200, 405)
+
+
+def test_a_pod_that_asks_too_often_holds_up_no_other(world, ask):
+    assert [ask("one") for _ in range(2100)][1999:2101:100] == [200, 429]
+    assert ask("two") == 200
+    world.run(1)
+    assert ask("one") == 200
+
+
+def test_nor_does_an_address_that_sends_false_tokens(ask):
+    assert {ask(f"nobody-{number}", address="10.0.0.9") for number in range(1500)} == {401, 429}
+    assert ask("one") == 200

@@ -1,0 +1,106 @@
+"""The built-in store's real server in a process of its own, with an API server in memory."""
+
+import asyncio
+import json
+import ssl
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+from compilecache import support
+from compilecache.api.names import CACHE
+from compilecache.controller.authority import new_authority, new_server
+from compilecache.controller.kube import Kube
+from compilecache.server.disk import Disk
+from compilecache.server.gate import Gate
+from compilecache.server.serving import serve
+from compilecache.support.clock import Clock
+from hack.testbed import servers
+from hack.testbed.cluster import REPOSITORY, eventually
+from tests.simulation.api_server import ApiServer, Connection
+
+HOST = "compilecache.system.svc"
+STALLED_SIZE = 12_345  # Writing this much waits while the server's folder holds a file named "stall".
+NAMESPACES = ("a", "b", "c")
+CACHES = {"cache": {}, "other": {}, "reader": {"mode": "ReadOnly", "storage": {"subPath": "cache"}}}
+
+
+class StoreServer:
+    """Each namespace has the CompileCaches above, and for each a pod of the same name."""
+
+    def __init__(self, folder, size=1 << 30):
+        self.folder, self.size = folder, size
+        self.ports = servers.free_ports(2)
+        self.process = None
+        authority = new_authority()
+        own, self.ca = new_server(authority, HOST), authority.certificate.decode()
+        servers.secret(folder, {"tls.pem": (own.key + own.certificate).decode()})
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+        assert "Traceback" not in (log := (self.folder / "log").read_text()), log
+
+    def start(self):
+        command = [sys.executable, "-m", __name__, self.folder, self.size, *self.ports]
+        with open(self.folder / "log", "a") as log:
+            self.process = subprocess.Popen(map(str, command), stdin=subprocess.PIPE, stderr=log, cwd=REPOSITORY)
+        eventually(lambda: self.page("readyz"), interval=0.05)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+    def page(self, name):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError), direct.open(f"http://127.0.0.1:{self.ports[1]}/{name}") as response:
+            return response.read().decode()
+
+    def address(self, namespace="a", pod="cache", store=None, **changes):
+        """Of a store, as that pod reaches it. `changes` are to its token or its contact."""
+        token = changes.pop("token", token_of(namespace, pod))
+        contact = {"host": HOST, "ca": self.ca, "store_host": "127.0.0.1", "store_port": self.ports[0]} | changes
+        files = {"token": token, "operator": json.dumps(contact)}
+        mounted = servers.secret(self.folder / f"pod-{abs(hash(str(files)))}", files)
+        return f"builtin://{store or f'{namespace}/cache'}?pod={mounted}"
+
+
+def token_of(namespace, pod):
+    return f"{namespace}.{pod}.{namespace}-{pod}"
+
+
+def add_pod(api, namespace, name, cache):
+    body = api.put("pods", {"metadata": {"name": name, "labels": {CACHE: cache}}}, namespace)
+    body["metadata"]["uid"] = f"{namespace}-{name}"
+
+
+async def main(folder, size, *ports):
+    class RealClock(Clock):
+        loop = asyncio.get_running_loop()
+
+    def stall(fd, size):
+        while size == STALLED_SIZE and Path(folder, "stall").exists():
+            time.sleep(0.05)
+
+    support.disk.start_writeback = stall
+    api = ApiServer(RealClock())
+    for namespace in NAMESPACES:
+        for name, spec in CACHES.items():
+            api.put("compilecaches", {"metadata": {"name": name}, "spec": spec}, namespace)
+            add_pod(api, namespace, name, name)
+    gate = Gate(Kube(Connection(api, "store", lambda: False)), (), Clock())
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(Path(folder, "tls.pem"))
+    RealClock.loop.add_reader(sys.stdin, sys.exit)  # The test has ended, however it did.
+    disk = Disk(f"{folder}/data", int(size), gate.tenants)
+    await serve(disk, gate, tls, lambda: True, [("127.0.0.1", int(port)) for port in ports])
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

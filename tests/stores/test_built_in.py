@@ -1,0 +1,237 @@
+"""The built-in store's server, beyond what every backend promises."""
+
+import os
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from compilecache.api.outcomes import CacheError
+from compilecache.cache.key import Key
+from compilecache.controller.authority import new_authority
+from compilecache.store.backends.address import open_store
+from compilecache.store.backends.interface import PassingError
+from hack.testbed.cluster import eventually
+from tests.helpers import Fleet, cli, cli_json, kernels, new_signing_key, noise
+from tests.stores.built_in import STALLED_SIZE, StoreServer
+
+MB = 1 << 20
+
+
+@pytest.fixture
+def server(tmp_path):
+    with StoreServer(tmp_path / "server", size=40 * MB) as server:
+        yield server
+
+
+def reason_of(request):
+    with pytest.raises(CacheError) as raised:
+        request()
+    return raised.value.reason
+
+
+def every_request(backend):
+    yield lambda: backend.blobs("keys")
+    yield lambda: backend.read("keys/a/x", 0, 1)
+    yield lambda: backend.put("keys/a/y", [b"y"])
+    yield lambda: backend.mark("keys/a/y")
+    yield lambda: backend.delete("keys/a/x")
+
+
+@pytest.mark.parametrize(
+    "caller",
+    [
+        {"namespace": "b"},
+        {"pod": "other"},
+        {"token": ""},
+        {"token": "a.cache.the-uid-of-an-earlier-pod"},
+        {"pod": "gone"},
+    ],
+)
+def test_only_the_pods_of_its_compile_cache_reach_a_store(server, caller):
+    (own := open_store(server.address())).put("keys/a/x", [b"x"])
+    other = open_store(server.address(store="a/cache", **caller))
+    assert {reason_of(request) for request in every_request(other)} == {"AccessDenied"}
+    assert [blob.name for blob in own.blobs("keys")] == ["keys/a/x"]
+
+
+def test_a_read_only_cache_loads_and_cannot_write(server, tmp_path):
+    (pod := Fleet(tmp_path, server.address()).pod(kernels("a"))).save()
+    reader = Fleet(tmp_path, server.address(pod="reader"))
+    before = pod.cache.backend.blobs("keys")
+    assert reader.warm_pod().files == pod.files
+    _, _, *writes = every_request(reader.pod().cache.backend)
+    assert {reason_of(request) for request in writes} == {"StoreUnwritable"}
+    assert reader.pod(kernels("b", 12, MB)).save().reason == "StoreUnwritable"
+    assert pod.cache.backend.blobs("keys") == before
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("../other/x", "keys/../../../b/cache/x", "/etc/x", "keys//x", "keys/%2e%2e/x", "keys\\..\\x", "x\0", "x\n"),
+        *(".hidden", "a/b/c/d/e", "x" * 300, "keys/x.part", "ключ"),
+    ],
+)
+def test_a_name_cannot_lead_outside(server, name):
+    backend = open_store(server.address()).without_retries()
+    for request in (backend.mark, backend.blobs, backend.delete, lambda name: backend.read(name, 0, 1)):
+        assert reason_of(lambda request=request: request(name)) == "StoreUnavailable"
+    assert list((server.folder / "data").glob("*/*")) == []
+
+
+def test_a_file_is_never_replaced_and_is_no_folder(server):
+    backend = open_store(server.address())
+    for content in (b"first", b"second"):
+        backend.put("keys/x", [content])
+    assert backend.read("keys/x", 0, 99) == b"first"
+    for request in (lambda: backend.mark("keys/x/y"), lambda: backend.blobs("keys/x"), lambda: backend.delete("keys")):
+        assert reason_of(request) == "StoreUnavailable"
+
+
+def test_a_server_that_another_authority_vouches_for_is_refused_at_once(server):
+    backend = open_store(server.address(ca=new_authority().certificate.decode())).without_retries()
+    with pytest.raises(CacheError, match="certificate verify failed") as raised:
+        backend.blobs("keys")
+    assert not isinstance(raised.value, PassingError)
+
+
+def key(number):
+    return Key({"name": f"model-{number}"})
+
+
+def save(fleet, number, megabytes=4):
+    return fleet.pod(kernels(number, 1, megabytes * MB), key=key(number)).save()
+
+
+def kept(fleet, numbers):
+    return [number for number in numbers if fleet.pod(key=key(number)).cache.shelf.view().layers]
+
+
+def test_a_full_disk_drops_the_least_recently_used_keys(server, tmp_path):
+    fleet = Fleet(tmp_path, server.address())
+    for number in range(12):
+        assert save(fleet, number).status == "saved"
+        assert fleet.warm_pod(key=key(0)).files
+    assert kept(fleet, range(12)) == [0, 5, 6, 7, 8, 9, 10, 11]
+    assert 'compilecache_builtin_dropped_keys_total{namespace="a"} 4.0' in server.page("metrics")
+
+
+def test_a_namespace_that_keeps_saving_takes_nothing_of_anothers_share(server, tmp_path):
+    modest, greedy, late = (Fleet(tmp_path, server.address(namespace)) for namespace in "abc")
+    for fleet, count in ((modest, 2), (greedy, 15), (late, 2), (greedy, 25)):
+        assert {save(fleet, number).status for number in range(count)[-10:]} == {"saved"}
+    assert (kept(modest, range(2)), kept(late, range(2)), kept(greedy, range(25))) == ([0, 1], [0, 1], [21, 22, 23, 24])
+
+
+def test_nor_does_one_that_fills_the_disk_with_other_things_and_an_endless_upload(server, tmp_path):
+    greedy, may_end = open_store(server.address("b")), threading.Event()
+    modest, other = (Fleet(tmp_path, server.address(namespace)) for namespace in "ac")
+    save(modest, 0, 5), save(other, 0, 11)
+
+    def unfinished():
+        yield noise(17 * MB)
+        may_end.wait()
+
+    with ThreadPoolExecutor(1) as threads:
+        try:
+            endless = threads.submit(greedy.put, "junk/endless", unfinished())
+            eventually(lambda: sum(path.stat().st_size for path in server.folder.glob("data/incoming/*")) > 16 * MB)
+            assert reason_of(lambda: [greedy.put(f"junk/{n}/x", [noise(MB // 2)]) for n in range(99)]) == "StoreFull"
+            assert save(modest, 1, 5).status == "saved"
+        finally:
+            may_end.set()
+        assert reason_of(endless.result) == "StoreFull"
+    assert (kept(modest, range(2)), kept(other, [0]), list(server.folder.glob("data/incoming/*"))) == ([0, 1], [0], [])
+
+
+def test_what_cannot_fit_beside_the_others_shares_is_refused_and_costs_no_key(server, tmp_path):
+    fleets = [Fleet(tmp_path, server.address(namespace)) for namespace in "abc"]
+    for fleet in fleets:
+        save(fleet, 0, 11)
+    assert save(fleets[0], 1, 15).reason == "StoreFull"
+    assert [kept(fleet, range(2)) for fleet in fleets] == [[0]] * 3
+
+
+@pytest.mark.parametrize(("others_hold", "status", "left"), [(0, "synced", 0), (11, "error", 20)])
+def test_a_store_is_moved_in_whole_or_stays_where_it_is(server, fleet, others_hold, status, left):
+    for namespace in "bc" if others_hold else ():
+        save(Fleet(fleet.folder, server.address(namespace)), 0, others_hold)
+    for number in range(20):
+        save(fleet, number, 1)
+    assert cli_json("sync", "--move", fleet.store, server.address())["status"] == status
+    assert (len(fleet.layers), len(kept(Fleet(fleet.folder, server.address()), range(20)))) == (left, 20 - left)
+
+
+def test_uploads_that_wait_for_the_disk_hold_up_no_load(server, tmp_path):
+    (pod := Fleet(tmp_path, server.address()).pod(kernels("a"))).save()
+    busy, stall = open_store(server.address("b")), server.folder / "stall"
+    stall.touch()
+    with ThreadPoolExecutor(20) as threads:
+        try:
+            uploads = [threads.submit(busy.put, f"keys/a/{number}", [noise(STALLED_SIZE)]) for number in range(20)]
+            eventually(lambda: len(list(server.folder.glob("data/incoming/*"))) >= 8)
+            assert Fleet(tmp_path, server.address()).warm_pod().files == pod.files
+            assert not any(upload.done() for upload in uploads)
+        finally:
+            stall.unlink()
+
+
+def test_a_namespace_that_has_no_compile_cache_left_has_no_share(tmp_path):
+    server = StoreServer(tmp_path / "server", size=40 * MB)
+    save(gone := Fleet(tmp_path, server.folder / "data/stores/gone/cache"), 0)
+    with server:
+        fleet = Fleet(tmp_path, server.address())
+        assert {save(fleet, number).status for number in range(8)} == {"saved"}
+        assert (kept(gone, [0]), kept(fleet, range(8))) == ([], list(range(8)))
+
+
+def test_killed_at_any_point_it_loses_nothing_that_it_acknowledged(tmp_path):
+    acknowledged, chance = [], random.Random(0)
+
+    def content(name):
+        return noise(random.Random(name).choice([1, 1000, 600_000]), name)
+
+    def write(backend, wanted):
+        with suppress(PassingError):
+            while True:
+                backend.put(name := f"keys/{os.urandom(1).hex()}/{os.urandom(8).hex()}", [content(name)])
+                acknowledged.append(name)
+                if len(acknowledged) >= wanted:
+                    server.process.kill()  # Wherever the other writers are.
+
+    with StoreServer(tmp_path / "server") as server:
+        for _ in range(6):
+            backend, wanted = open_store(server.address()).without_retries(), len(acknowledged) + chance.randint(5, 30)
+            with ThreadPoolExecutor(4) as threads:
+                list(threads.map(write, [backend] * 4, [wanted] * 4))
+            server.kill()
+            server.start()
+        backend = open_store(server.address())
+        found = {blob.name: backend.read(blob.name, 0, MB) for blob in backend.blobs("keys")}
+        assert found == {name: content(name) for name in {*acknowledged, *found}}
+        assert len(acknowledged) >= 30
+        assert list(server.folder.glob("data/incoming/*")) == []
+
+
+def test_while_it_is_down_a_pod_starts_cold_and_saves_later(server, tmp_path):
+    server.kill()
+    pod = Fleet(tmp_path, server.address()).pod(backend=open_store(server.address(), patience=1))
+    assert (pod.load().reason, pod.write(kernels("a")).save().reason) == ("StoreUnavailable", "StoreUnavailable")
+    server.start()
+    assert pod.using(backend=open_store(server.address())).save().status == "saved"
+    assert Fleet(tmp_path, server.address()).warm_pod().files == pod.files
+
+
+def test_sync_moves_a_signed_store_from_a_folder_through_it_to_a_bucket(server, fleet, s3, tmp_path):
+    private, public = new_signing_key(tmp_path)
+    pod, bucket = fleet.pod(kernels("a", 3, MB)), s3.url()
+    assert cli("save", "--store", fleet.store, "--dir", pod.root, "--signing-key", private).returncode == 0
+    files = pod.files
+    for source, target in ((fleet.store, server.address()), (server.address(), bucket)):
+        assert cli("sync", "--move", source, target).returncode == 0
+    assert cli("clear", "--dir", pod.root).returncode == 0
+    assert cli("load", "--store", bucket, "--dir", pod.root, "--trusted-key", public).returncode == 0
+    assert (pod.files, open_store(server.address()).blobs("keys")) == (files, [])
