@@ -152,3 +152,10 @@ def test_a_pod_that_asks_too_often_holds_up_no_other(world, ask):
 def test_nor_does_an_address_that_sends_false_tokens(ask):
     assert {ask(f"nobody-{number}", address="10.0.0.9") for number in range(1500)} == {401, 429}
     assert ask("one") == 200
+
+
+def test_nobody_is_let_in_before_the_namespaces_with_a_share_are_known(world):
+    add_pod(world.api, "ns", "one", manifests.NAME)
+    gate = Gate(Kube(Connection(world.api, "store", world.loses)), (), world.clock)
+    with pytest.raises(RefusedError, match="starting"):
+        world.clock.run(gate.check(token_of("ns", "one"), "10.0.0.1", "ns", "cache", writes=True))

@@ -57,6 +57,8 @@ class Gate:
 
     async def check(self, token: str, address: str, namespace: str, folder: str, writes: bool) -> None:
         """Raises RefusedError, or ApiError."""
+        if not self.is_ready:  # A full disk would take every namespace for one that has gone.
+            raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the server is starting")
         caller = await self._caller(token, address)
         self._by_pod[caller.uid].take(self._now())
         self._by_namespace[caller.namespace].take(self._now())
