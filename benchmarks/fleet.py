@@ -36,29 +36,78 @@ def crowd():
             for manner in InACrowd
         ]
         table(["100 savers of the same 50 MB", "in a crowd", "layers written", "MB written", "MB read"], *rows)
+        rows = [(place, *compactors(Fleet(folder, store()))) for place, store in places.items()]
+        table(
+            ["100 savers of one new file each, onto 100 layers of 2 MB", "compactors", "MB read", "layers left"], *rows
+        )
         many_layers(folder)
 
 
-def at_once(fleet, manner):
-    start, counts = multiprocessing.Barrier(SAVERS), multiprocessing.Array("q", 3)
+class Traffic:
+    """What forked savers ask of one store."""
 
-    def add(index, amount):
-        with counts.get_lock():
-            counts[index] += amount
+    def __init__(self):
+        self.start = multiprocessing.Barrier(SAVERS)
+        self._counts = {name: multiprocessing.Value("q") for name in ("layers", "written", "read", "compactors")}
 
-    def saver(root):
+    def __getitem__(self, name):
+        return self._counts[name].value
+
+    def add(self, name, amount):
+        with self._counts[name].get_lock():
+            self._counts[name].value += amount
+
+    def counting(self, pod, own_layers):
+        def counted(chunks):
+            for chunk in chunks:
+                self.add("written", len(chunk))
+                yield chunk
+
         def count(operation, *arguments):
             if operation == "put":
-                add(0, 1)
-                return backend.put(arguments[0], (add(1, len(chunk)) or chunk for chunk in arguments[1])) or True
+                self.add("layers", 1)
+                own_layers.append(arguments[0])
+                pod.cache.backend.put(arguments[0], counted(arguments[1]))
+                return True
             if operation == "read":
-                add(2, len(data := backend.read(*arguments)))
+                self.add("read", len(data := pod.cache.backend.read(*arguments)))
                 return data
             return None
 
-        backend = fleet.pod_at(root).cache.backend
-        pod = fleet.pod_at(root).using(backend=Faulty(backend, count))
-        start.wait()
+        return pod.using(backend=Faulty(pod.cache.backend, count))
+
+
+def compactors(fleet):
+    def fill():
+        (pod := fleet.pod(kernels("old", 20, 100_000))).save()
+        [layer] = pod.cache.shelf.view().layers
+        content = pod.cache.backend.read(layer.name, 0, 1 << 30)
+        for _ in range(SAVERS - 1):
+            pod.cache.shelf.add(1, [content])
+
+    def saver(number):
+        pod = traffic.counting(fleet.pod(kernels(number, 1)), own_layers := [])
+        traffic.start.wait()
+        assert pod.save().status == "saved"
+        traffic.add("compactors", len(own_layers) > 1)
+
+    def count_layers():
+        assert len(fleet.warm_pod().files) == 20 + SAVERS
+        left.value = len(fleet.pod().cache.shelf.view().layers)
+
+    traffic, left = Traffic(), multiprocessing.Value("q")
+    assert not forked(fill)()
+    assert not any(wait() for wait in [forked(lambda number=number: saver(number)) for number in range(SAVERS)])
+    assert not forked(count_layers)()
+    return traffic["compactors"], round(traffic["read"] / 1e6), left.value
+
+
+def at_once(fleet, manner):
+    traffic = Traffic()
+
+    def saver(root):
+        pod = traffic.counting(fleet.pod_at(root), [])
+        traffic.start.wait()
         while (result := pod.save(in_a_crowd=manner)).unfinished and manner == InACrowd.COME_BACK:
             time.sleep(5)
         assert not result.reason, result
@@ -71,7 +120,7 @@ def at_once(fleet, manner):
         shutil.copytree(fleet.folder / "source", root, copy_function=os.link, dirs_exist_ok=True)
     assert not any(wait() for wait in [forked(lambda root=root: saver(root)) for root in roots])
     assert not forked(all_are_stored)()  # Here, obstore's threads would hang the next children.
-    return counts[0], round(counts[1] / 1e6), round(counts[2] / 1e6)
+    return traffic["layers"], round(traffic["written"] / 1e6), round(traffic["read"] / 1e6)
 
 
 def many_layers(folder):
