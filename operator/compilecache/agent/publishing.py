@@ -2,6 +2,7 @@
 
 import math
 from enum import Enum
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -70,11 +71,11 @@ class Decision(Enum):
     INCOMPLETE = "incomplete or locked"
     CROWDED = "other savers are at work"
 
-    @property
+    @cached_property
     def publishes(self) -> bool:
         return self in (Decision.NEW, Decision.CHANGED)
 
-    @property
+    @cached_property
     def is_unfinished(self) -> bool:
         """Whether a later save should look at the unit again."""
         return self in (Decision.EMPTIED, Decision.RECENT, Decision.OPEN, Decision.INCOMPLETE)

@@ -21,6 +21,7 @@ from compilecache.store import idleness
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.shelf import View
 
+_AT_REST = Timing()
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 
 
@@ -57,7 +58,7 @@ class Selection:
         for name, unit in tree.units.items():
             facts = self._first_facts(unit, stored.get(name), view.generation)
             facts.is_listed = not unlisted or unlisted.isdisjoint(_folders(unit))
-            if self._counted(decide(facts, Timing())):
+            if self._counted(decide(facts, _AT_REST)):
                 self._facts[name] = facts
                 offers.append(Offer(unit, facts.revision, self._age(unit, facts)))
         self.offers = _within_reach(offers, tree, ledger)
@@ -87,7 +88,7 @@ class Selection:
         facts.write_once = unit.rule.write_once
         # No check tells whether every rank has added its file to a set.
         facts.checks_itself = bool(unit.rule.whole) and not unit.rule.by_agreement
-        if facts.record and decide(facts, Timing()).publishes:
+        if facts.record and decide(facts, _AT_REST).publishes:
             facts.has_changed = self._has_changed(unit, facts.record)
             if not stored and idleness.was_dropped(unit.name, self._idleness):  # Unless we turn out to need it.
                 facts.was_dropped = not (facts.record.vote and was_read(self._root, unit))

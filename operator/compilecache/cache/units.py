@@ -2,6 +2,7 @@
 
 import stat
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from compilecache.api import names
 
 DIGEST_SIZE = 16
 STATE_FOLDER = names.STATE_FOLDER.encode()
+_SIZE = attrgetter("size")
 
 
 class Entry(Struct, array_like=True, gc=False, frozen=True):
@@ -33,7 +35,7 @@ class Unit(Struct, gc=False):
 
     @property
     def size(self) -> int:
-        return sum([entry.size for entry in self.entries])
+        return sum(map(_SIZE, self.entries))
 
     @property
     def files(self) -> int:

@@ -60,8 +60,11 @@ def _parse_json(root: bytes, entries: Iterable[Entry]) -> None:
 def pickles(root: bytes, unit: Unit) -> bool:
     for entry in unit.entries:
         if stat.S_ISREG(entry.mode):
-            with _opened(root, entry.path) as file:
-                first, last = file.read(1), os.pread(file.fileno(), 1, max(0, entry.size - 1))
+            fd = _open(root, entry.path)
+            try:
+                first, last = os.read(fd, 1), os.pread(fd, 1, max(0, entry.size - 1))
+            finally:
+                os.close(fd)
             if not first or (first == _PICKLE_START and last != _PICKLE_END):
                 return False
     return unit.files > 0
@@ -105,7 +108,7 @@ def jax_entry(root: bytes, unit: Unit) -> bool:
         return False
     is_zstd = _read(root, unit.name, 4) == _ZSTD_MAGIC
     stream = zstandard.ZstdDecompressor().decompressobj() if is_zstd else zlib.decompressobj()
-    with _opened(root, unit.name) as file:
+    with FileIO(_open(root, unit.name)) as file:
         # Small steps, because one can inflate a thousandfold.
         while not stream.eof and (step := file.read(4096)):
             stream.decompress(step)
@@ -179,7 +182,7 @@ def _binary(root: bytes, entry: Entry) -> bool:
 
 def _locked(root: bytes, path: bytes) -> bool:
     try:
-        with _opened(root, path) as file:
+        with FileIO(_open(root, path)) as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
@@ -199,13 +202,13 @@ def _newest(unit: Unit, suffix: bytes) -> int:
 
 
 def _read(root: bytes, path: bytes, size: int = -1) -> bytes:
-    """With no file object, which would double the time that a small file takes."""
-    fd = open_unseen(b"%s/%s" % (root, path), os.O_RDONLY)
+    fd = _open(root, path)
     try:
         return os.read(fd, size if size >= 0 else os.fstat(fd).st_size)
     finally:
         os.close(fd)
 
 
-def _opened(root: bytes, path: bytes) -> FileIO:
-    return FileIO(b"%s/%s" % (root, path), opener=open_unseen)
+def _open(root: bytes, path: bytes) -> int:
+    """A descriptor, since a file object would double the time that a small file takes."""
+    return open_unseen(b"%s/%s" % (root, path), os.O_RDONLY)

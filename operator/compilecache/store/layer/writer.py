@@ -13,7 +13,7 @@ from compilecache.store.layer.format import Frame, Index, Manifest, StoredUnit, 
 from compilecache.store.layer.signing import Keyring
 
 # Kernels resemble each other, so matching across a whole frame is both smaller and quicker than level 1's own window.
-_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22, hash_log=16)
+_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=22, hash_log=15)
 
 
 class Compressed(Struct, frozen=True):
