@@ -185,7 +185,7 @@ def year():
                 pods = (direct.pod_at(direct.pod(kernels(n, 1)).root).using(key=key(n)) for n in range(filled, keys))
                 list(threads.map(lambda pod: save(pod.cache, Timing()), pods))
             catalog.discard(direct.pod().cache.backend)
-            filled, listing = keys, requests(lambda fleet: one_file(fleet, 0))
+            filled, listing = keys, requests(lambda fleet, keys=keys: one_file(fleet, keys - 2))
             miss = requests(lambda fleet: fleet.pod(key=key("new")).load())
             rows.append((keys, miss, requests(lambda fleet, keys=keys: one_file(fleet, keys - 1)), listing))
         table(
