@@ -37,7 +37,8 @@ class Registry:
 def registry(folder, tls=False, auth=None):
     """With TLS, its authority is ca.crt in the folder. It allows no deletes."""
     folder.mkdir()
-    [port] = servers.free_ports(1)
+    reserved = servers.reserved_port()
+    port = reserved.getsockname()[1]
     http = {"addr": f"127.0.0.1:{port}"}
     if tls:
         servers.make_certificate(folder, "127.0.0.1")
@@ -49,7 +50,7 @@ def registry(folder, tls=False, auth=None):
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return True
 
-    with servers.running([], [servers.program("docker-registry"), "serve", "config.yml"], folder):
+    with reserved, servers.running([], [servers.program("docker-registry"), "serve", "config.yml"], folder):
         eventually(listens, interval=0.05)
         yield Registry(http["addr"], folder)
 

@@ -55,7 +55,7 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         services = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-        ports = dict(zip([*services, "s3.port.https"], free_ports(len(services) + 1), strict=True))
+        ports = dict(zip([*services, "s3.port.https"], _free_ports(len(services) + 1), strict=True))
         (folder / "s3.json").write_text(json.dumps({"identities": _identities()}))
         flags = {
             **ports,
@@ -89,7 +89,7 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
 @contextmanager
 def azurite():
     with tempfile.TemporaryDirectory() as name:
-        [port], account = free_ports(1), ":".join(AZURE.values())
+        [port], account = _free_ports(1), ":".join(AZURE.values())
         command = ["env", f"AZURITE_ACCOUNTS={account}", program("azurite-blob"), "--disableTelemetry", "--silent"]
         command += ["--blobHost", "127.0.0.1", "--blobPort", str(port), "--location", name, "--skipApiVersionCheck"]
         with running([], command, Path(name)):
@@ -135,6 +135,14 @@ def make_certificate(folder, host):
     return (folder / "ca.crt").read_text()
 
 
-def free_ports(count):
+def _free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def reserved_port():
+    """A socket that does not listen. While it is open, nobody is given its port, and a server can still take it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+    holder.bind(("127.0.0.1", 0))
+    return holder

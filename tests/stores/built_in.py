@@ -33,7 +33,8 @@ class StoreServer:
 
     def __init__(self, folder, size=1 << 30):
         self.folder, self.size = folder, size
-        self.ports = servers.free_ports(2)
+        self._reserved = [servers.reserved_port(), servers.reserved_port()]  # Also while it is down.
+        self.ports = [reserved.getsockname()[1] for reserved in self._reserved]
         self.process = None
         authority = new_authority()
         own, self.ca = new_server(authority, HOST), authority.certificate.decode()
@@ -44,6 +45,8 @@ class StoreServer:
 
     def __exit__(self, *_):
         self.kill()
+        for reserved in self._reserved:
+            reserved.close()
         assert "Traceback" not in (log := (self.folder / "log").read_text()), log
 
     def start(self):

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.store.backends import address
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import PassingError
 from compilecache.store.backends.retry import LONGEST_OUTAGE, Retrying
@@ -97,11 +98,12 @@ def test_a_part_of_a_large_layer_is_sent_again(s3, tmp_path):
         assert fleet.warm_pod().files == large
 
 
-def test_a_server_that_does_not_listen_yet_may_pass(s3, tmp_path):
+def test_a_server_that_does_not_listen_yet_may_pass(s3, tmp_path, monkeypatch):
+    clock = SkippingClock()
+    monkeypatch.setattr(address, "Clock", lambda: clock)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         backend = Fleet(tmp_path, s3.url(endpoint=f"http://127.0.0.1:{unused.getsockname()[1]}")).pod().cache.backend
-        backend._clock = clock = SkippingClock()
         with pytest.raises(PassingError, match="refused the connection"):
             backend.blobs("keys")
     assert clock.time == pytest.approx(20)
