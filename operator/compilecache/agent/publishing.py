@@ -43,6 +43,9 @@ class Timing(Struct, frozen=True):
     is_starting: bool = False  # The workload may yet read what it has left unread.
 
 
+AT_REST = Timing()  # Nothing is compiling.
+
+
 def timing_for(workload: Workload, moment: Moment) -> Timing | None:
     """A workload that can show that it works publishes once it has. Returns None while nothing may be published."""
     if workload == Workload.UNPROVEN:

@@ -11,7 +11,7 @@ from compilecache.agent import ownership, ranks
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.new_layer import NewLayer
 from compilecache.agent.pack import Offer
-from compilecache.agent.publishing import Decision, InACrowd, Timing
+from compilecache.agent.publishing import AT_REST, Decision, InACrowd, Timing
 from compilecache.agent.root import Ledger, Record
 from compilecache.agent.selection import Selection, stored_versions
 from compilecache.agent.turn import Turn, await_turn
@@ -28,11 +28,10 @@ from compilecache.store.layer.format import StoredUnit
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
-_AT_REST = Timing()
 _LOOKS_AGAIN = 3
 
 
-def save(cache: Cache, timing: Timing = _AT_REST) -> Result:
+def save(cache: Cache, timing: Timing = AT_REST) -> Result:
     """Leaves units that may still be unfinished for a later save."""
     return cache.reported(lambda: _save(cache, timing))
 

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from compilecache.agent import relocation
 from compilecache.agent.pack import Offer, Packer
-from compilecache.agent.publishing import Decision, Timing, UnitFacts, decide
+from compilecache.agent.publishing import AT_REST, Decision, Timing, UnitFacts, decide
 from compilecache.agent.root import Ledger, Record, is_inherited
 from compilecache.cache.frameworks import SQLITE_JOURNALS
 from compilecache.cache.scan import LocalUnit, Tree
@@ -21,7 +21,6 @@ from compilecache.store import idleness
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.shelf import View
 
-_AT_REST = Timing()
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 
 
@@ -58,7 +57,7 @@ class Selection:
         for name, unit in tree.units.items():
             facts = self._first_facts(unit, stored.get(name), view.generation)
             facts.is_listed = not unlisted or unlisted.isdisjoint(_folders(unit))
-            if self._counted(decide(facts, _AT_REST)):
+            if self._counted(decide(facts, AT_REST)):
                 self._facts[name] = facts
                 offers.append(Offer(unit, facts.revision, self._age(unit, facts)))
         self.offers = _within_reach(offers, tree, ledger)
@@ -88,7 +87,7 @@ class Selection:
         facts.write_once = unit.rule.write_once
         # No check tells whether every rank has added its file to a set.
         facts.checks_itself = bool(unit.rule.whole) and not unit.rule.by_agreement
-        if facts.record and decide(facts, _AT_REST).publishes:
+        if facts.record and decide(facts, AT_REST).publishes:
             facts.has_changed = self._has_changed(unit, facts.record)
             if not stored and idleness.was_dropped(unit.name, self._idleness):  # Unless we turn out to need it.
                 facts.was_dropped = not (facts.record.vote and was_read(self._root, unit))

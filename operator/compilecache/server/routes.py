@@ -22,7 +22,7 @@ from compilecache.controller.tokens import RefusedError
 from compilecache.server import metrics
 from compilecache.server.disk import Disk, Upload
 from compilecache.server.gate import Gate
-from compilecache.store.backends.interface import Blob
+from compilecache.store.backends.interface import Blob, byte_range
 
 log = logging.getLogger(__name__)
 
@@ -97,9 +97,7 @@ class Routes:
         async with self._reads[request.match_info["namespace"]]:
             fd = await asyncio.to_thread(self._disk.open, _name(request))
             try:
-                total = os.fstat(fd).st_size
-                start = min(offset, total) if offset >= 0 else max(0, total + offset)
-                end = min(start + size, total)
+                start, end = byte_range(offset, size, os.fstat(fd).st_size)
                 async with _answering(request, end - start) as response:
                     for at in range(start, end, _READ_SIZE):
                         await _send(response, await asyncio.to_thread(os.pread, fd, min(_READ_SIZE, end - at), at))

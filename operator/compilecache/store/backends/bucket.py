@@ -8,7 +8,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 
 from compilecache.store.backends.bucket_access import Access, Client, Timeouts
 from compilecache.store.backends.bucket_errors import diagnosis
-from compilecache.store.backends.interface import Blob, VanishedError
+from compilecache.store.backends.interface import Backend, Blob, VanishedError, byte_range
 from compilecache.store.backends.lease import lease_by_creating
 from compilecache.store.backends.retry import REPLAYED_SIZE
 from compilecache.support.container import thread_count
@@ -21,7 +21,7 @@ _SIZES_KEPT = 10_000
 _EXPECTED = (BaseError, OSError, ValueError, NotImplementedError)
 
 
-class BucketBackend:
+class BucketBackend(Backend):
     def __init__(self, access: Access, patience: float | None, outage: float) -> None:
         self.location = access.url
         self._access = access
@@ -43,8 +43,7 @@ class BucketBackend:
     def read(self, name: str, offset: int, size: int) -> bytes:
         with self._errors("read", name):
             total = self._sizes.get(name) or self._client().head(name)["size"]
-            start = offset if offset >= 0 else max(0, total + offset)
-            end = min(start + size, total)
+            start, end = byte_range(offset, size, total)
             return self._client().get_range(name, start=start, end=end).to_bytes() if start < end else b""
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
@@ -90,12 +89,6 @@ class BucketBackend:
 
     def unknown_settings(self) -> list[str]:
         return self._access.unknown_settings()
-
-    def is_fuse_mount(self) -> bool:
-        return False
-
-    def without_retries(self) -> "BucketBackend":
-        return self
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         return lease_by_creating(self, name, self._create)

@@ -17,7 +17,7 @@ import msgspec
 from compilecache.api import names
 from compilecache.api.agent import STORES_PATH, OperatorContact
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import Blob, PassingError, VanishedError
+from compilecache.store.backends.interface import Backend, Blob, PassingError, VanishedError
 from compilecache.store.backends.lease import lease_by_creating
 from compilecache.support import tls
 from compilecache.support.text import printable, read_text
@@ -38,7 +38,7 @@ _TROUBLES = {
 }
 
 
-class BuiltInBackend:
+class BuiltInBackend(Backend):
     def __init__(self, address: str) -> None:
         if not (match := _ADDRESS.fullmatch(address)):
             raise ValueError(f"{address!r} is not like builtin://NAMESPACE/FOLDER")
@@ -80,15 +80,6 @@ class BuiltInBackend:
         with suppress(CacheError):
             return int(self._ask("measure", "GET", "", "room")[1])
         return None
-
-    def unknown_settings(self) -> list[str]:
-        return []
-
-    def is_fuse_mount(self) -> bool:
-        return False
-
-    def without_retries(self) -> "BuiltInBackend":
-        return self
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         return lease_by_creating(self, name, self._create)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import Blob, PassingError, VanishedError
+from compilecache.store.backends.interface import Backend, Blob, PassingError, VanishedError
 from compilecache.store.backends.lease import lease_by_creating
 from compilecache.support import disk
 
@@ -22,7 +22,7 @@ _PASSING = (errno.EIO, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNR
 _ATTEMPTS = 5
 
 
-class FolderBackend:
+class FolderBackend(Backend):
     def __init__(self, path: str) -> None:
         self.location = os.path.abspath(path)
 
@@ -113,14 +113,8 @@ class FolderBackend:
     def free_bytes(self) -> int | None:
         return disk.free_bytes(self.location)
 
-    def unknown_settings(self) -> list[str]:
-        return []
-
     def is_fuse_mount(self) -> bool:
         return disk.filesystem_of(self.location).startswith("fuse")
-
-    def without_retries(self) -> "FolderBackend":
-        return self
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         # On FUSE, a file that is kept open does not reach the bucket, and deleting it leaves a hidden one behind.

@@ -51,12 +51,21 @@ class Backend(Protocol):
 
     def unknown_settings(self) -> list[str]:
         """The names of those that it was given and cannot use."""
+        return []
 
     def is_fuse_mount(self) -> bool:
         """Then a new blob may be only on this node, a listing may be old, and each listed name may cost a request."""
+        return False
 
     def without_retries(self) -> "Backend":
         """For what is not worth a wait."""
+        return self
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """Yields False if another process seems to hold it. It saves work, and correctness never rests on it."""
+
+
+def byte_range(offset: int, size: int, total: int) -> tuple[int, int]:
+    """The start and the end of what `Backend.read` returns from a blob of `total` bytes."""
+    start = min(offset, total) if offset >= 0 else max(0, total + offset)
+    return start, min(start + size, total)

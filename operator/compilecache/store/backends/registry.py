@@ -18,14 +18,14 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import Blob, PassingError, VanishedError
+from compilecache.store.backends.interface import Backend, Blob, PassingError, VanishedError, byte_range
 from compilecache.store.backends.registry_client import MANIFEST_TYPE, RegistryClient
 from compilecache.store.backends.retry import LONGEST_OUTAGE, Retries
 from compilecache.support.clock import Clock
 
 _ARTIFACT_TYPE = "application/vnd.compilecache.store.v1"
 _CONFIG_TYPE, _LAYER_TYPE = f"{_ARTIFACT_TYPE}.config+json", "application/vnd.compilecache.layer.v1"
-_TITLE = "org.opencontainers.image.title"  # With it, `oras pull` makes a store in a folder.
+_TITLE = "org.opencontainers.image.title"  # The usual place for a file's name.
 _LARGEST_CONFIG = 64 << 20
 
 
@@ -57,7 +57,7 @@ class _File(Struct, frozen=True):
         return self.layer.size if self.layer else 0
 
 
-class RegistryBackend:
+class RegistryBackend(Backend):
     def __init__(self, address: str, pushes: bool) -> None:
         self._client = RegistryClient(address, pushes)
         self.location = self._client.location
@@ -75,8 +75,7 @@ class RegistryBackend:
         if not (file := self._files.get(name)):
             raise VanishedError(name)
         self._turn_to(name)
-        start = offset if offset >= 0 else max(0, file.size + offset)
-        end = min(start + size, file.size)
+        start, end = byte_range(offset, size, file.size)
         return self._range(file.layer, start, end) if file.layer and start < end else b""
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
@@ -108,15 +107,6 @@ class RegistryBackend:
 
     def free_bytes(self) -> int | None:
         return None
-
-    def unknown_settings(self) -> list[str]:
-        return []
-
-    def is_fuse_mount(self) -> bool:
-        return False
-
-    def without_retries(self) -> "RegistryBackend":
-        return self
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         return nullcontext(False)
