@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from compilecache.api.outcomes import KeyNote
 from compilecache.cache.key import Key
+from compilecache.store import notes
 from tests.helpers import KEY, cli, cli_json, contents, damage, kernels, read_terminal, snapshot, write
 
 OTHER = Key(KEY.factors | {"name": "other", "salt": "x"})
@@ -20,18 +22,67 @@ def store(fleet):
     return ["--store", fleet.store]
 
 
-def test_ls_shows_keys_with_their_factors_sizes_and_last_use(store, fleet):
+def test_ls_shows_keys_with_their_names_sizes_and_last_use(store, fleet):
     newest, oldest = cli_json("ls", *store)["keys"]
     assert (newest["key"], newest["factors"], oldest["key"]) == (OTHER.id, OTHER.factors, KEY.id)
     assert newest["bytes"] + oldest["bytes"] == sum(layer.stat().st_size for layer in fleet.layers)
     header, row, total = cli("ls", *store, "--key", "other").stdout.splitlines()
     assert (header.split()[0], row.split()[0], row.split()[3]) == ("KEY", OTHER.id, newest["last_used"])
-    assert ("name=other" in row, total.startswith("listed: 1 key")) == (True, True)
+    assert (row.split()[1], total.startswith("listed: 1 key")) == ("other", True)
+
+
+def test_a_workloads_name_picks_its_keys_and_its_note_goes_where_they_go(store, fleet, tmp_path):
+    shelf = fleet.pod().cache.shelf
+    notes.add(shelf.backend, shelf.items(), KeyNote(("llama",), f"vllm@sha256:{'ab' * 32}", "NVIDIA H100", 300, 60))
+    notes.add(shelf.backend, shelf.items(), KeyNote(("canary",), cold_seconds=310, warm_seconds=40))
+    _, row, _ = cli("ls", *store, "--workload", "llama").stdout.splitlines()
+    assert row.split()[:2] + row.split()[4:] == [
+        KEY.id,
+        "canary,llama",
+        "300s",
+        "40s",
+        "NVIDIA",
+        "H100",
+        f"vllm@sha256:{'ab' * 6}",
+    ]
+    assert len(list(fleet.store.glob("keys/*/*.note"))) == 1
+
+    cli("sync", fleet.store, tmp_path / "target", "--workload", "canary")
+    [copy] = cli_json("ls", "--store", tmp_path / "target")["keys"]
+    assert (copy["key"], copy["workloads"], copy["cold_seconds"]) == (KEY.id, ["canary", "llama"], 300)
+
+    assert "of the workload 'lama'" in cli("purge", *store, "--workload", "lama").stderr
+    assert [key["key"] for key in cli_json("purge", *store, "--workload", "llama")["keys"]] == [KEY.id]
+    assert ([key["key"] for key in cli_json("ls", *store)["keys"]], list(fleet.store.glob("keys/*/*.note"))) == (
+        [OTHER.id],
+        [],
+    )
+
+
+def test_a_damaged_note_costs_only_the_description(store, fleet):
+    for number, content in enumerate((b"", b"\xff", b"[" * 20_000, b'{"cold_seconds": -1}')):
+        (fleet.store / f"keys/{KEY.id}/1-{number}.note").write_bytes(content)
+    assert [key["workloads"] for key in cli_json("ls", *store, "--key", KEY.id)["keys"]] == [["test"]]
+    assert fleet.warm_pod().files
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("ls --cache a --store /b", "not both"),
+        ("ls --store cc://a/b", "--cache NAME"),
+        ("sync cc://a /b", "cc://NAMESPACE/NAME"),
+        ("sync cc://a/b?contxt=c /b", "no option 'contxt'"),
+    ],
+)
+def test_a_slip_in_naming_a_compilecache_is_a_usage_error(arguments, cause):
+    done = cli(*arguments.split())
+    assert (done.returncode, cause in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("command", ["ls", "ls --json", "purge --dry-run", "prune --dry-run --max-size=0"])
 def test_text_from_a_store_cannot_reach_the_terminal(fleet, command):
-    fleet.pod(kernels("a"), key=Key({"\x1b[2J": "[red]\x9b31m\x07\r\n\u202e"})).save()
+    fleet.pod(kernels("a"), key=Key({"name": "\x1b[2J[red]\x9b31m\x07\r\n\u202e"})).save()
     shown = cli(*command.split(), "--store", fleet.store).stdout
     assert ("[red]" in shown, all(character.isprintable() for character in shown.replace("\n", ""))) == (True, True)
 

@@ -7,6 +7,7 @@ import pytest
 
 from hack.testbed import manifests, servers
 from hack.testbed.cluster import eventually
+from hack.testbed.commands import result
 from hack.testbed.doctor import failures
 from hack.testbed.local import HUB_ADDRESS
 from hack.testbed.space import is_ready, load_result
@@ -56,6 +57,8 @@ def test_the_story_on_a_bucket(space, server):
     assert load_result(space.start("consumer", pod, "consumer")[0])["files"] == 2  # With what the drain compiled.
     assert space.start("wary", pod, "wary")[1] == ["built a"]
     assert failures(space, "cache") == {}
+    verdicts = [result(space, "verify", "--cache", name) for name in ("consumer", "wary")]
+    assert [(each["exit"], each["reason"]) for each in verdicts] == [(0, ""), (1, "LayerUntrusted")]
     assert public in space.await_condition("Degraded", "True", "LayerUntrusted", "wary")["message"]
 
 

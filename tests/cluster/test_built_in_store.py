@@ -7,6 +7,7 @@ import pytest
 
 from hack.testbed import manifests
 from hack.testbed.cluster import CHART, SYSTEM, eventually
+from hack.testbed.commands import result
 from hack.testbed.doctor import failures
 from hack.testbed.space import is_injected, load_result, new_space
 from hack.testbed.store import NAME, store_pod, with_built_in_store
@@ -46,6 +47,10 @@ def test_two_namespaces_get_warm_each_from_its_own_store_through_an_outage_and_m
             each.await_condition("Ready", "True")
         assert cluster.get("compilecaches", space.name, "cache")["spec"]["retention"]["maxAge"] == "7d"
         assert failures(space) == {}
+        other.apply(manifests.compile_cache("promoted", storage={}, mode="ReadOnly"))
+        other.await_condition("Ready", "True", cache="promoted")
+        assert result(space, "sync", f"cc://{space.name}/cache", f"cc://{other.name}/promoted")["status"] == "synced"
+        assert [key["workloads"] for key in result(other, "purge", "--cache", "promoted")["keys"]] == [["model"]]
 
         page = cluster.get("pods", SYSTEM, f"{store_pod(cluster)['metadata']['name']}:8080/proxy/metrics")
         for metric in re.findall(r"compilecache_\w+", (CHART / "files/store-alerts.yaml").read_text()):

@@ -58,7 +58,7 @@ def test_every_query_finds_data_and_loads_are_counted_once(space, prometheus):
 
     panels = yaml.safe_load((CHART / "files/dashboard.yaml").read_text())["panels"]
     for expression in (target["expr"] for panel in panels for target in panel["targets"]):
-        filled = expression.replace("$namespace", space.name).replace("$cache", ".*")
+        filled = expression.replace("$namespace", space.name).replace("$cache", ".*").replace("$__range", "1h")
         assert eventually(lambda filled=filled: prometheus(filled), 20), expression
 
     store_is_absent = "CompileCacheStoreDown"  # The chart adds this rule only with the store.

@@ -1,12 +1,10 @@
 """No state of a CompileCache or its claim leaves a pod Pending."""
 
-import re
-
 import pytest
 
 from hack.testbed import manifests
-from hack.testbed.cluster import REPOSITORY, eventually, run
-from hack.testbed.space import is_injected, load_result
+from hack.testbed.cluster import eventually
+from hack.testbed.space import is_injected
 
 
 def test_pods_start_uncached_and_are_counted_with_the_reason(space):
@@ -72,19 +70,3 @@ def test_a_volume_that_each_node_has_for_itself_is_named(space):
         assert said == ["built a"]
         space.await_event("Saved", pod)
     assert "Nodes node1 and node2" in space.await_condition("StorageReady", "False", "StoreNotShared")["message"]
-
-
-def test_the_manuals_way_to_list_and_purge_a_claim_works(space):
-    def in_claim(arguments):
-        kubectl = f'kubectl() {{ command kubectl --context {space.cluster.context} -n {space.name} "$@"; }}'
-        return run(*space.cluster.prefix, "sh", "-c", f"{kubectl}\n{function}\nin_claim {arguments}", stdin="").stdout
-
-    function = re.search(r"in_claim\(\) .*?\n}", (REPOSITORY / "docs/storage.md").read_text(), re.DOTALL)[0]
-    function = function.replace("REGISTRY/compilecache-agent:0.1.0", space.cluster.agent_image)
-    function = function.replace('"compile-cache"', f'"{manifests.NAME}"')
-    space.with_cache()
-    first, _ = space.start("first", space.stand_in())
-    space.await_event("Saved")
-    assert load_result(first)["key"] in in_claim("ls --store /store/cache")
-    assert "deleted 1 key" in in_claim(f"purge --store /store/cache --key {load_result(first)['key']}")
-    assert space.start("second", space.stand_in())[1] == ["built a"]

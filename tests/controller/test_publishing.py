@@ -25,7 +25,7 @@ def test_a_purge_is_not_undone_by_a_replica_that_compiled_the_same_file(world):
     world.run(10)
     assert (world.stored(), len(world.events("Saved"))) == (SAVED, 1)
     backend = open_store(str(world.store()))
-    inventory.purge(backend, *inventory.holdings(backend, None))
+    inventory.purge(backend, *inventory.holdings(backend))
     for pod in replicas:
         pod.compile(f"new-in-{pod.name}")
         pod.delete()

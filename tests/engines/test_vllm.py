@@ -6,9 +6,10 @@ import pytest
 
 from compilecache.api.names import ROOT
 from hack.testbed.cluster import eventually
-from hack.testbed.manifests import NAME, compile_cache
+from hack.testbed.commands import said, warm
+from hack.testbed.manifests import NAME, compile_cache, workload
 from hack.testbed.space import load_result
-from hack.testbed.vllm import Vllm
+from hack.testbed.vllm import Vllm, first_completion
 from tests.layouts import VLLM_PATHS
 
 LOADED_ITS_MODEL = "Directly load AOT compilation"
@@ -77,3 +78,42 @@ def test_it_starts_warm_after_every_rollout_with_equal_output(space):
     degraded = space.await_condition("Degraded", "True", "Recompiled", cache="any-build")
     assert "vllm was given 1 compiled results and built 1 anew, likely because it could not load" in degraded["message"]
     assert space.status("any-build")["pods"]["recompiled"] == 1
+
+
+@pytest.mark.usefixtures("local_only")
+def test_after_a_warm_up_a_scale_from_zero_compiles_nothing_and_the_time_saved_is_what_was_measured(space):
+    def deployment(**flags):
+        spec = vllm.spec(**flags) | {"restartPolicy": "Always"}
+        return workload("Deployment", "model", spec, replicas=0)
+
+    space.with_cache()
+    space.await_condition("Ready", "True")
+    vllm = Vllm(space, "two-layers")
+    [first] = warm(space, deployment())
+    built = {count["kind"]: count["built"] for count in first["counts"] if count["framework"] == "vllm"}
+    assert (first["status"], min(built["graphs"], built["kernels"]) > 0) == ("warmed", True)
+
+    pod, alone = vllm.start("alone", vllm.spec())
+    cold, own = (
+        int(re.search(r"Ready after (\d+)s", text)[1])
+        for text in (first["message"], space.await_event("StartedWarm", pod)["message"])
+    )
+    assert eventually(lambda: space.status()["startup"]["secondsSaved"]) == pytest.approx(cold - own, rel=0.2)
+    explained = f"vllm graphs: restored {built['graphs']}, used {built['graphs']}, built 0"
+    eventually(lambda: explained in said(space, "explain", "alone").stdout)
+    vllm.stop("alone")
+
+    [second] = warm(space, deployment(max_model_len=128))
+    assert (second["status"], second["keys"] != first["keys"]) == ("warmed", True)
+    space.apply(deployment(max_model_len=128))
+    space.kubectl("scale", "deployment/model", "--replicas=2")
+    space.kubectl("rollout", "status", "deployment/model", "--timeout=20m")
+    pods = space.pods("model")
+    for pod in pods:
+        completion = first_completion(space.log(pod))
+        assert (completion["built"], completion["output"], LOADED_ITS_MODEL in space.log(pod)) == (
+            [],
+            alone["output"],
+            True,
+        )
+    assert [load_result(pod)["key"] for pod in pods] == second["keys"] * 2

@@ -48,12 +48,12 @@ class Machine:
         shutil.rmtree(self.root, ignore_errors=True)
         pod = Fleet(self.root.parent, self.store).pod_at(self.root).using(key=Key(factors))
         assert not pod.load().reason
-        variables = self._variables(temp=None)
+        variables = self.variables(temp=None)
         output = subprocess.check_output([sys.executable, program, *arguments], env=self.env | variables | env)
         assert not pod.save().reason
         return json.loads(output)
 
-    def _variables(self, temp):
+    def variables(self, temp):
         return environment(str(self.root), FRAMEWORKS.values(), {}, command="", override=False, temp=temp).variables
 
     def save(self):
@@ -66,7 +66,7 @@ class Machine:
 
     def compile_while_saving(self, program, *arguments):
         """Saves without a pause, each time into a store of its own. Returns those stores, and the finished files."""
-        variables = self._variables(temp=f"{self.root}/tmp")
+        variables = self.variables(temp=f"{self.root}/tmp")
         (self.root / "tmp").mkdir(parents=True)
         (self.root / "tmp/private.key").write_text("the application's")
         fleets = {}

@@ -63,7 +63,7 @@ class Pod:
 
         outside = Outside(
             post=lambda report: self._world.post(self, report),
-            log=lambda event, details: self.log.append((event, details.message)),
+            log=lambda event, details: self.log.append((event, getattr(details, "message", details))),
             leave=lambda save: setattr(self, "_last_words", save),
             in_background=finished,
         )

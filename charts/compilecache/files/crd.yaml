@@ -53,6 +53,10 @@ spec:
       type: date
       jsonPath: .status.store.lastSaveTime
       priority: 0
+    - name: Seconds saved
+      type: integer
+      jsonPath: .status.startup.secondsSaved
+      priority: 0
     - name: Problem
       type: string
       jsonPath: .status.conditions[?(@.type=="Degraded")].reason
@@ -662,7 +666,7 @@ spec:
                 description: Those whose annotation never reached their pod template.
               storeId:
                 type: string
-                description: Changes with the store. Then store, sharing and lastSave start afresh.
+                description: Changes with the store. Then store, keys, sharing and lastSave start afresh.
               store:
                 type: object
                 properties:
@@ -680,6 +684,45 @@ spec:
                     format: date-time
                     description: When the newest layer was written, by the store's clock.
                 description: The store, as a pod last saw it.
+              keys:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key:
+                      type: string
+                      description: Its id.
+                    workloads:
+                      type: array
+                      items:
+                        type: string
+                      description: The latest that have used it.
+                    image:
+                      type: string
+                      description: The model's.
+                    hardware:
+                      type: string
+                      description: What it was compiled on.
+                    bytes:
+                      type: integer
+                      description: The size of its layers, compressed.
+                    size:
+                      type: string
+                      description: The same, for people.
+                      default: 0B
+                    lastUseTime:
+                      type: string
+                      format: date-time
+                      description: By the store's clock. A running pod renews it hourly.
+                    coldSeconds:
+                      type: integer
+                      description: Time to Ready of a pod that found nothing under this key.
+                    warmSeconds:
+                      type: integer
+                      description: Time to Ready of a pod that restored it.
+                  required:
+                  - key
+                description: The ten most recently used keys. `compilecache ls` has all.
               sharing:
                 type: object
                 properties:
@@ -880,6 +923,15 @@ spec:
                   warmSeconds:
                     type: integer
                     description: Of the latest warm pod.
+                  secondsSaved:
+                    type: integer
+                    description: The sum, over all warm pods so far, of their key's cold time less their own.
+                  acceleratorSecondsSaved:
+                    type: integer
+                    description: The same, with each pod's share times its accelerators.
+                  lastCounted:
+                    type: string
+                    description: The uid of the latest pod in these sums, so that it counts once.
                 description: 'Time to Ready: the load, plus the model container''s time from its start. No image pulls.'
             description: What has happened.
         description: A compile cache that annotated pods share.

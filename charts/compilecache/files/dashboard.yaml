@@ -21,10 +21,38 @@ templating:
       multi: true
       refresh: 2
 panels:
+  - title: Start-up time saved
+    type: stat
+    datasource: {uid: $source}
+    gridPos: {x: 0, "y": 0, w: 8, h: 4}
+    fieldConfig: {defaults: {unit: s}}
+    targets:
+      - instant: true
+        expr: >-
+          sum(increase(compilecache_saved_seconds_total{namespace=~"$namespace", cache=~"$cache"}[$__range]))
+  - title: Accelerator time saved
+    type: stat
+    datasource: {uid: $source}
+    gridPos: {x: 8, "y": 0, w: 8, h: 4}
+    fieldConfig: {defaults: {unit: s}}
+    targets:
+      - instant: true
+        expr: >-
+          sum(increase(compilecache_saved_accelerator_seconds_total{namespace=~"$namespace", cache=~"$cache"}[$__range]))
+  - title: Hit rate of loads
+    type: stat
+    datasource: {uid: $source}
+    gridPos: {x: 16, "y": 0, w: 8, h: 4}
+    fieldConfig: {defaults: {unit: percentunit}}
+    targets:
+      - instant: true
+        expr: >-
+          sum(increase(compilecache_loads_total{namespace=~"$namespace", cache=~"$cache", result="loaded"}[$__range]))
+          / sum(increase(compilecache_loads_total{namespace=~"$namespace", cache=~"$cache"}[$__range]))
   - title: Pods
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 0, "y": 0, w: 12, h: 8}
+    gridPos: {x: 0, "y": 4, w: 12, h: 8}
     fieldConfig: {defaults: {unit: none}}
     targets:
       - legendFormat: "{{state}}"
@@ -33,7 +61,7 @@ panels:
   - title: Mean time to Ready, past hour
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 12, "y": 0, w: 12, h: 8}
+    gridPos: {x: 12, "y": 4, w: 12, h: 8}
     fieldConfig: {defaults: {unit: s}}
     targets:
       - legendFormat: "{{start}}"
@@ -43,7 +71,7 @@ panels:
   - title: Loads in 10 minutes
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 0, "y": 8, w: 12, h: 8}
+    gridPos: {x: 0, "y": 12, w: 12, h: 8}
     fieldConfig: {defaults: {unit: none}}
     targets:
       - legendFormat: "{{result}} {{reason}}"
@@ -52,7 +80,7 @@ panels:
   - title: Saves in 10 minutes
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 12, "y": 8, w: 12, h: 8}
+    gridPos: {x: 12, "y": 12, w: 12, h: 8}
     fieldConfig: {defaults: {unit: none}}
     targets:
       - legendFormat: "{{result}} {{reason}}"
@@ -61,7 +89,7 @@ panels:
   - title: Transfer time, 90th percentile
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 0, "y": 16, w: 12, h: 8}
+    gridPos: {x: 0, "y": 20, w: 12, h: 8}
     fieldConfig: {defaults: {unit: s}}
     targets:
       - legendFormat: "{{operation}}"
@@ -70,7 +98,7 @@ panels:
   - title: Transferred
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 12, "y": 16, w: 12, h: 8}
+    gridPos: {x: 12, "y": 20, w: 12, h: 8}
     fieldConfig: {defaults: {unit: Bps}}
     targets:
       - legendFormat: "{{operation}}"
@@ -79,7 +107,7 @@ panels:
   - title: Store size
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 0, "y": 24, w: 12, h: 8}
+    gridPos: {x: 0, "y": 28, w: 12, h: 8}
     fieldConfig: {defaults: {unit: bytes}}
     targets:
       - legendFormat: "{{namespace}}/{{cache}}"
@@ -88,7 +116,7 @@ panels:
   - title: Degraded
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 12, "y": 24, w: 12, h: 8}
+    gridPos: {x: 12, "y": 28, w: 12, h: 8}
     fieldConfig: {defaults: {unit: none}}
     targets:
       - legendFormat: "{{namespace}}/{{cache}} {{reason}}"
@@ -97,7 +125,7 @@ panels:
   - title: Admissions in 10 minutes
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 0, "y": 32, w: 12, h: 8}
+    gridPos: {x: 0, "y": 36, w: 12, h: 8}
     fieldConfig: {defaults: {unit: none}}
     targets:
       - legendFormat: "{{outcome}}"
@@ -106,7 +134,7 @@ panels:
   - title: Webhook time, 99th percentile
     type: timeseries
     datasource: {uid: $source}
-    gridPos: {x: 12, "y": 32, w: 12, h: 8}
+    gridPos: {x: 12, "y": 36, w: 12, h: 8}
     fieldConfig: {defaults: {unit: s}}
     targets:
       - legendFormat: "{{webhook}}"

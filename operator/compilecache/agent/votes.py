@@ -13,7 +13,7 @@ Votes = dict[bytes, Vote]  # By a unit's name.
 def votes_on(cache: Cache, tree: Tree, ledger: Ledger, known: idleness.Idleness, has_more: bool) -> Votes:
     """A workload that makes its key grow judges every unit. Any other votes only for a doubted one that it reads."""
     root = cache.root.path
-    if cache.key.in_group or not keeps_access_times(root):  # A rank sees too little of what its job reads.
+    if cache.key.in_group or not keeps_access_times(cache.root.state):  # A rank sees too little of what its job reads.
         return {}
     grows = has_more or any(record.vote == Vote.NONE for record in ledger.values())
     votes = {}

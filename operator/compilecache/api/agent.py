@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from compilecache.api.names import CONFIG_VARIABLE
-from compilecache.api.outcomes import Result, StoreFigures
+from compilecache.api.outcomes import Result, ResultCount, Seconds, StoreFigures
 
 REPORT_PATH = "/v1/report"
 STORES_PATH = "/v1/stores"  # On the built-in store's server.
@@ -49,6 +49,10 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     model_user: tuple[int | None, bool] | None = None  # Its runAsUser and runAsNonRoot, when we last looked.
     opened_claim: bool = False  # The pod listed the claim as read-only, and we moved that to its own mounts.
     given_security: tuple[str, ...] = ()  # The fields of agent.securityContext.
+    workload: str = ""  # Its name, for people, as is the next.
+    image: str = ""
+    accelerators: float = 0
+    is_warm_up: bool = False
 
 
 def config_variable(part: int) -> str:
@@ -114,6 +118,19 @@ class PickUp(Struct, frozen=True):
     generation: Annotated[int, Meta(ge=0, lt=1 << 53)]  # It goes into a status, which must stay writable.
 
 
+class Counts(Struct, frozen=True):
+    """A line of the sidecar's log, whenever they change."""
+
+    counts: list[ResultCount]
+
+
+class Saving(Struct, frozen=True):
+    """How much sooner a pod was Ready than its key's cold one."""
+
+    seconds: Seconds
+    accelerators: Annotated[float, Meta(ge=0, le=4096)] = 0
+
+
 class Report(Struct, frozen=True):
     saves: Annotated[list[Save], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
     notices: Annotated[list[Notice], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
@@ -122,6 +139,7 @@ class Report(Struct, frozen=True):
     healing: Progress | None = None  # In every report, except the first release's.
     store_age: Annotated[float, Meta(ge=0, le=1e6)] = 0  # Seconds since the listing for `store` began.
     is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
+    saving: Saving | None = None  # Once in a pod's life.
 
 
 class Health(Struct, frozen=True):
@@ -144,3 +162,4 @@ class Reply(Struct, frozen=True):
     marker: str = ""  # The store's, as another pod saw it last. A pod that saw no such marker looks again.
     order: str = Order.NONE
     recorded: bool = True  # False if the report did not reach the leader.
+    startup_seconds: float | None = None  # The pod's time to Ready, if its model got there at the first attempt.

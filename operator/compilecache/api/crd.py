@@ -19,6 +19,7 @@ _COLUMNS = (
     ("Keys", "integer", ".status.store.keys", 1),
     ("Size", "string", ".status.store.size", 0),
     ("Last save", "date", ".status.store.lastSaveTime", 0),
+    ("Seconds saved", "integer", ".status.startup.secondsSaved", 0),
     ("Problem", "string", '.status.conditions[?(@.type=="Degraded")].reason', 0),
     ("Age", "date", ".metadata.creationTimestamp", 0),
 )

@@ -10,7 +10,10 @@ CONTAINER = f"{GROUP}/container"
 COPIED = f"{GROUP}/copied"  # On a pod template: which of the two annotations came from its owner.
 NOT_INJECTED = f"{GROUP}/not-injected"  # A label with the reason, and an annotation with the message.
 REFUSAL = f"{GROUP}/refusal"  # On a pod that got in uninjected: what a policy said to the injected ones before it.
-CHECKED = f"{GROUP}/checked"  # On a pod of doctor's: the CompileCache that it tries.
+CHECKED = f"{GROUP}/checked"  # On a helper pod of the command line's: the CompileCache whose store it uses.
+WRITER = f"{GROUP}/writer"  # On a CompileCache: the uid of a helper pod that may write whatever its mode.
+WARMS = f"{GROUP}/warms"  # On a warm-up pod: the workload that it stands for. On its volume: the claim.
+RUN = f"{GROUP}/run"  # A label on the Jobs that the command line makes for a while.
 FROM_DEFAULTS = f"{GROUP}/from-defaults"  # A label on the CompileCaches that the operator has made.
 
 LOADER = "compile-cache-load"

@@ -7,7 +7,9 @@ from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
-MAX_MARKERS = 16
+Seconds = Annotated[float, Meta(ge=0, le=1e6)]
+Words = Annotated[str, Meta(max_length=300)]
+MAX_MARKERS, MAX_WORKLOADS, RECENT_KEYS = 16, 4, 10
 
 
 class Trouble(StrEnum):
@@ -63,8 +65,41 @@ class Result(Struct, frozen=True):
         return f"{self.reason or self.status}: {self.message}" + (f" ({self.seconds:.2f}s)" if self.seconds else "")
 
 
+class KeyNote(Struct, frozen=True, omit_defaults=True):
+    """What a key's pods have said of it, for people. No load depends on it."""
+
+    workloads: Annotated[tuple[Words, ...], Meta(max_length=MAX_WORKLOADS)] = ()  # The latest first.
+    image: Words = ""
+    hardware: Words = ""
+    cold_seconds: Seconds | None = None  # To Ready, as is the next.
+    warm_seconds: Seconds | None = None
+
+
+class KeyFigures(Struct, frozen=True):
+    key: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
+    bytes: Count
+    last_use: Annotated[float, Meta(ge=0, le=1e11)]
+    note: KeyNote | None = None  # None if it was not read.
+
+
 class StoreFigures(Struct, frozen=True):
     keys: Count = 0
     bytes: Count = 0
     last_save: Annotated[float, Meta(ge=0, le=1e11)] | None = None  # By the store's clock.
     markers: Annotated[tuple[Annotated[str, Meta(pattern="^[0-9a-f]{16}$")], ...], Meta(max_length=MAX_MARKERS)] = ()
+    # The most recently used keys. None from the first release.
+    recent: Annotated[tuple[KeyFigures, ...], Meta(max_length=RECENT_KEYS)] | None = None
+
+
+class ResultCount(Struct, frozen=True):
+    """What one pod has done with one kind of a framework's compiled results."""
+
+    framework: Words
+    kind: Words  # "graphs" or "kernels".
+    restored: Count = 0
+    used: Count | None = 0  # Of the restored ones. None if the node does not show reads.
+    built: Count = 0
+
+    def describe(self) -> str:
+        used = "unknown" if self.used is None else self.used
+        return f"{self.framework} {self.kind}: restored {self.restored}, used {used}, built {self.built}"

@@ -18,6 +18,7 @@ class Metadata(Model, frozen=True):
     uid: str = ""
     generation: int = 0
     resource_version: str = ""
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class CompileCache(Model, frozen=True):

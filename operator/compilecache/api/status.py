@@ -113,6 +113,23 @@ class SilentSidecars(Model, frozen=True):
 class Startup(Model, frozen=True):
     cold_seconds: Annotated[int | None, doc("Of the latest cold pod.")] = None
     warm_seconds: Annotated[int | None, doc("Of the latest warm pod.")] = None
+    seconds_saved: Annotated[
+        int, doc("The sum, over all warm pods so far, of their key's cold time less their own.")
+    ] = 0
+    accelerator_seconds_saved: Annotated[int, doc("The same, with each pod's share times its accelerators.")] = 0
+    last_counted: Annotated[str | None, doc("The uid of the latest pod in these sums, so that it counts once.")] = None
+
+
+class StoredKey(Model, frozen=True):
+    key: Annotated[str, doc("Its id.")]
+    workloads: Annotated[tuple[str, ...], doc("The latest that have used it.")] = ()
+    image: Annotated[str, doc("The model's.")] = ""
+    hardware: Annotated[str, doc("What it was compiled on.")] = ""
+    bytes: Annotated[int, doc("The size of its layers, compressed.")] = 0
+    size: Annotated[str, doc("The same, for people.")] = "0B"
+    last_use_time: Annotated[Time | None, doc("By the store's clock. A running pod renews it hourly.")] = None
+    cold_seconds: Annotated[int | None, doc("Time to Ready of a pod that found nothing under this key.")] = None
+    warm_seconds: Annotated[int | None, doc("Time to Ready of a pod that restored it.")] = None
 
 
 class Status(Model, frozen=True):
@@ -125,8 +142,9 @@ class Status(Model, frozen=True):
     agent_image: Annotated[str, doc("The image of the containers that new pods get.")] = ""
     pods: Annotated[Pods, doc("The pods that exist now, by how they started.")] = Pods()
     missed_workloads: Annotated[tuple[str, ...], doc("Those whose annotation never reached their pod template.")] = ()
-    store_id: Annotated[str, doc("Changes with the store. Then store, sharing and lastSave start afresh.")] = ""
+    store_id: Annotated[str, doc("Changes with the store. Then store, keys, sharing and lastSave start afresh.")] = ""
     store: Annotated[Store | None, doc("The store, as a pod last saw it.")] = None
+    keys: Annotated[tuple[StoredKey, ...], doc("The ten most recently used keys. `compilecache ls` has all.")] = ()
     sharing: Annotated[Sharing | None, doc("Whether all pods see one store.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
     recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled again what it got exists.")] = None

@@ -32,6 +32,7 @@ class Controller(Struct, frozen=True):
     indexes: Mapping[str, str] = {}
     ranked_if: tuple[str, str] = ("", "")  # A label, and the patterns of its values that make those indexes ranks.
     group_labels: str = ""  # Their values name one job. The first is on each of its pods.
+    name_labels: str = ""  # Their values name the workload, as its user does.
 
 
 KUBERNETES = Controller(
@@ -50,11 +51,13 @@ LEADER_WORKER_SET = Controller(
     variables="LWS_LEADER_ADDRESS LWS_WORKER_INDEX TPU_NAME TPU_WORKER_HOSTNAMES TPU_PROCESS_ADDRESSES",
     rank_labels=f"{LWS}/worker-index",
     group_labels=f"{LWS}/name {LWS}/template-revision-hash",
+    name_labels=f"{LWS}/name",
 )
 
 JOBSET = Controller(
     rank_labels="jobset.sigs.k8s.io/replicatedjob-name jobset.sigs.k8s.io/job-index",
     group_labels="jobset.sigs.k8s.io/jobset-name",
+    name_labels="jobset.sigs.k8s.io/jobset-name",
 )
 
 KUBERAY = Controller(
@@ -67,6 +70,7 @@ KUBERAY = Controller(
     address=r"[a-z0-9][-a-z0-9]{0,62}-head-svc\b(\.[-a-z0-9]+)*",
     rank_labels="ray.io/node-type ray.io/group ray.io/replica-host-index",
     group_labels="ray.io/cluster",
+    name_labels="ray.io/cluster",
 )
 
 KSERVE = Controller(
@@ -75,6 +79,7 @@ KSERVE = Controller(
     init_containers="llm-d-routing-sidecar",
     sources="*-kserve-self-signed-certs",
     metadata="*.kserve.io/* *.knative.dev/*",
+    name_labels="serving.kserve.io/inferenceservice serving.knative.dev/service",
 )
 # A custom server may pick its model by the service's name. One whose model has an address does not.
 KSERVE_MODEL_ADDRESS = "internal.serving.kserve.io/storage-initializer-sourceuri"
@@ -97,6 +102,7 @@ KUBEFLOW = Controller(
     metadata="*.kubeflow.org/*",
     rank_labels="training.kubeflow.org/replica-type training.kubeflow.org/replica-index",
     group_labels="training.kubeflow.org/job-name",
+    name_labels="training.kubeflow.org/job-name",
 )
 
 VOLCANO = Controller(

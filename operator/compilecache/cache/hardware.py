@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from compilecache.cache.units import digest
 from compilecache.support.text import read_text
@@ -19,6 +20,8 @@ _INSTRUCTION_SETS = re.compile("|".join((_X86 + _ARM).split()))
 _GPU_VENDORS = {"10de", "1002", "8086"}  # NVIDIA, AMD, Intel; not the display chip of a management board.
 _ACCELERATOR_CLASSES = {("1d0f", "08"), ("1ae0", "ff")}  # AWS Neuron and Google TPU, which do not use class 12.
 _DRIVERS = ("nvidia", "amdgpu", "habanalabs", "neuron")
+_VENDORS = {"10de": "NVIDIA", "1002": "AMD", "8086": "Intel", "1da3": "Habana", "1d0f": "AWS", "1ae0": "Google"}
+_VECTORS = {"amx_tile": "AMX", "avx512f": "AVX-512", "avx2": "AVX2", "sve2": "SVE2", "sve": "SVE"}  # The best first.
 
 
 def hardware_factors(system: str = "/") -> dict[str, str]:
@@ -32,6 +35,19 @@ def hardware_factors(system: str = "/") -> dict[str, str]:
         "driver": ",".join(_drivers(system)),
     }
     return {name: value for name, value in factors.items() if value}
+
+
+def in_words(factors: Mapping[str, str], system: str | None = None) -> str:
+    """Factors hold numbers and hashes. The `system` that they came from also knows names."""
+    devices = [device.partition(":") for device in factors.get("accelerator", "").split(",") if device]
+    accelerators = [f"{_VENDORS.get(vendor, vendor)} device {number}" for vendor, _, number in devices]
+    processor = factors.get("architecture", "").rpartition("/")[2]
+    if system:
+        accelerators = _accelerator_names(system) or accelerators
+        flags = cpu_flags(system)
+        processor += next((f" with {name}" for flag, name in _VECTORS.items() if flag in flags), "")
+    drivers = [f"driver {driver.partition(' ')[2]}" for driver in factors.get("driver", "").split(",") if driver]
+    return ", ".join(filter(None, (*accelerators, *drivers, processor)))
 
 
 def without_patch_levels(driver: str) -> str:
@@ -65,6 +81,14 @@ def _accelerators(system: str) -> list[str]:
         if kind == "12" or (kind == "03" and vendor in _GPU_VENDORS) or (vendor, kind) in _ACCELERATOR_CLASSES:
             found.add(f"{vendor}:{number(slot, 'device')}")
     return sorted(found)
+
+
+def _accelerator_names(system: str) -> list[str]:
+    from glob import glob  # Not for a load.
+
+    nvidia = "".join(map(read_text, glob(f"{system}/proc/driver/nvidia/gpus/*/information")))
+    amd = map(read_text, glob(f"{system}/sys/bus/pci/drivers/amdgpu/*/product_name"))
+    return sorted({name.strip() for name in (*re.findall("Model:(.*)", nvidia), *amd)} - {"", "Unknown"})
 
 
 def _drivers(system: str) -> list[str]:

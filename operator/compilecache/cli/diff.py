@@ -4,13 +4,12 @@ import json
 
 from msgspec import Struct
 
-from compilecache.cache.controllers import LWS
-from compilecache.cache.key import Key, hashed, spoken
+from compilecache.cache.key import Key, spoken
 from compilecache.cache.rank import rank_factors
 from compilecache.cli.output import say
 from compilecache.injection.containers import config_of
 from compilecache.injection.copies import name_of
-from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped
+from compilecache.support.objects import Object
 from compilecache.support.text import printable
 
 _LONGEST_LINE = 10_000
@@ -30,19 +29,6 @@ class Workload(Struct):
 
     def title(self, role: str) -> str:
         return name_of(self.owner) + (f" ({role})" if len(self.pods) > 1 else "")
-
-
-def as_its_controller_makes_it(template: Object, owner: Object) -> Object:
-    """Adds those parts of a key that come from the rest of a workload."""
-    pod = cloned(template)
-    for claim in listed(owner, "spec", "volumeClaimTemplates"):
-        source = {"claimName": f"{claim['metadata']['name']}-{name_of(owner)}"}
-        append(pod["spec"], "volumes", {"name": claim["metadata"]["name"], "persistentVolumeClaim": source})
-    if (group := mapped(owner, "spec", "leaderWorkerTemplate")) and (dig(group, "size") or 1) > 1:
-        made(pod, "metadata", "labels").update(
-            {f"{LWS}/worker-index": "0", f"{LWS}/template-revision-hash": hashed(group)}
-        )
-    return pod
 
 
 def compare(workloads: list[Workload], as_json: bool) -> int:

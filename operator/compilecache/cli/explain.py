@@ -2,7 +2,7 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
@@ -13,6 +13,7 @@ from compilecache.api.status import Reason, Status
 from compilecache.cache.rank import rank_factors
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.output import say
+from compilecache.cli.sidecar_log import SidecarLog
 from compilecache.injection.inject import cache_name
 from compilecache.injection.kinds import Event, PodObject, read
 from compilecache.injection.summary import Pod, injected_config, summarize
@@ -27,24 +28,36 @@ _Rows = Iterator[tuple[str, str]]
 def explain(options: Namespace) -> int:
     if "/" in (pod := re.sub("^pods?/", "", options.pod)):
         raise UsageError(f"{options.pod!r} is not a pod's name; `kubectl get pods` lists those")
-    kubectl = Kubectl(options)
+    kubectl = Kubectl(options.namespace, options.context)
     try:
         body, cache, events = read(kubectl.get("--", f"pod/{pod}"), PodObject), None, []
         if name := cache_name(body.metadata.annotations):
-            found = kubectl.get("--ignore-not-found", f"{names.PLURAL}.{names.GROUP}/{name}")
-            cache = CompileCache.parse(found) if found else None
+            cache = kubectl.cache(name)
             about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
             events = [read(event, Event) for event in listed(kubectl.get(about, "events"), "items")]
     except KubectlError as error:
         say(str(error))
         return 1
-    titles, texts = zip(*story(body, cache, events), strict=True)
+    titles, texts = zip(*story(body, cache, events, _counts(kubectl, body)), strict=True)
     for title, text in zip(titles, without_repeats(texts), strict=True):
         print(f"{title:14}{printable(text, 2000)}")
     return 0
 
 
-def story(body: PodObject, cache: CompileCache | None, events: list[Event]) -> _Rows:
+def _counts(kubectl: Kubectl, body: PodObject) -> list[str]:
+    state = body.status.container(names.SIDECAR).state
+    if not (state.running or state.terminated):
+        return []
+    try:
+        counts = SidecarLog.fetch(kubectl, body.metadata.name).counts
+    except KubectlError as error:
+        return [f"unknown, without the sidecar's log: {error}"]
+    if counts is None:
+        return ["unknown, since the sidecar has logged none"]
+    return [count.describe() for count in counts] or ["none so far, of the kinds that can be counted"]
+
+
+def story(body: PodObject, cache: CompileCache | None, events: list[Event], counts: Sequence[str] = ()) -> _Rows:
     pod, annotations, status = summarize(body), body.metadata.annotations, cache.status if cache else Status()
     yield "Pod", f"{pod.namespace}/{pod.name}, on {body.spec.node_name or 'no node yet'}"
     if not cache_name(annotations):
@@ -56,6 +69,7 @@ def story(body: PodObject, cache: CompileCache | None, events: list[Event]) -> _
     yield "CompileCache", f"{pod.cache}: {states if cache else 'it does not exist'}"
     if config := injected_config(body):
         yield from _injected(pod, config, body.metadata.labels)
+        yield from (("Results", line) for line in counts)
     else:
         cause = annotations.get(names.NOT_INJECTED) or "no answer came from the operator"
         yield "Not injected", with_remedy(pod.not_injected, f"{pod.not_injected}: {cause}")

@@ -1,11 +1,13 @@
 """Every command, and its flags."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, structs
 
 from compilecache.agent.settings import Settings, in_cache_folder, local_path, store_address
+from compilecache.cli.helper import address
 from compilecache.cli.options import Flag
 from compilecache.store.backends.address import is_registry, open_registry
 from compilecache.support.quantities import parse_duration, parse_size
@@ -13,10 +15,13 @@ from compilecache.support.quantities import parse_duration, parse_size
 _MOST_REPLICAS = 256
 
 
-def _store_or_registry(text: str) -> str:
-    if not is_registry(text):
+def _any_store(text: str) -> str:
+    if address.is_in_a_cluster(text):
+        address.parse(text)
+    elif is_registry(text):
+        open_registry(text)
+    else:
         return store_address(text)
-    open_registry(text)
     return text
 
 
@@ -40,6 +45,19 @@ def _label(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _selector(text: str) -> dict[str, str]:
+    return dict(map(_label, text.split(",")))
+
+
+def _at_least(least: float) -> Callable[[str], float]:
+    def duration(text: str) -> float:
+        if (seconds := parse_duration(text)) < least:
+            raise ValueError(f"give at least {least:g}s")
+        return seconds
+
+    return duration
+
+
 def _required(flag: Flag) -> Flag:
     return structs.replace(flag, required=True)
 
@@ -56,6 +74,7 @@ DIR = _setting(
 JSON = Flag("--json", "print the result as one JSON object")
 DRY_RUN = Flag("--dry-run", "say what would be done, and do nothing")
 ONLY = Flag("--key", "only this key: its id, or the name that it was given", str, "KEY", from_variable=False)
+WORKLOAD = Flag("--workload", "only the keys of this one, as `ls` names it", str, "NAME", from_variable=False)
 INHERITANCE = (
     _setting("--no-inherit", "on a miss, take nothing from the nearest key"),
     _setting(
@@ -90,32 +109,61 @@ RUN = (
     Flag("command", "what to run; put -- before it", str, "COMMAND", many=True),
 )
 SYNC = (
-    Flag("source", "a folder, a bucket, or oci://HOST/REPOSITORY:TAG", _store_or_registry, "SOURCE"),
-    Flag("target", "another", _store_or_registry, "TARGET"),
+    Flag("source", "a folder, a bucket, cc://NAMESPACE/NAME, or oci://HOST/REPOSITORY:TAG", _any_store, "SOURCE"),
+    Flag("target", "another", _any_store, "TARGET"),
     Flag("--max-size", "refuse if more than this would be copied", parse_size, "SIZE"),
     Flag("--verify", "also read what the target has already, and replace what is damaged"),
     Flag("--move", "delete from the source what has been verified in the target", from_variable=False),
     Flag("--delete", "delete from the target what the source does not have", from_variable=False),
 )
+FILE = Flag("--file", "YAML or JSON manifests, or - for stdin", str, "FILE", required=True, many=True, short="-f")
 INJECT = (
-    Flag("--file", "YAML or JSON manifests, or - for stdin", str, "FILE", required=True, many=True, short="-f"),
+    FILE,
     Flag("--image", "the agent's image", str, "IMAGE", lambda: "compilecache-agent"),
     Flag("--diff", "name the key factors in which each workload differs from the first", from_variable=False),
     Flag("--json", "print JSON"),
 )
-CLUSTER = (
-    Flag("--namespace", "as for kubectl", str, "NAME", short="-n"),
-    Flag("--context", "as for kubectl", str, "NAME"),
-)
+CONTEXT = Flag("--context", "as for kubectl", str, "NAME")
+CLUSTER = (Flag("--namespace", "as for kubectl", str, "NAME", short="-n"), CONTEXT)
 EXPLAIN = (Flag("pod", "its name", str, "POD"), *CLUSTER)
+SERVICE_ACCOUNT = Flag("--service-account", "that of your models, for workload identity", str, "NAME")
+LABEL = Flag(
+    "--label", "one that your models' pods have, such as azure.workload.identity/use=true", _label, "K=V", many=True
+)
 DOCTOR = (
     Flag("cache", "a CompileCache; without it, each one in the namespace", str, "CACHE", bare=""),
     *CLUSTER,
-    Flag("--service-account", "that of your models, for workload identity", str, "NAME", lambda: "default"),
-    Flag(
-        "--label", "one that your models' pods have, such as azure.workload.identity/use=true", _label, "K=V", many=True
-    ),
+    structs.replace(SERVICE_ACCOUNT, default=lambda: "default"),
+    LABEL,
     Flag("--wait", "for each pod that it starts", parse_duration, "TIME", lambda: "3m"),
+    JSON,
+)
+HELPER = (
+    SERVICE_ACCOUNT,
+    LABEL,
+    Flag("--uid", "that of your models, if none of them is running", address.user_id, "N"),
+)
+STORE_OR_CACHE = (
+    STORE,
+    Flag("--cache", "a CompileCache, reached through a pod", str, "NAME", from_variable=False, instead_of="--store"),
+    *CLUSTER,
+    *HELPER,
+)
+WARM = (
+    FILE,
+    *CLUSTER,
+    Flag("--exec", "a shell command to run in the model's container once it is Ready", str, "COMMAND"),
+    Flag("--node-selector", "warm once for each of these", _selector, "K=V[,K=V]", many=True, from_variable=False),
+    structs.replace(LABEL, help="one for the pod to have although a selector uses it, as for a NetworkPolicy"),
+    Flag("--timeout", "for each warm-up", _at_least(1), "TIME", lambda: "1h", from_variable=False),
+    Flag(
+        "--orphan-timeout",
+        "how long the pod outlives this command if that is killed",
+        _at_least(15),
+        "TIME",
+        lambda: "2m",
+    ),
+    DRY_RUN,
     JSON,
 )
 
@@ -146,11 +194,16 @@ COMMANDS = {
         (*ONE_STEP, EXCLUDE, *RETENTION),
         ("--store /shared/caches --dir /tmp/cache --key llama --signing-key key.pem",),
     ),
-    "ls": Command("upkeep.ls", "List a store's keys.", (STORE, ONLY, JSON), ("--store s3://caches/llama",)),
+    "ls": Command(
+        "upkeep.ls",
+        "List a store's keys.",
+        (*STORE_OR_CACHE, ONLY, WORKLOAD, JSON),
+        ("--cache llama -n serving", "--store s3://caches/llama"),
+    ),
     "verify": Command(
         "upkeep.verify",
         "Read every layer, and name those that would not load.",
-        (STORE, ONLY, *SIGNING, JSON),
+        (*STORE_OR_CACHE, ONLY, WORKLOAD, *SIGNING, JSON),
         ("--store /shared/caches --key llama",),
     ),
     "prune": Command(
@@ -162,21 +215,33 @@ COMMANDS = {
     "purge": Command(
         "upkeep.purge",
         "Delete one key from a store, or all of them.",
-        (STORE, structs.replace(ONLY, from_variable=True), DRY_RUN, JSON),
-        ("--store /shared/caches --key llama --dry-run",),
+        (*STORE_OR_CACHE, structs.replace(ONLY, from_variable=True), WORKLOAD, DRY_RUN, JSON),
+        ("--cache llama -n serving --workload llama-8b", "--store /shared/caches --key llama --dry-run"),
     ),
     "clear": Command("upkeep.clear", "Empty a local cache root.", (DIR, DRY_RUN, JSON), ("--dir /tmp/cache",)),
     "sync": Command(
         "sync.sync",
         "Copy what one store has and another lacks.",
-        (*SYNC, ONLY, TRUSTED, DRY_RUN, JSON),
-        ("/shared/caches 's3://caches/llama?endpoint=https://s3.example.com' --max-size 10GB",),
+        (*SYNC, ONLY, WORKLOAD, TRUSTED, CONTEXT, *HELPER, DRY_RUN, JSON),
+        (
+            "cc://staging/llama 'cc://serving/llama?context=production'",
+            "/shared/caches 's3://caches/llama?endpoint=https://s3.example.com' --max-size 10GB",
+        ),
     ),
     "inject": Command(
         "inject.inject",
         "Show the pods that workloads would get, without a cluster.",
         INJECT,
         ("-f cache.yaml -f deployment.yaml", "-f cache.yaml -f before.yaml -f after.yaml --diff"),
+    ),
+    "warm": Command(
+        "warm.warm",
+        "Compile ahead of a rollout, in one pod for each annotated workload.",
+        WARM,
+        (
+            "-f deployment.yaml -n serving",
+            "-f - --node-selector gpu=h100 --node-selector gpu=b200 --exec ./requests.sh",
+        ),
     ),
     "explain": Command(
         "explain.explain",

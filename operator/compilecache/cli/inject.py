@@ -2,7 +2,6 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator
 from typing import TypeVar
 
 import yaml
@@ -12,17 +11,14 @@ from compilecache.api.resource import CompileCache
 from compilecache.cli import diff
 from compilecache.cli.manifests import Manifest, ManifestError, read_manifests
 from compilecache.cli.output import say
+from compilecache.cli.templates import as_its_controller_makes_it, is_annotated, missing_annotation, pods_of
 from compilecache.injection import inject as injection
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation
-from compilecache.injection.copies import without_injection
 from compilecache.injection.kinds import Claim, LimitRange, Volume, read
-from compilecache.injection.workloads import KINDS, with_annotated_template
-from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.support.objects import Object, dig
 
 T = TypeVar("T")
-
-_ANNOTATIONS_FOR_PODS = {"InferenceService": "spec.predictor.annotations"}
 
 
 def inject(options: Namespace) -> int:
@@ -56,54 +52,16 @@ def _injected_pods(
 ) -> dict[str, Object]:
     """By the field that holds each pod's template."""
     pods = {}
-    try:
-        for role, template in _pods(owner.body):
-            pod = diff.as_its_controller_makes_it(template, owner.body) if to_compare else template
+    with owner.must_be_valid():
+        for role, template in pods_of(owner.body):
+            pod = as_its_controller_makes_it(template, owner.body) if to_compare else template
             admission = injection.inject(pod, _surroundings(pod, objects), installation)
             pods[role] = admission.pod
-            for warning in admission.warnings + ([] if _is_annotated(pod) else [_lack(owner.body, role)]):
+            for warning in admission.warnings + ([] if is_annotated(pod) else [missing_annotation(owner.body, role)]):
                 say(f"{owner.title}: {warning}")
-    except ValueError as error:
-        raise owner.invalid(error) from None
-    except (AttributeError, LookupError, TypeError) as error:  # The API server would have refused it.
-        raise owner.invalid(f"{type(error).__name__}: {error}") from None
-    if not pods and _is_annotated(owner.body):
-        say(f"{owner.title}: {_lack(owner.body, '')}")
+    if not pods and is_annotated(owner.body):
+        say(f"{owner.title}: {missing_annotation(owner.body, '')}")
     return pods
-
-
-def _is_annotated(found: Object) -> bool:
-    return bool(dig(found, "metadata", "annotations", names.CACHE))
-
-
-def _lack(owner: Object, template_path: str) -> str:
-    """Only for the kinds that Kubernetes itself has do we copy the annotation into the template."""
-    if not _is_annotated(owner):
-        return f"it has no annotation {names.CACHE}"
-    if template_path:
-        return f"the annotation {names.CACHE} belongs in {template_path}.metadata.annotations"
-    place = _ANNOTATIONS_FOR_PODS.get(owner["kind"], "the annotations of the pods that it makes")
-    return f"the annotation {names.CACHE} belongs in {place}; it has no pod template to show"
-
-
-def _pods(owner: Object) -> Iterator[tuple[str, Object]]:
-    if owner["kind"] == "Pod":
-        yield "", without_injection(owner)
-        return
-    spec = mapped(with_annotated_template(owner) if owner["kind"] in KINDS else owner, "spec")
-    for role, template in _templates(spec, "spec"):
-        metadata = {"generateName": f"{dig(owner, 'metadata', 'name')}-", **mapped(template, "metadata")}
-        metadata |= {"namespace": namespace} if (namespace := dig(owner, "metadata", "namespace")) else {}
-        yield role, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
-
-
-def _templates(value: object, path: str) -> Iterator[tuple[str, Object]]:
-    """Wherever they are, so that any controller's workloads will do."""
-    if isinstance(value, dict) and listed(value, "spec", "containers"):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _templates(item, f"{path}.{name}")
 
 
 def _surroundings(pod: Object, objects: list[Manifest]) -> injection.Surroundings:
@@ -128,7 +86,5 @@ def _surroundings(pod: Object, objects: list[Manifest]) -> injection.Surrounding
 
 
 def _typed(found: Manifest, kind: type[T]) -> T:
-    try:
+    with found.must_be_valid():
         return read(found.body, kind)
-    except ValueError as error:
-        raise found.invalid(error) from None

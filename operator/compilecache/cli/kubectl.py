@@ -1,19 +1,34 @@
 """A cluster as its user sees it: through kubectl, with their credentials and context."""
 
 import json
+import signal
 import subprocess
-from argparse import Namespace
+import sys
+from typing import Any
 
-from compilecache.support.objects import Object
+from compilecache.api import names
+from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.resource import CompileCache
+from compilecache.injection.kinds import Event, PodObject, read
+from compilecache.support.objects import Object, listed
+
+CACHES = f"{names.PLURAL}.{names.GROUP}"
 
 
-class KubectlError(Exception):
-    pass
+class KubectlError(CacheError):
+    def __init__(self, message: str) -> None:
+        super().__init__(Trouble.STORE_UNAVAILABLE, message)
+
+
+def unwind_on_signals() -> None:
+    """So that what a command has made in the cluster is still removed."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 class Kubectl:
-    def __init__(self, options: Namespace) -> None:
-        self._flags = [f"--{name}={value}" for name in ("namespace", "context") if (value := getattr(options, name))]
+    def __init__(self, namespace: str | None, context: str | None) -> None:
+        self._flags = [f"--{name}={value}" for name, value in (("namespace", namespace), ("context", context)) if value]
 
     def get(self, *what: str) -> Object:
         return self._object("get", *what)
@@ -21,23 +36,48 @@ class Kubectl:
     def create(self, body: Object, *flags: str) -> Object:
         return self._object("create", "--filename=-", "--validate=false", *flags, stdin=json.dumps(body))
 
+    def patch(self, what: str, change: Object) -> None:
+        self.run("patch", "--type=merge", f"--patch={json.dumps(change)}", "--", what)
+
     def delete(self, *what: str) -> None:
-        self._run("delete", "--ignore-not-found", *what)
+        self.run("delete", "--ignore-not-found", *what)
 
-    def _object(self, verb: str, *arguments: str, stdin: str = "") -> Object:
-        found: Object = json.loads(self._run(verb, "--output=json", *arguments, stdin=stdin) or "{}")
-        return found
+    def cache(self, name: str) -> CompileCache | None:
+        found = self.get("--ignore-not-found", f"{CACHES}/{name}")
+        return CompileCache.parse(found) if found else None
 
-    def _run(self, verb: str, *arguments: str, stdin: str = "") -> str:
+    def pods(self, selector: str) -> list[PodObject]:
+        return [read(pod, PodObject) for pod in listed(self.get("pods", f"--selector={selector}"), "items")]
+
+    def latest_warning(self, uid: str) -> str:
+        """Empty if there is none, or the user may not see it."""
         try:
-            done = subprocess.run(
-                ["kubectl", verb, *self._flags, *arguments], input=stdin, capture_output=True, text=True
-            )
+            found = self.get("events", f"--field-selector=involvedObject.uid={uid},type=Warning")
+        except KubectlError:
+            return ""
+        events = (read(event, Event) for event in listed(found, "items"))
+        return max(events, key=lambda event: event.last_seen, default=Event()).message
+
+    def run(self, verb: str, *arguments: str, stdin: str = "") -> str:
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self.start(verb, *arguments, **pipes) as process:
+            try:
+                output, errors = process.communicate(stdin.encode())
+            finally:
+                process.kill()
+        if process.returncode:
+            raise KubectlError(_cause(errors.decode(errors="replace")))
+        return output.decode(errors="replace")
+
+    def start(self, verb: str, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
+        try:
+            return subprocess.Popen(["kubectl", verb, *self._flags, *arguments], **streams)
         except OSError as error:
             raise KubectlError(f"cannot run kubectl: {error.strerror}") from None
-        if done.returncode:
-            raise KubectlError(_cause(done.stderr))
-        return done.stdout
+
+    def _object(self, verb: str, *arguments: str, stdin: str = "") -> Object:
+        found: Object = json.loads(self.run(verb, "--output=json", *arguments, stdin=stdin) or "{}")
+        return found
 
 
 def _cause(stderr: str) -> str:

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import yaml
@@ -32,8 +33,14 @@ class Manifest(Struct, frozen=True):
         name = dig(self.body, "metadata", "name") or dig(self.body, "metadata", "generateName")
         return f"{self.body['kind']} {name}"
 
-    def invalid(self, cause: object) -> ManifestError:
-        return ManifestError(f"{self.place}: {self.title} is not valid: {cause}")
+    @contextmanager
+    def must_be_valid(self) -> Iterator[None]:
+        """For code that takes it to have the shape that the API server demands."""
+        try:
+            yield
+        except (ValueError, AttributeError, LookupError, TypeError) as error:
+            cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            raise ManifestError(f"{self.place}: {self.title} is not valid: {cause}") from None
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):

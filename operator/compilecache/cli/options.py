@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ class Flag(Struct, frozen=True):
     bare: str | None = None  # Its value if it is given without one.
     short: str = ""
     from_variable: bool = True
+    instead_of: str = ""  # A flag that may not be given with it.
 
     @property
     def dest(self) -> str:
@@ -36,5 +37,8 @@ class Flag(Struct, frozen=True):
         return value
 
 
-def settled(flags: Iterable[Flag], given: Mapping[str, object]) -> Namespace:
+def settled(flags: Sequence[Flag], given: Mapping[str, object]) -> Namespace:
+    present = {flag.name for flag in flags if given.get(flag.dest) is not None}
+    for flag in (flag for flag in flags if {flag.name, flag.instead_of} <= present):
+        raise UsageError(f"give {flag.name} or {flag.instead_of}, not both")
     return Namespace(**{flag.dest: flag.value(given.get(flag.dest)) for flag in flags})

@@ -32,8 +32,8 @@ def finish(result: Result, as_json: bool, **more: object) -> int:
     return int(result.status == "error")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The last column folds to fit a terminal. Elsewhere, each row is one line."""
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], folds: bool = True) -> None:
+    """With `folds`, the last column folds to fit a terminal. Otherwise each row is one line."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -43,7 +43,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         drawn.add_column(title, no_wrap=title != header[-1], overflow="fold")
     for row in rows:
         drawn.add_row(*(Text(printable(str(cell), 4000)) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    console = Console(width=None if folds and sys.stdout.isatty() else 10_000)
     with console.capture() as captured:
         console.print(drawn)
     for line in captured.get().splitlines() if drawn.rows else ():

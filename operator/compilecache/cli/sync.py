@@ -2,12 +2,15 @@
 
 import gc
 from argparse import Namespace
+from contextlib import ExitStack
 
 from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.cli.helper.address import is_in_a_cluster
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
-from compilecache.cli.upkeep import conclude
+from compilecache.cli.upkeep import choice_of, conclude
 from compilecache.store.backends.address import is_registry, open_registry, open_store
+from compilecache.store.backends.interface import Backend
 from compilecache.store.sync import Sync
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.values import UsageError
@@ -19,9 +22,22 @@ def sync(options: Namespace) -> int:
         raise UsageError("--move and --delete together would empty the target at the second run")
     if options.move and (is_registry(options.source) or is_registry(options.target)):
         raise UsageError("--move does not go with a registry, which only carries a copy")
-    source = open_registry(options.source) if is_registry(options.source) else open_store(options.source)
-    artifact = open_registry(options.target, pushes=True) if is_registry(options.target) else None
-    target = artifact or open_store(options.target)
+    with ExitStack() as stack:
+        source = _open(stack, options.source, options, is_target=False)
+        return _sync(options, source, _open(stack, options.target, options, is_target=True))
+
+
+def _open(stack: ExitStack, address: str, options: Namespace, is_target: bool) -> Backend:
+    if is_in_a_cluster(address):
+        from compilecache.cli.helper.commands import open_in_the_cluster
+
+        return open_in_the_cluster(
+            stack, address, options, writes=bool(is_target or options.move) and not options.dry_run
+        )
+    return open_registry(address, pushes=is_target) if is_registry(address) else open_store(address)
+
+
+def _sync(options: Namespace, source: Backend, target: Backend) -> int:
     work = Sync(
         source,
         target,
@@ -30,7 +46,7 @@ def sync(options: Namespace) -> int:
         mirror=bool(options.delete),
         verify=bool(options.verify),
     )
-    plans = work.plans(options.key)
+    plans = work.plans(choice_of(options))
     layers, size = sum(len(plan.missing) for plan in plans), sum(plan.size for plan in plans)
     if options.max_size is not None and size > options.max_size:
         limit = format_size(options.max_size)
@@ -42,8 +58,7 @@ def sync(options: Namespace) -> int:
     else:
         with progress_bar() as progress:
             faults = work.carry_out(plans, progress)
-        if artifact:
-            artifact.publish()
+        target.publish()
     copy = "would copy" if options.dry_run else "meant to copy" if faults else "copied"
     delete = "deleted" if copy == "copied" else "delete"
     message = f"{copy} {counted(layers, 'layer')} ({format_size(size)})"

@@ -1,6 +1,7 @@
 """ls, verify, prune, purge and clear."""
 
 import os
+import re
 import time
 from argparse import Namespace
 from glob import escape, glob
@@ -9,14 +10,15 @@ from msgspec import structs
 
 from compilecache.agent.clear import clear as clear_root
 from compilecache.agent.root import CacheRoot
-from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.api.outcomes import CacheError, KeyNote, Result, Trouble
+from compilecache.cache.hardware import in_words
 from compilecache.cli.output import finish, table
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
 from compilecache.store import inventory, marker, names, retention, upkeep
 from compilecache.store.backends.address import is_url, open_store
 from compilecache.store.backends.interface import Backend
-from compilecache.store.inventory import Holding
+from compilecache.store.inventory import EVERYTHING, Choice, Holding
 from compilecache.store.retention import Retention
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import counted, format_size
@@ -25,14 +27,18 @@ _STARTED = time.monotonic()
 
 
 def ls(options: Namespace) -> int:
-    held = _with_layers(_existing(options.store), options.key)
+    if options.cache is not None:
+        return _in_the_cluster("ls", options)
+    held = _with_layers(_existing(options.store), choice_of(options))
     return _report(options, Result("listed", message=_total(held)), held)
 
 
 def verify(options: Namespace) -> int:
+    if options.cache is not None:
+        return _in_the_cluster("verify", options)
     backend = _existing(options.store)
-    held = _with_layers(backend, options.key)
-    _refuse_a_slip(backend, held, options.key)
+    held = _with_layers(backend, choice_of(options))
+    _refuse_a_slip(backend, held, choice_of(options))
     with progress_bar() as progress:
         faults = list(inventory.faults(backend, keyring_of(options), held, progress))
     layers = counted(sum(len(holding.layers) for holding in held), "layer")
@@ -56,9 +62,11 @@ def prune(options: Namespace) -> int:
 
 
 def purge(options: Namespace) -> int:
+    if options.cache is not None:
+        return _in_the_cluster("purge", options)
     backend = _existing(options.store)
-    held = [holding for holding in inventory.holdings(backend, options.key) if holding.is_in_use]
-    _refuse_a_slip(backend, held, options.key)
+    held = [holding for holding in inventory.holdings(backend, choice_of(options)) if holding.is_in_use]
+    _refuse_a_slip(backend, held, choice_of(options))
     for holding in held if not options.dry_run else ():
         inventory.purge(backend, holding)
     message = f"{'would delete' if options.dry_run else 'deleted'} {_total(held)}"
@@ -67,6 +75,16 @@ def purge(options: Namespace) -> int:
 
 def clear(options: Namespace) -> int:
     return finish(_timed(clear_root(CacheRoot(options.dir), options.dry_run)), options.json)
+
+
+def choice_of(options: Namespace) -> Choice:
+    return Choice(options.key, options.workload)
+
+
+def _in_the_cluster(command: str, options: Namespace) -> int:
+    from compilecache.cli.helper.commands import in_the_cluster
+
+    return in_the_cluster(command, options)
 
 
 def conclude(options: Namespace, result: Result, faults: list[CacheError], **more: object) -> int:
@@ -90,17 +108,41 @@ def _report(options: Namespace, result: Result, held: list[Holding]) -> int:
             "last_used": timestamp(retention.last_use(holding.items)),
             "factors": holding.factors,
             "ranks": holding.ranks,
+            **structs.asdict(_described(holding)),
         }
         for holding in held
     ]
     if not options.json and held:
-        table(["KEY", "LAYERS", "SIZE", "LAST USED", "FACTORS"], map(_cells, held))
+        table(
+            ["KEY", "WORKLOAD", "SIZE", "LAST USED", "COLD", "WARM", "HARDWARE", "IMAGE"],
+            map(_cells, held),
+            folds=False,
+        )
     return finish(_timed(structs.replace(result, bytes=result.bytes or _size(held))), options.json, keys=rows)
 
 
+def _described(held: Holding) -> KeyNote:
+    """A key that no pod has described has only its factors."""
+    note, factors = held.note, held.factors
+    image, hardware = note.image or factors.get("image", ""), note.hardware or in_words(factors)
+    return structs.replace(note, workloads=held.workloads, image=image, hardware=hardware)
+
+
 def _cells(held: Holding) -> list[object]:
-    factors = " ".join(f"{name}={value}" for name, value in held.factors.items()) or "(unreadable)"
-    return [held.key, len(held.layers), format_size(held.size), timestamp(retention.last_use(held.items)), factors]
+    note = _described(held)
+    workload = ",".join(note.workloads) or ("" if held.factors else "(unreadable)")
+    times = ("" if seconds is None else f"{seconds:.0f}s" for seconds in (note.cold_seconds, note.warm_seconds))
+    image = re.sub(r"(sha256:[0-9a-f]{12})[0-9a-f]{52}", r"\1", note.image)
+    cells = (
+        held.key,
+        workload,
+        format_size(held.size),
+        timestamp(retention.last_use(held.items)),
+        *times,
+        note.hardware,
+        image,
+    )
+    return [cell or "-" for cell in cells]
 
 
 def _existing(address: str) -> Backend:
@@ -119,14 +161,14 @@ def _is_a_store(folder: str) -> bool:
     return any(os.path.isdir(f"{folder}/{name}") for name in (names.KEYS, marker.FOLDER))
 
 
-def _refuse_a_slip(backend: Backend, held: list[Holding], only: str | None) -> None:
+def _refuse_a_slip(backend: Backend, held: list[Holding], choice: Choice) -> None:
     """An empty store is fine, but a wrong address or key must not pass for one."""
-    if not held and (only is not None or not marker.read(backend)):
-        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, only))
+    if not held and not (choice.is_everything and marker.read(backend)):
+        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, choice))
 
 
-def _with_layers(backend: Backend, only: str | None = None) -> list[Holding]:
-    return [holding for holding in inventory.holdings(backend, only) if holding.layers]
+def _with_layers(backend: Backend, choice: Choice = EVERYTHING) -> list[Holding]:
+    return [holding for holding in inventory.holdings(backend, choice) if holding.layers]
 
 
 def _size(held: list[Holding]) -> int:

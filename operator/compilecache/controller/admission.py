@@ -36,6 +36,8 @@ async def admit_pod(replica: Replica, installation: Installation, pod: Object, d
         return Admission(pod)  # We are asked again about the one that is to go without.
     async with asyncio.timeout(_LOOKUP_TIMEOUT):
         surroundings = await _surroundings(replica, installation, pod["metadata"]["namespace"], name, dry_run)
+        if dry_run and dig(pod, "metadata", "annotations", names.CHECKED):
+            surroundings = await _for_a_helper(replica.cluster, surroundings)
         admission = inject(pod, surroundings, installation)
         may_be_refused = not (admission.declined or dry_run)
         if may_be_refused and (refusal := await replica.refusals.of_earlier_pods(read(pod["metadata"], Metadata))):
@@ -67,6 +69,16 @@ async def _surroundings(
             problem = Problem(pause.reason, f"injection is paused, because {pause.cause or 'pods were stuck'}")
     limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
     return Surroundings(cache, problem, limit_ranges, quotas, int(cluster.clock.now()), cluster.volume_of(claim))
+
+
+async def _for_a_helper(cluster: Cluster, surroundings: Surroundings) -> Surroundings:
+    """The command line copies our containers from a dry run. A cache that is off or paused must still be purged."""
+    if not (cache := surroundings.cache):
+        return surroundings
+    claim = cluster.claims.get(cache.metadata.namespace, cache.claim_name)
+    problem, _ = await cluster.judge_storage(cache, claim)
+    cache = structs.replace(cache, spec=structs.replace(cache.spec, mode="ReadWrite"))
+    return structs.replace(surroundings, cache=cache, obstacle=problem, volume=cluster.volume_of(claim))
 
 
 def _watched_if_usable(cluster: Cluster, namespace: str, name: str) -> _CacheAndClaim | None:

@@ -2,7 +2,8 @@
 
 from msgspec import Struct, field
 
-from compilecache.api.outcomes import Result, StoreFigures
+from compilecache.api.agent import Saving
+from compilecache.api.outcomes import KeyNote, Result, StoreFigures
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Recompiled, SilentSidecars
 from compilecache.controller.healing import Evidence
@@ -43,6 +44,8 @@ class News(Struct):
     failed: dict[tuple[str, int], Pod] = {}  # For healing's Evidence. By a pod's uid and its count of failures.
     trial_at: float = 0  # When a pod was injected in spite of a pause.
     refusal: str = ""  # A policy's words, once a pod without our containers has got past it.
+    savings: dict[str, Saving] = {}  # By a pod's uid, in the order in which they came.
+    notes: dict[str, KeyNote] = {}  # By a key's id. Each sidecar reads only its own.
 
     def then(self, later: "News") -> "News":
         return News(
@@ -54,4 +57,6 @@ class News(Struct):
             dict(sorted((later.failed | self.failed).items(), key=lambda item: item[1].model.failed_at)[-_MOST_NEWS:]),
             later.trial_at or self.trial_at,
             later.refusal or self.refusal,
+            dict(list((self.savings | later.savings).items())[-_MOST_NEWS:]),
+            dict(list((self.notes | later.notes).items())[-_MOST_NEWS:]),
         )

@@ -95,8 +95,13 @@ class Leader:
         # A listing that began before another, or one that found nothing and began before a save, is out of date.
         if (figures := report.store) and pod.uses(cache):
             pending.news.markers.append((pod.node, figures.markers))
+            pending.news.notes |= {each.key: each.note for each in figures.recent or () if each.note}
             if surveyed_at >= max(pending.surveyed_at, 0 if figures.keys else pending.saved_at):
                 pending.news.store, pending.surveyed_at = figures, surveyed_at
+        if (saving := report.saving) and (pod.uid, "saving") not in pending.told:
+            pending.told.append((pod.uid, "saving"))
+            pending.news.savings[pod.uid] = saving
+            metrics.count_saving(ref, saving)
         for save in report.saves:
             self._tell(pod, events.of_save(pod, save))
         for notice in (notice for notice in report.notices if notice.reason == Reason.RECOMPILED):

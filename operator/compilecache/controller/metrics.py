@@ -6,6 +6,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from compilecache.api.agent import Saving
 from compilecache.api.outcomes import Result
 from compilecache.api.resource import CompileCache
 
@@ -23,6 +24,10 @@ STARTUP = Histogram(
     "A pod's time to Ready, by how it started",
     [*_CACHE, "start"],
     buckets=(2, 5, 10, 20, 40, 60, 120, 240, 480, 900, 1800, 3600),
+)
+SECONDS_SAVED = Counter("compilecache_saved_seconds", "How much sooner warm pods were Ready than cold ones", _CACHE)
+ACCELERATOR_SECONDS_SAVED = Counter(
+    "compilecache_saved_accelerator_seconds", "The same, times their accelerators", _CACHE
 )
 HEALINGS = Counter("compilecache_healings", "Steps of self-healing", [*_CACHE, "step"])
 ADMISSIONS = Counter("compilecache_admissions", "Pods that the webhook saw, by outcome", ["outcome"])
@@ -43,12 +48,18 @@ def count_transfer(labels: tuple[str, str], operation: str, result: Result) -> N
     DURATION.labels(*labels, operation).observe(result.seconds)
 
 
+def count_saving(labels: tuple[str, str], saving: Saving) -> None:
+    SECONDS_SAVED.labels(*labels).inc(saving.seconds)
+    ACCELERATOR_SECONDS_SAVED.labels(*labels).inc(saving.seconds * saving.accelerators)
+
+
 def cache_changed(old: CompileCache | None, new: CompileCache | None) -> None:
     if new and not old:  # increase() misses the first step of a series that appears already at one.
         for counter, result in ((LOADS, "loaded"), (LOADS, "miss"), (SAVES, "saved")):
             counter.labels(new.metadata.namespace, new.metadata.name, result, "")
+        count_saving((new.metadata.namespace, new.metadata.name), Saving(0))
     elif old and not new:
-        for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, HEALINGS):
+        for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, SECONDS_SAVED, ACCELERATOR_SECONDS_SAVED, HEALINGS):
             metric.remove_by_labels({"namespace": old.metadata.namespace, "cache": old.metadata.name})
 
 

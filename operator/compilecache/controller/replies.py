@@ -35,7 +35,16 @@ def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -
         bad_generation=case.files.generation if case and order == Order.QUARANTINE else 0,
     )
     marker = sharing.latest_marker(cache.status.sharing if cache else None)
-    return Reply(model.was_ready, model.restarts, pod.is_sidecar, health, _ask_again_in(case, pod, now), marker, order)
+    return Reply(
+        model.was_ready,
+        model.restarts,
+        pod.is_sidecar,
+        health,
+        _ask_again_in(case, pod, now),
+        marker,
+        order,
+        startup_seconds=pod.startup_seconds,
+    )
 
 
 def _order(case: Case, pod: Pod, now: float) -> Order:

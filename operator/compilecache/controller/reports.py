@@ -51,11 +51,19 @@ class Reports:
             raise RefusedError(HTTPStatus.BAD_REQUEST) from None
         sender.allowance.take(self._now(), len(report.saves) + len(report.notices))  # Each may become an Event.
         pod = await self._pod(sender, afresh=report.is_leaving)
+        if pod.not_injected:
+            pod, report = self._as_a_visitor(pod), Report(store=report.store, store_age=report.store_age)
         recorded = await self._pass_on(sender, pod, report)
         if not recorded and not report.healing and (report.saves or report.notices):
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE)  # The first release's sidecars drop news on any reply.
         reply = reply_to(report, pod, self._cluster.caches.get(pod.namespace, pod.cache), self._cluster.clock.now())
         return structs.replace(reply, recorded=recorded)
+
+    def _as_a_visitor(self, pod: Pod) -> Pod:
+        """A helper pod tells what the store holds after a purge or a sync, and nothing else."""
+        if not (cache := self._cluster.caches.get(pod.namespace, pod.visits)):
+            raise RefusedError(HTTPStatus.FORBIDDEN)
+        return structs.replace(pod, cache=pod.visits, store=(cache.claim_name, cache.store_address))
 
     async def _pass_on(self, sender: _Sender, pod: Pod, report: Report) -> bool:
         message = (self._replica.election.holder, report)
@@ -78,7 +86,7 @@ class Reports:
                 self._requests.take(self._now())
                 body = await self._cluster.kube.get(kube.PODS.path(sender.namespace, sender.name), PodObject)
                 pod = summarize(body) if body else pod
-        if not pod or pod.uid != sender.uid or pod.not_injected:
+        if not pod or pod.uid != sender.uid or (pod.not_injected and not pod.visits):
             raise RefusedError(HTTPStatus.FORBIDDEN)
         return pod
 

@@ -4,9 +4,9 @@ from collections import Counter
 
 from msgspec import structs
 
-from compilecache.api.outcomes import Result, StoreFigures, Trouble
+from compilecache.api.outcomes import KeyNote, Result, StoreFigures, Trouble
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import LastSave, Pods, Reason, Recompiled, Startup, Status, Store
+from compilecache.api.status import LastSave, Pods, Reason, Recompiled, Startup, Status, Store, StoredKey
 from compilecache.cache.key import hashed
 from compilecache.controller import healing, sharing, stuck
 from compilecache.controller.conditions import conditions
@@ -14,6 +14,7 @@ from compilecache.controller.facts import Facts, News, Stuck
 from compilecache.injection.summary import Pod
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import format_size
+from compilecache.support.text import printable
 
 _WORKLOADS_NAMED = 20
 
@@ -38,16 +39,14 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
         missed_workloads=tuple(sorted(facts.missed_workloads)[:_WORKLOADS_NAMED]),
         store_id=store_id,
         store=store,
+        keys=_keys(old.keys, news),
         sharing=sharing.after(cache, news.markers, now),
         last_save=last_save,
         recompiled=recompiled,
         paused=stuck.pause(cache, facts.stuck or refused, facts.pods, news.trial_at, now),
         silent_sidecars=facts.silent_sidecars,
         healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
-        startup=Startup(
-            cold_seconds=round(news.startup["cold"]) if "cold" in news.startup else old.startup.cold_seconds,
-            warm_seconds=round(news.startup["warm"]) if "warm" in news.startup else old.startup.warm_seconds,
-        ),
+        startup=_startup(old.startup, news),
     )
     return structs.replace(status, conditions=conditions(cache, status, facts, now))
 
@@ -56,7 +55,7 @@ def _of_this_store(cache: CompileCache, store_id: str) -> Status:
     """The status without what it says of an earlier store. The first release recorded no id."""
     old = cache.status
     is_same = old.store_id == store_id if old.store_id else old.observed_generation in (0, cache.metadata.generation)
-    return old if is_same else structs.replace(old, store=None, sharing=None, last_save=None, healing=())
+    return old if is_same else structs.replace(old, store=None, keys=(), sharing=None, last_save=None, healing=())
 
 
 def _still_here(records: list[Recompiled], pods: list[Pod]) -> Recompiled | None:
@@ -89,6 +88,49 @@ def _counts(pods: list[Pod], recompiled: Recompiled | None) -> Pods:
 def _store(figures: StoreFigures) -> Store:
     saved = timestamp(figures.last_save) if figures.last_save else None
     return Store(keys=figures.keys, bytes=figures.bytes, size=format_size(figures.bytes), last_save_time=saved)
+
+
+def _keys(old: tuple[StoredKey, ...], news: News) -> tuple[StoredKey, ...]:
+    """A key keeps its description while other keys' pods report."""
+    keys = list(old) if not news.store or news.store.keys else []
+    if news.store and news.store.recent is not None:
+        known = {each.key: each for each in old}
+        keys = [
+            structs.replace(
+                known.get(each.key) or StoredKey(key=each.key),
+                bytes=each.bytes,
+                size=format_size(each.bytes),
+                last_use_time=timestamp(each.last_use),
+            )
+            for each in news.store.recent
+        ]
+    return tuple(_described(each, news.notes[each.key]) if each.key in news.notes else each for each in keys)
+
+
+def _described(key: StoredKey, note: KeyNote) -> StoredKey:
+    return structs.replace(
+        key,
+        workloads=tuple(map(printable, note.workloads)),
+        image=printable(note.image),
+        hardware=printable(note.hardware),
+        cold_seconds=None if note.cold_seconds is None else round(note.cold_seconds),
+        warm_seconds=None if note.warm_seconds is None else round(note.warm_seconds),
+    )
+
+
+def _startup(old: Startup, news: News) -> Startup:
+    uids = list(news.savings)
+    if old.last_counted in news.savings:  # The last write worked, and only its answer was lost.
+        uids = uids[uids.index(old.last_counted) + 1 :]
+    savings = [news.savings[uid] for uid in uids]
+    return Startup(
+        cold_seconds=round(news.startup["cold"]) if "cold" in news.startup else old.cold_seconds,
+        warm_seconds=round(news.startup["warm"]) if "warm" in news.startup else old.warm_seconds,
+        seconds_saved=old.seconds_saved + round(sum(each.seconds for each in savings)),
+        accelerator_seconds_saved=old.accelerator_seconds_saved
+        + round(sum(each.seconds * each.accelerators for each in savings)),
+        last_counted=uids[-1] if uids else old.last_counted,
+    )
 
 
 def _after(last: LastSave | None, pod: str, result: Result, pods: list[Pod], now: float) -> LastSave | None:

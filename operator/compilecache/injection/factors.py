@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from fnmatch import fnmatchcase
 
+from compilecache.api import names
 from compilecache.api.spec import KeyOptions
 from compilecache.cache.controllers import KSERVE_MODEL_ADDRESS, LWS
 from compilecache.cache.key import hashed
@@ -130,6 +131,10 @@ class Factors:
         has_token = any("serviceAccountToken" in part for part in listed(volume, "projected", "sources"))
         if has_token or self._generated.has("sources", name):
             return None
+        if names.WARMS in mapped(self._pod, "metadata", "annotations") and (
+            stands_for := dig(source, "ephemeral", "volumeClaimTemplate", "metadata", "annotations", names.WARMS)
+        ):
+            return stands_for  # As fresh as the claim of a StatefulSet's next replica.
         if "downwardAPI" in source:
             return [self._reference(item) for item in listed(source, "downwardAPI", "items")]
         if claim == f"{volume['name']}-{dig(self._pod, 'metadata', 'name')}":

@@ -20,9 +20,10 @@ from compilecache.injection.containers import Installation
 from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
 from compilecache.injection.kinds import LimitRange, Quota, Volume
-from compilecache.injection.model import DeclinedError, all_containers, has_probe, model_of
+from compilecache.injection.model import DeclinedError, accelerator_count, all_containers, has_probe, model_of
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.second_look import refit
+from compilecache.injection.workloads import workload_of
 from compilecache.store.layer.signing import public_keys
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named
 from compilecache.support.quantities import format_size, parse_duration, parse_size
@@ -197,4 +198,8 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, 
         live_sharing=spec.live_sharing,
         uncached=plan.uncached,
         hidden=variables.hidden_mounts(pod, model, plan),
+        workload=workload_of(pod),
+        image=model.get("image") or "",
+        accelerators=accelerator_count(model),
+        is_warm_up=names.WARMS in pod["metadata"]["annotations"],
     )

@@ -12,6 +12,7 @@ _ACCELERATOR = re.compile(
     r"(nvidia\.com|gpu\.intel\.com|habana\.ai)/(?!.*(nic|sriov|rdma|hostdev)).*|.*/.*(gpu|tpu|npu|neuron|ascend).*",
     re.I,
 )
+_PART_OF_ONE = re.compile(r"mem|gpu.?cores?|percent|priority|millicores", re.I)
 
 
 class DeclinedError(Exception):
@@ -52,6 +53,11 @@ def accelerators(container: Object) -> dict[str, float]:
     amounts = {name: parse_quantity(amount) for name, amount in asked.items() if _ACCELERATOR.fullmatch(name)}
     amounts["claims"] = len(listed(container, "resources", "claims"))  # Dynamic resource allocation.
     return {name: amount for name, amount in amounts.items() if amount}
+
+
+def accelerator_count(container: Object) -> float:
+    """Schedulers that share a device also ask for its memory and its cores. A claim counts as one device."""
+    return min(sum(amount for name, amount in accelerators(container).items() if not _PART_OF_ONE.search(name)), 4096)
 
 
 def variables(container: Object) -> dict[str, str | None]:

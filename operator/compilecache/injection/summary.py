@@ -15,7 +15,7 @@ from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.cache.groups import group_index, scope_of
 from compilecache.cache.rank import rank_factors
-from compilecache.injection.inject import cache_name
+from compilecache.injection.inject import cache_name, valid_name
 from compilecache.injection.kinds import ContainerState, ContainerStatus, Metadata, PodObject
 from compilecache.injection.model import PROBE_PROXY
 from compilecache.support.objects import seconds
@@ -73,6 +73,7 @@ class Pod(Struct, frozen=True):
     owner: str = ""  # Its controller's uid.
     not_injected: str = ""  # A Reason.
     refusal: str = ""  # What a policy said to its injected forerunners.
+    visits: str = ""  # Of a helper pod: the CompileCache whose store it uses.
     store: tuple[str, str] = ("", "")  # Its claim and its address.
     read_only: bool = False
     uncached: dict[str, str] = {}
@@ -126,6 +127,7 @@ def without_cache(metadata: Metadata) -> Pod:
         seconds(metadata.creation_timestamp),
         owner=metadata.controller.uid,
         refusal=metadata.annotations.get(names.REFUSAL, "")[:1000] if reason == Reason.POLICY_REFUSED else "",
+        visits=valid_name(metadata.annotations.get(names.CHECKED)) or "",
         not_injected=reason if reason and reason in set(Reason) else Reason.WEBHOOK_MISSED,
     )
 

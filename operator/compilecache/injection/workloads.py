@@ -2,8 +2,10 @@
 
 import copy
 import json
+import re
 
 from compilecache.api import names
+from compilecache.cache.controllers import CONTROLLERS
 from compilecache.support.objects import Object, dig, listed, made, mapped
 
 KINDS = {
@@ -15,6 +17,21 @@ KINDS = {
 }
 _OURS = (names.CACHE, names.CONTAINER)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NAMING_LABELS = [label for controller in CONTROLLERS for label in controller.name_labels.split()]
+
+
+def workload_of(pod: Object) -> str:
+    """The name that its user knows a pod's workload by. It stays the same through a rollout."""
+    metadata = mapped(pod, "metadata")
+    labels = mapped(metadata, "labels")
+    owner: Object = next((owner for owner in listed(metadata, "ownerReferences") if owner.get("controller")), {})
+    given = [dig(metadata, "annotations", names.WARMS), *map(labels.get, _NAMING_LABELS), owner.get("name")]
+    name = (
+        next(filter(None, given), None) or metadata.get("name") or str(metadata.get("generateName") or "").rstrip("-")
+    )
+    if name == owner.get("name") and owner.get("kind") == "ReplicaSet":
+        return str(name).removesuffix(f"-{labels.get('pod-template-hash') or labels.get('rollouts-pod-template-hash')}")
+    return re.sub(r"-\d{8}$", "", name) if owner.get("kind") == "Job" else str(name)  # A CronJob adds the minute.
 
 
 def template_path(workload: Object) -> tuple[str, ...]:

@@ -65,7 +65,7 @@ class Gate:
         cache = await self._cache_of(caller, address)
         if (namespace, folder) != (caller.namespace, cache.built_in_folder):
             raise RefusedError(HTTPStatus.FORBIDDEN, f"that is not the store of CompileCache {cache.metadata.name}")
-        if writes and not cache.writes:
+        if writes and not cache.writes and not await self._is_let_in(caller, cache, address):
             raise RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, f"CompileCache {cache.metadata.name} may only read")
 
     async def _caller(self, token: str, address: str) -> Identity:
@@ -95,6 +95,14 @@ class Gate:
         if not cache:
             raise RefusedError(HTTPStatus.FORBIDDEN, f"there is no CompileCache {pod.cache}")
         return cache
+
+    async def _is_let_in(self, caller: Identity, cache: CompileCache, address: str) -> bool:
+        """Whoever may edit a CompileCache could change its mode, and so may name a helper pod that writes to it."""
+        if cache.metadata.annotations.get(names.WRITER) == caller.uid:
+            return True
+        self._count_lookup(address)  # The watch may trail.
+        latest = await self._kube.get(kube.CACHES.path(caller.namespace, cache.metadata.name), CompileCache)
+        return bool(latest and latest.metadata.annotations.get(names.WRITER) == caller.uid)
 
     def _count_lookup(self, address: str) -> None:
         self._lookups_by_address[address].take(self._now())

@@ -10,7 +10,7 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError, StoreFigures
+from compilecache.api.outcomes import RECENT_KEYS, CacheError, KeyFigures, StoreFigures
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, Blob
 from compilecache.store.names import Item, Kind
@@ -39,13 +39,20 @@ class Catalog(Struct):
             size = sum(layer.blob.size for layer in layers)
             self.keys[key_id] = Summary(size, used, last_use(layers), known.factors if known else {})
 
+    @property
+    def size(self) -> int:
+        return sum(summary.size for summary in self.keys.values())
+
     def by_use(self) -> list[str]:
         """The most recently used first."""
         return sorted(self.keys, key=lambda key_id: self.keys[key_id].last_use, reverse=True)
 
     def figures(self) -> StoreFigures:
         saved = max((summary.last_save for summary in self.keys.values()), default=None)
-        return StoreFigures(len(self.keys), sum(summary.size for summary in self.keys.values()), saved)
+        recent = tuple(
+            KeyFigures(key, self.keys[key].size, self.keys[key].last_use) for key in self.by_use()[:RECENT_KEYS]
+        )
+        return StoreFigures(len(self.keys), self.size, saved, recent=recent)
 
 
 def read(backend: Backend) -> tuple[Catalog | None, list[str]]:

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError
-from compilecache.store import catalog, inheritance, names, retention
+from compilecache.api.outcomes import CacheError, KeyNote
+from compilecache.store import catalog, inheritance, names, notes, retention
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
@@ -22,6 +22,12 @@ class Holding(Struct):
     key: str
     factors: dict[str, str]
     items: list[Item]
+    note: KeyNote = KeyNote()
+
+    @property
+    def workloads(self) -> tuple[str, ...]:
+        """Outside a cluster, the name that was given with --key."""
+        return self.note.workloads or ((self.factors["name"],) if "name" in self.factors else ())
 
     @property
     def generation(self) -> int:
@@ -42,31 +48,47 @@ class Holding(Struct):
 
     @property
     def size(self) -> int:
-        return sum(item.blob.size for item in self.items)
+        return sum(item.blob.size for item in self.items if item.kind != Kind.NOTE)
 
 
-def holdings(backend: Backend, only: str | None = None) -> list[Holding]:
-    """The most recently used first.
+class Choice(Struct, frozen=True):
+    """Which keys a command is for. Either part stands for all keys of the same job."""
 
-    `only` is a key's id, a rank's, or the name that was given with --key. It stands for all keys of that rank's job.
-    """
+    key: str | None = None  # A key's id, a rank's, or the name that was given with --key.
+    workload: str | None = None
+
+    @property
+    def is_everything(self) -> bool:
+        return self.key is None and self.workload is None
+
+    def takes(self, held: Holding) -> bool:
+        is_the_key = self.key is None or self.key in (held.key, held.factors.get("name"), *held.ranks)
+        return is_the_key and self.workload in (None, *held.workloads)
+
+
+EVERYTHING = Choice()
+
+
+def holdings(backend: Backend, choice: Choice = EVERYTHING) -> list[Holding]:
+    """The most recently used first."""
 
     def holding(items: list[Item]) -> Holding:
         key = inheritance.key_of(backend, Keyring(), items)
-        return Holding(items[0].key_id, key.factors if key else {}, items)
+        return Holding(items[0].key_id, key.factors if key else {}, items, notes.read(backend, items))
 
     items = names.everything(backend)
     by_use = sorted(retention.by_key(items).values(), key=retention.last_use, reverse=True)
     held = list(in_order(holding, by_use, threads=8))
-    if only is None:
+    if choice.is_everything:
         return held
-    named = {each.key for each in held if only in (each.key, each.factors.get("name"), *each.ranks)}
-    wanted = keys_of_the_same_jobs(items, named)
+    wanted = keys_of_the_same_jobs(items, {each.key for each in held if choice.takes(each)})
     return [each for each in held if each.key in wanted]
 
 
-def nothing_there(backend: Backend, only: str | None) -> str:
-    return f"{backend.location} holds no cache" + ("" if only is None else f" under the key {only!r}; see `ls`")
+def nothing_there(backend: Backend, choice: Choice) -> str:
+    key = "" if choice.key is None else f" under the key {choice.key!r}"
+    workload = "" if choice.workload is None else f" of the workload {choice.workload!r}"
+    return f"{backend.location} holds no cache{key}{workload}" + ("" if choice.is_everything else "; see `ls`")
 
 
 def faults(backend: Backend, keyring: Keyring, held: list[Holding], progress: Progress) -> Iterator[CacheError]:

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     MERGED = "merged"  # Another layer holds all of this one, which stays until that one is sure to last.
     INTENT = "intent"  # A saver is about to add a layer.
     USED = "used"
+    NOTE = "note"  # Whose the key is, and how long its pods take to start.
     GENERATION = "generation"
     MEMBER = "member"  # A rank has started in a job.
     COMPLETE = "complete"  # A rank's graphs are in the store, or it needs none.

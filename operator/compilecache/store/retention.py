@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from compilecache.api.outcomes import StoreFigures
 from compilecache.store import names
 from compilecache.store.names import Item, Kind
 
@@ -14,7 +13,7 @@ _ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 300, Kind.INTE
 # Longer than a write-back mount takes to upload a layer, and than another node keeps a listing.
 _MERGED_OUTLAST = 900
 # Not generation markers: they keep old files from coming back.
-EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED)
+EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED, Kind.NOTE)
 _MEMBERS_OUTLAST = 30 * 86400  # Their key. They tell the job's other keys that its graphs have gone.
 
 
@@ -64,11 +63,6 @@ def _outlasted(items: list[Item], mergers: list[tuple[Item, Item, Item]], is_old
     in_use = {marker for marker, _, _ in mergers}
     stray = [item for item in items if item.kind == Kind.MERGED and item not in in_use and is_old(item)]
     return [source for _, source in due] + [marker for marker, _ in due] + stray
-
-
-def figures(items: list[Item]) -> StoreFigures:
-    layers = [item for item in items if item.kind == Kind.LAYER]
-    return StoreFigures(len(by_key(layers)), _size(layers), last_use(layers) if layers else None)
 
 
 def by_key(items: list[Item]) -> dict[str, list[Item]]:

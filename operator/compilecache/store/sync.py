@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store import catalog, inventory, marker, merge, names
+from compilecache.api.outcomes import CacheError, KeyNote, Trouble
+from compilecache.store import catalog, inventory, marker, merge, names, notes
 from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.inventory import EVERYTHING, Choice
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
@@ -18,6 +19,7 @@ from compilecache.store.space import SpaceWatch
 from compilecache.support.progress import Advance, Progress, unseen
 
 _ON_RANKS = (Kind.MEMBER, Kind.COMPLETE)
+_TRACES = (Kind.USED, Kind.NOTE)
 
 
 class Plan(Struct):
@@ -44,13 +46,13 @@ class Sync(Struct, frozen=True):
     mirror: bool = False
     verify: bool = False  # Also what the target has already. Moving and mirroring always do.
 
-    def plans(self, only: str | None = None) -> list[Plan]:
+    def plans(self, choice: Choice = EVERYTHING) -> list[Plan]:
         """Writes nothing."""
-        held = inventory.holdings(self.source, only)
+        held = inventory.holdings(self.source, choice)
         # An empty store is fine, but a slip of the keyboard must neither pass for a sync nor empty a mirror.
-        if not (held or (marker.read(self.source) and (only is None or self.mirror))):
-            raise CacheError(Trouble.STORE_UNAVAILABLE, inventory.nothing_there(self.source, only))
-        extra = inventory.holdings(self.target, only) if self.mirror else []
+        if not (held or (marker.read(self.source) and (choice.is_everything or self.mirror))):
+            raise CacheError(Trouble.STORE_UNAVAILABLE, inventory.nothing_there(self.source, choice))
+        extra = inventory.holdings(self.target, choice) if self.mirror else []
         return [self._plan(key_id) for key_id in sorted({holding.key for holding in held + extra})]
 
     def carry_out(self, plans: list[Plan], progress: Progress = unseen) -> list[CacheError]:
@@ -100,7 +102,7 @@ class Sync(Struct, frozen=True):
             identities = {layer.identity for layer in ours.layers}
             kept = {*ours.named(Kind.GENERATION), *(x.name for x in sound if x.identity in identities)}
             kept |= {item.name for item in on_ranks}
-            kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *_ON_RANKS, *(() if ours.layers else (Kind.USED,)))
+            kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *_ON_RANKS, *(() if ours.layers else _TRACES))
             plan.surplus = [item.name for item in theirs.items if item.kind in kinds and item.name not in kept]
         return plan
 
@@ -135,7 +137,7 @@ class Sync(Struct, frozen=True):
             if plan.present and not any(item.kind == Kind.LAYER for item in target.items()):
                 raise CacheError(Trouble.STORE_FULL, f"the target has dropped key {plan.key_id} again")
             if self.move and plan.present:
-                markers = [item.name for item in source.items() if item.kind in (Kind.USED, Kind.COMPLETE)]
+                markers = [item.name for item in source.items() if item.kind in (Kind.COMPLETE, *_TRACES)]
                 for name in markers + plan.present:
                     self.source.delete(name)
         except CacheError as error:
@@ -160,7 +162,7 @@ class Sync(Struct, frozen=True):
                 yield error
 
     def _finish(self, plan: Plan) -> None:
-        _, target = self._shelves(plan.key_id)
+        source, target = self._shelves(plan.key_id)
         if plan.generation > 1 and (plan.present or plan.markers or (self.mirror and not plan.faults)):
             target.start_generation(plan.generation)
         for name in plan.surplus if not plan.faults else ():
@@ -168,6 +170,8 @@ class Sync(Struct, frozen=True):
         for item in plan.markers:
             if item.kind == Kind.COMPLETE and not plan.faults:
                 self.target.mark(item.name)
+        if plan.present and (note := notes.read(self.source, source.items())) != KeyNote():
+            notes.add(self.target, target.items(), note, keeps_its_times=True)
         if plan.missing:
             with suppress(VanishedError):
                 _drop_twins(target)

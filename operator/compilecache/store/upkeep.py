@@ -1,12 +1,12 @@
 """Compaction and retention, as savers and `prune` run them. Both are safe beside any number of loads and saves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from msgspec import structs
 
-from compilecache.api.outcomes import CacheError, StoreFigures
-from compilecache.store import catalog, marker, names, retention
+from compilecache.api.outcomes import CacheError, KeyFigures, StoreFigures
+from compilecache.store import catalog, marker, names, notes, retention
 from compilecache.store.backends.interface import Backend
 from compilecache.store.catalog import Catalog
 from compilecache.store.compaction import compact, may_need_compaction
@@ -51,10 +51,21 @@ def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
     return len(_apply(backend, items, now, limits, spared_key)) < len(items)
 
 
-def survey(backend: Backend) -> StoreFigures:
+def survey(backend: Backend, described: Collection[str] | None = ()) -> StoreFigures:
+    """Reads the notes of the keys in `described`, or with None those of all recent keys."""
     known = catalog.read(backend)[0] if backend.is_fuse_mount() else None
-    figures = known.figures() if known else retention.figures(names.everything(backend))
-    return structs.replace(figures, markers=marker.read(backend))
+    listed = {} if known else retention.by_key(names.everything(backend))
+    known = known or Catalog(0)
+    for key_id, items in listed.items():
+        known.note(key_id, items)
+
+    def with_note(each: KeyFigures) -> KeyFigures:
+        if described is not None and each.key not in described:
+            return each
+        return structs.replace(each, note=notes.read(backend, listed.get(each.key) or _items_of(backend, each.key)))
+
+    figures = known.figures()
+    return structs.replace(figures, markers=marker.read(backend), recent=tuple(map(with_note, figures.recent or ())))
 
 
 def _listed_with_the_time(
@@ -111,7 +122,7 @@ def _evict(backend: Backend, known: Catalog, now: float, limits: Retention, spar
         if not (oldest := next((key_id for key_id in reversed(known.by_use()) if key_id != spared_key), None)):
             return
         last_use = known.keys[oldest].last_use
-        too_big = limits.max_size is not None and known.figures().bytes > limits.max_size
+        too_big = limits.max_size is not None and known.size > limits.max_size
         if not (too_big or (limits.max_age is not None and now - last_use > limits.max_age)):
             return
         known.note(oldest, items := _items_of(backend, oldest))

@@ -35,8 +35,16 @@ def _nearest_existing(path: str) -> str:
     return path
 
 
-def keeps_access_times(path: bytes) -> bool:
-    return not os.statvfs(path).f_flag & getattr(os, "ST_NOATIME", -1)
+def keeps_access_times(folder: bytes) -> bool:
+    """It is tried, since a sandbox may keep none whatever its mount's flags say."""
+    import tempfile
+
+    with suppress(OSError), tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        file.write(b"x")
+        os.utime(file.fileno(), (1, 1))
+        os.pread(file.fileno(), 1, 0)
+        return os.fstat(file.fileno()).st_atime != 1
+    return False
 
 
 def open_unseen(path: str | bytes, flags: int) -> int:

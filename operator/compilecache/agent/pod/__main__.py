@@ -64,7 +64,7 @@ def _sidecar() -> None:
 def _prestop() -> None:
     from compilecache.agent.pod.drain import announce
 
-    announce()
+    announce(*map(float, sys.argv[2:]))  # `warm` waits for longer than the kubelet may.
 
 
 with suppress(Exception):

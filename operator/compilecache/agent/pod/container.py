@@ -18,10 +18,12 @@ from compilecache.cache import first_release
 from compilecache.cache.groups import job_of
 from compilecache.cache.rank import rank_factors
 from compilecache.support.container import memory_limit
+from compilecache.support.disk import modified_at
 from compilecache.support.heap import share_one_heap
 from compilecache.support.text import read_text
 
-_LOAD_RESULT = f"{names.STATE}/loaded"
+_LOADED = "loaded"
+_LOAD_RESULT = f"{names.STATE}/{_LOADED}"
 _SPARE_MEMORY = 32 << 20  # For code, the kernel's own use, and the processes beside this one.
 
 
@@ -94,6 +96,11 @@ def load_result() -> Result | None:
         return msgspec.json.decode(read_text(_LOAD_RESULT), type=Result)
     except ValueError:
         return None
+
+
+def loaded_at(cache: Cache) -> int:
+    """As a file's time."""
+    return modified_at(os.path.join(cache.root.state, _LOADED.encode()))
 
 
 def leave(message: msgspec.Struct) -> None:

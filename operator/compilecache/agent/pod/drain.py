@@ -12,9 +12,9 @@ _SOCKET = f"{STATE}/drain"
 _PATIENCE = 10
 
 
-def announce() -> None:
+def announce(patience: float = _PATIENCE) -> None:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(patience)
         connection.connect(_SOCKET)
         connection.recv(1)
 

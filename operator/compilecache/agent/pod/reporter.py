@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from compilecache.agent.pod.connection import BusyError, UnreachableError
 from compilecache.agent.publishing import Workload
-from compilecache.api.agent import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save
+from compilecache.api.agent import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save, Saving
 from compilecache.support.clock import Clock, Timer
 
 Post = Callable[[Report], Reply]
@@ -27,6 +27,7 @@ class Reporter:
         self._log = log
         self.saves: list[Save] = []
         self.notices: list[Notice] = []
+        self.saving: Saving | None = None
         self._was_ready = False
         self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
         self._pause = _SHORTEST_PAUSE
@@ -34,7 +35,7 @@ class Reporter:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.saves or self.notices)
+        return bool(self.saves or self.notices or self.saving)
 
     @property
     def is_resting(self) -> bool:
@@ -48,15 +49,18 @@ class Reporter:
         return Workload.UNKNOWN if self._answer_expiry.due else Workload.UNPROVEN
 
     def send(self, report: Report) -> Reply | None:
-        """Adds the saves and notices to a report. They are kept until the leader has them."""
+        """Adds the saves, the notices and the saving to a report. They are kept until the leader has them."""
         del self.saves[:-MAX_SAVES_PER_REPORT], self.notices[:-MAX_SAVES_PER_REPORT]
-        reply = self._ask(structs.replace(report, saves=list(self.saves), notices=list(self.notices)))
+        reply = self._ask(
+            structs.replace(report, saves=list(self.saves), notices=list(self.notices), saving=self.saving)
+        )
         if reply:
             self._was_ready |= reply.was_ready
             self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
         if reply and reply.recorded:
             self.saves.clear()
             self.notices.clear()
+            self.saving = None
         self._pause = _SHORTEST_PAUSE if reply else min(2 * self._pause, _LONGEST_PAUSE)
         self._rest.set(self._pause)
         return reply

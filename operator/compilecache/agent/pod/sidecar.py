@@ -12,15 +12,14 @@ from compilecache.agent import ranks
 from compilecache.agent.cache import Cache, Deadline, failure
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.pod import connection, container, drain, follow, vllm_notes
+from compilecache.agent.pod.account import Account
 from compilecache.agent.pod.demotion import is_in_the_way
 from compilecache.agent.pod.healer import Healer
 from compilecache.agent.pod.reporter import Log, Note, Post, Reporter
-from compilecache.agent.pod.usage import Usage
 from compilecache.agent.publishing import Moment, Workload
 from compilecache.agent.save import tidy
-from compilecache.api.agent import Notice, PickUp, PodConfig, Reply, Report, Save
+from compilecache.api.agent import PickUp, PodConfig, Reply, Report, Save
 from compilecache.api.outcomes import CacheError, Result, StoreFigures, Trouble
-from compilecache.api.status import Reason
 from compilecache.cache.rank import may_be_alone
 from compilecache.store import upkeep
 from compilecache.support.clock import Timer
@@ -49,6 +48,7 @@ def main() -> None:
         return
     config, cache = container.set_up(until_the_end=True)
     sidecar = Sidecar(config, cache, container.load_result(), Outside())
+    container.log("start", Note(f"key {cache.key.of_rank.id}"))
     with sidecar.life.compiling():
         drain.listen(sidecar.drain)
         Task(sidecar.keep_working)
@@ -69,7 +69,7 @@ class Sidecar:
         self._follower = follow.Follower(cache) if shares else None
         self._is_starting_as_a_rank = cache.key.in_group and not cache.read_only
         self._picked_up: PickUp | None = None
-        self._usage = Usage(cache) if loaded and loaded.files else None
+        self._account = Account(config, cache, loaded, self._reporter, outside.log)
         self._turn = threading.Lock()
         self._moment = Moment.RUNNING
         self._markers: set[str] = set()  # Seen, or looked for in vain.
@@ -91,6 +91,7 @@ class Sidecar:
             self._pick_up_if_due,
             self._renew_if_due,
             self._note_the_start,
+            self._keep_account,
         ):
             with self._turn:
                 self._logging_errors(work)
@@ -99,7 +100,7 @@ class Sidecar:
         """For the preStop hook. The model may use up the grace period, and leave no time for `finish`."""
         self._moment = Moment.DRAINING
         with self._turn:
-            if self._is_in_doubt:
+            if self._is_in_doubt or self._account.awaits_the_start:
                 self._logging_errors(lambda: self._report(is_leaving=True))
             if not self._healer.awaits_verdict:
                 self._save(Moment.DRAINING)
@@ -113,6 +114,8 @@ class Sidecar:
             self._cache.clock.sleep(0.5 if self._is_in_doubt else 0)
         result = self._save(Moment.ENDED)
         self._logging_errors(self._note_the_start)
+        self._logging_errors(self._account.close)
+        self._outside.log("end", result)
         self._outside.in_background(lambda: tidy(self._cache, result)).wait(_TIME_TO_TIDY)
         if self._reporter.has_news:
             self._report(survey=True)
@@ -152,8 +155,9 @@ class Sidecar:
     def _save(self, moment: Moment) -> Result:
         if self._workload != Workload.UNPROVEN:
             vllm_notes.write_hashes(self._cache.root.path)
-            self._judge_usage()
+            self._account.judge(self._workload, self._start_up.due)
         result = self.life.save(self._workload, moment)
+        self._account.saved(result)
         save = Save(os.urandom(8).hex(), self._cache.clock.now(), result)
         if moment == Moment.ENDED or result.reason != Trouble.HELD_BACK:  # Until then, it may yet be published.
             self._reporter.saves.append(save)
@@ -162,15 +166,9 @@ class Sidecar:
             self._outside.log("save", result)
         return result
 
-    def _judge_usage(self) -> None:
-        usage = None if self._start_up.due and not self._config.await_ready else self._usage
-        with suppress(OSError, CacheError):  # No reason to go without the save.
-            if usage and (found := usage.recompiled()):
-                notice = Notice(os.urandom(8).hex(), Reason.RECOMPILED, found[:1000])
-                self._outside.log("notice", notice)
-                self._reporter.notices.append(notice)
-                usage = None
-        self._usage = None if self._workload == Workload.WORKS else usage
+    def _keep_account(self) -> None:
+        if not self._healer.awaits_verdict and self._account.keep(self._workload, self._start_up.due):
+            self._next_survey.set(0)
 
     def _report_if_due(self) -> None:
         reporter = self._reporter
@@ -195,19 +193,21 @@ class Sidecar:
 
     def _survey(self) -> StoreFigures | None:
         self._next_survey.set(_SURVEY_EVERY)
+        shelf = self._cache.shelf
         with suppress(CacheError):
-            figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(self._cache.backend))
+            figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(shelf.backend, [shelf.key_id]))
             self._markers.update(figures.markers)
             return figures
         return None
 
     def _act_on(self, reply: Reply) -> None:
+        self._account.started_after(reply.startup_seconds)
         if reply.marker and reply.marker not in self._markers:
             self._markers.add(reply.marker)
             self._next_survey.set(0)
         if obeyed := self._healer.obey(reply.order, reply.health.bad_generation):
             self._outside.log("healing", Note(f"carried out the operator's order {reply.order}"))
-            self._usage = None  # After a cold attempt, nothing that was restored is left to judge.
+            self._account.forget_the_load()
             self.life.forget()
         self._next_report.set(0 if obeyed or self._healer.awaits_verdict else reply.ask_again_in)
 

@@ -33,7 +33,7 @@ class Usage:
         self._new |= {unit.name for unit in units if unit.name not in ledger}
         # Each kind of result is judged alone: a model that is traced again still reads its kernels.
         kinds: dict[tuple[bytes, str], list[LocalUnit]] = defaultdict(list)
-        for unit in filter(_outputs, units):
+        for unit in filter(outputs_of, units):
             kinds[unit.name.partition(b"/")[0], unit.rule.pattern].append(unit)
         verdicts: dict[bytes, str] = {}
         for (framework, _), results in sorted(kinds.items()):
@@ -52,7 +52,7 @@ class Usage:
         built = len(rewritten) + len(moved if inherited else new)
         if not (restored and built):
             return ""
-        if keeps_access_times(root):
+        if keeps_access_times(self._cache.root.state):
             read = sum(was_read(root, unit) and not self._was_rewritten(unit) for unit in restored)
             ignored = built >= _MOST * (built + read)
         else:
@@ -69,7 +69,7 @@ class Usage:
 
     def _was_rewritten(self, unit: LocalUnit) -> bool:
         """All of it. A folder that has gained a file, or an entry whose time of use was updated, has not been."""
-        is_new = all(entry.mtime >= self._restored_at for entry in _outputs(unit))
+        is_new = all(entry.mtime >= self._restored_at for entry in outputs_of(unit))
         return is_new and unit.fingerprint() != self._restored[unit.name].fingerprint
 
     def _change_of_key(self, units: list[LocalUnit]) -> str:
@@ -78,7 +78,7 @@ class Usage:
         return "its own key changed" + (f" in {', '.join(changed[:5])}" if changed else "")
 
 
-def _outputs(unit: LocalUnit) -> list[Entry]:
+def outputs_of(unit: LocalUnit) -> list[Entry]:
     """The files that a compile has produced. Empty for a unit that is not such a result."""
     parts = [part.encode() for part in unit.rule.outputs] or [b""]
     return [e for e in unit.entries if unit.rule.product and e.size and any(part in e.path for part in parts)]

@@ -1,22 +1,19 @@
 """doctor: whether the cache will work here, before an expensive pod depends on it."""
 
 import json
-import signal
-import sys
 from argparse import Namespace
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import msgspec
 
-from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.cli.doctor.admission import Admissions
 from compilecache.cli.doctor.checks import Check, failed, passed, skipped
 from compilecache.cli.doctor.nodes import node_checks
 from compilecache.cli.doctor.pods import ProbePods
 from compilecache.cli.doctor.tour import Tour
-from compilecache.cli.kubectl import Kubectl, KubectlError
+from compilecache.cli.kubectl import CACHES, Kubectl, KubectlError, unwind_on_signals
 from compilecache.cli.output import say
 from compilecache.support.objects import listed
 from compilecache.support.text import printable
@@ -25,10 +22,9 @@ _MARKS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
 
 
 def doctor(options: Namespace) -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # So that our pods and files are still removed.
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    unwind_on_signals()
     checks = []
-    for cache, check in _all_checks(Kubectl(options), options):
+    for cache, check in _all_checks(Kubectl(options.namespace, options.context), options):
         checks.append({"cache": cache} | msgspec.structs.asdict(check))
         if not options.json:
             _show(check)
@@ -45,7 +41,7 @@ def _show(check: Check) -> None:
 
 def _all_checks(kubectl: Kubectl, options: Namespace) -> Iterator[tuple[str, Check]]:
     try:
-        caches = [CompileCache.parse(body) for body in listed(kubectl.get(f"{names.PLURAL}.{names.GROUP}"), "items")]
+        caches = [CompileCache.parse(body) for body in listed(kubectl.get(CACHES), "items")]
     except KubectlError as error:
         yield "", failed("cache", str(error), "Check the context and your rights, and that the chart is installed.")
         return

@@ -1,7 +1,4 @@
-"""Pods that run agent/pod/probe.py in containers like the injected ones.
-
-They are not injected themselves, so they count in no status, and one that is stuck pauses nothing.
-"""
+"""Helper pods that run agent/pod/probe.py."""
 
 import os
 import time
@@ -13,14 +10,15 @@ from msgspec import Struct
 from compilecache.api import names
 from compilecache.api.outcomes import Result
 from compilecache.api.status import Problem, Reason
+from compilecache.cli.helper.spec import helper_container, helper_pod
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.injection.containers import agents_of
-from compilecache.injection.kinds import ContainerStatus, Event, PodObject, read
+from compilecache.injection.kinds import ContainerStatus, PodObject, read
 from compilecache.injection.summary import NO_IMAGE, fault_of
-from compilecache.injection.volumes import GCS_FUSE_SIDECAR
-from compilecache.support.objects import Object, cloned, listed, mapped
+from compilecache.support.objects import Object
 
 _STORE, _REPORT = "store", "report"
+_PROBE = "compilecache.agent.pod.probe"
 _BETWEEN_LOOKS = 1.0
 _FAULT_LASTS = 20.0  # The kubelet has tried again by then.
 NOT_STARTED = "NotStarted"
@@ -64,34 +62,16 @@ class ProbePods:
                 self._kubectl.delete("events", f"--field-selector=involvedObject.name={name}", "--wait=false")
 
     def _pod(self, name: str, step: str, placement: Object) -> Object:
-        pod, (loader, sidecar) = cloned(self._bare), agents_of(self._injected)
+        loader, sidecar = agents_of(self._injected)
         # The store is used from an init container, to which a service mesh may give no network.
-        store, report = self._container(loader, _STORE, step), self._container(sidecar, _REPORT, "report")
+        store = helper_container(loader, _STORE, _PROBE, step, self.name)
+        report = helper_container(sidecar, _REPORT, _PROBE, "report", self.name)
         for container in (store, report) if step == "none" else ():
             container["volumeMounts"] = [m for m in container["volumeMounts"] if m["mountPath"] != names.STORE_MOUNT]
-        report["readinessProbe"] = pod["spec"]["containers"][0]["readinessProbe"]
-        mounted = {mount["name"] for container in (store, report) for mount in listed(container, "volumeMounts")}
-        annotations = mapped(self._injected, "metadata", "annotations")
-        asked = {GCS_FUSE_SIDECAR: annotations[GCS_FUSE_SIDECAR]} if GCS_FUSE_SIDECAR in annotations else {}
-        labels = pod["metadata"]["labels"] | {names.CACHE: self.name}  # As a NetworkPolicy may ask for.
-        pod["metadata"] = {
-            "name": name,
-            "labels": labels,
-            "annotations": asked | {names.CHECKED: annotations[names.CACHE]},
-        }
-        pod["spec"] |= placement | {
-            "initContainers": [store],
-            "containers": [report],
-            "volumes": [volume for volume in self._injected["spec"]["volumes"] if volume["name"] in mounted],
-            "imagePullSecrets": listed(self._injected, "spec", "imagePullSecrets"),
-            "activeDeadlineSeconds": int(self._patience) + 60,  # In case we are killed.
-        }
+        pod = helper_pod(self._bare, self._injected, self.name, store, report)
+        pod["metadata"]["name"] = name
+        pod["spec"] |= placement | {"activeDeadlineSeconds": int(self._patience) + 60}  # In case we are killed.
         return pod
-
-    def _container(self, agent: Object, name: str, step: str) -> Object:
-        kept = {field: value for field, value in agent.items() if field not in ("restartPolicy", "lifecycle")}
-        command = ["python", "-I", "-m", "compilecache.agent.pod.probe", step, self.name]
-        return kept | {"name": name, "command": command, "terminationMessagePolicy": "FallbackToLogsOnError"}
 
     def _outcome(self, name: str, waits_for_a_node: bool) -> Outcome:
         started = well_at = time.monotonic()
@@ -109,12 +89,8 @@ class ProbePods:
             time.sleep(_BETWEEN_LOOKS)
 
     def _obstacle(self, pod: PodObject) -> str:
-        events: list[Event] = []
-        with suppress(KubectlError):
-            found = self._kubectl.get("events", f"--field-selector=involvedObject.uid={pod.metadata.uid},type=Warning")
-            events = [read(event, Event) for event in listed(found, "items")]
-        latest = max(events, key=lambda event: event.last_seen, default=None)
-        return f"its pod did not finish in {self._patience:g}s: {latest.message if latest else pod.status.phase}"
+        cause = self._kubectl.latest_warning(pod.metadata.uid) or pod.status.phase
+        return f"its pod did not finish in {self._patience:g}s: {cause}"
 
 
 def _result(status: ContainerStatus) -> Result | None:

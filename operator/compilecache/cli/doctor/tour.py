@@ -6,7 +6,7 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.cli.doctor.pods import Outcome, ProbePods
 from compilecache.cli.kubectl import Kubectl, KubectlError
-from compilecache.injection.kinds import Claim, Node, PodObject, read
+from compilecache.injection.kinds import Claim, Node, read
 from compilecache.support.objects import Object, listed
 
 UNKNOWN_ARCHITECTURE = "any node"
@@ -85,8 +85,8 @@ class Tour:
         return dict(list(groups.items())[: 1 if self._single_node else None]) or {UNKNOWN_ARCHITECTURE: []}
 
     def _nodes_in_use(self) -> set[str]:
-        pods = self._kubectl.get("pods", f"--selector={names.CACHE}={self._cache.metadata.name},!{names.NOT_INJECTED}")
-        return {read(pod, PodObject).spec.node_name for pod in listed(pods, "items")} - {""}
+        pods = self._kubectl.pods(f"{names.CACHE}={self._cache.metadata.name},!{names.NOT_INJECTED}")
+        return {pod.spec.node_name for pod in pods} - {""}
 
     def _is_bound(self) -> bool:
         with suppress(KubectlError):

@@ -36,6 +36,8 @@ def open_store(address: str, patience: float | None = None) -> Backend:
         return Retrying(FolderBackend(address), outage, Clock())
     if is_registry(address):
         raise ValueError("a registry only carries a store; copy it to a folder or a bucket with `compilecache sync`")
+    if address.startswith("cc://"):
+        raise ValueError("cc:// is for `sync`; `ls`, `verify` and `purge` take --cache NAME -n NAMESPACE")
     if is_built_in(address):
         from compilecache.store.backends.built_in import BuiltInBackend
 

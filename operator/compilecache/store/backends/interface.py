@@ -61,6 +61,10 @@ class Backend(Protocol):
         """For what is not worth a wait."""
         return self
 
+    def publish(self) -> None:
+        """For a place that shows changes only when it is told that they are complete."""
+        return
+
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """Yields False if another process seems to hold it. It saves work, and correctness never rests on it."""
 

@@ -43,7 +43,7 @@ class Retries:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-class Retrying:
+class Retrying(Backend):
     def __init__(self, backend: Backend, seconds: float, clock: Clock) -> None:
         self.location = backend.location
         self._backend = backend

@@ -1,0 +1,14 @@
+# A CompileCache in the release's namespace. A hook runs before the chart's own objects exist, so apply it separately,
+# or let the operator make it from its defaults.
+cache: my-model
+replicas: 2
+model:
+  image: vllm/vllm-openai:latest
+  args: [--model, Qwen/Qwen3-0.6B]
+  resources: {limits: {nvidia.com/gpu: 1}}
+  readinessProbe: {httpGet: {path: /health, port: 8000}}
+warm:
+  # Built from the Containerfile beside this file.
+  image: registry.example.com/team/compilecache-warm:0.1.0
+  # More for `compilecache warm`. Give helm a --timeout that is longer than this one.
+  args: [--timeout=30m]

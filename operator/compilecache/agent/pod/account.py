@@ -1,0 +1,125 @@
+"""A pod's account of what the cache did for it: counts for its log, a note for its key, and the time that it saved."""
+
+import os
+from contextlib import suppress
+
+from compilecache.agent.cache import Cache, Deadline
+from compilecache.agent.pod import container
+from compilecache.agent.pod.counts import Tally
+from compilecache.agent.pod.reporter import Log, Reporter
+from compilecache.agent.pod.usage import Usage
+from compilecache.agent.publishing import Workload
+from compilecache.api.agent import Counts, Notice, PodConfig, Saving
+from compilecache.api.outcomes import CacheError, KeyNote, Result, ResultCount
+from compilecache.api.status import Reason
+from compilecache.cache.hardware import in_words
+from compilecache.store import notes
+from compilecache.support.clock import Timer
+from compilecache.support.text import printable
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 15.0, 900.0  # Between counts. Reads give no other cause to look.
+_NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
+
+
+class Account:
+    def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, reporter: Reporter, log: Log) -> None:
+        self._config, self._cache, self._reporter, self._log = config, cache, reporter, log
+        self._usage = Usage(cache) if loaded and loaded.files else None
+        self._tally = Tally(cache, container.loaded_at(cache))
+        self._counts: list[ResultCount] | None = None
+        self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
+        self._is_warm = bool(loaded and loaded.status == "loaded" and not loaded.inherited_from)
+        self._has_recompiled = False
+        self._seconds: float | None = None  # To Ready.
+        self._settled = cache.root.state + b"/start-settled"  # It outlives the sidecar's process.
+        self._has_news, self._next_note = self._is_warm, Timer(cache.clock)
+
+    @property
+    def awaits_the_start(self) -> bool:
+        """Without a probe, a model is Ready before it has compiled, and its time says nothing."""
+        return self._config.await_ready and self._seconds is None and not os.path.exists(self._settled)
+
+    def started_after(self, seconds: float | None) -> None:
+        if seconds is not None and self.awaits_the_start:
+            self._seconds, self._has_news = round(min(seconds, 1e6), 1), True
+            self._next_count.set(0)
+
+    def saved(self, result: Result) -> None:
+        if result.status == "saved":
+            self._has_news = True
+            self._next_count.set(0)
+
+    def forget_the_load(self) -> None:
+        """After a cold attempt, nothing that was restored is left to judge."""
+        self._usage = None
+
+    def judge(self, workload: Workload, has_had_time_to_start: bool) -> None:
+        """Call it before each save. It reports a framework that has compiled again what it was given."""
+        usage = None if has_had_time_to_start and not self._config.await_ready else self._usage
+        with suppress(OSError, CacheError):  # No reason to go without the save.
+            if usage and (found := usage.recompiled()):
+                notice = Notice(os.urandom(8).hex(), Reason.RECOMPILED, found[:1000])
+                self._log("notice", notice)
+                self._reporter.notices.append(notice)
+                usage, self._has_recompiled = None, True
+        self._usage = None if workload == Workload.WORKS else usage
+
+    def keep(self, workload: Workload, has_had_time_to_start: bool) -> bool:
+        """Does what is due. Returns whether the key's note may have changed."""
+        if self._next_count.due:
+            self._next_count.set(self._pause)
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._count()
+        if not (self._has_news and self._next_note.due) or workload == Workload.UNPROVEN:
+            return False
+        if self._seconds is not None:  # The verdict decides the saving, and no save may have asked for it yet.
+            self.judge(workload, has_had_time_to_start)
+        return self._write_the_note()
+
+    def close(self) -> None:
+        self._count()
+        if self._has_news:
+            self._write_the_note()
+
+    def _count(self) -> None:
+        with suppress(OSError, CacheError):
+            if (counts := self._tally.counts()) != self._counts:
+                self._counts = counts
+                self._log("counts", Counts(counts))
+
+    def _write_the_note(self) -> bool:
+        cache = self._cache
+
+        def write() -> KeyNote:
+            items = cache.shelf.items()
+            return (
+                notes.add(cache.backend, items, self._news())
+                if not cache.read_only
+                else notes.read(cache.backend, items)
+            )
+
+        try:
+            note = Deadline("note", _NOTE_TIMEOUT).run(write)
+        except CacheError:  # Loads and saves report what is wrong with the store.
+            self._next_note.set(_NOTE_AGAIN_AFTER)
+            return False
+        self._has_news = False
+        if self._seconds is not None and not os.path.exists(self._settled):
+            os.mkdir(self._settled)
+            if self._has_gained and not self._config.is_warm_up and note.cold_seconds is not None:
+                self._reporter.saving = Saving(max(0, note.cold_seconds - self._seconds), self._config.accelerators)
+        return not cache.read_only
+
+    @property
+    def _has_gained(self) -> bool:
+        return self._is_warm and not self._has_recompiled
+
+    def _news(self) -> KeyNote:
+        config = self._config
+        return KeyNote(
+            (printable(config.workload, 300),) if config.workload else (),
+            printable(config.image, 300),
+            printable(in_words(self._cache.key.factors, "/"), 300),
+            cold_seconds=None if self._is_warm else self._seconds,
+            warm_seconds=self._seconds if self._has_gained else None,
+        )

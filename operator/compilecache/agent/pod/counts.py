@@ -1,0 +1,63 @@
+"""Counts a pod's compiled results, by framework: those that were restored, used and built. It opens no file."""
+
+import os
+from collections import defaultdict
+
+from compilecache.agent import relocation
+from compilecache.agent.cache import Cache
+from compilecache.agent.pod.usage import outputs_of
+from compilecache.agent.root import Record
+from compilecache.agent.selection import was_read
+from compilecache.api.outcomes import ResultCount
+from compilecache.cache.scan import LocalUnit, scan
+from compilecache.support.disk import keeps_access_times
+
+_Results = dict[tuple[str, str], set[bytes]]  # By framework and kind.
+_WRITTEN_HERE_WITHIN = 1_000_000_000
+
+
+class Tally:
+    def __init__(self, cache: Cache, loaded_at: int) -> None:
+        """`loaded_at` is when the load ended, as a file's time."""
+        self._cache = cache
+        self._loaded_at = loaded_at
+        self._restored: _Results = defaultdict(set)  # Remembered, since one that is built again leaves no trace.
+
+    def counts(self) -> list[ResultCount]:
+        root = self._cache.root
+        with root.locked(self._cache.load_timeout):
+            ledger, units = root.read_ledger(self._cache.ledger_scope), scan(root.path).units.values()
+        used: _Results = defaultdict(set)
+        built: _Results = defaultdict(set)
+        for unit in filter(outputs_of, units):
+            kind = os.fsdecode(unit.name.partition(b"/")[0]), "graphs" if unit.rule.graph else "kernels"
+            name = relocation.split(unit.name)[1]  # One that is linked into vLLM's new folder counts once.
+            record = ledger.get(unit.name)
+            is_built = self._was_built(unit, record)
+            if record and (record.vote or record.age or not is_built):
+                self._restored[kind].add(name)
+            if is_built:
+                built[kind].add(name)
+            elif record and was_read(root.path, unit):
+                used[kind].add(name)
+        shows_reads = keeps_access_times(root.state)
+        counts = []
+        for kind in sorted(self._restored.keys() | built.keys()):
+            restored = len(self._restored.get(kind, ()))
+            read = len(used[kind]) if shows_reads or not restored else None
+            counts.append(ResultCount(*kind, restored, read, len(built[kind])))
+        return counts
+
+    def _was_built(self, unit: LocalUnit, record: Record | None) -> bool:
+        """A graph that has gained a file has missed. A kernel's folder gains files when it is used, too."""
+        new = [entry for entry in outputs_of(unit) if entry.mtime >= self._loaded_at]
+        if not new or (len(new) < len(outputs_of(unit)) and not unit.rule.graph):
+            return False
+        if not (record and record.vote):
+            return True
+        # It may have been picked up since. Then it came here well after another pod wrote it.
+        try:
+            info = os.lstat(b"%s/%s" % (self._cache.root.path, new[0].path))
+        except OSError:
+            return False
+        return abs(info.st_ctime_ns - info.st_mtime_ns) < _WRITTEN_HERE_WITHIN

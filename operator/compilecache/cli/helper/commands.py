@@ -1,0 +1,41 @@
+"""The commands that reach a store through a helper pod."""
+
+from argparse import Namespace
+from contextlib import ExitStack
+
+from compilecache.cli.helper import address
+from compilecache.cli.helper.pod import Visit, helper
+from compilecache.cli.kubectl import unwind_on_signals
+from compilecache.store.backends.interface import Backend
+from compilecache.support.values import UsageError
+
+
+def in_the_cluster(command: str, options: Namespace) -> int:
+    """Runs `ls`, `verify` or `purge` beside the store, so that its bytes stay there."""
+    given = vars(options)
+    if given.get("signing_key"):
+        raise UsageError("--signing-key does not go with --cache, which has its own")
+    arguments = [f"--{name}={given[name]}" for name in ("key", "workload") if given[name] is not None]
+    arguments += [f"--{name.replace('_', '-')}" for name in ("json", "dry_run") if given.get(name)]
+    arguments += [f"--trusted-key={keys}" for keys in given.get("trusted_key", ())]
+    visit = Visit(
+        options.cache, options.namespace, options.context, options.service_account, dict(options.label), options.uid
+    )
+    unwind_on_signals()
+    with helper(visit, writes=command == "purge" and not options.dry_run) as pod:
+        return pod.run(command, *arguments)
+
+
+def open_in_the_cluster(stack: ExitStack, place: str, options: Namespace, writes: bool) -> Backend:
+    """It lasts as long as the stack. The options of an address beat the flags."""
+    namespace, name, own = address.parse(place)
+    visit = Visit(
+        name,
+        namespace,
+        own.get("context", options.context),
+        own.get("service-account", options.service_account),
+        dict(options.label),
+        int(own["uid"]) if "uid" in own else options.uid,
+    )
+    unwind_on_signals()
+    return stack.enter_context(stack.enter_context(helper(visit, writes)).store())

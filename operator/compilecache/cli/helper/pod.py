@@ -1,0 +1,167 @@
+"""Starts a helper pod for a CompileCache, and works through it."""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from msgspec import Struct
+
+from compilecache.api import names
+from compilecache.api.resource import CompileCache
+from compilecache.cli.helper.relay import Pipes, RelayedBackend
+from compilecache.cli.helper.spec import helper_container, helper_pod, stand_in_pods
+from compilecache.cli.kubectl import CACHES, Kubectl, KubectlError
+from compilecache.cli.output import say
+from compilecache.cli.temporary_job import TemporaryJob
+from compilecache.injection.containers import agents_of, config_of
+from compilecache.injection.inject import valid_name
+from compilecache.injection.kinds import Claim, PodObject, read
+from compilecache.injection.summary import fault_of
+from compilecache.store.backends.interface import Backend
+from compilecache.support.objects import Object, cloned, dig, listed, mapped
+
+_NAME, _CONTAINER, _INSIDE = "compilecache-helper", "helper", "compilecache.cli.helper.inside"
+_TIME_TO_START, _OUTLIVES_US_BY = 180.0, 120.0
+
+
+class Visit(Struct, frozen=True):
+    """A CompileCache, and how a pod gets to its store. What is not given is as in a pod that uses it now."""
+
+    cache: str
+    namespace: str | None = None
+    context: str | None = None
+    service_account: str | None = None
+    labels: dict[str, str] = {}
+    uid: int | None = None
+
+
+class Helper:
+    def __init__(self, kubectl: Kubectl, cache: CompileCache, pod: str) -> None:
+        self._kubectl = kubectl
+        self._location = f"cc://{cache.metadata.namespace}/{cache.metadata.name}"
+        self._pod = pod
+
+    def run(self, *arguments: str) -> int:
+        """Runs a command of ours there, with our output. Returns its exit status."""
+        with self._exec(*arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+            for line in process.stderr or ():
+                if not line.startswith(b"command terminated with exit code"):  # kubectl's own.
+                    say(line.decode(errors="replace").rstrip().removeprefix("compilecache: "))
+        return process.returncode
+
+    @contextmanager
+    def store(self) -> Iterator[Backend]:
+        with self._exec("relay", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            assert process.stdin
+            assert process.stdout
+            pipes = Pipes(process.stdout.fileno(), process.stdin.fileno())
+            try:
+                yield RelayedBackend(self._location, pipes)
+            finally:
+                pipes.close()
+                process.terminate()
+
+    def _exec(self, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
+        has_input = streams["stdin"] == subprocess.PIPE
+        place = (f"pod/{self._pod}", f"--container={_CONTAINER}", f"--stdin={has_input}")
+        return self._kubectl.start("exec", *place, "--", "python", "-I", "-m", _INSIDE, *arguments, **streams)
+
+
+@contextmanager
+def helper(visit: Visit, writes: bool) -> Iterator[Helper]:
+    """After writes, it has the operator bring the status up to date. Raises KubectlError."""
+    kubectl = Kubectl(visit.namespace, visit.context)
+    if not (cache := kubectl.cache(visit.cache) if valid_name(visit.cache) else None):
+        raise KubectlError(f"there is no CompileCache {visit.cache!r} in {visit.namespace or 'this namespace'}")
+    if not cache.status.agent_image:
+        raise KubectlError(f"no operator has written the status of CompileCache {visit.cache}")
+    job = {"metadata": {"generateName": f"{_NAME}-"}, "spec": {"template": _template(kubectl, cache, visit, writes)}}
+    with TemporaryJob(kubectl, job, _OUTLIVES_US_BY) as running, ExitStack() as stack:
+        pod = _started(running).metadata
+        if writes and cache.is_built_in and not cache.writes:
+            stack.enter_context(_let_in(kubectl, cache, pod.uid))
+        yield (found := Helper(kubectl, cache, pod.name))
+        if writes:
+            found.run("report")
+
+
+def _template(kubectl: Kubectl, cache: CompileCache, visit: Visit, writes: bool) -> Object:
+    stand_in, injected = _admitted(kubectl, cache, visit)
+    container = helper_container(agents_of(injected)[1], _CONTAINER, _INSIDE, "idle")
+    pod = helper_pod(stand_in, injected, f"helper-{os.urandom(4).hex()}", container)
+    for mount in (mount for mount in container["volumeMounts"] if mount["mountPath"] == names.STORE_MOUNT):
+        mount["readOnly"] = not writes
+    for volume in (volume for volume in pod["spec"]["volumes"] if writes and "persistentVolumeClaim" in volume):
+        volume["persistentVolumeClaim"].pop("readOnly", None)
+    return {"metadata": pod["metadata"], "spec": pod["spec"]}
+
+
+def _admitted(kubectl: Kubectl, cache: CompileCache, visit: Visit) -> tuple[Object, Object]:
+    """A stand-in that the namespace admits, and the same once it is injected."""
+    name, cause = cache.metadata.name, ""
+    for stand_in in stand_in_pods(cache, _NAME, visit.labels, **_like_its_users(kubectl, cache, visit)).values():
+        (asking := cloned(stand_in))["metadata"]["annotations"] = {names.CACHE: name, names.CHECKED: name}
+        try:
+            injected = kubectl.create(asking, "--dry-run=server")
+        except KubectlError as error:
+            cause = str(error)
+            continue
+        if config_of(injected):
+            return stand_in, injected
+        cause = dig(injected, "metadata", "annotations", names.NOT_INJECTED) or "the operator did not answer"
+    raise KubectlError(f"cannot make a pod for CompileCache {name}: {cause}")
+
+
+def _like_its_users(kubectl: Kubectl, cache: CompileCache, visit: Visit) -> Object:
+    """The fields of a pod's spec that decide what it may do in the store."""
+    found = kubectl.get("pods", f"--selector={names.CACHE}={cache.metadata.name},!{names.NOT_INJECTED}")
+    users = sorted(filter(config_of, listed(found, "items")), key=lambda pod: dig(pod, "status", "phase") == "Running")
+    user = users[-1] if users else {}
+    own = mapped(user, "spec", "securityContext") | (mapped(agents_of(user)[0], "securityContext") if user else {})
+    ids = {name: own[name] for name in ("runAsUser", "runAsGroup", "supplementalGroups") if own.get(name)}
+    spec: Object = {
+        "serviceAccountName": visit.service_account or dig(user, "spec", "serviceAccountName") or "default",
+        "securityContext": ids | ({} if visit.uid is None else {"runAsUser": visit.uid}),
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+    }
+    if cache.spec.storage.single_node and (node := dig(user, "spec", "nodeName")):
+        return spec | {"nodeName": node, "tolerations": listed(user, "spec", "tolerations")}
+    if cache.spec.storage.single_node and cache.claim_name:
+        if read(kubectl.get(f"pvc/{cache.claim_name}"), Claim).status.phase != "Bound":
+            raise KubectlError("the claim is for a single node and not bound yet, so a model's pod must choose that")
+        spec["tolerations"] = [{"operator": "Exists", "effect": "NoSchedule"}]
+    return spec
+
+
+def _started(job: TemporaryJob) -> PodObject:
+    deadline = time.monotonic() + _TIME_TO_START
+    while True:
+        pod = next(iter(job.pods()), None)
+        status = pod.status.container(_CONTAINER) if pod else None
+        if pod and status and status.state.running:
+            return pod
+        if status and (ended := status.state.terminated):
+            raise KubectlError(f"the helper pod ended: {ended.message.strip()[-300:] or ended.reason}")
+        fault = fault_of(status) if status else None
+        if time.monotonic() > deadline or (fault and fault.reason != "ErrImagePull"):
+            raise KubectlError(f"the helper pod did not start: {job.obstacle(pod) or 'it is still pending'}")
+        time.sleep(0.5)
+
+
+@contextmanager
+def _let_in(kubectl: Kubectl, cache: CompileCache, uid: str) -> Iterator[None]:
+    """The built-in store takes no writes for a CompileCache that only reads, except from the pod that it names."""
+
+    def name(writer: str | None) -> None:
+        what = f"{CACHES}/{cache.metadata.name}"
+        kubectl.patch(what, {"metadata": {"annotations": {names.WRITER: writer}}})
+
+    name(uid)
+    try:
+        yield
+    finally:
+        with suppress(KubectlError):  # It means nothing once that pod has gone.
+            name(None)

@@ -1,0 +1,64 @@
+"""A helper pod is cut from one that the webhook has injected in a dry run.
+
+It is not injected itself, so it counts in no status, and one that is stuck pauses nothing.
+"""
+
+from compilecache.api import names
+from compilecache.api.resource import CompileCache
+from compilecache.injection.volumes import GCS_FUSE_SIDECAR
+from compilecache.support.objects import Object, cloned, listed, mapped
+
+_AMOUNTS = {"cpu": "500m", "memory": "256Mi", "ephemeral-storage": "1Gi"}
+_LOCKED_DOWN = {
+    "runAsNonRoot": True,
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+# The agent's user and resources follow the model's, so a policy may admit one of these and refuse another.
+_MODELS: dict[str, Object] = {
+    "a plain pod": {},
+    "a pod with resources": {"resources": {"limits": _AMOUNTS}},
+    "a non-root pod": {"securityContext": _LOCKED_DOWN},
+    "a non-root pod with resources": {"securityContext": _LOCKED_DOWN, "resources": {"limits": _AMOUNTS}},
+}
+
+
+def stand_in_pods(cache: CompileCache, name: str, labels: dict[str, str], **spec: object) -> dict[str, Object]:
+    """By their description. They have no annotation yet."""
+    # It never passes its probe, so that no Service that its labels match sends it requests.
+    own = {"name": "model", "image": cache.status.agent_image, "readinessProbe": {"tcpSocket": {"port": 1}}}
+    return {
+        title: {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"generateName": f"{name}-", "labels": {"app.kubernetes.io/name": name} | labels},
+            "spec": {"containers": [own | model], "restartPolicy": "Never"} | spec,
+        }
+        for title, model in _MODELS.items()
+    }
+
+
+def helper_container(agent: Object, name: str, module: str, *arguments: str) -> Object:
+    kept = {field: value for field, value in agent.items() if field not in ("restartPolicy", "lifecycle")}
+    command = ["python", "-I", "-m", module, *arguments]
+    return kept | {"name": name, "command": command, "terminationMessagePolicy": "FallbackToLogsOnError"}
+
+
+def helper_pod(stand_in: Object, injected: Object, label: str, *containers: Object) -> Object:
+    """All containers but the last are init containers. `label` must be the name of no CompileCache."""
+    pod, annotations = cloned(stand_in), mapped(injected, "metadata", "annotations")
+    mounted = {mount["name"] for container in containers for mount in listed(container, "volumeMounts")}
+    asked = {GCS_FUSE_SIDECAR: annotations[GCS_FUSE_SIDECAR]} if GCS_FUSE_SIDECAR in annotations else {}
+    pod["metadata"] = {
+        "labels": pod["metadata"]["labels"] | {names.CACHE: label},  # As a NetworkPolicy may ask for.
+        "annotations": asked | {names.CHECKED: annotations[names.CACHE]},
+    }
+    pod["spec"] |= {
+        "initContainers": list(containers[:-1]),
+        "containers": [containers[-1] | {"readinessProbe": pod["spec"]["containers"][0]["readinessProbe"]}],
+        "volumes": [volume for volume in injected["spec"]["volumes"] if volume["name"] in mounted],
+        "imagePullSecrets": listed(injected, "spec", "imagePullSecrets"),
+    }
+    return pod

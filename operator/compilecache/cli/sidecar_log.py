@@ -1,0 +1,39 @@
+"""What a sidecar has logged. Unlike Events, that lasts as long as its pod."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from compilecache.api import names
+from compilecache.api.agent import Counts
+from compilecache.api.outcomes import Result, ResultCount
+from compilecache.cli.kubectl import Kubectl
+
+
+class _Line(Struct):
+    event: str
+
+
+class SidecarLog(Struct):
+    counts: list[ResultCount] | None = None  # The latest.
+    saves: list[Result] = []
+    last_save: Result | None = None  # Once the sidecar has ended.
+
+    @classmethod
+    def fetch(cls, kubectl: Kubectl, pod: str) -> "SidecarLog":
+        return cls.parse(kubectl.run("logs", f"--container={names.SIDECAR}", f"pod/{pod}"))
+
+    @classmethod
+    def parse(cls, text: str) -> "SidecarLog":
+        log = cls()
+        for line in text.splitlines():
+            with suppress(ValueError):  # A traceback, or a later release's line.
+                event = msgspec.json.decode(line, type=_Line).event
+                if event == "counts":
+                    log.counts = msgspec.json.decode(line, type=Counts).counts
+                elif event == "save":
+                    log.saves.append(msgspec.json.decode(line, type=Result))
+                elif event == "end":
+                    log.last_save = msgspec.json.decode(line, type=Result)
+        return log

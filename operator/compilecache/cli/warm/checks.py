@@ -1,0 +1,77 @@
+"""What the cluster says of a plan before a pod is started. These are reads and dry runs."""
+
+from msgspec import structs
+
+from compilecache.api import names
+from compilecache.api.agent import PodConfig
+from compilecache.api.resource import CompileCache
+from compilecache.cache.key import Key, spoken
+from compilecache.cache.rank import rank_factors
+from compilecache.cli.kubectl import Kubectl
+from compilecache.cli.warm.outcome import RefusedError
+from compilecache.cli.warm.plan import Plan
+from compilecache.injection.containers import config_of
+from compilecache.injection.kinds import PodObject, read
+from compilecache.injection.summary import summarize
+from compilecache.support.objects import Object, dig, listed, mapped
+
+
+def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
+    """Pods are injected by the cluster's CompileCache, and the real ones will be by that in the manifests."""
+    if coming and not live:
+        raise RefusedError(f"CompileCache {coming.metadata.name} is not in the cluster yet; apply it first")
+    if (
+        coming
+        and live
+        and (changed := dict(_deciding(live).items() ^ _deciding(structs.replace(live, spec=coming.spec)).items()))
+    ):
+        raise RefusedError(
+            f"the manifests change {min(changed)} in CompileCache {live.metadata.name}; apply that first"
+        )
+
+
+def _deciding(cache: CompileCache) -> dict[str, object]:
+    """What decides where a pod looks, and what it saves."""
+    spec = cache.spec
+    return {
+        "storage": (cache.claim_name, cache.store_address),
+        "key": spec.key,
+        "signing": spec.signing,
+        "frameworks": spec.frameworks,
+        "extraCaches": spec.extra_caches,
+    }
+
+
+def admitted(kubectl: Kubectl, plan: Plan) -> tuple[Object, PodConfig]:
+    """The warm-up pod as the webhooks leave it, if it has the real ones' key."""
+    (pod, config, key), (_, _, real_key) = (_injected(kubectl, each) for each in (plan.pod, plan.real_pod))
+    if real_key.in_group and not dig(plan.job, "spec", "completionMode"):
+        raise RefusedError("its pods are ranks of a group, and find each other by names that a copy would not have")
+    if differing := key.differences(real_key):
+        raise RefusedError(f"a warm-up would differ from the real pods in: {'; '.join(map(spoken, differing))}")
+    if config.read_only:
+        raise RefusedError("its CompileCache only reads. Warm one that writes, and `sync` from that")
+    return pod, config
+
+
+def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodConfig) -> str:
+    """The key of a pod that is Ready with this spec and placement, if the store holds it. Otherwise empty."""
+    stored = {each.key for each in cache.status.keys}
+    for other in listed(kubectl.get("pods", f"--selector={names.CACHE}={cache.metadata.name}"), "items"):
+        own, state = config_of(other), summarize(read(other, PodObject))
+        is_alike = own and (own.factors, _placement(other)) == (config.factors, _placement(pod)) and state.uses(cache)
+        if is_alike and state.model.has_probe and state.model.ready and state.load and state.load.key in stored:
+            return state.load.key
+    return ""
+
+
+def _injected(kubectl: Kubectl, pod: Object) -> tuple[Object, PodConfig, Key]:
+    answer = kubectl.create(pod, "--dry-run=server")
+    if not (config := config_of(answer)):
+        cause = dig(answer, "metadata", "annotations", names.NOT_INJECTED) or "the operator did not answer"
+        raise RefusedError(f"its pods would get no cache: {cause}")
+    return answer, config, Key(config.factors | rank_factors(mapped(answer, "metadata", "labels"), config))
+
+
+def _placement(pod: Object) -> list[object]:
+    return [mapped(pod, "spec", "nodeSelector"), mapped(pod, "spec", "affinity", "nodeAffinity")]

@@ -1,0 +1,30 @@
+"""How one warm-up went."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from compilecache.api.outcomes import ResultCount
+
+
+class WarmUpError(Exception):
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class RefusedError(WarmUpError):
+    """No pod was started."""
+
+
+class Outcome(Struct, frozen=True):
+    status: Literal["warmed", "warm", "planned", "refused", "failed"]
+    message: str
+    workload: str = ""
+    node_selector: dict[str, str] = {}
+    keys: list[str] = []
+    seconds: float = 0
+    files: int = 0  # Saved, as are the bytes.
+    bytes: int = 0
+    counts: list[ResultCount] = []
+    log: list[str] = []  # A failed container's last lines.

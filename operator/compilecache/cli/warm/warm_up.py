@@ -1,0 +1,233 @@
+"""Runs one warm-up: waits for its models, has their caches saved, and tells what they compiled."""
+
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from compilecache.api import names
+from compilecache.api.agent import PodConfig
+from compilecache.api.outcomes import Result, ResultCount
+from compilecache.cli.kubectl import Kubectl, KubectlError
+from compilecache.cli.sidecar_log import SidecarLog
+from compilecache.cli.temporary_job import TemporaryJob
+from compilecache.cli.warm.outcome import Outcome, WarmUpError
+from compilecache.cli.warm.plan import Plan
+from compilecache.injection.kinds import PodObject
+from compilecache.injection.summary import NO_IMAGE, Pod, summarize
+from compilecache.support.quantities import counted, format_size
+from compilecache.support.threads import Task
+
+_BETWEEN_LOOKS, _BETWEEN_REMINDERS = 1.0, 60.0
+_HOPELESS = (*NO_IMAGE, "CreateContainerConfigError")
+_HOPELESS_AFTER = 45.0  # The kubelet has tried again by then. Also how long the API server may be out of reach.
+_QUIET = 45.0  # For a server without a probe. More than the sidecar ever waits for a file to settle.
+_LOG_LINES = 30
+
+
+class WarmUp:
+    def __init__(
+        self,
+        kubectl: Kubectl,
+        job: TemporaryJob,
+        plan: Plan,
+        config: PodConfig,
+        timeout: float,
+        show: Callable[[str], None],
+    ) -> None:
+        self._kubectl, self._job, self._plan, self._config = kubectl, job, plan, config
+        self._timeout, self._started = timeout, time.monotonic()
+        self._show = show
+        self._shown, self._shown_at = "", 0.0
+        self._well_at = self._last_save_at = self._started
+        self._saves_seen = -1
+        self._has_seen_a_pod = False
+
+    def run(self, command: str | None) -> Outcome:
+        """Raises WarmUpError or KubectlError."""
+        while True:
+            pods = self._look()
+            states = [summarize(pod) for pod in pods]
+            keys = [state.load.key for state in states if state.load]
+            if not command and self._plan.size == 1 and states and self._is_warm(states[0]):
+                return Outcome("warm", f"key {keys[0]} is warm already", keys=keys)
+            if len(pods) == self._plan.size and all(self._is_done(pod, command) for pod in pods):
+                break
+            self._progress(self._stage(pods))
+            time.sleep(_BETWEEN_LOOKS)
+        ready_after = max((state.startup_seconds or 0 for state in states), default=0)
+        if command:
+            self._execute(command, pods[0])
+        self._progress("saving")
+        return _outcome(keys, self._last_logs(pods), ready_after if self._config.await_ready else 0)
+
+    @property
+    def _remaining(self) -> float:
+        return max(0, self._timeout - (time.monotonic() - self._started))
+
+    def _look(self) -> list[PodObject]:
+        """Raises if the warm-up has failed."""
+        try:
+            pods = self._job.pods()
+        except KubectlError:
+            if time.monotonic() - self._well_at > _HOPELESS_AFTER:
+                raise
+            return []
+        for pod in pods:
+            self._raise_if_failed(pod)
+        if (self._has_seen_a_pod and not pods) or any(pod.metadata.deletion_timestamp for pod in pods):
+            raise WarmUpError("its pod was deleted or evicted")
+        self._has_seen_a_pod = bool(pods)
+        if not (obstacle := self._obstacle(pods)):
+            self._well_at = time.monotonic()
+        elif time.monotonic() - self._well_at > _HOPELESS_AFTER:
+            raise WarmUpError(f"its pod cannot start: {obstacle}")
+        if not self._remaining:
+            log = self._tail(pods[0], self._config.container) if pods else ""
+            raise WarmUpError(f"timed out after {self._timeout:g}s, while {self._stage(pods)}", log)
+        return pods
+
+    def _raise_if_failed(self, pod: PodObject) -> None:
+        state = summarize(pod)
+        if state.not_injected:
+            raise WarmUpError(f"its pod got no cache: {state.not_injected}")
+        sidecars = {container.name for container in pod.spec.init_containers if container.restart_policy}
+        for status in pod.status.init_container_statuses + pod.status.container_statuses:
+            ended = status.state.terminated
+            if ended and ended.exit_code and status.name not in sidecars and not pod.metadata.deletion_timestamp:
+                cause = f"container {status.name} ended with status {ended.exit_code} ({ended.reason})"
+                raise WarmUpError(cause, self._tail(pod, status.name) or ended.message)
+        if pod.status.phase == "Failed":
+            raise WarmUpError(f"its pod failed: {self._job.obstacle(pod) or pod.status.reason}")
+
+    def _obstacle(self, pods: list[PodObject]) -> str:
+        """One that is unlikely to pass. A pod that is not scheduled may be waiting for a new node."""
+        statuses = (s for pod in pods for s in pod.status.init_container_statuses + pod.status.container_statuses)
+        waits = (status.state.waiting for status in statuses)
+        for waiting in (each for each in waits if each and each.reason in _HOPELESS):
+            return f"{waiting.reason}: {waiting.message}"
+        return "" if pods else self._job.obstacle(None)
+
+    def _is_warm(self, state: Pod) -> bool:
+        """A model without a probe publishes as it goes, so its key may hold only a part."""
+        return self._config.await_ready and _found_its_key(state)
+
+    def _is_done(self, pod: PodObject, command: str | None) -> bool:
+        state = summarize(pod)
+        if state.model.succeeded or not pod.status.condition("ContainersReady", "True"):
+            return state.model.succeeded
+        if self._config.await_ready or command:
+            return True
+        return not self._plan.ends_by_itself and self._has_gone_quiet(state)
+
+    def _has_gone_quiet(self, state: Pod) -> bool:
+        """Nothing else tells when a server without a probe has compiled."""
+        saves = len(SidecarLog.fetch(self._kubectl, state.name).saves)
+        if saves != self._saves_seen:
+            self._saves_seen, self._last_save_at = saves, time.monotonic()
+        return bool(saves or _found_its_key(state)) and time.monotonic() - self._last_save_at > _QUIET
+
+    def _stage(self, pods: list[PodObject]) -> str:
+        for pod in pods:
+            state = summarize(pod)
+            if not pod.spec.node_name:
+                return f"waiting for a node: {state.unscheduled}".rstrip(": ")
+            if not (state.load and (state.model.up_since or state.model.succeeded)):
+                return f"starting on {pod.spec.node_name}: {self._job.obstacle(pod)}".rstrip(": ")
+        if len(pods) < self._plan.size:
+            return "waiting for its pod"
+        awaited = (
+            "be Ready" if self._config.await_ready else "finish" if self._plan.ends_by_itself else "stop compiling"
+        )
+        load = summarize(pods[0]).load
+        return f"waiting for the model to {awaited} ({load.message if load else ''})"
+
+    def _progress(self, stage: str) -> None:
+        if stage != self._shown or time.monotonic() - self._shown_at > _BETWEEN_REMINDERS:
+            self._show(f"{time.monotonic() - self._started:.0f}s: {stage}")
+            self._shown, self._shown_at = stage, time.monotonic()
+
+    def _execute(self, command: str, pod: PodObject) -> None:
+        self._progress("running --exec")
+        place = f"pod/{pod.metadata.name}", f"--container={self._config.container}"
+        if status := self._within_the_time("exec", *place, "--", "sh", "-c", command, stdout=sys.stderr):
+            raise WarmUpError(f"--exec ended with status {status}", self._tail(pod, self._config.container))
+
+    def _last_logs(self, pods: list[PodObject]) -> list[SidecarLog]:
+        """Ends the pods, and reads their sidecars' logs to the end."""
+        # Deletion gives a save only the grace period, so the bulk is saved before.
+        flush = ("--", "python", "-I", "-m", "compilecache.agent.pod", "prestop", str(self._timeout))
+        places = [(f"pod/{pod.metadata.name}", f"--container={names.SIDECAR}") for pod in pods]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        for place in places:
+            self._within_the_time("exec", *place, *flush, **quiet)
+        with ExitStack() as stack:
+            readings = [self._follow(stack, place) for place in places]
+            self._job.delete()
+            if not all(reading.wait(self._remaining) for reading in readings):
+                raise WarmUpError(f"timed out after {self._timeout:g}s, while saving")
+            return [SidecarLog.parse(reading.result().decode(errors="replace")) for reading in readings]
+
+    def _follow(self, stack: ExitStack, place: tuple[str, str]) -> Task[bytes]:
+        process = self._kubectl.start("logs", "--follow", *place, stdout=subprocess.PIPE)
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        log = process.stdout
+        assert log
+        first = log.readline()  # Now it is attached, and the pod may go.
+        return Task(lambda: first + log.read())
+
+    def _within_the_time(self, verb: str, *arguments: str, **streams: object) -> int:
+        with self._kubectl.start(verb, *arguments, stdin=subprocess.DEVNULL, **streams) as process:
+            try:
+                return process.wait(self._remaining)
+            except subprocess.TimeoutExpired:
+                raise WarmUpError(f"timed out after {self._timeout:g}s, while {self._shown}") from None
+            finally:
+                process.kill()
+
+    def _tail(self, pod: PodObject, container: str) -> str:
+        with suppress(KubectlError):
+            return self._kubectl.run(
+                "logs", f"--tail={_LOG_LINES}", f"--container={container}", f"pod/{pod.metadata.name}"
+            )
+        return ""
+
+
+def _found_its_key(state: Pod) -> bool:
+    return bool(state.load and state.start == "warm" and not (state.load.inherited_from or state.load.reason))
+
+
+def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> Outcome:
+    for log in logs:
+        last = log.last_save or Result("error", message="the sidecar's log ends before its last save")
+        if last.status == "error" or last.reason:
+            raise WarmUpError(f"the save is not complete: {last.describe()}")
+    saves = [save for log in logs for save in log.saves]
+    files, size = sum(save.files for save in saves), sum(save.bytes for save in saves)
+    counts = _summed([count for log in logs for count in log.counts or ()])
+    built = ", ".join(f"{count.built} of {count.framework}'s {count.kind}" for count in counts if count.built)
+    parts = [
+        f"Ready after {ready_after:.0f}s" if ready_after else "",
+        f"built {built}" if built else "",
+        f"saved {counted(files, 'file')} ({format_size(size)})" if files else "nothing new was compiled",
+    ]
+    return Outcome("warmed", "; ".join(filter(None, parts)), keys=keys, files=files, bytes=size, counts=counts)
+
+
+def _summed(counts: list[ResultCount]) -> list[ResultCount]:
+    """Over the pods of a group."""
+    kinds = defaultdict(list)
+    for count in counts:
+        kinds[count.framework, count.kind].append(count)
+    return [
+        ResultCount(
+            *kind,
+            restored=sum(count.restored for count in own),
+            used=None if any(count.used is None for count in own) else sum(count.used or 0 for count in own),
+            built=sum(count.built for count in own),
+        )
+        for kind, own in kinds.items()
+    ]

@@ -1,0 +1,65 @@
+"""A key's note. Nothing is overwritten, so a writer adds a version and deletes those that it has read."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec import structs
+
+from compilecache.api.outcomes import MAX_WORKLOADS, KeyNote
+from compilecache.store import names
+from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.names import Item, Kind
+
+_VERSIONS_READ, _MAX_SIZE = 8, 16 << 10
+_SAME_TIME_WITHIN = 0.1  # Or every pod would write one.
+
+
+def read(backend: Backend, items: list[Item]) -> KeyNote:
+    """`items` are one key's. Pods that came at once have each left a version, and this is their union."""
+    note = KeyNote()
+    for version in _latest_versions(items):
+        with suppress(VanishedError, ValueError, RecursionError):
+            note = _merged(note, msgspec.json.decode(backend.read(version.name, 0, _MAX_SIZE), type=KeyNote))
+    return note
+
+
+def add(backend: Backend, items: list[Item], news: KeyNote, keeps_its_times: bool = False) -> KeyNote:
+    """Returns the note as it is afterwards. A key without layers gets none.
+
+    `keeps_its_times` is for news from another store, whose pods may start at another pace.
+    """
+    generation, versions, old = names.newest_generation(items), _latest_versions(items), read(backend, items)
+    if not any((item.kind, item.generation) == (Kind.LAYER, generation) for item in items):
+        return old
+    new = _merged(old, news)
+    if keeps_its_times:
+        new = _merged(new, old)
+    if new != old or len(versions) > 1:
+        backend.put(names.unique(items[0].key_id, generation, Kind.NOTE), [msgspec.json.encode(new)])
+        for version in versions:
+            backend.delete(version.name)
+    return new
+
+
+def _latest_versions(items: list[Item]) -> list[Item]:
+    generation = names.newest_generation(items)
+    versions = (item for item in items if (item.kind, item.generation) == (Kind.NOTE, generation))
+    return sorted(versions, key=lambda item: item.blob.mtime)[-_VERSIONS_READ:]
+
+
+def _merged(old: KeyNote, new: KeyNote) -> KeyNote:
+    """Workloads that take turns with a key must not rewrite its note each time, so the first description stays."""
+    newcomers = tuple(name for name in new.workloads if name not in old.workloads)
+    return structs.replace(
+        old,
+        workloads=(newcomers + old.workloads)[:MAX_WORKLOADS],
+        image=old.image or new.image,
+        hardware=old.hardware or new.hardware,
+        cold_seconds=_later_time(old.cold_seconds, new.cold_seconds),
+        warm_seconds=_later_time(old.warm_seconds, new.warm_seconds),
+    )
+
+
+def _later_time(old: float | None, new: float | None) -> float | None:
+    is_news = new is not None and (old is None or abs(new - old) > max(1, _SAME_TIME_WITHIN * old))
+    return new if is_news else old

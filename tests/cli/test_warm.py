@@ -1,0 +1,58 @@
+"""What `warm` makes of manifests, before it reaches a cluster."""
+
+import pytest
+
+from compilecache.cli.warm.outcome import RefusedError
+from compilecache.cli.warm.plan import plan
+from hack.testbed import manifests
+from tests.helpers import cli
+
+MODEL = {"name": "model", "image": "model:1"}
+READS_ITS_LABEL = {"env": [{"name": "MODEL", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['model']"}}}]}
+
+
+def planned(workload, *services, labels=()):
+    return plan(workload, list(services), {}, dict(labels), "")
+
+
+def deployment(model=MODEL):
+    workload = manifests.workload("Deployment", "llama", {"containers": [model]})
+    workload["spec"]["template"]["metadata"]["labels"] |= {"model": "8b", "team": "search"}
+    return workload
+
+
+def service(**spec):
+    return manifests.core("Service", "front", {"selector": {"model": "8b"}} | spec)
+
+
+def test_the_pod_loses_the_labels_that_selectors_use_but_for_those_it_reads_or_is_given():
+    assert planned(deployment(), service()).pod["metadata"]["labels"] == {"team": "search"}
+    kept = planned(deployment(MODEL | READS_ITS_LABEL), service(), labels={"app": "llama"}).pod
+    assert (sorted(kept["metadata"]["labels"]), len(kept["spec"]["readinessGates"])) == (["app", "model", "team"], 1)
+
+
+@pytest.mark.parametrize(
+    ("workload", "services", "cause"),
+    [
+        (deployment(MODEL | READS_ITS_LABEL), [service(publishNotReadyAddresses=True)], "front would send it traffic"),
+        (deployment() | {"kind": "LeaderWorkerSet"}, [], "hash of its whole template"),
+        (deployment() | {"kind": "RayCluster"}, [], "a RayCluster cannot be warmed"),
+        (deployment() | {"kind": "Rollout"}, [], "belongs in spec.template"),
+        (
+            manifests.workload("Job", "a", {"containers": [MODEL]}, completionMode="Indexed", completions=9),
+            [],
+            "whole Job",
+        ),
+    ],
+)
+def test_what_cannot_be_warmed_is_refused_with_the_reason(workload, services, cause):
+    with pytest.raises(RefusedError, match=cause):
+        planned(workload, *services)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("", "no workload with the annotation"), ("kind: [Pod", "stdin, document 1")]
+)
+def test_input_without_a_workload_is_an_error(text, cause):
+    done = cli("warm", "-f", "-", input=text)
+    assert (done.returncode, cause in done.stderr) == (1, True)
