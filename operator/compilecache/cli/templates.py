@@ -7,7 +7,7 @@ from compilecache.cache.controllers import LWS
 from compilecache.cache.key import hashed
 from compilecache.injection.copies import name_of, without_injection
 from compilecache.injection.workloads import KINDS, with_annotated_template
-from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped
+from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
 
 _ANNOTATIONS_FOR_PODS = {"InferenceService": "spec.predictor.annotations"}
 
@@ -51,7 +51,8 @@ def as_its_controller_makes_it(template: Object, owner: Object) -> Object:
     pod = cloned(template)
     for claim in listed(owner, "spec", "volumeClaimTemplates"):
         source = {"claimName": f"{claim['metadata']['name']}-{name_of(owner)}"}
-        append(pod["spec"], "volumes", {"name": claim["metadata"]["name"], "persistentVolumeClaim": source})
+        others = [volume for volume in listed(pod, "spec", "volumes") if volume["name"] != claim["metadata"]["name"]]
+        pod["spec"]["volumes"] = [*others, {"name": claim["metadata"]["name"], "persistentVolumeClaim": source}]
     if (group := mapped(owner, "spec", "leaderWorkerTemplate")) and (dig(group, "size") or 1) > 1:
         made(pod, "metadata", "labels").update(
             {f"{LWS}/worker-index": "0", f"{LWS}/template-revision-hash": hashed(group)}

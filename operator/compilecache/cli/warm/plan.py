@@ -80,10 +80,11 @@ def plan(
     own_name = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), name) if peers else {}
     _hide(pod, workload, others, kept | mapped(peers, "spec", "selector").keys(), labels | own_name)
     index = {JOB_INDEX: "0"} if is_indexed else {}
-    real_index = {POD_INDEX: "0"} if workload["kind"] == "StatefulSet" else index
     return Plan(
         job,
-        _for_a_dry_run(as_its_controller_makes_it(template, workload), name, real_index),
+        _next_replica(template, workload)
+        if workload["kind"] == "StatefulSet"
+        else _for_a_dry_run(template, name, index),
         _for_a_dry_run(pod, name, index),
         size,
         ends_by_itself=workload["kind"] in _JOBS or template["spec"].get("restartPolicy") in ("Never", "OnFailure"),
@@ -142,6 +143,15 @@ def _hide(pod: Object, workload: Object, services: list[Object], kept: set[str],
         is_selected = selector and selector.items() <= labels.items()
         if is_selected and (dig(service, "spec", "publishNotReadyAddresses") or not is_gated):
             raise RefusedError(f"the Service {name_of(service)} would send it traffic, by labels that it needs")
+
+
+def _next_replica(template: Object, stateful_set: Object) -> Object:
+    """Its claims are named after it. No live pod has its ordinal, or the dry run would fail."""
+    name = f"{name_of(stateful_set)}-99999"
+    pod = as_its_controller_makes_it(template, stateful_set | {"metadata": {"name": name}})
+    pod = _for_a_dry_run(pod, name, {POD_INDEX: "0"})
+    pod["metadata"]["name"] = name
+    return pod
 
 
 def _for_a_dry_run(template: Object, name: str, more_labels: dict[str, str]) -> Object:
