@@ -3,12 +3,13 @@
 import sys
 from contextlib import ExitStack
 
-from benchmarks import admission, bucket, built_in, first_call, fleet, pod_cost, scale, transfer, vllm_start
+from benchmarks import admission, bucket, built_in, first_call, fleet, image, pod_cost, scale, transfer, vllm_start
 from hack.testbed.local import local_cluster
 
 LOCAL = {"transfer": transfer.ordinary, "transfer-10x": transfer.ten_times, "slow-store": transfer.slow_store}
 LOCAL |= {"bucket": bucket.run, "crowd": fleet.crowd, "year": fleet.year, "huge-root": fleet.huge_root}
 ON_A_CLUSTER = {"vllm": vllm_start.run, "first-call": first_call.run, "pod-cost": pod_cost.run}
+ON_A_CLUSTER |= {"bytecode": image.bytecode_of_torch, "bytecode-vllm": image.bytecode_of_vllm, "seed": image.seed}
 ON_A_CLUSTER |= {"admission": admission.run, "scale": scale.run, "built-in": built_in.run}
 
 chosen = sys.argv[1:] or [*LOCAL, *ON_A_CLUSTER]

@@ -38,8 +38,8 @@ class Starts:
     def with_our_cache(self, env=(), **flags):
         return self._in_a_new_pod(self.vllm.spec(env, **flags), manifests.NAME)
 
-    def with_a_shared_folder(self, **flags):
-        spec = self.vllm.spec(SHARED_FOLDERS, **flags)
+    def with_a_shared_folder(self, env=(), **flags):
+        spec = self.vllm.spec(SHARED_FOLDERS | dict(env), **flags)
         spec["containers"][0]["volumeMounts"].append({"name": "shared", "mountPath": "/shared"})
         spec["volumes"].append({"name": "shared", "persistentVolumeClaim": {"claimName": "shared"}})
         return self._in_a_new_pod(spec, cache=None)

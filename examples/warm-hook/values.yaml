@@ -3,7 +3,7 @@
 cache: my-model
 replicas: 2
 model:
-  image: vllm/vllm-openai:latest
+  image: vllm/vllm-openai:v0.32.0
   args: [--model, Qwen/Qwen3-0.6B]
   resources: {limits: {nvidia.com/gpu: 1}}
   readinessProbe: {httpGet: {path: /health, port: 8000}}

@@ -35,7 +35,7 @@ def newest_torch():
         run(sys.executable, "-m", "venv", folder)
         run(folder / "bin/pip", "install", "uv")
     install = (folder / "bin/uv", "pip", "install", "--python", folder / "bin/python", "--upgrade")
-    run(*install, "--editable", f"{REPOSITORY}[dev]")
+    run(*install, "--editable", f"{REPOSITORY}[dev]", "quack-kernels", "flash-attn-4>=4.0.0b43")
     return folder
 
 

@@ -70,6 +70,7 @@ def test_a_damaged_note_costs_only_the_description(store, fleet):
     ("arguments", "cause"),
     [
         ("ls --cache a --store /b", "not both"),
+        ("purge -n serving", "--namespace goes only with --cache"),
         ("ls --store cc://a/b", "--cache NAME"),
         ("sync cc://a /b", "cc://NAMESPACE/NAME"),
         ("sync cc://a/b?contxt=c /b", "no option 'contxt'"),

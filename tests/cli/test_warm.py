@@ -8,6 +8,7 @@ from hack.testbed import manifests
 from tests.helpers import cli
 
 MODEL = {"name": "model", "image": "model:1"}
+LEADER = {"job-name": "group", "batch.kubernetes.io/job-completion-index": "0"}
 READS_ITS_LABEL = {"env": [{"name": "MODEL", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['model']"}}}]}
 
 
@@ -19,6 +20,11 @@ def deployment(model=MODEL):
     workload = manifests.workload("Deployment", "llama", {"containers": [model]})
     workload["spec"]["template"]["metadata"]["labels"] |= {"model": "8b", "team": "search"}
     return workload
+
+
+def group():
+    spec = {"containers": [MODEL], "subdomain": "front"}
+    return manifests.workload("Job", "group", spec, completionMode="Indexed", completions=2, parallelism=2)
 
 
 def service(**spec):
@@ -36,8 +42,15 @@ def test_the_pod_loses_the_labels_that_selectors_use_but_for_those_it_reads_or_i
     [
         (deployment(MODEL | READS_ITS_LABEL), [service(publishNotReadyAddresses=True)], "front would send it traffic"),
         (deployment() | {"kind": "LeaderWorkerSet"}, [], "hash of its whole template"),
-        (deployment() | {"kind": "RayCluster"}, [], "a RayCluster cannot be warmed"),
-        (deployment() | {"kind": "Rollout"}, [], "belongs in spec.template"),
+        (deployment() | {"kind": "RayCluster"}, [], "a RayCluster of apps cannot be warmed"),
+        (group() | {"apiVersion": "batch.volcano.sh/v1alpha1"}, [], "a Job of batch.volcano.sh cannot"),
+        (group(), [service()], "not headless"),
+        (
+            group(),
+            [service(clusterIP="None"), manifests.core("Service", "leader", {"selector": LEADER})],
+            "leader would",
+        ),
+        (deployment() | {"kind": "Rollout", "apiVersion": "argoproj.io/v1alpha1"}, [], "belongs in spec.template"),
         (
             manifests.workload("Job", "a", {"containers": [MODEL]}, completionMode="Indexed", completions=9),
             [],

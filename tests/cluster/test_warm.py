@@ -75,6 +75,10 @@ def test_a_model_that_fails_gives_its_log_and_one_that_hangs_times_out(cached):
     [failed] = warm(space, manifests.workload("Deployment", "failing", failing))
     assert (failed["status"], "status 3" in failed["message"], failed["log"]) == ("failed", True, ["out of memory"])
 
+    elsewhere = space.stand_in(ONCE=1, TORCHINDUCTOR_CACHE_DIR="/dev/shm")
+    [useless] = warm(space, manifests.workload("Job", "useless", elsewhere))
+    assert (useless["status"], "sets TORCHINDUCTOR_CACHE_DIR" in useless["message"]) == ("failed", True)
+
     nowhere = space.stand_in(PROBE, {"nodeSelector": {"pool": "none"}})
     [late] = warm(space, manifests.workload("Deployment", "late", nowhere), flags=["--timeout", "3s"])
     assert (late["message"].startswith("timed out after 3s, while waiting for"), leftovers(space)) == (True, [])

@@ -37,6 +37,13 @@ def test_warm_pods_save_the_difference_to_their_own_keys_cold_time_each_once(wor
     assert described == {"model:1": (("second", "first", "cold"), 100, 40), "other:1": (("other",), 30, None)}
 
 
+def test_a_key_keeps_its_first_cold_time(world):
+    for name, ready_after in (("first", 100), ("second", 130)):
+        world.start(name, containers=GPUS, ready_after=ready_after)
+    world.run(180)
+    assert world.status.keys[0].cold_seconds == 100
+
+
 def test_without_a_probe_or_with_a_slower_start_nothing_is_saved(world):
     for name, ready_after, containers in (("a", 30, GPUS), ("b", 60, GPUS), ("c", 30, [{}]), ("d", 1, [{}])):
         started(world, name, ready_after, containers)
@@ -76,9 +83,10 @@ def test_the_status_keeps_the_ten_latest_keys(world):
         ({"owner": ("Job", "nightly-29876543")}, "nightly"),
         ({"labels": {"leaderworkerset.sigs.k8s.io/name": "big"}, "owner": ("StatefulSet", "big-0")}, "big"),
         ({"annotations": {names.WARMS: "llama"}, "owner": ("Job", "llama-warm-x7k2p")}, "llama"),
+        ({"owner": ("Job", "finetune-20260301")}, "finetune-20260301"),
         ({"generateName": "bare-"}, "bare"),
     ],
 )
 def test_a_workload_has_the_name_that_its_user_gave_it(metadata, name):
     owners = [{"kind": kind, "name": own, "controller": True} for kind, own in filter(None, [metadata.get("owner")])]
-    assert workload_of({"metadata": metadata | {"ownerReferences": owners}}) == name
+    assert workload_of({"metadata": metadata | {"ownerReferences": owners}}, 29876543 * 60) == name

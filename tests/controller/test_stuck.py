@@ -1,9 +1,10 @@
 """Pods that are stuck on what we gave them pause injection, and one pod at a time shows whether that is over."""
 
 import pytest
+from msgspec import structs
 
 from compilecache.api import names
-from compilecache.injection.containers import config_of
+from compilecache.injection.containers import config_of, write_config
 from compilecache.support.objects import timestamp
 
 NO_VOLUME = "0/2 nodes are available: 2 node(s) didn't find available persistent volumes to bind."
@@ -124,6 +125,27 @@ def test_a_zonal_volume_that_strands_a_pod_does_if_it_is_ours(world, ours, reaso
     world.api.put("persistentvolumes", {"metadata": {"name": "pv-cache"}, "spec": ours}, namespace="")
     waiting(world, unscheduled(ELSEWHERE))
     assert (pause_after(world, 40), pause_after(world, 15)) == (None, reason)
+
+
+def test_but_not_one_that_strands_only_a_warm_up(world):
+    world.api.put(
+        "persistentvolumes",
+        {"metadata": {"name": "pv-cache"}, "spec": {"nodeAffinity": {"required": {}}}},
+        namespace="",
+    )
+    pod = world.admit("stuck")
+    write_config(pod, structs.replace(config_of(pod), is_warm_up=True))
+    world.api.put("pods", pod | {"status": unscheduled(ELSEWHERE)})
+    assert pause_after(world, 120) is None
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [({"terminated": {"exitCode": 128, "reason": "StartError"}}, "AgentFailing"), (waits("ImagePullBackOff"), None)],
+)
+def test_a_models_image_without_a_shell_does_and_one_that_cannot_be_pulled_does_not(world, state, reason):
+    waiting(world, agent(state, names.SEEDER, restartCount=3))
+    assert pause_after(world, 120) == reason
 
 
 @pytest.mark.parametrize(

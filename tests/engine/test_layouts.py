@@ -6,7 +6,6 @@ import zlib
 
 import pytest
 
-from compilecache.api.names import FRAMEWORK_NAMES
 from compilecache.cache.frameworks import FRAMEWORKS
 from tests.layouts import (
     ELF,
@@ -106,6 +105,42 @@ LAYOUTS = {
     ),
     "cutedsl": ({"cutedsl/cute_dsl_ab.mlir": "ir"}, {"cutedsl/tmp.pid_7_1f/cute_dsl_cd.mlir": "half"}),
     "cuda": (under("cuda", {"index": "i", "0/a/b": "e"}), {}),
+    "flashattention": (
+        {"flashattention/9f/fwd/ab.o": ELF},
+        under("flashattention/9f/fwd", {"ab.lock": "", ".cd.7.tmp.o": ELF}),
+    ),
+    "quack": (
+        under("quack", {"9f/ab.o": ELF, "KEY/gemm.autotune.json": "{}"}),
+        under("quack", {"9f/ab.lock": "", "9f/cd.o.tmp.7": ELF, "KEY/tmp.pid_7_1f/gemm.autotune.json": "{"}),
+    ),
+    "humming": (
+        under(
+            "humming", {f"{'a' * 32}/kernel.cu": "c", f"{'a' * 32}/kernel.cubin": ELF, "launcher/torch211/9f/a.so": ELF}
+        ),
+        under(f"humming/{'b' * 32}", {"kernel.cu": "c", "kernel_tmp.cubin": ELF}),
+    ),
+    "tvm-ffi": (
+        under("tvm-ffi", {"add_9f/add.so": ELF, "add_9f/.ninja_log": "l", "libtorch_c_dlpack_addon.so": ELF}),
+        under("tvm-ffi", {"add_9f/lock": "", "sub_1c/build.ninja": "n", "mul_2d/cpp_0.o": ELF}),
+    ),
+    "numba": (
+        under("numba/app_9f", {"m.f-3.py311.nbi": "i", "m.f-3.py311.1.nbc": "c"}),
+        under("numba/app_9f", {"m.g-9.py311.nbi": "i", "m.g-9.py311.1.nbc.tmp.1f": "half", "m.h-5.py311.1.nbc": "c"}),
+    ),
+    "warp": (
+        under("warp/1.20.1/wp_app_9f", {"wp_app_9f.o": ELF, "wp_app_9f.meta": "{}"}),
+        under("warp/1.20.1", {"wp_a_1c_p7_t139/a.o": ELF, "wp_a_1c_p7_t139/a.meta": "{}", "wp_b_2d/b.cpp": "c"}),
+    ),
+    "cupy": (under("cupy", {"9f.cubin": "digest and code", "1c.hsaco": "digest and code"}), {"cupy/tmpab12": "half"}),
+    "neuron": (
+        under("neuron/neuronxcc-2.21/MODULE_9f+1c", {"model.hlo_module.pb": "h", "model.neff": "n", "model.done": ""}),
+        under("neuron/neuronxcc-2.21", {"MODULE_2d+1c/model.log": "failed", "MODULE_3e+1c/model.neff": "half"}),
+    ),
+    "miopen": (
+        under("miopen", {"kernels/gfx942.ukdb": "d", "tuning/gfx942.ufdb.txt": "t"}),
+        {"miopen/tuning/a.lock": ""},
+    ),
+    "comgr": ({"comgr/llvmcache-9f": "code"}, under("comgr", {"llvmcache.timestamp": "", "Cache-1c.tmp.o": ELF})),
     "mine": (
         {"mine/.config": "c", "mine/locksmith": "l"},
         {"mine/lock": "", "mine/a.lock": "", "mine/a/b.tmp": "half", "mine/x.o.tmp.77": "half"},
@@ -113,9 +148,8 @@ LAYOUTS = {
 }
 
 
-def test_every_framework_is_covered_here_and_offered_in_the_crd():
-    assert tuple(FRAMEWORKS) == FRAMEWORK_NAMES
-    assert FRAMEWORKS.keys() <= LAYOUTS.keys()
+def test_every_framework_with_a_folder_is_covered_here():
+    assert {name for name, framework in FRAMEWORKS.items() if framework.folders} <= LAYOUTS.keys()
 
 
 @pytest.mark.parametrize(("saved", "held_back"), LAYOUTS.values(), ids=LAYOUTS)

@@ -13,7 +13,7 @@ import pytest
 
 from compilecache.api.names import STATE_FOLDER
 from compilecache.cache.environment import environment
-from compilecache.cache.frameworks import FRAMEWORKS
+from compilecache.cache.frameworks import chosen
 from compilecache.cache.key import Key
 from tests.helpers import Fleet, cli, cli_json, contents, paths
 
@@ -54,7 +54,7 @@ class Machine:
         return json.loads(output)
 
     def variables(self, temp):
-        return environment(str(self.root), FRAMEWORKS.values(), {}, command="", override=False, temp=temp).variables
+        return environment(str(self.root), chosen(None, ""), {}, command="", override=False, temp=temp).variables
 
     def save(self):
         return cli_json("save", "--store", self.store, "--dir", self.root)

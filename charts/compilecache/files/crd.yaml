@@ -164,8 +164,10 @@ spec:
                 items:
                   type: string
                   enum:
+                  - default
                   - inductor
                   - triton
+                  - triton-autotuning
                   - jax
                   - extensions
                   - vllm
@@ -174,9 +176,19 @@ spec:
                   - deepgemm
                   - tilelang
                   - cutedsl
+                  - flashattention
+                  - quack
+                  - humming
+                  - tvm-ffi
+                  - numba
+                  - warp
+                  - cupy
                   - cuda
+                  - neuron
+                  - miopen
+                  - comgr
                 maxItems: 64
-                description: The caches to share. It defaults to all of them.
+                description: The caches to share. `default` stands for those that are on without this list.
               extraCaches:
                 type: array
                 items:
@@ -201,6 +213,21 @@ spec:
                         message: write a variable's name, like MY_CACHE_DIR
                       - rule: '!(self in [''TMPDIR'', ''HOME'', ''PATH''])'
                         message: that would share more than a cache; name the cache's own variable
+                    value:
+                      type: string
+                      maxLength: 512
+                      description: What the variable holds. {dir} stands for the folder.
+                      x-kubernetes-validations:
+                      - rule: self.contains('{dir}')
+                        message: write {dir} where the folder goes, as in {dir}/tuning.json
+                      default: '{dir}'
+                    unit:
+                      type: string
+                      maxLength: 128
+                      description: 'Files that belong together: */ for each subfolder, *.{a,b} for pairs, or / for all.'
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^(/|([-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*/){0,4}[-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*(\{[-A-Za-z0-9_.,]+\})?)$')
+                        message: write a pattern like */ or *.{bin,json}, with at most one * in each name
                   required:
                   - name
                   - env
@@ -209,6 +236,34 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 description: Other caches that a variable can move.
+              bytecode:
+                type: boolean
+                description: Keep Python's bytecode too, for an image that ships none. It needs sh there.
+                default: false
+              seed:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    from:
+                      type: string
+                      maxLength: 512
+                      description: A folder in the model's image.
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^((/[-A-Za-z0-9_.+@= ]+)+/?)$')
+                        message: write a folder like /root/.cache/vllm
+                    to:
+                      type: string
+                      maxLength: 256
+                      description: Where it goes in the cache root, such as a framework's name.
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^([A-Za-z0-9_][-A-Za-z0-9_.]*(/\.?[A-Za-z0-9_][-A-Za-z0-9_.]*)*)$')
+                        message: write a path from the cache root, like vllm
+                  required:
+                  - from
+                  - to
+                maxItems: 16
+                description: Caches in the model's image, which our variables would hide. It needs sh and cp there.
               overrideEnv:
                 type: boolean
                 description: Replace cache variables that the model container sets itself.
@@ -716,7 +771,7 @@ spec:
                       description: By the store's clock. A running pod renews it hourly.
                     coldSeconds:
                       type: integer
-                      description: Time to Ready of a pod that found nothing under this key.
+                      description: Time to Ready of its first pod.
                     warmSeconds:
                       type: integer
                       description: Time to Ready of a pod that restored it.

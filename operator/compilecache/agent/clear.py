@@ -7,8 +7,7 @@ from glob import glob
 from compilecache.agent.root import CacheRoot, remove_tree
 from compilecache.api import names
 from compilecache.api.outcomes import CacheError, Result, Trouble
-from compilecache.cache.frameworks import TEMP
-from compilecache.cache.scan import scan
+from compilecache.cache.frameworks import BYTECODE, FRAMEWORKS, TEMP
 from compilecache.cache.units import tally
 from compilecache.support.quantities import counted, format_size
 
@@ -17,7 +16,7 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
     if not (os.path.lexists(root.path) and (held := set(os.listdir(str(root))))):
         return Result("skipped", message=f"there is nothing in {root}")
     _check_is_a_root(root, held)
-    size, files, _ = tally(scan(root.path).units.values())
+    size, files, _ = tally(root.scan().units.values())
     if not dry_run:
         with root.locked():
             remove_caches(root)
@@ -25,7 +24,7 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
             root.remove_abandoned_roots()
             for ledger in root.folders(b"ledger"):
                 os.unlink(ledger)
-        if left := tally(scan(root.path).units.values()).files:
+        if left := tally(root.scan().units.values()).files:
             raise CacheError(Trouble.LOCAL_ERROR, f"{counted(left, 'file')} in {root} could not be removed")
     message = f"{'would remove' if dry_run else 'removed'} {counted(files, 'file')} ({format_size(size)}) from {root}"
     return Result("skipped" if dry_run else "cleared", files=files, bytes=size, message=message)
@@ -34,7 +33,7 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
 def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
     """TMPDIR also holds the files of whatever is running, so only Inductor's header goes from there."""
     folders = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path) if name != TEMP.name.encode()}
-    for path in (folders - {root.state}) | header_folders(root):
+    for path in (folders - {root.state, os.path.join(root.path, names.SEED_FOLDER.encode())}) | header_folders(root):
         with suppress(OSError):
             os.unlink(path)
         remove_tree(path, keep_top=keep_folders)
@@ -48,6 +47,6 @@ def header_folders(root: CacheRoot) -> set[bytes]:
 def _check_is_a_root(root: CacheRoot, held: set[str]) -> None:
     root.refuse_if_precious()
     was_used = names.STATE_FOLDER in held and root.folders(b"ledger")
-    if not was_used and (foreign := held - {*names.FRAMEWORK_NAMES, TEMP.name, names.STATE_FOLDER}):
+    if not was_used and (foreign := held - {*FRAMEWORKS, BYTECODE.name, TEMP.name, names.STATE_FOLDER}):
         cause = f"it holds {min(foreign)}, and no cache has been saved from it or loaded into it"
         raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")

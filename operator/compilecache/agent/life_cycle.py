@@ -4,18 +4,18 @@ A pod, `run` and the Python API all go through it. In a pod, the loader and the 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec import structs
 
-from compilecache.agent import ownership, relocation
+from compilecache.agent import bytecode, ownership, relocation
 from compilecache.agent.cache import Cache
 from compilecache.agent.publishing import Moment, Workload, timing_for
 from compilecache.agent.save import save
 from compilecache.agent.selection import quiet_for
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.frameworks import TEMP
-from compilecache.cache.scan import Tree, scan
+from compilecache.cache.scan import Tree
 from compilecache.cache.units import tally
 from compilecache.support.clock import Timer
 from compilecache.support.disk import modified_at
@@ -58,7 +58,7 @@ class LifeCycle:
             self._scans_in_a_row, self._waiting_since = 0, cache.clock.monotonic()
             return 0 < self._retry_at <= self._waiting_since
         started = cache.clock.cpu_time()
-        root_time, tree = modified_at(cache.root.path), scan(cache.root.path, cache.exclude)
+        root_time, tree = modified_at(cache.root.path), cache.root.scan(cache.exclude)
         units = tree.units.values()
         self._seen = sum(hash(entry) for unit in units if unit.files for entry in unit.entries)
         wall_time, now = cache.clock.now(), cache.clock.monotonic()
@@ -76,6 +76,8 @@ class LifeCycle:
         """Publishes what may be published now. If the workload's state holds files back, the result says so."""
         if not (timing := timing_for(workload, moment)):
             return self._cache.reported(lambda: self._held_back(workload))
+        with suppress(MemoryError):  # The save reports it.
+            bytecode.replace_unchecked(self._cache)
         result = save(self._cache, timing)
         self._plan_the_next(result)
         if (workload, moment) == (Workload.UNKNOWN, Moment.ENDED) and result.unfinished and not result.reason:
@@ -106,7 +108,7 @@ class LifeCycle:
     def _held_back(self, workload: Workload) -> Result:
         cache = self._cache
         ledger = cache.root.read_ledger(cache.ledger_scope)
-        new = [unit for unit in scan(cache.root.path, cache.exclude).units.values() if unit.name not in ledger]
+        new = [unit for unit in cache.root.scan(cache.exclude).units.values() if unit.name not in ledger]
         if cache.read_only or not (files := tally(new).files):
             return Result("skipped", message="nothing new to save")
         message = f"held back {counted(files, 'new file')}, because {workload.value}"

@@ -11,7 +11,7 @@ from compilecache.agent.ranks import Group, record_if_unreadable
 from compilecache.agent.restored import restored, settle, with_note
 from compilecache.agent.stage import Staged, Stager
 from compilecache.api.outcomes import Result, Trouble
-from compilecache.cache.scan import Tree, scan
+from compilecache.cache.scan import Tree
 from compilecache.cache.units import tally
 from compilecache.store import merge
 from compilecache.store.shelf import View
@@ -38,7 +38,7 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
         message = held.message if held.files else "the key holds nothing, so a load could only inherit"
         if replace and os.path.isdir(cache.root.path):
             cache.root.refuse_if_precious()
-            message += f"; that would replace {counted(tally(scan(cache.root.path).units.values()).files, 'file')}"
+            message += f"; that would replace {counted(tally(cache.root.scan().units.values()).files, 'file')}"
         return _with_failures(structs.replace(held, status="skipped", message=message), view, fatal=False)
 
     return cache.reported(look)
@@ -53,7 +53,7 @@ def _load(cache: Cache, replace: bool) -> Result:
     with cache.root.locked(deadline.remaining):
         with promote.staging_area(cache.root) as folder:
             note = ownership.take_over(cache)
-            stager = Stager(cache, Tree() if replace else scan(cache.root.path), folder, deadline)
+            stager = Stager(cache, Tree() if replace else cache.root.scan(), folder, deadline)
             own = deadline.run(lambda: stager.stage(cache.shelf, group.own_units if group else lambda units: units))
             is_empty = _has_nothing_to_give(own, group)
             missed = is_empty and all(e.reason == Trouble.LAYER_UNTRUSTED for e in own.view.failures.values())

@@ -14,7 +14,6 @@ from compilecache.api.outcomes import CacheError, Result
 from compilecache.cache.first_release import overlooked
 from compilecache.cache.key import hashed, spoken
 from compilecache.cache.rules import Rules
-from compilecache.cache.scan import scan
 from compilecache.store import merge
 from compilecache.store.inheritance import NearKey, nearest_key, without_stale_units
 from compilecache.store.shelf import Shelf, View
@@ -87,7 +86,7 @@ def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline
     for source in sources:
         with suppress(CacheError, OSError), promote.staging_area(cache.root) as folder:
             room = structs.replace(cache, size_cap=cache.size_cap - found.result.bytes)
-            stager = Stager(room, scan(cache.root.path), folder, deadline)
+            stager = Stager(room, cache.root.scan(), folder, deadline)
             if (more := deadline.run(partial(_take_from, source, stager, group))) and more.staged:
                 promote.add_missing(folder, cache.root)
                 settle(stager, more.staged, own.generation, inherited=bool(source.relevant))
@@ -101,7 +100,7 @@ def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline
 def _lacks_stored_graphs(cache: Cache, own: View) -> bool:
     rules = Rules()
     stored = {name for name, unit in merge.winners(own.layers).items() if rules.of(unit).graph}
-    return bool(stored and stored - ranks.graphs_in(scan(cache.root.path)))
+    return bool(stored and stored - ranks.graphs_in(cache.root.scan()))
 
 
 def _with_more(result: Result, more: Result, source: NearKey, generation: int) -> Result:

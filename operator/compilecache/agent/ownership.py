@@ -14,9 +14,8 @@ from msgspec import structs
 from compilecache.agent.cache import Cache
 from compilecache.agent.clear import header_folders
 from compilecache.agent.root import CacheRoot, read_ledger_at, remove_tree, try_lock
-from compilecache.api.names import FRAMEWORK_NAMES
 from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.cache.scan import scan
+from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.support.text import shown
 
 
@@ -97,10 +96,10 @@ def _other_keys(cache: Cache) -> list[bytes]:
 
 def _set_aside(root: CacheRoot) -> bool:
     """The frameworks' folders, and elsewhere only what was saved or restored: the rest may be the user's own."""
-    frameworks = {name.encode() for name in FRAMEWORK_NAMES}.intersection(os.listdir(root.path))
+    frameworks = {name.encode() for name in FRAMEWORKS}.intersection(os.listdir(root.path))
     folders = {b"%s/%s" % (root.path, name) for name in frameworks} | header_folders(root)
     recorded = {name for ledger in root.folders(b"ledger") for name in read_ledger_at(ledger)}
-    units = (unit for unit in scan(root.path).units.values() if unit.name in recorded and unit.files)
+    units = (unit for unit in root.scan().units.values() if unit.name in recorded and unit.files)
     files = (b"%s/%s" % (root.path, entry.path) for unit in units for entry in unit.entries)
     inside = tuple(folder + b"/" for folder in folders)
     if paths := [*folders, *(path for path in files if not path.startswith(inside))]:

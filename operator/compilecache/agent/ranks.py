@@ -9,7 +9,7 @@ from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key, hashed
 from compilecache.cache.rank import may_be_alone
 from compilecache.cache.rules import Rules, is_the_drivers
-from compilecache.cache.scan import Tree, scan
+from compilecache.cache.scan import Tree
 from compilecache.store import names
 from compilecache.store.inheritance import NearKey, compared, key_of
 from compilecache.store.names import Item, Kind
@@ -102,7 +102,7 @@ def record_if_unreadable(cache: Cache, view: View) -> None:
 
 def record_if_without_graphs(cache: Cache) -> None:
     """For when the model has started. A rank that has no graph by then, such as a launcher, holds back no other."""
-    if not graphs_in(scan(cache.root.path, cache.exclude)):
+    if not graphs_in(cache.root.scan(cache.exclude)):
         cache.backend.mark(_complete_marker(cache, names.newest_generation(cache.shelf.items())))
 
 

@@ -18,8 +18,8 @@ from compilecache.agent import promote
 from compilecache.agent.cache import Cache
 from compilecache.agent.root import Ledger, is_inherited
 from compilecache.api.outcomes import CacheError
-from compilecache.cache.frameworks import VLLM_HASH_FOLDERS
-from compilecache.cache.scan import LocalUnit, scan
+from compilecache.cache.frameworks.engines import VLLM_HASH_FOLDERS
+from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Unit, ancestors
 
 _PARENT = f"vllm/{VLLM_HASH_FOLDERS}".encode()
@@ -71,7 +71,7 @@ class Relocator:
     def _fill(self, folder: bytes) -> None:
         root, scope = self._cache.root, self._cache.ledger_scope
         with root.locked(self._cache.load_timeout), promote.staging_area(root) as staging:
-            ledger, local = root.read_ledger(scope), scan(root.path).units
+            ledger, local = root.read_ledger(scope), root.scan().units
             sources = {folder + split(unit.name)[1]: unit for unit in local.values() if self._may_move(unit, ledger)}
             os.mkdir(staging)
             for name in sources.keys() - local.keys():

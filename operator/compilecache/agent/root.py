@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntEnum
 
@@ -12,6 +12,8 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.cache.frameworks import ExtraUnits
+from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import STATE_FOLDER, digest
 from compilecache.store.layer.format import StoredUnit
 
@@ -46,6 +48,7 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
 
 
 Ledger = dict[bytes, Record]
+SEEDED = "seeded"  # The scope of a ledger that is no key's.
 
 
 def is_inherited(name: bytes, ledger: Ledger) -> bool:
@@ -53,13 +56,22 @@ def is_inherited(name: bytes, ledger: Ledger) -> bool:
 
 
 class CacheRoot:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, extras: ExtraUnits = ()) -> None:
+        self.extras = extras
         self.path = os.fsencode(os.path.abspath(path))
         self.state = os.path.join(self.path, STATE_FOLDER)
         self.previous = self.state + b"/previous"  # The files of the key that used the root before this one.
 
     def __str__(self) -> str:
         return os.fsdecode(self.path)
+
+    def scan(self, exclude: Sequence[str] = ()) -> Tree:
+        """Without the units that are still as the model's image seeded them. Every pod has those."""
+        tree = scan(self.path, exclude, self.extras)
+        for name, record in self.read_ledger(SEEDED).items():
+            if (unit := tree.units.get(name)) and unit.fingerprint() == record.fingerprint:
+                del tree.units[name]
+        return tree
 
     @contextmanager
     def locked(self, timeout: float = 120) -> Iterator[None]:

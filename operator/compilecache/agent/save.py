@@ -18,7 +18,7 @@ from compilecache.agent.turn import Turn, await_turn
 from compilecache.agent.votes import as_idleness, votes_on
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.key import Key, hashed
-from compilecache.cache.scan import Tree, scan
+from compilecache.cache.scan import Tree
 from compilecache.cache.units import tally
 from compilecache.cache.writers import Writers
 from compilecache.store import merge, upkeep
@@ -81,7 +81,7 @@ class _Attempt:
         self._ledger = ledger = cache.root.read_ledger(cache.ledger_scope)
         stored = stored_versions(merge.winners(view.layers), ledger, view.generation)
         view.layers.clear()  # Before the scan, which needs as much memory again.
-        tree = scan(cache.root.path, cache.exclude)
+        tree = cache.root.scan(cache.exclude)
         self._foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
         self._selection, self._folders = Selection(cache.root.path, tree, stored, ledger, view), tree.folders
         has_more = any(offer.unit.files for offer in self._selection.offers)

@@ -8,7 +8,9 @@ from msgspec import Struct, field, structs
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.root import CacheRoot
+from compilecache.api.names import DEFAULT_FRAMEWORKS
 from compilecache.cache import first_release
+from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.cache.key import key_here
 from compilecache.store.backends.address import is_url, open_store
 from compilecache.store.layer.signing import Keyring, public_keys
@@ -46,6 +48,12 @@ def trusted_keys(text: str) -> str:
     return " ".join(keys)
 
 
+def framework_name(text: str) -> str:
+    if text not in (known := (DEFAULT_FRAMEWORKS, *FRAMEWORKS)):
+        raise ValueError(f"{text!r} is none of {', '.join(known)}")
+    return text
+
+
 def age(text: str) -> float:
     if (seconds := parse_duration(text)) and text.strip()[-1].isdigit():  # Whoever means days would lose everything.
         raise ValueError(f"{text!r} needs a unit, as in 12h or 30d")
@@ -66,6 +74,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     no_inherit: Annotated[bool, switch] = False
     inherit_graphs: Annotated[bool, switch] = False
     exclude: Annotated[Sequence[str], str] = ()
+    framework: Annotated[Sequence[str], framework_name] = ()
     size_cap: Annotated[int | None, parse_size] = None
     timeout: Annotated[float | None, parse_duration] = None
     max_size: Annotated[int | None, parse_size] = None
@@ -111,13 +120,14 @@ class Settings(Struct, frozen=True, kw_only=True):
             inherit=not self.no_inherit,
             inherit_graphs=self.inherit_graphs,
             exclude=tuple(self.exclude),
+            frameworks=tuple(self.framework) or None,
             retention=Retention(self.max_size, self.max_age),
         )
         limits = {"size_cap": self.size_cap, "load_timeout": self.timeout, "save_timeout": self.timeout}
         return structs.replace(cache, **{name: limit for name, limit in limits.items() if limit is not None})
 
 
-_REPEATED = ("exclude", "trusted_key")
+_REPEATED = ("exclude", "framework", "trusted_key")
 
 
 def _are_nested(*paths: str) -> bool:

@@ -45,7 +45,9 @@ class Stager(Struct, frozen=True):
         relistings = 0
         while True:
             view = shelf.view(skip={*skip, *failures})
-            wanted = self._short_enough(_restorable(pick(merge.winners(view.layers)), self.local))
+            wanted = self._short_enough(
+                _restorable(pick(merge.winners(view.layers)), self.local, Rules(self.cache.root.extras))
+            )
             chosen, left_out = self._within_the_cap(wanted, view)
             before_frame = self._watch(chosen.values())
             self.deadline.check()
@@ -110,13 +112,13 @@ def _unpack(unpacker: Unpacker, plan: list[tuple[Layer, list[StoredUnit]]]) -> t
     return None
 
 
-def _restorable(stored: Units, local: Tree) -> Units:
+def _restorable(stored: Units, local: Tree, rules: Rules) -> Units:
     """Leaves out units that have a local member, and those that need a folder where a file or link is."""
     present = {name for name, unit in local.units.items() if unit.files or name not in stored or not stored[name].files}
     chosen = {n: unit for n, unit in stored.items() if n not in present and not _is_stray_journal(n, stored)}
     if clashing := _clashing(chosen, local):
         # Where a unit of an earlier release overlaps the one that has taken its place, only the former goes.
-        outdated = {unit.name for unit in filter(Rules().is_outdated, (chosen[name] for name in clashing))}
+        outdated = {unit.name for unit in filter(rules.is_outdated, (chosen[name] for name in clashing))}
         chosen = {name: unit for name, unit in chosen.items() if name not in outdated}
         clashing = _clashing(chosen, local)
     return {name: unit for name, unit in chosen.items() if name not in clashing}

@@ -53,6 +53,8 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     image: str = ""
     accelerators: float = 0
     is_warm_up: bool = False
+    extra_units: tuple[tuple[str, str], ...] = ()  # Each extra cache's folder, and the pattern of its units.
+    seeds: tuple[tuple[str, str], ...] = ()  # From, and to.
 
 
 def config_variable(part: int) -> str:

@@ -1,5 +1,6 @@
 """The CustomResourceDefinition, derived from the types beside this file."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ _COLUMNS = (
 )
 
 
-def definition() -> dict[str, Any]:
+def definition(frameworks: Iterable[str]) -> dict[str, Any]:
     columns = [dict(zip(("name", "type", "jsonPath", "priority"), column, strict=True)) for column in _COLUMNS]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -42,16 +43,17 @@ def definition() -> dict[str, Any]:
                     "storage": True,
                     "subresources": {"status": {}},
                     "additionalPrinterColumns": columns,
-                    "schema": {"openAPIV3Schema": root_schema()},
+                    "schema": {"openAPIV3Schema": root_schema(frameworks)},
                 }
             ],
         },
     }
 
 
-def root_schema() -> dict[str, Any]:
+def root_schema(frameworks: Iterable[str]) -> dict[str, Any]:
     root = _schema(CompileCache)
     del root["required"]
+    root["properties"]["spec"]["properties"]["frameworks"]["items"]["enum"] = [names.DEFAULT_FRAMEWORKS, *frameworks]
     root["properties"] |= {"metadata": {"type": "object"}, "status": _without_defaults(root["properties"]["status"])}
     return root | {
         "description": "A compile cache that annotated pods share.",

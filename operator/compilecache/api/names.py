@@ -18,9 +18,12 @@ FROM_DEFAULTS = f"{GROUP}/from-defaults"  # A label on the CompileCaches that th
 
 LOADER = "compile-cache-load"
 SIDECAR = "compile-cache-save"
+SEEDER, STUBBER = "compile-cache-seed", "compile-cache-bytecode"  # These two run the model's image.
 
+CONTAINERS = (SEEDER, LOADER, STUBBER, SIDECAR)  # In their order.
 ROOT = "/var/cache/compilecache"
 STATE_FOLDER = ".compilecache"  # In a cache root; ours, and never part of the cache.
+SEED_FOLDER = ".staging-seed"  # Likewise.
 STATE = f"{ROOT}/{STATE_FOLDER}"
 MOUNTS = "/mnt/compilecache"
 STORE_MOUNT = f"{MOUNTS}/store"
@@ -39,7 +42,4 @@ ENDPOINT_PATTERN = r"(https?://([-A-Za-z0-9_.]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?
 REGION_PATTERN = r"[-A-Za-z0-9_]*"
 PUBLIC_KEY_PATTERN = r"MCowBQYDK2VwAyEA[A-Za-z0-9+/]{43}="  # An Ed25519 key, as in a PEM file.
 
-FRAMEWORK_NAMES = (
-    *("inductor", "triton", "jax", "extensions", "vllm", "sglang"),
-    *("flashinfer", "deepgemm", "tilelang", "cutedsl", "cuda"),
-)
+DEFAULT_FRAMEWORKS = "default"  # In a list of frameworks: those that are on without one.

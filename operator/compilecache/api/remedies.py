@@ -19,7 +19,8 @@ REMEDIES: dict[str, str] = {
     Reason.LIMIT_RANGE_EXCEEDED: "Raise the LimitRange's maximum, or lower spec.agent.resources.",
     Reason.QUOTA_EXCEEDED: "Leave room for the sidecar in the ResourceQuota, or lower spec.agent.resources.",
     Reason.AGENT_IMAGE_UNAVAILABLE: "Check the chart's image.registry and agent.imagePullSecrets.",
-    Reason.AGENT_FAILING: "See `kubectl describe pod`. Check spec.agent, and that the image fits the node's CPU.",
+    Reason.AGENT_FAILING: "See `kubectl describe pod`. Check spec.agent, that the image fits the node's CPU, "
+    "and for spec.seed and spec.bytecode that the model's has sh.",
     Reason.VOLUME_UNMOUNTABLE: "See why with `kubectl describe pod`, and check the volume's driver on that node.",
     Reason.VOLUME_UNREACHABLE: "Use a bucket, or a volume that the nodes of every zone can mount.",
     Reason.POLICY_REFUSED: "Meet the policy with spec.agent or the chart's agent.image, or exempt our two containers.",

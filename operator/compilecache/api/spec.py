@@ -2,12 +2,20 @@
 
 from typing import Annotated, Any, Literal
 
+from msgspec import field
+
 from compilecache.api.agent_spec import Agent
 from compilecache.api.fields import DNS_LABEL, DNS_NAME, Duration, Model, Size, doc, matching, rule, schema
-from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, FRAMEWORK_NAMES, PUBLIC_KEY_PATTERN, REGION_PATTERN
+from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, PUBLIC_KEY_PATTERN, REGION_PATTERN
 
 _FEW = schema(maxItems=64)
 _PATH_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
+# A name that has become a framework's since stays the user's to take.
+_RESERVED = [
+    *("inductor", "triton", "jax", "extensions", "vllm", "sglang"),
+    *("flashinfer", "deepgemm", "tilelang", "cutedsl", "cuda", "tmp"),
+]
+_UNIT = r"/|([-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*/){0,4}[-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*(\{[-A-Za-z0-9_.,]+\})?"
 _FACTOR = r"image|command|shell|envFrom|(arg|env|limit|volume|init|sidecar|annotation):.+"
 
 ClaimTemplate = Annotated[
@@ -63,7 +71,7 @@ class ExtraCache(Model, frozen=True):
     name: Annotated[
         str,
         matching(DNS_LABEL, "use lower-case letters, digits and dashes", 63),
-        rule(f"!(self in {[*FRAMEWORK_NAMES, 'tmp']})", "that name is built in; choose another"),
+        rule(f"!(self in {_RESERVED})", "that name is built in; choose another"),
         doc("Its folder in the cache root."),
     ]
     env: Annotated[
@@ -73,6 +81,30 @@ class ExtraCache(Model, frozen=True):
             "!(self in ['TMPDIR', 'HOME', 'PATH'])", "that would share more than a cache; name the cache's own variable"
         ),
         doc("The variable to point at that folder."),
+    ]
+    value: Annotated[
+        str,
+        schema(maxLength=512),
+        rule("self.contains('{dir}')", "write {dir} where the folder goes, as in {dir}/tuning.json"),
+        doc("What the variable holds. {dir} stands for the folder."),
+    ] = "{dir}"
+    unit: Annotated[
+        str,
+        matching(_UNIT, "write a pattern like */ or *.{bin,json}, with at most one * in each name", 128),
+        doc("Files that belong together: */ for each subfolder, *.{a,b} for pairs, or / for all."),
+    ] = ""
+
+
+class Seed(Model, frozen=True, kw_only=True):
+    source: Annotated[
+        str,
+        matching(r"(/[-A-Za-z0-9_.+@= ]+)+/?", "write a folder like /root/.cache/vllm", 512),
+        doc("A folder in the model's image."),
+    ] = field(name="from")
+    to: Annotated[
+        str,
+        matching(rf"{_PATH_PART}(/\.?{_PATH_PART})*", "write a path from the cache root, like vllm", 256),
+        doc("Where it goes in the cache root, such as a framework's name."),
     ]
 
 
@@ -140,14 +172,22 @@ class Spec(Model, frozen=True):
         doc("What new pods do. Disabled is a kill switch that needs no edit of a workload."),
     ] = "ReadWrite"
     frameworks: Annotated[
-        tuple[Annotated[str, schema(enum=list(FRAMEWORK_NAMES))], ...] | None,
+        tuple[str, ...] | None,
         _FEW,
-        doc("The caches to share. It defaults to all of them."),
+        doc("The caches to share. `default` stands for those that are on without this list."),
     ] = None
     extra_caches: Annotated[
         tuple[ExtraCache, ...],
         schema(maxItems=16, x_kubernetes_list_type="map", x_kubernetes_list_map_keys=["name"]),
         doc("Other caches that a variable can move."),
+    ] = ()
+    bytecode: Annotated[bool, doc("Keep Python's bytecode too, for an image that ships none. It needs sh there.")] = (
+        False
+    )
+    seed: Annotated[
+        tuple[Seed, ...],
+        schema(maxItems=16),
+        doc("Caches in the model's image, which our variables would hide. It needs sh and cp there."),
     ] = ()
     override_env: Annotated[bool, doc("Replace cache variables that the model container sets itself.")] = False
     exclude: Annotated[

@@ -128,7 +128,7 @@ class StoredKey(Model, frozen=True):
     bytes: Annotated[int, doc("The size of its layers, compressed.")] = 0
     size: Annotated[str, doc("The same, for people.")] = "0B"
     last_use_time: Annotated[Time | None, doc("By the store's clock. A running pod renews it hourly.")] = None
-    cold_seconds: Annotated[int | None, doc("Time to Ready of a pod that found nothing under this key.")] = None
+    cold_seconds: Annotated[int | None, doc("Time to Ready of its first pod.")] = None
     warm_seconds: Annotated[int | None, doc("Time to Ready of a pod that restored it.")] = None
 
 

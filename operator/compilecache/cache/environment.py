@@ -31,6 +31,7 @@ def environment(
             plan.uncached[framework.name] = taken[0]
             continue
         plan.variables |= wanted | {name: value for name, value in framework.settings.items() if name not in present}
+        plan.variables |= framework.overrides
         if exported := [name for name in wanted if _is_pointed_elsewhere(name, command, root)]:
             plan.uncached[framework.name] = exported[0]  # Ours are still set, as a script may have several branches.
         if framework.name == "inductor" and temp and "TMPDIR" not in present:

@@ -9,6 +9,10 @@ _GENERATED_BY_INDUCTOR = re.compile(rb"/__grp__triton_(poi|red|per|tem|for|spl|u
 _SEEN_AT_IMPORT = ("image", "command", "positional", "env:*", "envFrom", "volume:*", "init:*", "sidecar:*", "name")
 
 
+def seen_at_import(unit: Unit) -> tuple[str, ...]:
+    return _SEEN_AT_IMPORT
+
+
 def of_triton_kernel(unit: Unit) -> tuple[str, ...]:
     """Triton hashes a kernel's text, its helpers and its own module's constexprs, but no other global.
 

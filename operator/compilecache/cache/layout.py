@@ -59,6 +59,7 @@ class Layout(Struct, frozen=True):
     units: tuple[UnitRule, ...] = ()
     only: str = ""  # If set, the one folder that is looked at.
     companions: tuple[Companion, ...] = ()
+    placeholder_size: int = -1  # Files of this size are not part of the cache.
 
     def under(self, folder: str) -> "Layout":
         """This layout, as it is when another framework keeps it in a subfolder."""
@@ -74,6 +75,7 @@ class Layout(Struct, frozen=True):
             units=self.units + other.units,
             only=self.only or other.only,
             companions=self.companions + other.companions,
+            placeholder_size=max(self.placeholder_size, other.placeholder_size),
         )
 
 
@@ -81,7 +83,7 @@ class Matcher:
     """A layout compiled for one top-level folder. It takes paths from the root, with a final `/` on folders."""
 
     def __init__(self, folder: bytes, layout: Layout, exclude: Sequence[str]) -> None:
-        prefix = re.escape(folder)
+        prefix, self.placeholder_size = re.escape(folder), layout.placeholder_size
         never = [prefix + regex_of(pattern) for pattern in layout.never if not pattern.startswith("**/")]
         # Patterns for a name at any depth are tried on the name alone, which is several times quicker.
         names = [regex_of(pattern[3:]) for pattern in layout.never if pattern.startswith("**/")]

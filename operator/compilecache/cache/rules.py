@@ -6,13 +6,14 @@ import stat
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from compilecache.cache.frameworks import GENERAL, layout_of
+from compilecache.cache.frameworks import GENERAL, ExtraUnits, layout_of
 from compilecache.cache.layout import ANY_FILE, Matcher, Owner, Reuse, UnitRule
 from compilecache.cache.units import Unit, ancestors
 
 
 class Rules:
-    def __init__(self) -> None:
+    def __init__(self, extras: ExtraUnits = ()) -> None:
+        self._extras = extras
         self._matchers = {b"": Matcher(b"", GENERAL, ())}
 
     def of(self, unit: Unit) -> UnitRule:
@@ -49,7 +50,7 @@ class Rules:
         path = first.path + b"/" if stat.S_ISDIR(first.mode) else first.path
         top = path[: path.find(b"/") + 1]
         if top not in self._matchers:
-            self._matchers[top] = Matcher(top, layout_of(os.fsdecode(top[:-1])), ())
+            self._matchers[top] = Matcher(top, layout_of(os.fsdecode(top[:-1]), self._extras), ())
         owner = None
         for place in [*(folder + b"/" for folder in sorted(ancestors([first.path]))), path]:
             owner = self._matchers[top].unit_of(place, owner)

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from msgspec import Struct, field
 
-from compilecache.cache.frameworks import GENERAL, layout_of
+from compilecache.cache.frameworks import GENERAL, ExtraUnits, layout_of
 from compilecache.cache.layout import ANY_FILE, Matcher, Owner, UnitRule
 from compilecache.cache.units import STATE_FOLDER, Entry, Unit, link_stays_inside
 
@@ -25,24 +25,24 @@ class Tree(Struct):
     unreadable: list[bytes] = field(default_factory=list)
 
 
-def scan(root: bytes, exclude: Sequence[str] = ()) -> Tree:
+def scan(root: bytes, exclude: Sequence[str] = (), extras: ExtraUnits = ()) -> Tree:
     scanner = _Scanner(root)
-    general = _matcher(b"", tuple(exclude))
+    general = _matcher(b"", tuple(exclude), extras)
     leaves, folders = scanner.children(b"", general)
     for leaf in leaves:
         if leaf.path != STATE_FOLDER:
             scanner.add([leaf], general.unit_of(leaf.path) or (leaf.path, ANY_FILE))
     for top in folders:
         if top.path != STATE_FOLDER:
-            scanner.visit(top, _matcher(top.path, tuple(exclude)))
+            scanner.visit(top, _matcher(top.path, tuple(exclude), extras))
     for unit in scanner.tree.units.values():
         unit.entries.sort(key=_PATH)
     return scanner.tree
 
 
 @lru_cache(maxsize=64)  # A sidecar scans every second, and making one takes longer than scanning a small root.
-def _matcher(top: bytes, exclude: tuple[str, ...]) -> Matcher:
-    return Matcher(top + b"/", layout_of(os.fsdecode(top)), exclude) if top else Matcher(b"", GENERAL, exclude)
+def _matcher(top: bytes, exclude: tuple[str, ...], extras: ExtraUnits) -> Matcher:
+    return Matcher(top + b"/", layout_of(os.fsdecode(top), extras), exclude) if top else Matcher(b"", GENERAL, exclude)
 
 
 class _Scanner:
@@ -60,7 +60,7 @@ class _Scanner:
             self.tree.folders[entry.path] = entry
             leaves, folders = self.children(folder, matcher)
             pending += [(child, owner) for child in folders]
-            if not leaves and not folders:
+            if not leaves and not folders and matcher.placeholder_size < 0:
                 self.add([entry], owner or (folder, ANY_FILE))
             elif owner:
                 self.add(leaves, owner)
@@ -83,7 +83,8 @@ class _Scanner:
             with os.scandir(b"%s/%s" % (self.root, folder)) as listing:
                 for item in listing:
                     path, slash = folder + item.name, b"/" if item.is_dir(follow_symlinks=False) else b""
-                    if not matcher.skips(path + slash, item.name + slash) and (entry := self._entry(path, item)):
+                    entry = None if matcher.skips(path + slash, item.name + slash) else self._entry(path, item)
+                    if entry and entry.size != matcher.placeholder_size:
                         (folders if stat.S_ISDIR(entry.mode) else leaves).append(entry)
         except (FileNotFoundError, NotADirectoryError):
             pass  # Compilers remove folders as they go.

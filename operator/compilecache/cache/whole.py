@@ -6,6 +6,7 @@ A check judges the entries that the scan saw. The packer then drops a unit if an
 import fcntl
 import json
 import os
+import re
 import stat
 import struct
 import zlib
@@ -22,6 +23,7 @@ from compilecache.support.disk import open_unseen
 _ELF_MAGIC = b"\x7fELF"
 _PICKLE_START, _PICKLE_END = b"\x80", b"."
 _BINARIES = (b".so", b".o", b".cubin", b".hsaco")
+CHECKED_BY_HASH = b"\3\0\0\0"  # The flags of a .pyc file.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _TRITON_STAGES = (b".source", b".ttir", b".ttgir", b".llir", b".ptx", b".cubin", b".amdgcn", b".hsaco")
 
@@ -127,6 +129,28 @@ def torch_extension(root: bytes, unit: Unit) -> bool:
         return True
     logged, linked, compiled = (_newest(unit, suffix) for suffix in (b"/.ninja_log", b".so", b".o"))
     return logged >= linked >= compiled and b".so\t" in _read(root, unit.name + b".ninja_log")
+
+
+def ninja_build(root: bytes, unit: Unit) -> bool:
+    """As tvm-ffi runs it, with a lock that stays. ninja writes its log after each step, and may end with an object."""
+    logged, built = _newest(unit, b"/.ninja_log"), max(_newest(unit, b".so"), _newest(unit, b".o"))
+    return logged >= built > 0 and not _locked(root, unit.name + b"lock")
+
+
+def numba_function(root: bytes, unit: Unit) -> bool:
+    """The index is written first. Until its entry follows, it may name an older one that is another function."""
+    return _newest(unit, b".nbc") >= _newest(unit, b".nbi") > 0
+
+
+def warp_module(root: bytes, unit: Unit) -> bool:
+    """It is built in a folder whose name ends with a process and a thread, and then renamed."""
+    is_in_place = not re.search(rb"_p\d+_t\d+/$", unit.name)
+    return is_in_place and _has_suffix(unit, b".meta") and _has_suffix(unit, b".o", b".cubin", b".ptx")
+
+
+def checked_bytecode(root: bytes, unit: Unit) -> bool:
+    """Only what Python will compare with its source's hash. It renames these files into place."""
+    return _read(root, unit.name, 8)[4:] == CHECKED_BY_HASH
 
 
 def flashinfer_module(root: bytes, unit: Unit) -> bool:

@@ -99,6 +99,8 @@ LIFE_CYCLE = (STORE, DIR, *CACHE, *INHERITANCE, EXCLUDE, *RETENTION)
 ONE_STEP = (_required(STORE), _required(DIR), *CACHE, JSON)
 REPLACE = Flag("--replace", "on a hit, swap out all that --dir holds", from_variable=False)
 RUN = (
+    _setting("--framework", "cache only these; `default` stands for the usual ones", "NAME", many=True),
+    Flag("--bytecode", "also keep Python's bytecode, for an image that ships none"),
     Flag("--replicas", "rehearse a scale-out with this many copies", _count, "N"),
     Flag("--log-dir", "a folder for their output and a summary", local_path, "DIR"),
     Flag(
@@ -146,8 +148,7 @@ HELPER = (
 STORE_OR_CACHE = (
     STORE,
     Flag("--cache", "a CompileCache, reached through a pod", str, "NAME", from_variable=False, instead_of="--store"),
-    *CLUSTER,
-    *HELPER,
+    *(structs.replace(flag, only_with="--cache") for flag in (*CLUSTER, *HELPER)),
 )
 WARM = (
     FILE,

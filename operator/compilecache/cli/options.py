@@ -21,6 +21,7 @@ class Flag(Struct, frozen=True):
     bare: str | None = None  # Its value if it is given without one.
     short: str = ""
     from_variable: bool = True
+    only_with: str = ""  # A flag without which it would be ignored.
     instead_of: str = ""  # A flag that may not be given with it.
 
     @property
@@ -41,4 +42,6 @@ def settled(flags: Sequence[Flag], given: Mapping[str, object]) -> Namespace:
     present = {flag.name for flag in flags if given.get(flag.dest) is not None}
     for flag in (flag for flag in flags if {flag.name, flag.instead_of} <= present):
         raise UsageError(f"give {flag.name} or {flag.instead_of}, not both")
+    for flag in (flag for flag in flags if flag.name in present and flag.only_with not in ("", *present)):
+        raise UsageError(f"{flag.name} goes only with {flag.only_with}")
     return Namespace(**{flag.dest: flag.value(given.get(flag.dest)) for flag in flags})

@@ -27,7 +27,7 @@ def run(options: Namespace) -> int:
     if not options.command[0]:
         say("cannot run a command whose name is empty")
         return 127
-    cache = cache_of(options)
+    cache = structs.replace(cache_of(options), bytecode=bool(options.bytecode))
     count = options.replicas or int(bool(options.log_dir or options.follow))
     if options.dry_run:
         return _describe(cache, options, count)

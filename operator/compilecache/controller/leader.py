@@ -275,7 +275,9 @@ class Leader:
         if not claim and cache.spec.storage.claim_template is not None:
             claim, refusal = await self._create_claim(cache)
         problem, phase = await cluster.judge_storage(cache, claim)
-        stuck_pods = await self._pending[_ref(cache)].stuck_pods.find(cache, claim, cluster.pods_of(_ref(cache)))
+        # A warm-up may have been sent where no real pod goes, and its own command tells of its trouble.
+        real_pods = [pod for pod in cluster.pods_of(_ref(cache)) if not pod.is_warm_up]
+        stuck_pods = await self._pending[_ref(cache)].stuck_pods.find(cache, claim, real_pods)
         missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(_ref(cache))
         on_this_store = [self._sidecars.with_picked_up_files(pod) for pod in pods if pod.load and pod.uses(cache)]
         failed = [pod for pod in news.failed.values() if pod.uses(cache)]

@@ -92,7 +92,7 @@ def _lasting_fault(pod: Pod, has_lasted: bool, now: float) -> Fault | None:
     if 0 < pod.loader_overdue_at < now:
         return Fault(names.LOADER, "it does not end")
     # A sidecar that crashes once a month is restarted at once each time.
-    is_looping = pod.fault and pod.fault.container == names.LOADER and pod.fault.crashes >= _CRASHES
+    is_looping = pod.fault and pod.fault.container != names.SIDECAR and pod.fault.crashes >= _CRASHES
     return pod.fault if has_lasted or is_looping else None
 
 

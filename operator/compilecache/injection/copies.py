@@ -2,15 +2,15 @@
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
-from compilecache.cache.frameworks import FRAMEWORKS, TEMP
-from compilecache.injection.containers import agents_of, config_of
+from compilecache.cache.frameworks import BYTECODE, FRAMEWORKS, TEMP
+from compilecache.injection.containers import config_of
 from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
 _VARIABLES = [
     {"name": name, "value": value}
-    for framework in (*FRAMEWORKS.values(), TEMP)
-    for name, value in {**framework.variables(names.ROOT), **framework.settings}.items()
+    for framework in (*FRAMEWORKS.values(), TEMP, BYTECODE)
+    for name, value in {**framework.variables(names.ROOT), **framework.settings, **framework.overrides}.items()
 ]
 
 
@@ -31,7 +31,7 @@ def without_injection(injected: Object) -> Object:
         return injected
     spec = (pod := cloned(injected))["spec"]
     mapped(pod, "metadata", "labels").pop(names.CACHE, None)
-    agents = agents_of(pod)
+    agents = [container for container in spec["initContainers"] if container.get("name") in names.CONTAINERS]
     spec["initContainers"] = [container for container in spec["initContainers"] if container not in agents]
     if model := named(spec["containers"], config.container):
         model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount["mountPath"] != names.ROOT]
@@ -43,7 +43,9 @@ def without_injection(injected: Object) -> Object:
 
 
 def _is_ours(variable: Object, config: PodConfig) -> bool:
-    return variable in _VARIABLES or variable.get("value") in [f"{names.ROOT}/{folder}" for folder in config.folders]
+    value = variable.get("value") or ""  # The API server drops an empty one.
+    is_known = "valueFrom" not in variable and {"name": variable["name"], "value": value} in _VARIABLES
+    return is_known or any(f"{names.ROOT}/{folder}" in value for folder in config.folders)
 
 
 def _volumes_of(containers: list[Object]) -> set[str]:

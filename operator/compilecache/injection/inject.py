@@ -13,8 +13,9 @@ from compilecache.api.resource import CompileCache, as_object, without_nulls
 from compilecache.api.status import Problem, Reason
 from compilecache.cache.controllers import LWS
 from compilecache.cache.environment import Environment
+from compilecache.cache.frameworks import BYTECODE
 from compilecache.cache.groups import scope_of
-from compilecache.injection import containers, first_release, security, variables, volumes
+from compilecache.injection import containers, first_release, model_image, security, variables, volumes
 from compilecache.injection.access import agent_access
 from compilecache.injection.containers import Installation
 from compilecache.injection.copies import name_of
@@ -104,7 +105,10 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     _check_supported(pod, model, cache)
     plan = variables.planned(pod, model, cache.spec)
     context = security.security_context(pod, model, as_object(cache.spec.agent.security_context) or {})
-    config = structs.replace(_config(pod, model, cache, plan, context), admitted=(name_of(pod), surroundings.now))
+    config = _config(pod, model, cache, plan, context)
+    config = structs.replace(
+        config, admitted=(name_of(pod), surroundings.now), workload=workload_of(pod, surroundings.now)
+    )
     if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
         config = structs.replace(config, skips_load=True)
     resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
@@ -117,9 +121,18 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     containers.add_agents(pod, installation, config, shared, resources)
     append(model, "volumeMounts", mounts[0])
     variables.set_variables(model, plan.variables)
+    if cache.spec.seed:
+        _insert_before(pod, names.LOADER, model_image.seeder(model, cache.spec.seed, mounts[0], resources.loader))
+    if cache.spec.bytecode and BYTECODE.variables(names.ROOT).items() <= plan.variables.items():
+        _insert_before(pod, names.SIDECAR, model_image.stubber(model, resources.loader))
     if len(msgspec.json.encode(pod["spec"])) > _LARGEST_POD:
         raise DeclinedError(Reason.POD_UNSUPPORTED, f"its spec would be larger than {format_size(_LARGEST_POD)}")
     return warnings
+
+
+def _insert_before(pod: Object, name: str, container: Object) -> None:
+    present = pod["spec"]["initContainers"]
+    present.insert(present.index(named(present, name)), container)
 
 
 def _starts_cold(cache: CompileCache, scope: str) -> bool:
@@ -149,8 +162,8 @@ def _check_supported(pod: Object, model: Object, cache: CompileCache) -> None:
     mounts = {mount["mountPath"].rstrip("/") + "/": mount for mount in listed(model, "volumeMounts")}
     if "windows" in (dig(pod, "spec", "os", "name"), dig(pod, "spec", "nodeSelector", "kubernetes.io/os")):
         cause = "the agent runs on Linux only"
-    elif named(everyone, names.LOADER) or named(everyone, names.SIDECAR):
-        cause = f"a container of the pod's own is named {names.LOADER} or {names.SIDECAR}"
+    elif taken := [name for name in names.CONTAINERS if named(everyone, name)]:
+        cause = f"a container of the pod's own is named {taken[0]}"
     elif any(path.startswith(f"{names.ROOT}/") for path in mounts):
         cause = f"the container mounts a volume in {names.ROOT}"
     elif any(names.ROOT.startswith(path) and mount.get("readOnly") for path, mount in mounts.items()):
@@ -198,8 +211,9 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, 
         live_sharing=spec.live_sharing,
         uncached=plan.uncached,
         hidden=variables.hidden_mounts(pod, model, plan),
-        workload=workload_of(pod),
         image=model.get("image") or "",
         accelerators=accelerator_count(model),
+        extra_units=tuple((extra.name, extra.unit) for extra in spec.extra_caches),
+        seeds=tuple((seed.source, seed.to) for seed in spec.seed),
         is_warm_up=names.WARMS in pod["metadata"]["annotations"],
     )

@@ -82,6 +82,7 @@ class Pod(Struct, frozen=True):
     scope: str = ""
     group: str | None = None  # Which one of its scope's groups.
     skips_load: bool = False
+    is_warm_up: bool = False
     unscheduled: str = ""  # The scheduler's message.
     mounting: bool = False
     fault: Fault | None = None
@@ -162,9 +163,10 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         scope=scope_of(labels, config.factors),
         group=group_index(labels) if rank_factors(labels, config) else None,
         skips_load=config.skips_load,
+        is_warm_up=config.is_warm_up,
         unscheduled=unscheduled.message.partition(" preemption:")[0][:4000] if unscheduled else "",
         mounting=not load and bool(status.condition("PodReadyToStartContainers", "False")),
-        fault=fault_of(status.container(names.LOADER)) or sidecar_fault,
+        fault=fault_of(status.container(names.LOADER)) or sidecar_fault or _crash_in_the_models_image(pod),
         loader_overdue_at=_running_since(loader) + config.load_timeout + _LOADER_OVERDUE_AFTER if loader.running else 0,
         load=load,
         loaded_at=loaded_at,
@@ -182,6 +184,12 @@ def fault_of(status: ContainerStatus) -> Fault | None:
         reason = f"{ended.reason or 'Error'}, exit code {ended.exit_code}"
         return Fault(status.name, reason, status.restart_count + 1, seconds(ended.finished_at))
     return None if waits in _STARTING else Fault(status.name, waits)
+
+
+def _crash_in_the_models_image(pod: PodObject) -> Fault | None:
+    """As for want of a shell. That the image cannot be pulled is the model's own trouble."""
+    faults = (fault_of(pod.status.container(name)) for name in (names.SEEDER, names.STUBBER))
+    return next((fault for fault in faults if fault and fault.crashes), None)
 
 
 def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from compilecache.api import names
 from compilecache.api.spec import Spec
 from compilecache.cache.environment import Environment, environment
-from compilecache.cache.frameworks import FRAMEWORKS, TEMP, Framework
+from compilecache.cache.frameworks import FRAMEWORKS, TEMP, Framework, chosen
 from compilecache.injection.model import accelerators, all_containers, variables
 from compilecache.support.objects import Object, dig, listed, named
 
@@ -17,8 +17,10 @@ _USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
 
 def planned(pod: Object, model: Object, spec: Spec) -> Environment:
     command = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
-    frameworks = [f for f in FRAMEWORKS.values() if spec.frameworks is None or f.name in spec.frameworks]
-    frameworks += [Framework(extra.name, {extra.env: ""}) for extra in spec.extra_caches]
+    extras = [Framework(extra.name, {extra.env: ""}, value=extra.value) for extra in spec.extra_caches]
+    taken = {name for extra in spec.extra_caches for name in (extra.name, extra.env)}
+    known = chosen(spec.frameworks, command, spec.bytecode)
+    frameworks = [each for each in known if taken.isdisjoint((each.name, *each.folders))] + extras
     temp = MOVED_TEMP if not accelerators(model) and temp_is_private(pod, model) else None
     return environment(names.ROOT, frameworks, variables(model), command=command, override=spec.override_env, temp=temp)
 

@@ -20,7 +20,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NAMING_LABELS = [label for controller in CONTROLLERS for label in controller.name_labels.split()]
 
 
-def workload_of(pod: Object) -> str:
+def workload_of(pod: Object, now: float) -> str:
     """The name that its user knows a pod's workload by. It stays the same through a rollout."""
     metadata = mapped(pod, "metadata")
     labels = mapped(metadata, "labels")
@@ -31,7 +31,9 @@ def workload_of(pod: Object) -> str:
     )
     if name == owner.get("name") and owner.get("kind") == "ReplicaSet":
         return str(name).removesuffix(f"-{labels.get('pod-template-hash') or labels.get('rollouts-pod-template-hash')}")
-    return re.sub(r"-\d{8}$", "", name) if owner.get("kind") == "Job" else str(name)  # A CronJob adds the minute.
+    # A CronJob adds the minute for which it was scheduled.
+    scheduled = re.fullmatch(r"(.+)-(\d{8})", name) if owner.get("kind") == "Job" else None
+    return scheduled[1] if scheduled and abs(60 * int(scheduled[2]) - now) < 30 * 86400 else str(name)
 
 
 def template_path(workload: Object) -> tuple[str, ...]:

@@ -48,14 +48,17 @@ def _latest_versions(items: list[Item]) -> list[Item]:
 
 
 def _merged(old: KeyNote, new: KeyNote) -> KeyNote:
-    """Workloads that take turns with a key must not rewrite its note each time, so the first description stays."""
+    """Workloads that take turns with a key must not rewrite its note each time, so the first description stays.
+
+    So does the first cold time: a later cold pod has often been spared some of the work.
+    """
     newcomers = tuple(name for name in new.workloads if name not in old.workloads)
     return structs.replace(
         old,
         workloads=(newcomers + old.workloads)[:MAX_WORKLOADS],
         image=old.image or new.image,
         hardware=old.hardware or new.hardware,
-        cold_seconds=_later_time(old.cold_seconds, new.cold_seconds),
+        cold_seconds=new.cold_seconds if old.cold_seconds is None else old.cold_seconds,
         warm_seconds=_later_time(old.warm_seconds, new.warm_seconds),
     )
 

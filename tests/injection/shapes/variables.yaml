@@ -71,3 +71,47 @@ nor is one whose framework is left out:
   cache: {frameworks: [inductor, jax]}
   in: *mounted
   out: {}
+
+what could change a result is off, unless it is asked for beside the usual ones:
+  cache: {frameworks: [default, numba]}
+  in:
+    spec: {containers: [{name: model, image: m}]}
+  out:
+    spec:
+      containers:
+        - env: {NUMBA_CACHE_DIR: {}, QUACK_CACHE_DIR: {}, MIOPEN_USER_DB_PATH: null, TRITON_CACHE_AUTOTUNING: null}
+
+SGLang keeps Triton's autotuning, and Humming's kernels where it has them:
+  in:
+    spec: {containers: [{name: model, image: "lmsysorg/sglang:v1"}]}
+  out:
+    spec: {containers: [{env: {TRITON_CACHE_AUTOTUNING: {value: "1"}, HUMMING_CACHE_DIR: null}}]}
+
+an extra cache takes the place of a framework with its name or its variable:
+  cache:
+    extraCaches:
+      - {name: warp, env: MY_WARP, value: "{dir}/tuning.json"}
+      - {name: kernels, env: CUPY_CACHE_DIR, unit: "*/"}
+  in:
+    spec: {containers: [{name: model, image: m}]}
+  out:
+    spec:
+      containers:
+        - env:
+            WARP_CACHE_PATH: null
+            MY_WARP: {value: /var/cache/compilecache/warp/tuning.json}
+            CUPY_CACHE_DIR: {value: /var/cache/compilecache/kernels}
+  config: {extra_units: [[warp, ""], [kernels, "*/"]]}
+
+seeds and bytecode each get a container of the model's image and user:
+  cache: {bytecode: true, seed: [{from: /root/.cache/vllm, to: vllm}]}
+  in:
+    spec: {containers: [{name: model, image: m, securityContext: {runAsUser: 7}}]}
+  out:
+    spec:
+      initContainers:
+        - {name: compile-cache-seed, image: m, securityContext: {runAsUser: 7}}
+        - {name: compile-cache-load}
+        - {name: compile-cache-bytecode, image: m, env: {NVIDIA_VISIBLE_DEVICES: {value: void}}}
+        - {name: compile-cache-save}
+      containers: [{env: {PYTHONDONTWRITEBYTECODE: {value: ""}}}]

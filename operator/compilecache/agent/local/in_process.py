@@ -19,6 +19,9 @@ _READ_AT_IMPORT = {
     "TMPDIR": ("torch._inductor.codecache", "Inductor's precompiled header"),
     "FLASHINFER_WORKSPACE_BASE": ("flashinfer", "flashinfer"),
     "TILELANG_CACHE_DIR": ("tilelang", "tilelang"),
+    "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": ("flash_attn.cute.cache_utils", "flashattention"),
+    "QUACK_CACHE_DIR": ("quack.cache", "quack"),
+    "CUPY_CACHE_DIR": ("cupy", "cupy"),
 }
 # Inductor writes its own defaults into the environment, where they would pass for the user's choice.
 _INDUCTORS_OWN = re.compile(r"(TORCHINDUCTOR|TRITON)_CACHE_DIR=.*/torchinductor_[^/]*(/triton/\d+)?")

@@ -1,16 +1,18 @@
 """The variables for a local process, outside any pod."""
 
 import os
+import subprocess
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from compilecache.agent import ownership
+from compilecache.agent import bytecode, ownership
 from compilecache.agent.cache import Cache
 from compilecache.agent.local import temp
 from compilecache.api.outcomes import Trouble
+from compilecache.cache import bytecode_stubs
 from compilecache.cache.environment import Environment, environment
-from compilecache.cache.frameworks import FRAMEWORKS, TEMP
+from compilecache.cache.frameworks import BYTECODE, TEMP, chosen
 
 ALREADY_SET = "VariableAlreadySet"
 
@@ -25,7 +27,8 @@ class Gap(Struct, frozen=True):
 def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = "") -> Environment:
     root = root or str(cache.root)
     path = None if "accelerator" in cache.key.factors else temp.short_path(root)
-    return environment(root, FRAMEWORKS.values(), present, command=" ".join(command), override=False, temp=path)
+    frameworks = chosen(cache.frameworks, words := " ".join(command), cache.bytecode)
+    return environment(root, frameworks, present, command=words, override=False, temp=path)
 
 
 def variables_for(
@@ -40,9 +43,16 @@ def variables_for(
     try:
         os.makedirs(f"{cache.root}/{TEMP.name if 'TMPDIR' in plan.variables else ''}", mode=0o700, exist_ok=True)
         if os.access(cache.root.path, os.W_OK):
+            if BYTECODE.folders.keys() <= plan.variables.keys():
+                _prepare_bytecode(cache, {**present, **BYTECODE.variables(str(cache.root))}, command[0])
             causes = (f"{name} is not cached, because {variable} is set" for name, variable in plan.uncached.items())
             return plan.variables, [Gap(ALREADY_SET, cause) for cause in causes]
     except OSError:
         pass
     cause = f"running without a cache, because {cache.root} is not a folder that you may write to"
     return {}, [Gap(Trouble.LOCAL_ERROR, cause)]
+
+
+def _prepare_bytecode(cache: Cache, variables: dict[str, str], program: str) -> None:
+    bytecode.replace_unchecked(cache)  # What an earlier run has left in this root.
+    subprocess.run(bytecode_stubs.command(program), env=variables, stdin=subprocess.DEVNULL, capture_output=True)

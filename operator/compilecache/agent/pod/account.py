@@ -29,6 +29,7 @@ class Account:
         self._counts: list[ResultCount] | None = None
         self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
         self._is_warm = bool(loaded and loaded.status == "loaded" and not loaded.inherited_from)
+        self._lost_seconds = loaded.seconds if loaded and loaded.status == "error" else 0
         self._has_recompiled = False
         self._seconds: float | None = None  # To Ready.
         self._settled = cache.root.state + b"/start-settled"  # It outlives the sidecar's process.
@@ -120,6 +121,6 @@ class Account:
             (printable(config.workload, 300),) if config.workload else (),
             printable(config.image, 300),
             printable(in_words(self._cache.key.factors, "/"), 300),
-            cold_seconds=None if self._is_warm else self._seconds,
+            cold_seconds=None if self._is_warm or self._seconds is None else max(0, self._seconds - self._lost_seconds),
             warm_seconds=self._seconds if self._has_gained else None,
         )

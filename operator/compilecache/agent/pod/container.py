@@ -10,6 +10,7 @@ import msgspec
 
 from compilecache.agent.cache import SAVE_TIMEOUT, Cache
 from compilecache.agent.pod import proxy
+from compilecache.agent.root import CacheRoot
 from compilecache.agent.settings import Settings
 from compilecache.api import names
 from compilecache.api.agent import PodConfig, config_text
@@ -56,6 +57,7 @@ def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) 
     factors = config.factors | rank_factors(labels, config)
     return msgspec.structs.replace(
         settings.cache(factors),
+        root=CacheRoot(names.ROOT, config.extra_units),
         job=job_of(labels, factors),
         former_key=first_release.key(former, names.ROOT),
         any_uid=config.any_uid,

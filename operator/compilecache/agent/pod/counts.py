@@ -9,7 +9,7 @@ from compilecache.agent.pod.usage import outputs_of
 from compilecache.agent.root import Record
 from compilecache.agent.selection import was_read
 from compilecache.api.outcomes import ResultCount
-from compilecache.cache.scan import LocalUnit, scan
+from compilecache.cache.scan import LocalUnit
 from compilecache.support.disk import keeps_access_times
 
 _Results = dict[tuple[str, str], set[bytes]]  # By framework and kind.
@@ -26,7 +26,7 @@ class Tally:
     def counts(self) -> list[ResultCount]:
         root = self._cache.root
         with root.locked(self._cache.load_timeout):
-            ledger, units = root.read_ledger(self._cache.ledger_scope), scan(root.path).units.values()
+            ledger, units = root.read_ledger(self._cache.ledger_scope), root.scan().units.values()
         used: _Results = defaultdict(set)
         built: _Results = defaultdict(set)
         for unit in filter(outputs_of, units):

@@ -10,7 +10,7 @@ from compilecache.agent.restored import restored, settle
 from compilecache.agent.stage import Stager, Units
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.rules import Rules
-from compilecache.cache.scan import Tree, scan
+from compilecache.cache.scan import Tree
 from compilecache.cache.units import tally
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.names import Kind
@@ -34,12 +34,12 @@ class Follower:
         if layers <= self._seen:
             return Result("skipped")
         with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
-            stager = Stager(cache, scan(cache.root.path), folder, deadline)
+            stager = Stager(cache, cache.root.scan(), folder, deadline)
             staged = deadline.run(
                 lambda: stager.stage(cache.shelf, lambda u: self._wanted(u, stager.local), self._seen)
             )
             if staged.units:
-                begun = scan(cache.root.path).units  # Again, since a compiler may have started on one meanwhile.
+                begun = cache.root.scan().units  # Again, since a compiler may have started on one meanwhile.
                 for unit in (unit for unit in staged.units if unit.name in begun):
                     _unstage(folder, unit)
                 staged.units = [unit for unit in staged.units if unit.name not in begun]

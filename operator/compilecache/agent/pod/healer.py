@@ -6,13 +6,13 @@ from contextlib import suppress
 import msgspec
 from msgspec import structs
 
+from compilecache.agent import seed
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.clear import remove_caches
 from compilecache.agent.pod.follow import Follower
 from compilecache.agent.ranks import Group
 from compilecache.agent.selection import quiet_for
 from compilecache.api.agent import Order, PodConfig, Progress
-from compilecache.cache.scan import scan
 from compilecache.support.text import read_text
 
 _LONGEST_COLD_ATTEMPT = 3600.0  # Nothing is saved during one, so it must end even if the operator never answers.
@@ -47,7 +47,7 @@ class Healer:
     def progress(self) -> Progress:
         if self._config.await_ready or not self.awaits_verdict:
             return self._progress
-        now, units = self._cache.clock.now(), scan(self._cache.root.path, self._cache.exclude).units.values()
+        now, units = self._cache.clock.now(), self._cache.root.scan(self._cache.exclude).units.values()
         quiet = min((quiet_for(unit, now) for unit in units if unit.files), default=0)
         return structs.replace(self._progress, quiet_for=quiet)
 
@@ -61,6 +61,7 @@ class Healer:
                 cache.root.write_ledger(cache.ledger_scope, {})
                 # The store still has the files. A second copy here could get the pod evicted for its disk use.
                 remove_caches(cache.root, keep_folders=True)
+                seed.plant(cache)  # A cold pod has those too.
         elif order == Order.QUARANTINE:
             Deadline("quarantine", cache.load_timeout).run(lambda: self._quarantine(bad_generation))
             cache.root.write_ledger(cache.ledger_scope, {})  # Every file here is the cold attempt's own.

@@ -8,7 +8,7 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.pod import vllm_notes
 from compilecache.agent.root import is_inherited
 from compilecache.agent.selection import was_read
-from compilecache.cache.scan import LocalUnit, scan
+from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Entry
 from compilecache.support.disk import keeps_access_times, modified_at
 
@@ -29,7 +29,7 @@ class Usage:
         """Call it before each save. Says which frameworks ignored their cache and why, if any did."""
         with self._cache.root.locked(self._cache.load_timeout):  # Kernels that are being linked in would look new.
             ledger = self._cache.root.read_ledger(self._cache.ledger_scope)
-            units = [unit for unit in scan(self._cache.root.path).units.values() if unit.files]
+            units = [unit for unit in self._cache.root.scan().units.values() if unit.files]
         self._new |= {unit.name for unit in units if unit.name not in ledger}
         # Each kind of result is judged alone: a model that is traced again still reads its kernels.
         kinds: dict[tuple[bytes, str], list[LocalUnit]] = defaultdict(list)

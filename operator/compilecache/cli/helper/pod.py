@@ -47,9 +47,13 @@ class Helper:
     def run(self, *arguments: str) -> int:
         """Runs a command of ours there, with our output. Returns its exit status."""
         with self._exec(*arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-            for line in process.stderr or ():
-                if not line.startswith(b"command terminated with exit code"):  # kubectl's own.
-                    say(line.decode(errors="replace").rstrip().removeprefix("compilecache: "))
+            try:
+                for line in process.stderr or ():
+                    if not line.startswith(b"command terminated with exit code"):  # kubectl's own.
+                        say(line.decode(errors="replace").rstrip().removeprefix("compilecache: "))
+            except BaseException:
+                process.kill()
+                raise
         return process.returncode
 
     @contextmanager

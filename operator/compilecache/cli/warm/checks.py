@@ -38,6 +38,11 @@ def _deciding(cache: CompileCache) -> dict[str, object]:
         "key": spec.key,
         "signing": spec.signing,
         "frameworks": spec.frameworks,
+        "mode": spec.mode,
+        "overrideEnv": spec.override_env,
+        "exclude": spec.exclude,
+        "bytecode": spec.bytecode,
+        "seed": spec.seed,
         "extraCaches": spec.extra_caches,
     }
 

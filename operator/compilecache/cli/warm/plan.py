@@ -15,7 +15,12 @@ from compilecache.support.objects import Object, append, cloned, dig, listed, ma
 
 _JOBS = ("Job", "CronJob")
 # Their controllers add nothing to a pod that counts in its key.
-_KINDS = ("Pod", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Rollout", *_JOBS)
+_KINDS = {
+    "v1": ("Pod",),
+    "apps": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
+    "batch": _JOBS,
+    "argoproj.io": ("Rollout",),
+}
 _WHY_NOT = {
     "LeaderWorkerSet": "its key has the hash of its whole template, and a copy that no Service selects has another"
 }
@@ -40,11 +45,13 @@ def wants_a_cache(workload: Object) -> bool:
 def template_of(workload: Object) -> Object:
     """Raises RefusedError."""
     kind, pods = workload["kind"], [pod for _, pod in pods_of(workload)]
-    if kind not in _KINDS:
+    if kind not in _KINDS.get(group := str(workload["apiVersion"]).partition("/")[0], ()):
         why = _WHY_NOT.get(
             kind, "its controller adds to its pods what counts in their keys, and joins them by its name"
         )
-        raise RefusedError(f"a {kind} cannot be warmed, since {why}. Run it once elsewhere, and `sync` its cache")
+        raise RefusedError(
+            f"a {kind} of {group} cannot be warmed, since {why}. Run it once elsewhere, and `sync` its cache"
+        )
     if not (pods and is_annotated(pods[0])):
         raise RefusedError(missing_annotation(workload, "spec.template"))
     template: Object = without_nulls(pods[0])
@@ -77,8 +84,7 @@ def plan(
         pod["spec"].pop("subdomain", None)
     kept = {rank_label, *re.findall(r"metadata\.labels\['(.+?)'\]", json.dumps(pod["spec"]))}
     others = [service for service in services if not peers or name_of(service) != name_of(peers)]
-    own_name = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), name) if peers else {}
-    _hide(pod, workload, others, kept | mapped(peers, "spec", "selector").keys(), labels | own_name)
+    _hide(pod, workload, others, kept | mapped(peers, "spec", "selector").keys(), labels, name if peers else "")
     index = {JOB_INDEX: "0"} if is_indexed else {}
     return Plan(
         job,
@@ -107,6 +113,9 @@ def _without_a_jobs(labels: Object) -> Object:
 def _spec(template: Object, workload: Object, selector: dict[str, str]) -> Object:
     spec: Object = cloned(template["spec"]) | {"restartPolicy": "Never"}
     append(spec, "readinessGates", _NEVER_READY)
+    for container in spec["containers"] + listed(spec, "initContainers") if not spec.get("hostNetwork") else ():
+        for port in listed(container, "ports"):
+            port.pop("hostPort", None)  # No readiness gate holds that traffic back.
     if selector:
         made(spec, "nodeSelector").update(selector)
     for claim in listed(workload, "spec", "volumeClaimTemplates"):
@@ -125,23 +134,31 @@ def _peers(workload: Object, pod: Object, services: list[Object]) -> Object | No
         raise RefusedError("its pods find each other by a name that is not known yet")
     if not (found := next((service for service in services if name_of(service) == subdomain), None)):
         raise RefusedError(f"its pods find each other through the Service {subdomain}, which is nowhere to be found")
+    if dig(found, "spec", "clusterIP") != "None":
+        raise RefusedError(f"its pods need the Service {subdomain}, which is not headless and would send them traffic")
     if dig(found, "spec", "publishNotReadyAddresses"):
         return found
     pod["spec"]["readinessGates"].remove(_NEVER_READY)  # Or they would have no addresses.
     return found
 
 
-def _hide(pod: Object, workload: Object, services: list[Object], kept: set[str], given: dict[str, str]) -> None:
+def _hide(
+    pod: Object, workload: Object, services: list[Object], kept: set[str], given: dict[str, str], job_name: str
+) -> None:
     """Takes away the labels by which others know the real pods. One that the pod itself reads stays."""
+
+    def selects(selector: Object, labels: Object) -> bool:
+        added = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), job_name)  # By the Job's controller.
+        return bool(selector) and selector.items() <= (labels | added | {JOB_INDEX: selector.get(JOB_INDEX)}).items()
+
     labels, selectors = pod["metadata"]["labels"], [mapped(service, "spec", "selector") for service in services]
-    used = {key for selector in selectors if selector.items() <= (labels | given).items() for key in selector}
+    used = {key for selector in selectors if selects(selector, labels | given) for key in selector}
     used |= mapped(workload, "spec", "selector", "matchLabels").keys()
     used |= {rule["key"] for rule in listed(workload, "spec", "selector", "matchExpressions")}
     pod["metadata"]["labels"] = labels = {k: v for k, v in labels.items() if k in kept or k not in used} | given
     is_gated = _NEVER_READY in pod["spec"]["readinessGates"]
     for service, selector in zip(services, selectors, strict=True):
-        is_selected = selector and selector.items() <= labels.items()
-        if is_selected and (dig(service, "spec", "publishNotReadyAddresses") or not is_gated):
+        if selects(selector, labels) and (dig(service, "spec", "publishNotReadyAddresses") or not is_gated):
             raise RefusedError(f"the Service {name_of(service)} would send it traffic, by labels that it needs")
 
 

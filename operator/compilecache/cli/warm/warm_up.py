@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from msgspec import structs
+
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.outcomes import Result, ResultCount
@@ -61,7 +63,16 @@ class WarmUp:
         if command:
             self._execute(command, pods[0])
         self._progress("saving")
-        return _outcome(keys, self._last_logs(pods), ready_after if self._config.await_ready else 0)
+        outcome = _outcome(keys, self._last_logs(pods), ready_after if self._config.await_ready else 0)
+        uncached = [
+            f"{name} is not cached, because the container sets {v}" for name, v in self._config.uncached.items()
+        ]
+        if not outcome.files and not all(state.start == "warm" for state in states):
+            loads = [state.load.describe() for state in states[:1] if state.load]
+            raise WarmUpError("; ".join(["nothing was restored and nothing saved", *uncached, *loads]))
+        is_a_guess = not (self._config.await_ready or command or states[0].model.succeeded)
+        guess = ["it has no probe, so it may compile more later"] if is_a_guess else []
+        return structs.replace(outcome, message="; ".join([outcome.message, *uncached, *guess]))
 
     @property
     def _remaining(self) -> float:

@@ -1,0 +1,35 @@
+"""Bytecode that Python would check only by a time and a size is never kept. cache/bytecode_stubs.py has the rest."""
+
+import os
+from contextlib import suppress
+
+from compilecache.agent.cache import Cache
+from compilecache.cache.frameworks import BYTECODE
+from compilecache.cache.whole import CHECKED_BY_HASH
+from compilecache.support.disk import open_unseen
+
+_FOLDER = f"{BYTECODE.name}/".encode()
+
+
+def replace_unchecked(cache: Cache) -> None:
+    """Its module had no stub. It gets one that is saved, so that the next process writes what can be kept."""
+    root = cache.root
+    if not os.path.isdir(b"%s/%s" % (root.path, _FOLDER)):
+        return
+    ledger, fence = root.read_ledger(cache.ledger_scope), os.path.realpath(root.path) + b"/"
+    for name, unit in root.scan().units.items():
+        is_known = name in ledger and ledger[name].fingerprint == unit.fingerprint()
+        if name.startswith(_FOLDER) and name.endswith(b".pyc") and unit.size and not is_known:
+            with suppress(OSError):
+                if os.path.realpath(path := fence + name) == path:
+                    _replace_if_unchecked(path, unit.entries[0].mtime)
+
+
+def _replace_if_unchecked(path: bytes, mtime: int) -> None:
+    with open(path, "rb", opener=lambda name, flags: open_unseen(name, flags | os.O_NONBLOCK)) as file:
+        magic, flags = file.read(4), file.read(4)
+    if flags != CHECKED_BY_HASH:
+        with open(path + b".new", "xb") as stub:
+            stub.write(magic + CHECKED_BY_HASH + bytes(9))  # One byte more than the stubs that are not saved.
+        os.utime(stub.name, ns=(mtime, mtime))  # Or it would have to go quiet anew.
+        os.replace(stub.name, path)

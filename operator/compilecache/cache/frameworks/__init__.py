@@ -1,0 +1,60 @@
+"""Every cache that we know. Each lives in the subfolder of the cache root that bears its name."""
+
+from collections.abc import Collection
+
+from compilecache.api.names import DEFAULT_FRAMEWORKS
+from compilecache.cache.frameworks.compilers import COMPILERS, TEMP
+from compilecache.cache.frameworks.declaration import Framework
+from compilecache.cache.frameworks.engines import ENGINES
+from compilecache.cache.frameworks.kernel_libraries import KERNEL_LIBRARIES
+from compilecache.cache.frameworks.python import BYTECODE, NUMERICAL
+from compilecache.cache.frameworks.vendors import VENDORS
+from compilecache.cache.layout import Companion, Layout, UnitRule
+
+__all__ = [
+    "BYTECODE",
+    "FRAMEWORKS",
+    "GENERAL",
+    "SQLITE_JOURNALS",
+    "TEMP",
+    "ExtraUnits",
+    "Framework",
+    "chosen",
+    "layout_of",
+]
+
+FRAMEWORKS = {each.name: each for each in (*COMPILERS, *ENGINES, *KERNEL_LIBRARIES, *NUMERICAL, *VENDORS)}
+_WITH_A_LAYOUT = FRAMEWORKS | {TEMP.name: TEMP, BYTECODE.name: BYTECODE}
+
+ExtraUnits = tuple[tuple[str, str], ...]  # For each of the user's own caches: its folder, and the pattern of its units.
+
+SQLITE_JOURNALS = (b"-journal", b"-wal", b"-shm")
+
+# Applies everywhere, also to folders that no framework owns. A restored lock file can hang or crash its compiler.
+GENERAL = Layout(
+    never=(
+        *("**/lock", "**/locks/", "**/*.lock", "**/.lockfile"),
+        *("**/*.tmp", "**/*.tmp.*", "**/tmp.pid_*", "**/.staging*", "**/.nfs*"),
+        "**/cache_key_factors.json",  # vLLM's note of its variables, API key included. It never reads it.
+    ),
+    companions=tuple(Companion(f"**{ending.decode()}", "**") for ending in SQLITE_JOURNALS),
+)
+
+
+def chosen(wanted: Collection[str] | None, program: str, bytecode: bool = False) -> list[Framework]:
+    """`program` is the image and the command."""
+    wanted = (DEFAULT_FRAMEWORKS,) if wanted is None else wanted
+    found = [
+        each
+        for each in FRAMEWORKS.values()
+        if each.name in wanted or (DEFAULT_FRAMEWORKS in wanted and each.is_on_by_default(program))
+    ]
+    return [*found, BYTECODE] if bytecode else found
+
+
+def layout_of(folder: str, extras: ExtraUnits = ()) -> Layout:
+    """The user's own cache may have a name that a later release has given to a framework."""
+    if (unit := dict(extras).get(folder)) is not None:
+        return Layout(units=(UnitRule(unit.lstrip("/")),)) + GENERAL if unit else GENERAL
+    framework = _WITH_A_LAYOUT.get(folder)
+    return framework.layout + GENERAL if framework else GENERAL

@@ -1,0 +1,115 @@
+"""torch.compile, Triton and JAX."""
+
+from compilecache.cache import hidden_inputs, whole
+from compilecache.cache.frameworks.declaration import ANY_IMAGE, SAME_IMAGE, About, Framework
+from compilecache.cache.layout import Companion, Layout, UnitRule
+
+TRITON = Layout(
+    units=(
+        UnitRule(
+            "*/",
+            whole.triton_kernel,
+            write_once=True,
+            reuse=ANY_IMAGE,
+            hidden_inputs=hidden_inputs.of_triton_kernel,
+            product=True,
+        ),
+    )
+)
+
+# In the folders of two characters, a file is named by a hash of its source and its compiler's command line.
+# The rest, such as Dynamo's profiles and the timings of matrix products, is named by less.
+INDUCTOR = TRITON.under("triton/*/") + Layout(
+    units=(
+        # Each cold run gives the same graph a new file name, so it is the folder that counts.
+        UnitRule("fxgraph/*/*/", whole.pickles, reuse=ANY_IMAGE, graph=True, product=True),
+        UnitRule("aotautograd/*/", whole.pickles, reuse=ANY_IMAGE, graph=True),
+        UnitRule("??/*.so", whole.inductor_binary, write_once=True, reuse=SAME_IMAGE, product=True),
+        UnitRule("??/*.best_config", whole.json_files, reuse=SAME_IMAGE),
+        UnitRule("??/*", whole.renamed_into_place, write_once=True, reuse=SAME_IMAGE),
+    )
+)
+
+JAX = Layout(
+    units=(
+        UnitRule(
+            "*-cache",
+            whole.jax_entry,
+            write_once=True,
+            reuse=ANY_IMAGE,
+            hidden_inputs=hidden_inputs.of_jax_entry,
+            product=True,
+        ),
+    ),
+    companions=(Companion("*-atime", "*-cache"),),
+)
+
+EXTENSIONS = Layout(units=(UnitRule("*/", whole.torch_extension, product=True, outputs=(".so",)),))
+
+COMPILERS = (
+    Framework(
+        "inductor",
+        {"TORCHINDUCTOR_CACHE_DIR": ""},
+        INDUCTOR,
+        About(
+            "A graph's folder, a file, or a header with its `.gch` under `TMPDIR`",
+            "Its pickles end; no lock is held on a library",
+            "kernels and the header: the same image",
+            "running it",
+        ),
+        defaults=("/tmp/torchinductor_*",),
+    ),
+    Framework(
+        "triton",
+        {"TRITON_CACHE_DIR": ""},
+        TRITON,
+        About(
+            "A kernel's folder",
+            "It has its group file and all that this lists, and none is cut short",
+            "Inductor's: any image; others: across flags",
+            "running it",
+        ),
+        defaults=("~/.triton/cache",),
+    ),
+    Framework(
+        "triton-autotuning",
+        {},
+        about=About(
+            "A result's folder, among Triton's", "Its JSON parses", "across flags", "running it, on a made-up GPU"
+        ),
+        settings={"TRITON_CACHE_AUTOTUNING": "1"},
+        off_because="Triton then fails on an autotune key that JSON cannot hold, such as a dtype. "
+        "It is on where the image or the command names SGLang or vLLM.",
+        safe_for="sglang|vllm",
+    ),
+    Framework(
+        "jax",
+        {"JAX_COMPILATION_CACHE_DIR": ""},
+        JAX,
+        About(
+            "An entry, with its `-atime`",
+            "Its compressed stream ends; with a size cap, it has its `-atime`",
+            "any image, but not into a new size cap",
+            "running it",
+        ),
+        settings={"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
+    ),
+    Framework(
+        "extensions",
+        {"TORCH_EXTENSIONS_DIR": ""},
+        EXTENSIONS,
+        About("A top-level folder", "It has a library, and its build is over", checked="running it"),
+        defaults=("~/.cache/torch_extensions",),
+    ),
+)
+
+# On CPU, Inductor keeps a precompiled header under TMPDIR whatever its own variable says, and rebuilding it costs
+# more than the rest of a warm start. Everything else in there is the application's, and is not even listed.
+TEMP = Framework(
+    "tmp",
+    {"TMPDIR": ""},
+    Layout(
+        only="torchinductor_*/precompiled_headers/",
+        units=(UnitRule("*/*/*.h{,.gch,.pch}", whole.precompiled_header, write_once=True, reuse=SAME_IMAGE),),
+    ),
+)

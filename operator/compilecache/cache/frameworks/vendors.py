@@ -1,0 +1,43 @@
+"""The caches of accelerators' own drivers and compilers."""
+
+from compilecache.cache import whole
+from compilecache.cache.frameworks.declaration import About, Framework
+from compilecache.cache.layout import Layout, UnitRule
+
+# A failed compile is cached too, as a folder without a result.
+NEURON = Layout(
+    units=(UnitRule("neuronxcc-*/MODULE_*/", whole.has("model.done", "model.neff"), product=True, outputs=(".neff",)),)
+)
+COMGR = Layout(never=("llvmcache.timestamp",), units=(UnitRule("llvmcache-*", whole.renamed_into_place, product=True),))
+
+VENDORS = (
+    Framework(
+        "cuda",
+        {"CUDA_CACHE_PATH": ""},
+        Layout(units=(UnitRule(""),)),
+        About("The whole folder, since its index is undocumented", "Nothing is writing to it", checked="neither"),
+        defaults=("~/.nv/ComputeCache",),
+    ),
+    Framework(
+        "neuron",
+        {"NEURON_COMPILE_CACHE_URL": ""},
+        NEURON,
+        About("A module's folder", "It has `model.done` and `model.neff`", checked="its documentation"),
+        off_because="Images often hold precompiled modules, or name a bucket of them in that variable.",
+        defaults=("/var/tmp/neuron-compile-cache",),
+    ),
+    Framework(
+        "miopen",
+        {"MIOPEN_CUSTOM_CACHE_DIR": "kernels", "MIOPEN_USER_DB_PATH": "tuning"},
+        about=About("A database with its journal, or a file", "Nothing is writing to it", checked="its source"),
+        off_because="It hides the tuning that an image holds, which decides the kernels that run.",
+        defaults=("~/.cache/miopen", "~/.config/miopen"),
+    ),
+    Framework(
+        "comgr",
+        {"AMD_COMGR_CACHE_DIR": ""},
+        COMGR,
+        About("A file", "It has been renamed into place", checked="its source"),
+        defaults=("~/.cache/comgr",),
+    ),
+)

@@ -1,0 +1,39 @@
+"""Init containers that run the model's own image, as its user: one copies its caches, and one prepares for bytecode."""
+
+from compilecache.api import names
+from compilecache.api.spec import Seed
+from compilecache.cache import bytecode_stubs
+from compilecache.support.objects import Object, cloned, listed
+
+# The loader, which may be another user, takes it from there. Whatever fails, it ends with 0.
+_COPY = """
+staging=$1
+shift
+while [ $# -gt 1 ]; do
+  mkdir -p "$staging/$2" && cp -RPp "$1/." "$staging/$2"
+  shift 2
+done
+chmod -R a+rwX "$staging"
+exit 0
+"""
+_OF_THE_MODEL = ("image", "imagePullPolicy", "securityContext")
+_NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}  # Images set it to "all".
+
+
+def seeder(model: Object, seeds: tuple[Seed, ...], root_mount: Object, resources: Object) -> Object:
+    pairs = [path for seed in seeds for path in (seed.source, seed.to)]
+    command = ["sh", "-c", _COPY, "-", f"{names.ROOT}/{names.SEED_FOLDER}", *pairs]
+    own = {"name": names.SEEDER, "command": command, "env": [_NO_GPUS], "volumeMounts": [root_mount]}
+    return _like(model, _OF_THE_MODEL, own | {"resources": resources})
+
+
+def stubber(model: Object, resources: Object) -> Object:
+    """It must find the modules that the model will, so it has the same variables and volumes."""
+    env = [variable for variable in listed(model, "env") if variable["name"] != _NO_GPUS["name"]]
+    command = bytecode_stubs.command(str(next(iter(listed(model, "command")), "")))
+    own = {"name": names.STUBBER, "command": command, "env": [*env, _NO_GPUS], "resources": resources}
+    return _like(model, (*_OF_THE_MODEL, "workingDir", "envFrom", "volumeMounts"), own)
+
+
+def _like(model: Object, fields: tuple[str, ...], own: Object) -> Object:
+    return cloned({field: model[field] for field in fields if model.get(field)} | own)
