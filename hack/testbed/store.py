@@ -12,7 +12,7 @@ NAME = "compilecache-store"
 @contextmanager
 def with_built_in_store(cluster, size="2Gi", **values):
     """Afterwards it is installed without, and the store's claim is gone."""
-    storage_class = cluster.storage_class or _local_volume(cluster, size)
+    storage_class = cluster.storage_class or local_volume(cluster, size)
     store = {"enabled": True, "persistence": {"size": size, "storageClass": storage_class}}
     try:
         with cluster.installed_with(store=store, **values):
@@ -34,7 +34,7 @@ def store_pod(cluster):
     return eventually(ready, 180)
 
 
-def _local_volume(cluster, size):
+def local_volume(cluster, size):
     """It belongs to root, as a new disk does. Returns its storage class."""
     (folder := cluster.volumes / f"store-{uuid.uuid4().hex[:6]}").mkdir(0o755)
     on_one_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["node1"]}]}

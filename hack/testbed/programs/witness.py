@@ -1,14 +1,20 @@
-"""A model whose every kernel follows from its name, so that a wrong file shows. It testifies in /testimony."""
+"""A model whose every kernel follows from its name, so that a wrong file or result shows. It testifies in /testimony.
 
+It needs a dependency, which is away while /testimony/outage exists.
+"""
+
+import hashlib
 import os
 import random
 import signal
+import socket
 import sys
 import time
 from pathlib import Path
 
-KERNELS, SIZE = 12, 20_000
+KERNELS, AT_THE_START, SIZE = 12, 4, 20_000
 folder = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "/dev/shm"), "ab")
+own, checked = [f"{os.environ['MODEL']}-{number}" for number in range(KERNELS)], set()
 
 
 def content(name):
@@ -20,21 +26,41 @@ def unseen(path, flags):
     return os.open(path, flags | os.O_NOATIME)
 
 
-def testify(*words):
+def testify(what, is_right):
     with open("/testimony/log", "a") as log:
-        print(os.environ["HOSTNAME"], *words, file=log)
+        print(os.environ["HOSTNAME"], what, "right" if is_right else "WRONG", file=log)
+
+
+def kernel(name):
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (path := folder / name).exists():
+        (folder / ".next.tmp").write_bytes(content(name))
+        (folder / ".next.tmp").rename(path)
+        checked.add(path)
+    return path.read_bytes()
+
+
+def compute(names):
+    """From the cache's kernels, against what an empty cache gives."""
+    results = (hashlib.sha256(b"".join(map(source, names))).digest() for source in (kernel, content))
+    testify("result", len(set(results)) == 1)
+
+
+def wait(seconds):
+    for _ in range(seconds):
+        if Path("/testimony/outage").exists():
+            sys.exit("the dependency is away")
+        time.sleep(1)
 
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-folder.mkdir(parents=True, exist_ok=True)
-own, checked = [f"{os.environ['MODEL']}-{number}" for number in range(KERNELS)], set()
-while True:
-    for path in set(folder.glob("[!.]*")) - checked:
-        with open(path, "rb", opener=unseen) as file:
-            testify("right" if file.read() == content(path.name) else "WRONG", path.name)
-        checked.add(path)
-    if (path := folder / random.choice(own)) not in checked:
-        (folder / ".next.tmp").write_bytes(content(path.name))
-        (folder / ".next.tmp").rename(path)
-        checked.add(path)
-    time.sleep(random.uniform(1, 8))
+wait(1)
+compute(own[:AT_THE_START])
+with socket.create_server(("", 8000), backlog=4096):
+    while True:
+        for path in set(folder.glob("[!.]*")) - checked:
+            with open(path, "rb", opener=unseen) as file:
+                testify("file", file.read() == content(path.name))
+            checked.add(path)
+        wait(random.randint(1, 8))
+        compute([random.choice(own)])

@@ -1,0 +1,1 @@
+"""Churns pods under several CompileCaches while faults arrive at random."""

@@ -1,0 +1,95 @@
+"""python -m hack.soak [PODS [SEED]]: upgrades from the first release, and goes on until that many pods have started."""
+
+import http.client
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+
+from hack.soak.faults import BUILT_IN, Faults
+from hack.soak.fleet import Fleet
+from hack.soak.inspector import Inspector, outcome
+from hack.testbed import local, servers
+from hack.testbed.cluster import CommandError, eventually, run
+from hack.testbed.space import new_space
+from hack.testbed.store import with_built_in_store
+
+FIRST_RELEASE = "32d2ed9"
+# The API server is down, or the pod gone.
+PASSING = (CommandError, OSError, LookupError, TypeError, http.client.HTTPException)
+
+
+def install_the_first_release(cluster):
+    with tempfile.TemporaryDirectory() as folder:
+        run("sh", "-ec", 'git archive "$1" | tar -x -C "$2"', "-", FIRST_RELEASE, folder)
+        for part in ("agent", "operator"):
+            image, base = f"compilecache-{part}:release", f"BASE=localhost/{local.BASE_IMAGE}"
+            if not (local.FOLDER / f"compilecache-{part}-release.tar").exists():
+                run(
+                    local.SCRIPT,
+                    "build",
+                    image,
+                    "--build-arg",
+                    base,
+                    "-f",
+                    f"{folder}/images/{part}/Containerfile",
+                    folder,
+                )
+            run(local.SCRIPT, "load", image)
+        cluster.helm("uninstall", "compilecache", "--ignore-not-found", "--wait")
+        images = "--set=image.registry=localhost,image.tag=release"
+        cluster.helm("install", "compilecache", f"{folder}/charts/compilecache", "--create-namespace", images, "--wait")
+
+
+def churn(faults, inspector, pods):
+    """Returns how often each fault came."""
+    done = Counter()
+    for fault in faults.each():
+        if len(inspector.starts) >= pods:
+            break
+        time.sleep(2)
+        with suppress(*PASSING):
+            fault()
+            done[fault.__name__] += 1
+        with suppress(*PASSING):
+            inspector.inspect()
+            if done.total() % 10 == 0:
+                inspector.weigh()
+                print(f"{len(inspector.starts)} pods have started", flush=True)
+    return done
+
+
+def report(faults, inspector, done):
+    verdicts, wrong = inspector.testimony()
+    cold, quarantines = inspector.needlessly_cold(faults.wipes), len(inspector.space.events("Quarantined"))
+    totals = {"started": len(inspector.starts), "blocked": len(inspector.blocked), "wrong": len(wrong)}
+    totals |= {"needlessly cold": cold.total(), "false quarantines": quarantines}  # No cache here is ever bad.
+    starts = Counter(map(outcome, inspector.starts.values()))
+    rows = {"Pods": totals, "Starts": starts, "Needlessly cold": cold, "Checked": verdicts, "Faults": done}
+    for title, counts in (rows | {"Peaks": inspector.peaks}).items():
+        print(f"{title}: {', '.join(f'{count} {what}' for what, count in counts.items()) or 'none'}", flush=True)
+    # A fault may cost a pod its load. A plain miss has no such excuse.
+    assert not (inspector.blocked or wrong or quarantines or cold["miss"])
+    assert len(+inspector.peaks) == 6, "something was never measured"
+
+
+def main(pods=1000, seed=None):
+    seed = int(seed or random.randrange(1 << 32))
+    print(f"Seed {seed}. It fixes the order of the faults, but not their timing.", flush=True)
+    with local.local_cluster() as cluster, servers.seaweedfs(cluster.prefix, local.HUB_ADDRESS) as server:
+        install_the_first_release(cluster)
+        with new_space(cluster, "soak") as space:
+            fleet = Fleet(space, server, random.Random(seed))
+            eventually(lambda: all(space.status(name)["store"]["keys"] for name in fleet.caches), 180)
+            with with_built_in_store(cluster, "40Mi"):
+                fleet.add(BUILT_IN, storage={})
+                faults, inspector = Faults(fleet), Inspector(fleet)
+                report(faults, inspector, churn(faults, inspector, int(pods)))
+                inspector.settle()
+                print("Status converged, and every CompileCache is Ready and not Degraded.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,104 @@
+"""What happens to the fleet."""
+
+import os
+import time
+from contextlib import suppress
+
+from hack.testbed import commands, local
+from hack.testbed.cluster import SYSTEM, run
+from hack.testbed.store import store_pod
+
+WEIGHTS = {
+    "roll_out": 24,
+    "delete_a_pod": 10,
+    "force_a_delete": 6,
+    "kill_a_saver": 6,
+    "damage_a_layer": 6,
+    "fill_or_free_the_volume": 3,
+    "start_a_cold_crowd": 2,
+    "purge": 2,
+    "kill_the_leader": 1,
+    "kill_the_store": 1,
+    "fill_the_store": 1,
+    "drop_the_network": 1,
+    "take_a_dependency_away": 1,
+    "restart_the_api_server": 0.5,
+}
+BUILT_IN = "built-in"
+_NOW = "?gracePeriodSeconds=0"
+
+
+class Faults:
+    def __init__(self, fleet):
+        self.fleet, self.cluster, self.space, self.dice = fleet, fleet.cluster, fleet.space, fleet.dice
+        self.wipes = []  # A CompileCache, and from when to when its keys may have been taken away.
+
+    def each(self):
+        """Every kind once, and then by their weights."""
+        yield from (getattr(self, name) for name in self.dice.sample(list(WEIGHTS), len(WEIGHTS)))
+        while True:
+            yield getattr(self, self.dice.choices(list(WEIGHTS), WEIGHTS.values())[0])
+
+    def roll_out(self):
+        self.fleet.deploy(self.fleet.some_cache())
+
+    def start_a_cold_crowd(self):
+        self.fleet.deploy(self.fleet.some_cache(), f"new{self.dice.randrange(1 << 30)}", replicas=12)
+
+    def delete_a_pod(self):
+        self.cluster.delete("pods", self.space.name, self.fleet.some_pod())
+
+    def force_a_delete(self):
+        self.cluster.delete("pods", self.space.name, self.fleet.some_pod(), _NOW)
+
+    def kill_a_saver(self):
+        self.fleet.in_a_sidecar("kill -9 $(cat /proc/1/task/1/children)")
+
+    def kill_the_leader(self):
+        holder = self.cluster.get("leases", SYSTEM, "compilecache")["spec"]["holderIdentity"]
+        leaders = [pod for pod in self.cluster.replicas() if pod["metadata"]["name"] in holder]
+        local.crash(leaders[0])
+
+    def kill_the_store(self):
+        local.crash(store_pod(self.cluster))
+
+    def fill_the_store(self):
+        """With a layer that fits only in place of most other keys."""
+        script = "mkdir /var/cache/compilecache/filler; head -c 30M /dev/urandom > /var/cache/compilecache/filler/a"
+        pod = self.dice.choice(self.space.pods(BUILT_IN))["metadata"]["name"]
+        self.wipes.append((BUILT_IN, time.time(), time.time() + 90))
+        self.space.kubectl("exec", pod, "-c", "model", "--", "sh", "-c", script)
+        time.sleep(15)
+        self.cluster.delete("pods", self.space.name, pod)
+
+    def purge(self):
+        name, began = self.fleet.some_cache(), time.time()
+        commands.said(self.space, "purge", "--cache", name)
+        self.wipes.append((name, began, time.time()))
+
+    def drop_the_network(self):
+        """To the operator and the built-in store."""
+        with local.dropping_packets_to(9443):
+            self.delete_a_pod()
+            time.sleep(15)
+
+    def take_a_dependency_away(self):
+        (outage := self.fleet.testimony / "outage").touch()
+        time.sleep(10)
+        outage.unlink()
+
+    def fill_or_free_the_volume(self):
+        if (filler := self.fleet.small / "filler").exists():
+            filler.unlink()
+        else:
+            with suppress(OSError):
+                filler.write_bytes(bytes(2 << 20))
+
+    def damage_a_layer(self):
+        layers = sorted(self.dice.choice(self.fleet.folders).glob("keys/*/*.layer"))
+        with open(self.dice.choice(layers), "r+b") as layer:
+            layer.seek(self.dice.randrange(os.fstat(layer.fileno()).st_size))
+            layer.write(b"?") if self.dice.random() < 0.7 else layer.truncate()
+
+    def restart_the_api_server(self):
+        run(local.SCRIPT, "crash-api-server")

@@ -1,0 +1,115 @@
+"""Watches the fleet, and judges each pod's start."""
+
+import re
+import time
+from collections import Counter
+
+from compilecache.support.objects import seconds
+from hack.soak.fleet import MAX_SIZES
+from hack.testbed.cluster import SYSTEM, eventually
+from hack.testbed.space import is_injected, is_ready, load_result
+
+KEY_SIZE = 2 * 12 * 20_000  # Two models' worth, which is what inheritance carries.
+TIME_TO_START = 120
+OPERATOR_MB, SIDECAR_MB = 400, 100
+
+
+class Inspector:
+    def __init__(self, fleet):
+        self.fleet, self.cluster, self.space = fleet, fleet.cluster, fleet.space
+        self.starts = {}  # By name: each pod whose model has begun to run, as it was then.
+        self.blocked, self.peaks = set(), Counter()
+
+    def inspect(self):
+        for pod in (pod for name in self.fleet.caches for pod in self.space.pods(name)):
+            name, agents = pod["metadata"]["name"], pod["status"].get("initContainerStatuses", [])
+            assert not any(agent["restartCount"] for agent in agents), f"a container of ours restarted in {name}"
+            if any(model["started"] or model["restartCount"] for model in pod["status"].get("containerStatuses", [])):
+                self.starts.setdefault(name, pod)
+            elif name not in self.starts and time.time() - created(pod) > TIME_TO_START:
+                self.blocked.add(name)
+        for name, limit in MAX_SIZES.items():
+            self.note(f"kB in store {name}", self.space.status(name)["store"]["bytes"], limit + 3 * KEY_SIZE, 1000)
+        for folder in self.fleet.folders:
+            self.note(f"files in store {folder.name}", sum(path.is_file() for path in folder.rglob("*")), 200)
+
+    def weigh(self):
+        sidecar = self.fleet.in_a_sidecar("cat /proc/$(tr -d ' ' </proc/1/task/1/children)/status")
+        self.note("MB of a sidecar", peak(sidecar), SIDECAR_MB)
+        for replica in self.cluster.replicas():
+            status = self.cluster.kubectl(
+                "exec", "-n", SYSTEM, replica["metadata"]["name"], "--", "cat", "/proc/1/status"
+            )
+            self.note("MB of an operator", peak(status.stdout), OPERATOR_MB)
+
+    def note(self, what, amount, limit, unit=1):
+        self.peaks[what] = max(self.peaks[what], round(amount / unit))
+        assert amount <= limit, (what, amount)
+
+    def testimony(self):
+        """How many results and files were right and wrong, and the pods that saw a wrong one."""
+        lines = [line.split() for line in (self.fleet.testimony / "log").read_text().splitlines()]
+        return Counter(f"{verdict} {what}s" for _, what, verdict in lines), {
+            pod for pod, _, verdict in lines if verdict != "right"
+        }
+
+    def needlessly_cold(self, wipes):
+        """Those whose key another pod had saved, in a store that has lost nothing since. By how they started."""
+
+        def had_a_cache(pod):
+            cache, began = pod["metadata"]["labels"]["app"], created(pod)
+            savers = (saver for saver, heard in saves if heard < began and workload(saver) == workload(pod))
+            lost = [(start, end) for name, start, end in wipes if name == cache]
+            is_kept = (
+                all(end < created(saver) or start > began + TIME_TO_START for start, end in lost) for saver in savers
+            )
+            return cache not in MAX_SIZES and any(is_kept)
+
+        events = (event for event in self.space.events("Saved") if event["related"]["name"] in self.starts)
+        saves = [(self.starts[event["related"]["name"]], seconds(event["lastTimestamp"])) for event in events]
+        cold = (pod for pod in self.starts.values() if not outcome(pod).startswith("loaded"))
+        return Counter(outcome(pod) for pod in cold if had_a_cache(pod))
+
+    def settle(self):
+        (self.fleet.small / "filler").unlink(missing_ok=True)
+        eventually(lambda: self.cluster.await_operator() or True)
+        for _ in range(2):  # The first pods find any damage and mend it, and the second find none.
+            self.cluster.delete("pods", self.space.name)
+            time.sleep(45)
+        eventually(self.status_is_true, 120, 2)
+        for name in self.fleet.caches:
+            for kind, status in (("Ready", "True"), ("Degraded", "False")):
+                self.space.await_condition(kind, status, cache=name)
+        refusals = (
+            event for event in self.cluster.items("events", self.space.name) if event["reason"] == "FailedCreate"
+        )
+        assert not [event for event in refusals if "webhook" in event["message"]]
+
+    def status_is_true(self):
+        fields = {"warm": "loaded", "cold": "miss", "loadFailed": "error", "notInjected": "uninjected"}
+        for name in self.fleet.caches:
+            pods = self.cluster.items("pods", self.space.name, f"app={name}")
+            assert all(map(is_ready, pods))
+            counts, said = Counter(outcome(pod).partition(" ")[0] for pod in pods), self.space.status(name)["pods"]
+            assert {field: said[field] for field in fields} == {field: counts[kind] for field, kind in fields.items()}
+        return True
+
+
+def created(pod):
+    return seconds(pod["metadata"]["creationTimestamp"])
+
+
+def workload(pod):
+    """Equal for pods with one spec, and so one key."""
+    return pod["metadata"]["labels"]["app"], pod["metadata"]["labels"]["pod-template-hash"]
+
+
+def outcome(pod):
+    if not is_injected(pod):
+        return "uninjected"
+    result = load_result(pod)
+    return f"{result['status']} {'on purpose' if 'on purpose' in result['message'] else result['reason']}".strip()
+
+
+def peak(status):
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1.024e-3
