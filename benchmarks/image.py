@@ -13,7 +13,7 @@ from hack.testbed.space import load_result, new_space
 
 # As if the image had none, since the lent environments do.
 NO_BYTECODE = {"PYTHONPYCACHEPREFIX": "/nowhere", "PYTHONDONTWRITEBYTECODE": "1"}
-IMPORTS = "import time, torch, torch._inductor.compile_fx; print('{\"cpu_seconds\": %f}' % time.process_time())"
+IMPORTS = "import time, torch, torch._inductor.compile_fx; print('{\"process_cpu_seconds\": %f}' % time.process_time())"
 BAKED = "/tmp/torchinductor_root"
 
 
@@ -41,7 +41,7 @@ def run_to_its_end(space, spec, cache):
     pod = eventually(lambda: (pod := space.pods("new")[0])["status"]["phase"] == "Succeeded" and pod, 300, interval=1)
     said = json.loads(space.log(pod).splitlines()[-1])
     space.kubectl("delete", "pod", "new")
-    return said["cpu_seconds"], load_result(pod)["seconds"] if cache else 0
+    return said["process_cpu_seconds"], load_result(pod)["seconds"] if cache else 0
 
 
 def bytecode_of_torch(cluster):
@@ -102,5 +102,5 @@ def seed(cluster):
             "without compilecache": lambda: run_to_its_end(space, spec, None),
             "first pod, with `spec.seed`": lambda: run_to_its_end(space, spec, "seeded"),
         }
-        measure("First call, with its cache in the image", 15, contenders)
+        measure("A process up to its first call, with its cache in the image", 11, contenders)
         print(f"\nA first pod without `spec.seed`, once: {run_to_its_end(space, spec, manifests.NAME)[0]:.1f}")

@@ -71,7 +71,7 @@ def report(faults, inspector, done):
     for title, counts in (rows | {"Peaks": inspector.peaks}).items():
         print(f"{title}: {', '.join(f'{count} {what}' for what, count in counts.items()) or 'none'}", flush=True)
     # A fault may cost a pod its load. A plain miss has no such excuse.
-    assert not (inspector.blocked or wrong or quarantines or cold["miss"])
+    assert (inspector.blocked, wrong, quarantines, cold["miss"]) == (set(), set(), 0, 0)
     assert len(+inspector.peaks) == 6, "something was never measured"
 
 

@@ -59,3 +59,11 @@ def test_a_module_that_only_the_program_finds_is_kept_from_the_second_pod_on_and
 
 def test_nor_is_what_a_run_that_saves_nothing_has_left_on_the_disk(pod):
     assert [pod(value, False, same_disk=True, flags=["--read-only"])[0] for value in (1, 2)] == [1, 2]
+
+
+def test_a_script_that_is_named_like_a_python_runs_once(tmp_path):
+    (script := tmp_path / "python_serve.sh").write_text(f'#!/bin/sh\necho "$*" >> {tmp_path}/runs')
+    script.chmod(0o755)
+    (tmp_path / "python").symlink_to("/bin/true")
+    cli("run", "--store", tmp_path / "store", "--dir", tmp_path / "root", "--bytecode", "--", script, "serve")
+    assert (tmp_path / "runs").read_text() == "serve\n"

@@ -55,7 +55,7 @@ def test_seeds_and_bytecode_also_after_a_new_image_behind_the_same_tag(space, tm
     image(tmp_path, "baked:1", 1)
     message, said = start("first")
     assert said == ["1", "['baked']", mine, "['answer.py', 'decimal.py']"]
-    assert message.endswith("seeded 1 file from the image; the image has nothing at /opt/absent")
+    assert message.endswith("seeded 1 file from the image; /opt/absent is missing, unreadable or too large")
     message, said = start("second")
     assert (said, "seeded 1 file" in message) == (["1", "['baked', 'own']", mine, "[]"], True)
     image(tmp_path, "baked:1", 2)

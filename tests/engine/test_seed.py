@@ -1,12 +1,21 @@
 """Caches from the model's image: never over a restored file, and not uploaded again."""
 
+import errno
+import os
+import subprocess
 from pathlib import Path
+
+import pytest
 
 from compilecache.agent import seed
 from compilecache.agent.clear import remove_caches
+from compilecache.agent.pod.follow import Follower
 from compilecache.agent.root import CacheRoot
-from compilecache.api.names import SEED_FOLDER
-from tests.helpers import write
+from compilecache.api.names import ROOT, SEED_FOLDER
+from compilecache.api.spec import Seed
+from compilecache.injection.model_image import seeder
+from tests.helpers import contents, noise, write
+from tests.layouts import triton_kernel
 
 IMAGE = {
     "mine/one/a": "image",
@@ -43,6 +52,46 @@ def test_a_cold_attempt_has_the_seeds_too(fleet):
     pod = seeded_pod(fleet)
     remove_caches(pod.cache.root, keep_folders=True)
     assert (seed.plant(pod.cache), pod.save().status) == (4, "skipped")
+
+
+def test_init_containers_that_run_again_upload_nothing_and_a_seed_that_was_written_to_does_not_come_back(fleet):
+    pod = seeded_pod(fleet)
+    assert (seed.plant(pod.cache), pod.save().status) == (0, "skipped")
+    (pod.root / "mine/one/a").write_text("damaged")
+    remove_caches(pod.cache.root, keep_folders=True)
+    seed.plant(pod.cache)
+    assert [path.name for path in pod.root.glob("mine/one/*")] + [(pod.root / "mine/two/a").read_text()] == ["image"]
+
+
+def test_a_planting_that_fails_leaves_no_part_of_a_unit(fleet, monkeypatch):
+    def link(source, target, **options):
+        if target.endswith(b"one/b"):
+            raise OSError(errno.ENOSPC, "full")
+        real_link(source, target, **options)
+
+    real_link, pod = os.link, with_folders_as_units(fleet.pod())
+    write(pod.root / SEED_FOLDER, IMAGE)
+    monkeypatch.setattr(os, "link", link)
+    with pytest.raises(OSError, match="full"):
+        seed.plant(pod.cache)
+    assert list(pod.root.glob("mine/*/*")) == []
+
+
+def test_what_is_picked_up_does_not_mix_with_a_seed(fleet):
+    (pod := fleet.pod()).write({f"{SEED_FOLDER}/{name}": data for name, data in triton_kernel("triton/AAA").items()})
+    seed.plant(pod.cache)
+    fleet.pod(triton_kernel("triton/AAA") | {"triton/AAA/more": "a peer's"}).save()
+    assert (Follower(pod.cache).pick_up().files, (pod.root / "triton/AAA/more").exists()) == (0, False)
+
+
+def test_the_copy_leaves_out_what_is_missing_or_too_large_and_is_made_once(tmp_path):
+    write(tmp_path, {"small one/a": "x", "large/a": noise(1 << 20)})
+    seeds = tuple(Seed(source=str(tmp_path / name), to=name[:5]) for name in ("large", "absent", "small one"))
+    command = [word.replace(ROOT, str(tmp_path)) for word in seeder({}, seeds, 500_000, {}, {})["command"]]
+    for _ in range(2):
+        subprocess.run(command, check=True)
+        assert contents(tmp_path / SEED_FOLDER).keys() == {"small/a"}
+        write(tmp_path, {"small one/b": "y"})
 
 
 def test_a_unit_pattern_keeps_two_pods_versions_of_a_folder_apart(fleet):

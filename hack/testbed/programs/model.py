@@ -48,6 +48,7 @@ def first_call(rows):
     with torch.no_grad():
         output = compiled(batch)
         cost = {"cpu_seconds": cpu_seconds() - cpu, "seconds": time.monotonic() - started}
+        cost["process_cpu_seconds"] = cpu_seconds()
         agrees = torch.allclose(output, eager(batch), atol=1e-3)
     built = {f"{kind}s_built": builds.count(kind) for kind in ("kernel", "header")}
     graphs = {"graph_hits": counters["inductor"]["fxgraph_cache_hit"]}

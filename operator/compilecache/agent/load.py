@@ -53,7 +53,7 @@ def _load(cache: Cache, replace: bool) -> Result:
     with cache.root.locked(deadline.remaining):
         with promote.staging_area(cache.root) as folder:
             note = ownership.take_over(cache)
-            stager = Stager(cache, Tree() if replace else cache.root.scan(), folder, deadline)
+            stager = Stager(cache, Tree() if replace else cache.root.scan_with_seeds(), folder, deadline)
             own = deadline.run(lambda: stager.stage(cache.shelf, group.own_units if group else lambda units: units))
             is_empty = _has_nothing_to_give(own, group)
             missed = is_empty and all(e.reason == Trouble.LAYER_UNTRUSTED for e in own.view.failures.values())

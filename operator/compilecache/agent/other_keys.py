@@ -86,7 +86,7 @@ def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline
     for source in sources:
         with suppress(CacheError, OSError), promote.staging_area(cache.root) as folder:
             room = structs.replace(cache, size_cap=cache.size_cap - found.result.bytes)
-            stager = Stager(room, cache.root.scan(), folder, deadline)
+            stager = Stager(room, cache.root.scan_with_seeds(), folder, deadline)
             if (more := deadline.run(partial(_take_from, source, stager, group))) and more.staged:
                 promote.add_missing(folder, cache.root)
                 settle(stager, more.staged, own.generation, inherited=bool(source.relevant))

@@ -73,6 +73,10 @@ class CacheRoot:
                 del tree.units[name]
         return tree
 
+    def scan_with_seeds(self) -> Tree:
+        """For what adds units, which must not mix with those."""
+        return scan(self.path, (), self.extras)
+
     @contextmanager
     def locked(self, timeout: float = 120) -> Iterator[None]:
         """Keeps two of our processes from working on one root. Compilers know nothing of it."""

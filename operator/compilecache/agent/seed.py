@@ -8,7 +8,6 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.root import SEEDED, Record
 from compilecache.api.names import SEED_FOLDER
 from compilecache.cache.scan import scan
-from compilecache.cache.units import tally
 
 
 def plant(cache: Cache) -> int:
@@ -16,20 +15,32 @@ def plant(cache: Cache) -> int:
     root = cache.root
     if not os.path.isdir(source := os.path.join(root.path, SEED_FOLDER.encode())):
         return 0
-    seeds, present = scan(source, extras=root.extras).units, scan(root.path, extras=root.extras).units
-    # Two versions of a unit are never mixed.
-    taken = {name for name in seeds if name in present and tally([present[name]]).files}
-    left_out = {entry.path for name in taken for entry in seeds[name].entries}
-    added = 0
-    for folder, folders, files in os.walk(source):  # Not only units: downloads, which are never saved, are needed most.
-        for name in folders + files:
-            path = os.path.join(folder, name).removeprefix(source + b"/")
-            with suppress(FileExistsError, NotADirectoryError):
-                added += path not in left_out and _add(b"%s/%s" % (source, path), b"%s/%s" % (root.path, path))
-    now = scan(root.path, extras=root.extras).units
-    planted = (now[name] for name in (seeds.keys() - taken) & now.keys())
-    root.write_ledger(SEEDED, {unit.name: Record(0, 0, b"", unit.fingerprint(), 0) for unit in planted})
-    return added
+    seeds, present = scan(source, extras=root.extras).units, root.scan_with_seeds().units
+    if not (first := root.read_ledger(SEEDED)):
+        first = {name: Record(0, 0, b"", unit.fingerprint(), 0) for name, unit in seeds.items()}
+        root.write_ledger(SEEDED, first)
+    # Two versions of a unit are never mixed. And a model that writes to a seed in place changes our copy too.
+    taken = {name for name in seeds if name in present and present[name].files}
+    changed = {
+        name for name, unit in seeds.items() if name not in first or first[name].fingerprint != unit.fingerprint()
+    }
+    return _add_all(source, root.path, {entry.path for name in taken | changed for entry in seeds[name].entries})
+
+
+def _add_all(source: bytes, root: bytes, left_out: set[bytes]) -> int:
+    """Not only units: downloads, which are never saved, are needed most. After a failure, no file is left."""
+    added = []
+    try:
+        for folder, folders, files in os.walk(source):
+            for path in (os.path.join(folder, name).removeprefix(source + b"/") for name in folders + files):
+                with suppress(FileExistsError, NotADirectoryError):
+                    if path not in left_out and _add(b"%s/%s" % (source, path), target := b"%s/%s" % (root, path)):
+                        added.append(target)
+    except OSError:
+        for target in added:
+            os.unlink(target)
+        raise
+    return len(added)
 
 
 def _add(source: bytes, target: bytes) -> bool:

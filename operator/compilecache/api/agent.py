@@ -55,6 +55,7 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     is_warm_up: bool = False
     extra_units: tuple[tuple[str, str], ...] = ()  # Each extra cache's folder, and the pattern of its units.
     seeds: tuple[tuple[str, str], ...] = ()  # From, and to.
+    added_variables: tuple[str, ...] | None = None  # To the model. None from the first release.
 
 
 def config_variable(part: int) -> str:

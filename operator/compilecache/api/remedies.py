@@ -23,7 +23,7 @@ REMEDIES: dict[str, str] = {
     "and for spec.seed and spec.bytecode that the model's has sh.",
     Reason.VOLUME_UNMOUNTABLE: "See why with `kubectl describe pod`, and check the volume's driver on that node.",
     Reason.VOLUME_UNREACHABLE: "Use a bucket, or a volume that the nodes of every zone can mount.",
-    Reason.POLICY_REFUSED: "Meet the policy with spec.agent or the chart's agent.image, or exempt our two containers.",
+    Reason.POLICY_REFUSED: "Meet the policy with spec.agent or the chart's agent.image, or exempt our containers.",
     Reason.RECOMPILED: "See the model's log. Make what differs between pods equal, or name it in env or key.count.",
     Reason.SIDECAR_SILENT: "See the log of compile-cache-save, and let pods reach the operator's webhook.port (9443).",
     Reason.CACHE_SUSPECT: "See the model's log. If the cache is the cause, purge the key.",

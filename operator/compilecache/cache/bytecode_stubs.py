@@ -4,6 +4,8 @@ Python writes that kind only in place of a file of that kind. So each module get
 These scripts run under the model's own shell and Python.
 """
 
+import re
+
 _PLANT = """
 import importlib.util, os, signal, sys
 assert sys.pycache_prefix  # Or the stubs would go beside the sources.
@@ -41,5 +43,5 @@ echo "found no Python among: $*"
 def command(program: str) -> list[str]:
     """`program` is the first word of the model's command: a Python, a script beside one, or anything else."""
     folder, _, name = program.rpartition("/")
-    pythons = [program] if name.startswith(("python", "pypy")) else [f"{folder}/python"] if folder else []
+    pythons = [program] if re.fullmatch(r"(python|pypy)[\d.]*t?", name) else [f"{folder}/python"] if folder else []
     return ["sh", "-c", _FIND_PYTHON, "-", _PLANT, *pythons, "python3", "python"]

@@ -7,11 +7,8 @@ from compilecache.injection.containers import config_of
 from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
-_VARIABLES = [
-    {"name": name, "value": value}
-    for framework in (*FRAMEWORKS.values(), TEMP, BYTECODE)
-    for name, value in {**framework.variables(names.ROOT), **framework.settings, **framework.overrides}.items()
-]
+_FOLDERS = [pair for each in (*FRAMEWORKS.values(), TEMP, BYTECODE) for pair in each.variables(names.ROOT).items()]
+_FIRST_RELEASES_SETTINGS = FRAMEWORKS["jax"].settings
 
 
 def name_of(pod: Object) -> str:
@@ -43,9 +40,11 @@ def without_injection(injected: Object) -> Object:
 
 
 def _is_ours(variable: Object, config: PodConfig) -> bool:
-    value = variable.get("value") or ""  # The API server drops an empty one.
-    is_known = "valueFrom" not in variable and {"name": variable["name"], "value": value} in _VARIABLES
-    return is_known or any(f"{names.ROOT}/{folder}" in value for folder in config.folders)
+    """Added by us, or pointed into our volume."""
+    name, value = variable["name"], variable.get("value")
+    added = config.added_variables
+    was_added = (name, value) in _FIRST_RELEASES_SETTINGS.items() if added is None else name in added
+    return was_added or (name, value) in _FOLDERS or value in [f"{names.ROOT}/{folder}" for folder in config.folders]
 
 
 def _volumes_of(containers: list[Object]) -> set[str]:

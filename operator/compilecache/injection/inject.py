@@ -122,7 +122,9 @@ def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, ins
     append(model, "volumeMounts", mounts[0])
     variables.set_variables(model, plan.variables)
     if cache.spec.seed:
-        _insert_before(pod, names.LOADER, model_image.seeder(model, cache.spec.seed, mounts[0], resources.loader))
+        _insert_before(
+            pod, names.LOADER, model_image.seeder(model, cache.spec.seed, config.size_cap, mounts[0], resources.loader)
+        )
     if cache.spec.bytecode and BYTECODE.variables(names.ROOT).items() <= plan.variables.items():
         _insert_before(pod, names.SIDECAR, model_image.stubber(model, resources.loader))
     if len(msgspec.json.encode(pod["spec"])) > _LARGEST_POD:
@@ -214,6 +216,7 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, 
         image=model.get("image") or "",
         accelerators=accelerator_count(model),
         extra_units=tuple((extra.name, extra.unit) for extra in spec.extra_caches),
+        added_variables=tuple(name for name in plan.variables if not named(listed(model, "env"), name)),
         seeds=tuple((seed.source, seed.to) for seed in spec.seed),
         is_warm_up=names.WARMS in pod["metadata"]["annotations"],
     )

@@ -5,7 +5,7 @@ from msgspec import structs
 
 from compilecache.api import names
 from compilecache.api.agent import OperatorContact, PodConfig
-from compilecache.injection import containers, security, volumes
+from compilecache.injection import containers, model_image, security, volumes
 from compilecache.injection.variables import MOVED_TEMP, temp_is_private
 from compilecache.support.objects import Object, listed, made, mapped, named
 from compilecache.support.quantities import format_size
@@ -16,6 +16,7 @@ def refit(pod: Object, config: PodConfig) -> list[str]:
     _repair_sidecar(pod)
     if not (model := named(listed(pod, "spec", "containers"), config.container)):
         return []
+    model_image.follow_the_model(pod, model)
     fitted, warnings = _follow_the_user(pod, model, config), []
     fitted = structs.replace(fitted, size_cap=volumes.size_cap(pod, model, config.size_cap))
     if config.opened_claim and volumes.has_fs_group(pod):

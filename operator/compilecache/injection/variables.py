@@ -18,9 +18,10 @@ _USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
 def planned(pod: Object, model: Object, spec: Spec) -> Environment:
     command = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
     extras = [Framework(extra.name, {extra.env: ""}, value=extra.value) for extra in spec.extra_caches]
-    taken = {name for extra in spec.extra_caches for name in (extra.name, extra.env)}
+    own_names, own_variables = ({getattr(extra, part) for extra in spec.extra_caches} for part in ("name", "env"))
     known = chosen(spec.frameworks, command, spec.bytecode)
-    frameworks = [each for each in known if taken.isdisjoint((each.name, *each.folders))] + extras
+    replaced = own_names | {each.name for each in known if each.folders and each.folders.keys() <= own_variables}
+    frameworks = [each for each in known if each.name not in replaced] + extras
     temp = MOVED_TEMP if not accelerators(model) and temp_is_private(pod, model) else None
     return environment(names.ROOT, frameworks, variables(model), command=command, override=spec.override_env, temp=temp)
 

@@ -115,3 +115,15 @@ seeds and bytecode each get a container of the model's image and user:
         - {name: compile-cache-bytecode, image: m, env: {NVIDIA_VISIBLE_DEVICES: {value: void}}}
         - {name: compile-cache-save}
       containers: [{env: {PYTHONDONTWRITEBYTECODE: {value: ""}}}]
+
+an extra cache that takes one of a framework's variables leaves it the others:
+  cache: {extraCaches: [{name: xla, env: VLLM_XLA_CACHE_PATH}]}
+  in:
+    spec: {containers: [{name: model, image: m, args: [--use-sglang=false]}]}
+  out:
+    spec:
+      containers:
+        - env:
+            VLLM_CACHE_ROOT: {}
+            VLLM_XLA_CACHE_PATH: {value: /var/cache/compilecache/xla}
+            TRITON_CACHE_AUTOTUNING: null

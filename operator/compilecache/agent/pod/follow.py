@@ -34,12 +34,12 @@ class Follower:
         if layers <= self._seen:
             return Result("skipped")
         with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
-            stager = Stager(cache, cache.root.scan(), folder, deadline)
+            stager = Stager(cache, cache.root.scan_with_seeds(), folder, deadline)
             staged = deadline.run(
                 lambda: stager.stage(cache.shelf, lambda u: self._wanted(u, stager.local), self._seen)
             )
             if staged.units:
-                begun = cache.root.scan().units  # Again, since a compiler may have started on one meanwhile.
+                begun = cache.root.scan_with_seeds().units  # Again, since a compiler may have started on one meanwhile.
                 for unit in (unit for unit in staged.units if unit.name in begun):
                     _unstage(folder, unit)
                 staged.units = [unit for unit in staged.units if unit.name not in begun]

@@ -61,7 +61,8 @@ class Healer:
                 cache.root.write_ledger(cache.ledger_scope, {})
                 # The store still has the files. A second copy here could get the pod evicted for its disk use.
                 remove_caches(cache.root, keep_folders=True)
-                seed.plant(cache)  # A cold pod has those too.
+                with suppress(OSError):
+                    seed.plant(cache)  # A cold pod has those too.
         elif order == Order.QUARANTINE:
             Deadline("quarantine", cache.load_timeout).run(lambda: self._quarantine(bad_generation))
             cache.root.write_ledger(cache.ledger_scope, {})  # Every file here is the cold attempt's own.

@@ -29,7 +29,7 @@ def _seeded(config: PodConfig, cache: Cache) -> str:
     except (OSError, MemoryError) as error:
         notes = [f"could not seed: {failure(error).message}"]
     missing = [source for source, target in config.seeds if not _has_entries(f"{cache.root}/{SEED_FOLDER}/{target}")]
-    return "; ".join(notes + [f"the image has nothing at {source}" for source in missing[:3]])
+    return "; ".join(notes + [f"{source} is missing, unreadable or too large" for source in missing[:3]])
 
 
 def _has_entries(folder: str) -> bool:

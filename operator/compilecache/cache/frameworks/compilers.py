@@ -79,8 +79,8 @@ COMPILERS = (
         ),
         settings={"TRITON_CACHE_AUTOTUNING": "1"},
         off_because="Triton then fails on an autotune key that JSON cannot hold, such as a dtype. "
-        "It is on where the image or the command names SGLang or vLLM.",
-        safe_for="sglang|vllm",
+        "It is on for SGLang's image and launchers, whose source has no such key. vLLM sets it itself.",
+        safe_for=r"lmsysorg/sglang|sglang\.launch_server|\bsglang serve",
     ),
     Framework(
         "jax",

@@ -49,11 +49,11 @@ NUMERICAL = (
 
 # cache/bytecode_stubs.py explains the stubs. Import hooks that rewrite code give their files other names.
 BYTECODE = Framework(
-    "bytecode",
+    "python_bytecode",  # No extra cache can have had this name, and so have stored unchecked files under it.
     {"PYTHONPYCACHEPREFIX": ""},
     Layout(
         units=(UnitRule("**/*.pyc", whole.checked_bytecode, reuse=SAME_IMAGE),),
-        never=("**/*-pytest-*.pyc", "**/*.opt-??*.pyc", "**/*.pyc.*"),
+        never=("**/*-pytest-*.pyc", "**/*.opt-??*.pyc", "**/*.pyc.*", "**/tmp????????/"),
         placeholder_size=16,
     ),
     overrides={"PYTHONDONTWRITEBYTECODE": ""},
