@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import structs
 
-from compilecache.api.outcomes import MAX_WORKLOADS, KeyNote
+from compilecache.api.outcomes import MAX_WORKLOADS, CacheError, KeyNote
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.names import Item, Kind
@@ -36,8 +36,9 @@ def add(backend: Backend, items: list[Item], news: KeyNote, keeps_its_times: boo
         new = _merged(new, old)
     if new != old or len(versions) > 1:
         backend.put(names.unique(items[0].key_id, generation, Kind.NOTE), [msgspec.json.encode(new)])
-        for version in versions:
-            backend.delete(version.name)
+        with suppress(CacheError):
+            for version in versions:
+                backend.delete(version.name)
     return new
 
 

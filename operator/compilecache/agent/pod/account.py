@@ -93,11 +93,10 @@ class Account:
 
         def write() -> KeyNote:
             items = cache.shelf.items()
-            return (
-                notes.add(cache.backend, items, self._news())
-                if not cache.read_only
-                else notes.read(cache.backend, items)
-            )
+            if not cache.read_only:
+                with suppress(CacheError):  # A store that is full still has the cold time.
+                    return notes.add(cache.backend, items, self._news())
+            return notes.read(cache.backend, items)
 
         try:
             note = Deadline("note", _NOTE_TIMEOUT).run(write)

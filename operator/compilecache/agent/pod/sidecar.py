@@ -100,7 +100,7 @@ class Sidecar:
         """For the preStop hook. The model may use up the grace period, and leave no time for `finish`."""
         self._moment = Moment.DRAINING
         with self._turn:
-            if self._is_in_doubt or self._account.awaits_the_start:
+            if self._is_in_doubt or (self._config.is_warm_up and self._account.awaits_the_start):
                 self._logging_errors(lambda: self._report(is_leaving=True))
             if not self._healer.awaits_verdict:
                 self._save(Moment.DRAINING)

@@ -91,13 +91,14 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
         return Outcome("warm", f"key {key} is warm already, and in use", keys=[key])
     if options.dry_run:
         return Outcome("planned", f"would run {counted(planned.size, 'pod')}")
-    title = _title(workload.title, selector)
+
+    def show(text: str) -> None:
+        say(f"{_title(workload.title, selector)}: {text}")
+
     with TemporaryJob(kubectl, planned.job, options.orphan_timeout) as job:
         if planned.peers:
             kubectl.create(_owned_by(job, planned.peers))
-        return WarmUp(kubectl, job, planned, config, options.timeout, lambda text: say(f"{title}: {text}")).run(
-            options.exec
-        )
+        return WarmUp(kubectl, job, planned, config, options.timeout, show).run(options.exec)
 
 
 def _owned_by(job: TemporaryJob, service: Object) -> Object:
