@@ -9,17 +9,20 @@ private_buildah() { # The private mounts keep buildah's caches off the host.
     buildah --root "$CLUSTER_DIR/images" --runroot "$CLUSTER_DIR/images-run" --storage-driver overlay "$@"
 }
 
-cmd_build() {
+cmd_build() ( # One at a time, since each ends by removing what no name refers to.
   local image=localhost/$1 archive trusted=/etc/ssl/certs/ca-certificates.crt
   archive=$(archive_of "$1")
   mkdir -p "$CLUSTER_DIR"
+  exec 8>"$CLUSTER_DIR/images.lock"
+  flock 8
   private_buildah build --isolation chroot --pull-never --cni-config-dir /run/cni \
     -v "$trusted:$trusted:ro" -t "$image" "${@:2}"
   rm -f "$archive.part"
   private_buildah push -q "$image" "docker-archive:$archive.part:$image"
   mv "$archive.part" "$archive"
+  private_buildah rm --all >/dev/null # What a killed build has left.
   private_buildah rmi --prune >/dev/null
-}
+)
 
 cmd_load() {
   local n

@@ -32,11 +32,13 @@ def test_a_second_replica_and_a_rollout_build_nothing(space):
     assert load_result(second)["status"] == "loaded"
     assert (warm["kernels_built"], warm["headers_built"], warm["equals_eager"]) == (0, 0, True)
 
-    eventually(lambda: space.status()["startup"].keys() == {"coldSeconds", "warmSeconds"})
+    startup = eventually(lambda: (found := space.status()["startup"])["lastCounted"] and found["warmSeconds"] and found)
+    assert startup["secondsSaved"] == pytest.approx(max(0, startup["coldSeconds"] - startup["warmSeconds"]), abs=2)
     header, row = space.kubectl("get", "cc").stdout.splitlines()
-    assert header.split() == ["NAME", "READY", "WARM", "COLD", "SIZE", "LAST", "SAVE", "PROBLEM", "AGE"]
-    name, ready, warm_pods, cold_pods, size, last_save, problem, _ = row.split()
+    assert " ".join(header.split()) == "NAME READY WARM COLD SIZE LAST SAVE SECONDS SAVED PROBLEM AGE"
+    name, ready, warm_pods, cold_pods, size, last_save, seconds_saved, problem, _ = row.split()
     assert (name, ready, warm_pods, cold_pods, problem) == ("cache", "True", "1", "1", "None")
+    assert int(seconds_saved) == startup["secondsSaved"]
     assert size.endswith("Mi")
     assert last_save.endswith("s")
     saved = [int(re.search(r"saved (\d+) file", event["message"])[1]) for event in space.events("Saved")]

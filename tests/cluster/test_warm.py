@@ -7,7 +7,7 @@ import pytest
 
 from hack.testbed import local, manifests
 from hack.testbed.cluster import REPOSITORY, eventually, run
-from hack.testbed.commands import start_warming, warm
+from hack.testbed.commands import result, start_warming, warm
 from hack.testbed.space import load_result
 
 PROBE = {"readinessProbe": {"exec": {"command": ["test", "-e", "/dev/shm/serving"]}, "periodSeconds": 1}}
@@ -75,6 +75,10 @@ def test_a_model_that_fails_gives_its_log_and_one_that_hangs_times_out(cached):
     [failed] = warm(space, manifests.workload("Deployment", "failing", failing))
     assert (failed["status"], "status 3" in failed["message"], failed["log"]) == ("failed", True, ["out of memory"])
 
+    unstartable = manifests.workload("Deployment", "absent", space.stand_in(PROBE | {"command": ["/absent"]}))
+    answer = result(space, "warm", "-f", "-", stdin=json.dumps(unstartable))
+    assert (answer["stderr"].count("trying once more"), "/absent" in answer["warm_ups"][0]["log"][0]) == (1, True)
+
     elsewhere = space.stand_in(ONCE=1, TORCHINDUCTOR_CACHE_DIR="/dev/shm")
     [useless] = warm(space, manifests.workload("Job", "useless", elsewhere))
     assert (useless["status"], "sets TORCHINDUCTOR_CACHE_DIR" in useless["message"]) == ("failed", True)
@@ -107,7 +111,7 @@ def test_an_indexed_job_is_warmed_whole_with_the_service_that_joins_it(cached):
     job = manifests.workload("Job", "group", ranks, completionMode="Indexed", completions=2, parallelism=2)
     peers = service("group", clusterIP="None", selector={"job-name": "group"})
     [outcome] = warm(space, peers, job)
-    assert (outcome["status"], len(set(outcome["keys"])), leftovers(space)) == ("warmed", 2, [])
+    assert (outcome["status"], len(set(outcome["keys"])), leftovers(space)) == ("warmed", 2, []), outcome
     assert space.cluster.items("services", space.name) == []
 
     space.apply(peers, job)

@@ -5,7 +5,7 @@ import re
 
 from hypothesis import given, strategies
 
-from compilecache.agent import life_cycle
+from compilecache.agent import root
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.publishing import Moment, Workload
 from compilecache.cache import patterns
@@ -79,7 +79,7 @@ class CostlyScans(Clock):
 def test_in_a_huge_root_a_new_file_is_noticed_within_half_a_minute_and_an_idle_one_is_rarely_scanned(
     fleet, monkeypatch
 ):
-    def counted_scan(*arguments, scan=life_cycle.scan):
+    def counted_scan(*arguments, scan=root.scan):
         clock.scans += 1
         return scan(*arguments)
 
@@ -91,7 +91,7 @@ def test_in_a_huge_root_a_new_file_is_noticed_within_half_a_minute_and_an_idle_o
                 break
         return clock.passed - started
 
-    monkeypatch.setattr(life_cycle, "scan", counted_scan)
+    monkeypatch.setattr(root, "scan", counted_scan)
     pod = fleet.pod(kernels("a"), clock=(clock := CostlyScans()))
     for folder in (pod.root, pod.root / "inductor", pod.root / "inductor/ab"):
         os.utime(folder, (1, 1))  # Or a new file might fall into the same tick of the kernel's clock.

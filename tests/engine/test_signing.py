@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from compilecache.agent import save
+from compilecache.agent import root as cache_root
 from compilecache.cache.key import Key
 from compilecache.cache.units import digest
 from compilecache.store import upkeep
@@ -152,7 +152,7 @@ def test_the_command_line_takes_keys_as_openssl_and_windows_write_them(tmp_path)
 def test_the_model_cannot_make_its_sidecar_publish_the_key(fleet, tmp_path, monkeypatch, confined):
     write(tmp_path / "secret", {"key.pem": "private"})
     pod = fleet.pod(kernels("a") | {"inductor/trap/key.pem": "7 bytes"}, confined=confined)
-    trap, real_scan = pod.root / "inductor/trap", save.scan
+    trap, real_scan = pod.root / "inductor/trap", cache_root.scan
     os.utime(tmp_path / "secret/key.pem", ns=(0, (trap / "key.pem").stat().st_mtime_ns))
 
     def scan_and_swap(*arguments):
@@ -161,6 +161,6 @@ def test_the_model_cannot_make_its_sidecar_publish_the_key(fleet, tmp_path, monk
         trap.symlink_to(tmp_path / "secret")
         return tree
 
-    monkeypatch.setattr(save, "scan", scan_and_swap)
+    monkeypatch.setattr(cache_root, "scan", scan_and_swap)
     pod.save()
     assert (b"private" in fleet.warm_pod().files.values()) == (not confined)

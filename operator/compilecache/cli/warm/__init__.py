@@ -16,7 +16,7 @@ from compilecache.cli.manifests import Manifest, ManifestError, read_manifests
 from compilecache.cli.output import say
 from compilecache.cli.temporary_job import TemporaryJob
 from compilecache.cli.warm import checks
-from compilecache.cli.warm.outcome import Outcome, RefusedError, WarmUpError
+from compilecache.cli.warm.outcome import NotStartedError, Outcome, RefusedError, WarmUpError
 from compilecache.cli.warm.plan import plan, template_of, wants_a_cache
 from compilecache.cli.warm.warm_up import WarmUp
 from compilecache.injection.copies import name_of
@@ -95,10 +95,17 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
     def show(text: str) -> None:
         say(f"{_title(workload.title, selector)}: {text}")
 
-    with TemporaryJob(kubectl, planned.job, options.orphan_timeout) as job:
-        if planned.peers:
-            kubectl.create(_owned_by(job, planned.peers))
-        return WarmUp(kubectl, job, planned, config, options.timeout, show).run(options.exec)
+    def attempt() -> Outcome:
+        with TemporaryJob(kubectl, planned.job, options.orphan_timeout) as job:
+            if planned.peers:
+                kubectl.create(_owned_by(job, planned.peers))
+            return WarmUp(kubectl, job, planned, config, options.timeout, show).run(options.exec)
+
+    try:
+        return attempt()
+    except NotStartedError as error:  # The kubelet would try a real pod's container again.
+        show(f"{error}; trying once more")
+        return attempt()
 
 
 def _owned_by(job: TemporaryJob, service: Object) -> Object:

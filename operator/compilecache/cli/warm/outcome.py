@@ -17,6 +17,10 @@ class RefusedError(WarmUpError):
     """No pod was started."""
 
 
+class NotStartedError(WarmUpError):
+    """The node's runtime could not start a container, which may pass."""
+
+
 class Outcome(Struct, frozen=True):
     status: Literal["warmed", "warm", "planned", "refused", "failed"]
     message: str

@@ -15,7 +15,7 @@ from compilecache.api.outcomes import Result, ResultCount
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.sidecar_log import SidecarLog
 from compilecache.cli.temporary_job import TemporaryJob
-from compilecache.cli.warm.outcome import Outcome, WarmUpError
+from compilecache.cli.warm.outcome import NotStartedError, Outcome, WarmUpError
 from compilecache.cli.warm.plan import Plan
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import NO_IMAGE, Pod, summarize
@@ -109,7 +109,8 @@ class WarmUp:
             ended = status.state.terminated
             if ended and ended.exit_code and status.name not in sidecars and not pod.metadata.deletion_timestamp:
                 cause = f"container {status.name} ended with status {ended.exit_code} ({ended.reason})"
-                raise WarmUpError(cause, self._tail(pod, status.name) or ended.message)
+                kind = NotStartedError if ended.reason == "StartError" else WarmUpError
+                raise kind(cause, self._tail(pod, status.name) or ended.message)
         if pod.status.phase == "Failed":
             raise WarmUpError(f"its pod failed: {self._job.obstacle(pod) or pod.status.reason}")
 
