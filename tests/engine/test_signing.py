@@ -156,6 +156,7 @@ def test_the_model_cannot_make_its_sidecar_publish_the_key(fleet, tmp_path, monk
     os.utime(tmp_path / "secret/key.pem", ns=(0, (trap / "key.pem").stat().st_mtime_ns))
 
     def scan_and_swap(*arguments):
+        monkeypatch.undo()
         tree = real_scan(*arguments)
         trap.rename(tmp_path / "away")
         trap.symlink_to(tmp_path / "secret")
