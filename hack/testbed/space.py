@@ -13,6 +13,8 @@ from hack.testbed.local import BASE_IMAGE
 from hack.testbed.manifests import NAME
 
 PROGRAMS = Path(__file__).parent / "programs"
+# For a stand-in.
+PROBE = {"readinessProbe": {"exec": {"command": ["test", "-e", "/dev/shm/serving"]}, "periodSeconds": 1}}
 
 
 @contextmanager

@@ -3,9 +3,7 @@
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.commands import result, said
-from hack.testbed.space import load_result, new_space
-
-PROBE = {"readinessProbe": {"exec": {"command": ["test", "-e", "/dev/shm/serving"]}, "periodSeconds": 1}}
+from hack.testbed.space import PROBE, load_result, new_space
 
 
 def workloads(space):

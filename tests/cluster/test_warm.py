@@ -8,9 +8,8 @@ import pytest
 from hack.testbed import local, manifests
 from hack.testbed.cluster import REPOSITORY, eventually, run
 from hack.testbed.commands import result, start_warming, warm
-from hack.testbed.space import load_result
+from hack.testbed.space import PROBE, load_result
 
-PROBE = {"readinessProbe": {"exec": {"command": ["test", "-e", "/dev/shm/serving"]}, "periodSeconds": 1}}
 UNDER_TRAFFIC = 'echo x > "$TORCHINDUCTOR_CACHE_DIR/ab/traffic"'
 
 

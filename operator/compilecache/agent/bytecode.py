@@ -18,8 +18,8 @@ def replace_unchecked(cache: Cache) -> None:
         return
     ledger, fence = root.read_ledger(cache.ledger_scope), os.path.realpath(root.path) + b"/"
     for name, unit in root.scan().units.items():
-        is_known = name in ledger and ledger[name].fingerprint == unit.fingerprint()
-        if name.startswith(_FOLDER) and name.endswith(b".pyc") and unit.size and not is_known:
+        is_bytecode = name.startswith(_FOLDER) and name.endswith(b".pyc") and unit.size
+        if is_bytecode and not (name in ledger and ledger[name].fingerprint == unit.fingerprint()):
             with suppress(OSError):
                 if os.path.realpath(path := fence + name) == path:
                     _replace_if_unchecked(path, unit.entries[0].mtime)

@@ -54,7 +54,8 @@ class LifeCycle:
         """Looks at the root, and never at the store."""
         cache, timing = self._cache, timing_for(workload, moment)
         if not timing:
-            self._replace_unchecked_bytecode(if_due=True)
+            if self._next_bytecode_check.due:
+                self._replace_unchecked_bytecode()
             return False
         if not self._next_scan.due and (self._seen == self._saved or self._failed) and not self._folders_have_changed():
             self._scans_in_a_row, self._waiting_since = 0, cache.clock.monotonic()
@@ -78,7 +79,7 @@ class LifeCycle:
         """Publishes what may be published now. If the workload's state holds files back, the result says so."""
         if not (timing := timing_for(workload, moment)):
             return self._cache.reported(lambda: self._held_back(workload))
-        self._replace_unchecked_bytecode(if_due=False)
+        self._replace_unchecked_bytecode()
         result = save(self._cache, timing)
         self._plan_the_next(result)
         if (workload, moment) == (Workload.UNKNOWN, Moment.ENDED) and result.unfinished and not result.reason:
@@ -90,12 +91,11 @@ class LifeCycle:
         """Compares with the store again at the next look, in case the store has lost something."""
         self._saved = 0
 
-    def _replace_unchecked_bytecode(self, if_due: bool) -> None:
+    def _replace_unchecked_bytecode(self) -> None:
         """Also before anything is published, since a model that restarts would read it."""
-        if self._next_bytecode_check.due or not if_due:
-            self._next_bytecode_check.set(_GLANCE_EVERY)
-            with suppress(MemoryError):  # A save reports it.
-                bytecode.replace_unchecked(self._cache)
+        self._next_bytecode_check.set(_GLANCE_EVERY)
+        with suppress(MemoryError):  # A save reports it.
+            bytecode.replace_unchecked(self._cache)
 
     def _pace(self, tree: Tree, root_time: int, scan_every: float) -> None:
         """A large root is scanned rarely. In between, its folders' times show a new file at a fraction of the cost."""

@@ -61,6 +61,11 @@ class Result(Struct, frozen=True):
     differs: tuple[str, ...] = ()  # After a miss: the factors in which the nearest key differs.
     inherited_from: str = ""  # That key, if the files came from it.
 
+    @property
+    def is_a_hit(self) -> bool:
+        """Of a load: whether it restored its own workload's files, and did not only inherit."""
+        return self.status == "loaded" and not self.inherited_from
+
     def describe(self) -> str:
         return f"{self.reason or self.status}: {self.message}" + (f" ({self.seconds:.2f}s)" if self.seconds else "")
 

@@ -28,7 +28,7 @@ class Account:
         self._tally = Tally(cache, container.loaded_at(cache))
         self._counts: list[ResultCount] | None = None
         self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
-        self._is_warm = bool(loaded and loaded.status == "loaded" and not loaded.inherited_from)
+        self._is_warm = bool(loaded and loaded.is_a_hit)
         self._lost_seconds = loaded.seconds if loaded and loaded.status == "error" else 0
         self._has_recompiled = False
         self._seconds: float | None = None  # To Ready.

@@ -18,16 +18,14 @@ from compilecache.support.objects import Object, dig, listed, mapped
 
 def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
     """Pods are injected by the cluster's CompileCache, and the real ones will be by that in the manifests."""
-    if coming and not live:
-        raise RefusedError(f"CompileCache {coming.metadata.name} is not in the cluster yet; apply it first")
-    if (
-        coming
-        and live
-        and (changed := dict(_deciding(live).items() ^ _deciding(structs.replace(live, spec=coming.spec)).items()))
-    ):
-        raise RefusedError(
-            f"the manifests change {min(changed)} in CompileCache {live.metadata.name}; apply that first"
-        )
+    if not coming:
+        return
+    name = coming.metadata.name
+    if not live:
+        raise RefusedError(f"CompileCache {name} is not in the cluster yet; apply it first")
+    before, after = _deciding(live), _deciding(structs.replace(live, spec=coming.spec))
+    if changed := [part for part in before if before[part] != after[part]]:
+        raise RefusedError(f"the manifests change {min(changed)} in CompileCache {name}; apply that first")
 
 
 def _deciding(cache: CompileCache) -> dict[str, object]:

@@ -209,7 +209,7 @@ class WarmUp:
 
 
 def _found_its_key(state: Pod) -> bool:
-    return bool(state.load and state.start == "warm" and not (state.load.inherited_from or state.load.reason))
+    return bool(state.load and state.load.is_a_hit and not state.load.reason)
 
 
 def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> Outcome:
