@@ -2,7 +2,8 @@
 
 TYPE_CHECKING = False  # Every pod's start passes through this file, so it imports nothing.
 if TYPE_CHECKING:
-    from compilecache.library import Result, clear_local_cache, compile_cache, load_compile_cache, save_compile_cache
+    from compilecache.api.outcomes import Result
+    from compilecache.library import clear_local_cache, compile_cache, load_compile_cache, save_compile_cache
 
 __all__ = ["Result", "clear_local_cache", "compile_cache", "load_compile_cache", "save_compile_cache"]
 

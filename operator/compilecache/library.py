@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     no_inherit: bool
     inherit_graphs: bool
     exclude: Sequence[str]
+    framework: Sequence[str]
     size_cap: int | str
     timeout: float | str
     max_size: int | str

@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+from compilecache.agent.settings import Settings
+from compilecache.library import Options
+
 START = """
 import os, pathlib, sys
 from compilecache import *
@@ -73,3 +76,7 @@ def test_what_cannot_be_cached_is_named(printed):
 def test_a_save_names_a_cache_that_was_moved_after_the_load(printed):
     code = "load_compile_cache(); os.environ['TRITON_CACHE_DIR'] = 'own'; print(save_compile_cache().reason)"
     assert printed(code) == ["VariableAlreadySet"]
+
+
+def test_the_typed_options_are_the_settings():
+    assert Options.__annotations__.keys() == set(Settings.__struct_fields__)

@@ -61,3 +61,14 @@ def test_a_copy_of_an_injected_pod_gets_the_key_of_its_own_spec(world, name, lat
     edited = cloned(original)
     edited["metadata"]["name"], edited["spec"]["containers"][0]["args"] = name, ["other"]
     assert config_of(admitted(edited)).factors == config_of(expected if is_a_copy else original).factors
+
+
+def test_the_helper_pod_of_a_disabled_cache_keeps_to_a_limit_range(world):
+    limits = [{"type": "Container", "min": {"cpu": "100m"}}]
+    world.api.put("limitranges", {"metadata": {"name": "floor"}, "spec": {"limits": limits}})
+    world.apply_cache(mode="Disabled")
+    world.run(1)
+    metadata = {"namespace": "ns", "annotations": {names.CACHE: "cache", names.CHECKED: "cache"}}
+    pod = {"metadata": metadata, "spec": {"containers": [{"name": "model", "resources": {"requests": {"cpu": "1"}}}]}}
+    admitted = world.clock.run(admit_pod(world.leader.replica, Installation("agent:1"), pod, dry_run=True)).pod
+    assert admitted["spec"]["initContainers"][-1]["resources"]["requests"]["cpu"] == "100m"

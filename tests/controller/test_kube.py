@@ -72,3 +72,12 @@ def test_an_answer_that_is_no_json_counts_as_none():
     with pytest.raises(ApiError, match="cannot be read") as error:
         asyncio.run(get())
     assert error.value.status == 0
+
+
+def test_a_request_that_times_out_says_so(monkeypatch):
+    async def time_out(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(HttpTransport, "_send", time_out)
+    with pytest.raises(ApiError, match="TimeoutError"):
+        asyncio.run(Kube(HttpTransport(None)).get("/api", AnyObject))

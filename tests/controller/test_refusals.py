@@ -1,9 +1,12 @@
 """A policy that refuses what we add pauses injection. Any other refusal leaves it alone."""
 
+import asyncio
+
 import pytest
 
 from compilecache.api import names
 from compilecache.controller.admission import admit_pod
+from compilecache.controller.cluster import Cluster
 from compilecache.injection.containers import Installation, config_of
 from compilecache.support.objects import timestamp
 from hack.testbed import manifests
@@ -83,3 +86,10 @@ def test_a_refusal_that_names_the_containers_costs_one_pod_without_them(world):
         world, lambda is_injected: POLICY + (" (model, compile-cache-load)" if is_injected else " (model)")
     )
     assert (owner.pod(), owner.attempts.count(False)) == (None, 1)
+
+
+def test_a_slow_listing_of_events_costs_no_pod_its_cache(world, monkeypatch):
+    monkeypatch.setattr(Cluster, "events_about", lambda *_: asyncio.sleep(60))
+    world.crash(world.follower)
+    owner = ReplicaSet(world, lambda _: QUOTA)
+    assert (owner.pod(tries=3), owner.attempts) == (None, [True] * 3)

@@ -10,7 +10,7 @@ from compilecache.store import upkeep
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.retention import Retention
-from tests.helpers import cli_json, damage, kernels
+from tests.helpers import Fleet, cli_json, damage, kernels
 
 A, B, C = (Key({"name": name}) for name in "abc")
 
@@ -92,3 +92,21 @@ def test_they_go_after_a_quarter_of_an_hour_even_if_nothing_more_is_saved(fleet)
     make_older([merger], 1000)
     pod.save()
     assert list(merger.parent.iterdir()) == [merger]
+
+
+def test_a_move_takes_the_merged_layers_away_too(fleet, tmp_path):
+    pod, _ = merged(fleet)
+    target = Fleet(tmp_path, tmp_path / "target")
+    assert cli_json("sync", fleet.store, target.store, "--move")["status"] == "synced"
+    assert (list(fleet.store.glob("keys/*/*")), target.warm_pod().files) == ([], pod.files)
+
+
+def test_what_killed_writers_of_a_note_and_a_catalog_left_goes_after_an_hour(fleet):
+    save(fleet, A)
+    old = [fleet.store / f"keys/{A.id}/1-ab.note.part", fleet.store / f"catalog/{'a' * 24}.part"]
+    recent = fleet.store / f"catalog/{'b' * 24}.part"
+    for path in [*old, recent]:
+        path.write_text("half")
+    make_older(old, 4000)
+    save(fleet, A)
+    assert [path.exists() for path in [*old, recent]] == [False, False, True]

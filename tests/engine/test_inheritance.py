@@ -5,6 +5,7 @@ from itertools import permutations
 
 import pytest
 
+from compilecache.agent.root import CacheRoot
 from compilecache.cache.key import Key
 from tests.helpers import kernels
 from tests.layouts import (
@@ -237,3 +238,13 @@ def test_a_savers_own_reads_do_not_pass_for_the_models(fleet):
             layer.unlink()
         pod.save()
     assert sorted(os.listdir(fleet.warm_pod(key=pod.cache.key).root / "triton")) == ["MODEL4", "MODEL5"]
+
+
+@pytest.mark.parametrize(("extras", "inherited"), [((), 1), ((("quack", ""),), 0)])
+def test_an_extra_cache_with_a_frameworks_name_is_not_inherited(fleet, extras, inherited):
+    def pod(flag):
+        pod = fleet.pod(key=Key({"image": "a", "arg:--size": flag}))
+        return pod.using(root=CacheRoot(str(pod.root), extras))
+
+    assert pod("1").write({"quack/a/kernel.o": "code"}).save().files == 1
+    assert pod("2").load().files == inherited

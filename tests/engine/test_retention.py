@@ -3,11 +3,14 @@
 import os
 import time
 
+import pytest
+
+from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
 from compilecache.store.upkeep import prune
-from tests.helpers import kernels
+from tests.helpers import Faulty, as_if_at_once, kernels
 
 DAY = 86400
 A, B, C = (Key({"name": name}) for name in "abc")
@@ -53,3 +56,15 @@ def test_nothing_that_is_not_ours_is_deleted(fleet):
     prune(fleet.pod().cache.backend, Keyring(), Retention(max_size=0, max_age=0))
     assert kept(fleet) == []
     assert all(path.exists() for path in foreign)
+
+
+def test_a_key_that_cannot_be_compacted_does_not_stop_a_prune(fleet):
+    def refuse_the_first_key(operation, *arguments):
+        if operation == "put" and min(A.id, B.id) in arguments[0]:
+            raise CacheError(Trouble.STORE_FULL, "full")
+
+    for key in (A, B):
+        as_if_at_once(fleet, [kernels("k")] * 2, key=key)
+    with pytest.raises(CacheError, match="full"):
+        prune(Faulty(fleet.pod().cache.backend, refuse_the_first_key), Keyring(), Retention())
+    assert len(fleet.layers) == 3

@@ -100,3 +100,9 @@ def test_a_unit_pattern_keeps_two_pods_versions_of_a_folder_apart(fleet):
     )
     first.save(), second.save()
     assert sorted(fleet.warm_pod().files) == ["mine/set/a", "mine/set/index"]
+
+
+def test_a_pod_that_skipped_its_load_saves_what_it_compiled_beside_the_seeds(fleet):
+    (pod := fleet.pod()).write({f"{SEED_FOLDER}/mine/seeded": "image"})
+    seed.plant(pod.cache)
+    assert pod.write({"mine/compiled": "own"}).save().files == 1

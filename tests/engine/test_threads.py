@@ -7,6 +7,7 @@ from itertools import count, islice
 
 import pytest
 
+from compilecache.agent.cache import Deadline
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.support.threads import Task, in_order
 from hack.testbed.cluster import eventually
@@ -75,3 +76,10 @@ def test_a_failed_transfer_leaves_no_thread_behind(fleet, failing):
         eventually(lambda: set(threading.enumerate()) <= before, 30)
     finally:
         gc.enable()
+
+
+def test_a_deadline_outlives_an_error_of_its_work():
+    deadline = Deadline("load", 600)
+    with pytest.raises(ZeroDivisionError):
+        deadline.run(lambda: 1 / 0)
+    assert deadline.run(lambda: list(deadline.each("ab"))) == ["a", "b"]

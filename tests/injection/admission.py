@@ -7,7 +7,7 @@ from compilecache.api.agent import OperatorContact
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import Installation
 from compilecache.injection.inject import Surroundings, inject
-from compilecache.injection.kinds import LimitRange, Volume, read
+from compilecache.injection.kinds import LimitRange, Quota, Volume, read
 
 INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
 
@@ -23,4 +23,5 @@ def admit(pod, case):
     cache = CompileCache.parse({"metadata": {"name": "llama"}, "spec": spec})
     limit_range = read({"spec": {"limits": case.get("limitRange")}}, LimitRange)
     volume = read({"spec": case.get("volume")}, Volume)
-    return inject(pod, Surroundings(cache, None, [limit_range], volume=volume), INSTALLATION)
+    quota = read(case.get("quota", {}), Quota)
+    return inject(pod, Surroundings(cache, None, [limit_range], [quota], volume=volume), INSTALLATION)

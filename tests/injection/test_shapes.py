@@ -83,7 +83,10 @@ def test_a_pod_that_is_stripped_and_injected_again_has_the_same_containers_and_v
         return mounts, sorted(volume["name"] for volume in pod["spec"].get("volumes") or ())
 
     once = admit(annotated(case["in"]), case).pod
-    assert parts(admit(without_injection(once), case).pod) == parts(once)
+    twice = admit(without_injection(once), case).pod
+    assert (parts(twice), twice["metadata"]) == (parts(once), once["metadata"])
+    if config_of(once) and not case.get("cache", {}).get("overrideEnv"):  # That has replaced variables of the user's.
+        assert config_of(twice) == config_of(once)
 
 
 def test_a_copy_keeps_the_users_variables_in_their_order():
@@ -140,3 +143,29 @@ def test_the_loader_keeps_to_a_limit_ranges_ratio_as_the_api_server_works_it_out
             round(1000 * parse_quantity(agent["resources"][part][kind])) for part in ("limits", "requests")
         )
         assert limit / request * 1000 <= round(ratio * 1000)
+
+
+def priority(operator, *values):
+    return {
+        "scopeSelector": {"matchExpressions": [{"scopeName": "PriorityClass", "operator": operator, "values": values}]}
+    }
+
+
+@pytest.mark.parametrize(
+    ("scope", "fields", "applies"),
+    [
+        ({}, {}, True),
+        (priority("In", "high"), {}, False),
+        (priority("In", "high"), {"priorityClassName": "high"}, True),
+        (priority("NotIn", "high"), {}, True),
+        (priority("DoesNotExist"), {"priorityClassName": "high"}, False),
+        ({"scopes": ["PriorityClass"]}, {}, False),
+        ({"scopes": ["Terminating"]}, {}, False),
+        ({"scopes": ["Terminating"]}, {"activeDeadlineSeconds": 5}, True),
+        ({"scopes": ["NotTerminating"]}, {}, True),
+    ],
+)
+def test_a_full_quota_keeps_the_sidecar_only_from_the_pods_in_its_scope(scope, fields, applies):
+    quota = {"spec": scope, "status": {"hard": {"limits.cpu": "4"}, "used": {"limits.cpu": "4"}}}
+    pod = annotated({"spec": {"containers": [{"name": "model", "resources": {"requests": {"cpu": "1"}}}]} | fields})
+    assert bool(admit(pod, {"quota": quota}).declined) == applies

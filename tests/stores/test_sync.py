@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key
+from compilecache.store.backends.interface import VanishedError
 from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.sync import Sync
@@ -175,3 +177,15 @@ def test_a_key_that_the_target_drops_to_make_room_for_the_next_stays_in_the_sour
     work = Sync(fleet.pod().cache.backend, Faulty(target.pod().cache.backend, keep_one_key), move=True)
     assert [fault.reason for fault in work.carry_out(work.plans())] == ["StoreFull"]
     assert sorted(layer.parent.name for layer in fleet.layers + target.layers) == sorted([KEY.id, OTHER.id])
+
+
+def test_a_key_that_cannot_be_listed_again_does_not_stop_the_others(fleet, target):
+    def fail_the_first_key(operation, *arguments):
+        if arguments and min(KEY.id, OTHER.id) in arguments[0]:
+            raise VanishedError(arguments[0]) if operation == "read" else CacheError(Trouble.STORE_UNAVAILABLE, "down")
+
+    for key in (KEY, OTHER):
+        fleet.pod(kernels("a"), key=key).save()
+    source, destination = fleet.pod().cache.backend, target.pod().cache.backend
+    faults = Sync(Faulty(source, fail_the_first_key), destination).carry_out(Sync(source, destination).plans())
+    assert (list(map(str, faults)), len(target.layers)) == (["down"], 1)

@@ -108,14 +108,15 @@ class Deadline:
         return max(0.0, self._end - time.monotonic())
 
     def run(self, work: Callable[[], T]) -> T:
+        """Returns the work's result. An error of the work's own leaves the deadline usable for further work."""
         task = Task(work)
         try:
-            if task.wait(self.remaining):
-                return task.result()
-            raise self._expired
+            if not task.wait(self.remaining):
+                raise self._expired
         except BaseException:
             self._abandoned.set()
             raise
+        return task.result()
 
     def check(self) -> None:
         """For the work to call between steps, so that it stops once nobody waits for it."""

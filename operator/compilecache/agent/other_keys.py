@@ -9,13 +9,13 @@ from compilecache.agent import promote, ranks
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.ranks import Group
 from compilecache.agent.restored import restored, settle, with_note
-from compilecache.agent.stage import Staged, Stager, Units
+from compilecache.agent.stage import Staged, Stager
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.cache.first_release import overlooked
 from compilecache.cache.key import hashed, spoken
-from compilecache.cache.rules import Rules
 from compilecache.store import merge
 from compilecache.store.inheritance import NearKey, nearest_key, without_stale_units
+from compilecache.store.layer.format import Units
 from compilecache.store.shelf import Shelf, View
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import printable
@@ -39,8 +39,8 @@ def after_a_miss(stager: Stager, own: View, group: Group | None) -> Found:
         if (former := _former_key(cache)) and (found := _take_from(former, stager, group)):
             return found
     with suppress(CacheError):
-        key = cache.key.shared
-        nearest = nearest_key(cache.backend, cache.keyring, key, cache.former_key, graphs=cache.inherit_graphs)
+        key, rules = cache.key.shared, cache.root.rules
+        nearest = nearest_key(cache.backend, cache.keyring, key, cache.former_key, rules, graphs=cache.inherit_graphs)
         if nearest and (found := _take_from(nearest, stager, group)):
             return found
     return Found(_miss(nearest, None))
@@ -58,7 +58,7 @@ def _take_from(source: NearKey, stager: Stager, group: Group | None) -> Found | 
         return None
 
     def pick(units: Units) -> Units:
-        valid = source.valid_units(units, graphs=cache.inherit_graphs)
+        valid = source.valid_units(units, cache.root.rules, graphs=cache.inherit_graphs)
         if group:  # Only its former key is one that every rank is sure to look at.
             valid = group.safe_units(valid, graphs=source.key == cache.former_key)
         return without_stale_units(valid) if source.relevant else valid
@@ -98,7 +98,7 @@ def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline
 
 
 def _lacks_stored_graphs(cache: Cache, own: View) -> bool:
-    rules = Rules()
+    rules = cache.root.rules
     stored = {name for name, unit in merge.winners(own.layers).items() if rules.of(unit).graph}
     return bool(stored and stored - ranks.graphs_in(cache.root.scan()))
 

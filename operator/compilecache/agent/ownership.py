@@ -13,7 +13,7 @@ from msgspec import structs
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.clear import header_folders
-from compilecache.agent.root import CacheRoot, read_ledger_at, remove_tree, try_lock
+from compilecache.agent.root import SEEDED, CacheRoot, read_ledger_at, remove_tree, try_lock
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.support.text import shown
@@ -80,9 +80,8 @@ def _idle_other_keys(cache: Cache) -> list[bytes]:
 def _note_the_first_release(cache: Cache) -> None:
     """It left only ledgers, whose names do not tell another key from another store. So they count as another key."""
     root = cache.root
-    ours = {
-        root.ledger_path(structs.replace(cache, key=key).ledger_scope) for key in (cache.key, cache.former_key) if key
-    }
+    scopes = [structs.replace(cache, key=key).ledger_scope for key in (cache.key, cache.former_key) if key]
+    ours = {root.ledger_path(scope) for scope in (*scopes, SEEDED)}
     if not root.folders(b"key") and set(root.folders(b"ledger")) - ours:
         _touch(root.state + b"/key-unknown")
 

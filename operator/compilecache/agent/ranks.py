@@ -4,14 +4,14 @@ from contextlib import suppress
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.pack import Offer
-from compilecache.agent.stage import Units
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.key import Key, hashed
 from compilecache.cache.rank import may_be_alone
-from compilecache.cache.rules import Rules, is_the_drivers
+from compilecache.cache.rules import is_the_drivers
 from compilecache.cache.scan import Tree
 from compilecache.store import names
 from compilecache.store.inheritance import NearKey, compared, key_of
+from compilecache.store.layer.format import Units
 from compilecache.store.names import Item, Kind
 from compilecache.store.roster import Rank, Roster
 from compilecache.store.shelf import Shelf, View
@@ -41,7 +41,7 @@ class Group:
         """Leaves out what this rank must not have unless all have it."""
         if self.is_alone:
             return units
-        rules = Rules()
+        rules = self._cache.root.rules
         safe = {name: unit for name, unit in units.items() if not rules.may_deadlock(unit)}
         return safe if graphs else {name: unit for name, unit in safe.items() if not rules.of(unit).graph}
 
@@ -65,10 +65,9 @@ def by_key(cache: Cache, offers: list[Offer]) -> list[tuple[Key, list[Offer]]]:
     """The key that each unit is stored under. Shared kernels come first, so that no graph is ever without them."""
     if not (key := cache.key).in_group:
         return [(key, offers)]
-    rules = Rules()
     shared, own, drivers = list[Offer](), list[Offer](), list[Offer]()
     for offer in offers:
-        if cache.inherit and rules.is_for_any_rank(offer.unit):
+        if cache.inherit and cache.root.rules.is_for_any_rank(offer.unit):
             shared.append(offer)
         else:
             (drivers if is_the_drivers(offer.unit) else own).append(offer)

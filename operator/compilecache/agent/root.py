@@ -7,12 +7,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import IntEnum
+from functools import cached_property
 
 import msgspec
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.frameworks import ExtraUnits
+from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
 from compilecache.cache.units import STATE_FOLDER, digest
 from compilecache.store.layer.format import StoredUnit
@@ -61,6 +63,10 @@ class CacheRoot:
         self.path = os.fsencode(os.path.abspath(path))
         self.state = os.path.join(self.path, STATE_FOLDER)
         self.previous = self.state + b"/previous"  # The files of the key that used the root before this one.
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.extras)
 
     def __str__(self) -> str:
         return os.fsdecode(self.path)

@@ -18,6 +18,7 @@ def plant(cache: Cache) -> int:
     seeds, present = scan(source, extras=root.extras).units, root.scan_with_seeds().units
     if not (first := root.read_ledger(SEEDED)):
         first = {name: Record(0, 0, b"", unit.fingerprint(), 0) for name, unit in seeds.items()}
+        os.makedirs(root.state, exist_ok=True)  # The load may have been skipped.
         root.write_ledger(SEEDED, first)
     # Two versions of a unit are never mixed. And a model that writes to a seed in place changes our copy too.
     taken = {name for name in seeds if name in present and present[name].files}

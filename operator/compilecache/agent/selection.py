@@ -18,7 +18,7 @@ from compilecache.cache.units import Unit, ancestors, tally
 from compilecache.cache.whole import is_whole
 from compilecache.cache.writers import Writers
 from compilecache.store import idleness
-from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.shelf import View
 
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
@@ -34,7 +34,7 @@ class StoredVersion(Struct, gc=False):
     record: Record | None  # Only for a unit that the ledger does not know.
 
 
-def stored_versions(stored: dict[bytes, StoredUnit], ledger: Ledger, generation: int) -> dict[bytes, StoredVersion]:
+def stored_versions(stored: Units, ledger: Ledger, generation: int) -> dict[bytes, StoredVersion]:
     def version(unit: StoredUnit) -> StoredVersion:
         record = None if unit.name in ledger else Record.of(unit, generation)
         return StoredVersion(unit.revision, unit.size, len(unit.entries), _filled_files(unit), record)

@@ -15,13 +15,11 @@ from compilecache.cache.scan import Tree
 from compilecache.cache.units import ancestors, tally
 from compilecache.store import idleness, merge
 from compilecache.store.backends.interface import VanishedError
-from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.reader import Layer
 from compilecache.store.shelf import RELISTINGS, Shelf, View
 from compilecache.store.space import SpaceWatch
 from compilecache.support import disk
-
-Units = dict[bytes, StoredUnit]
 
 _BLOCK_SIZE = 4096
 _LONGEST_PATH = 4095
@@ -46,7 +44,7 @@ class Stager(Struct, frozen=True):
         while True:
             view = shelf.view(skip={*skip, *failures})
             wanted = self._short_enough(
-                _restorable(pick(merge.winners(view.layers)), self.local, Rules(self.cache.root.extras))
+                _restorable(pick(merge.winners(view.layers)), self.local, self.cache.root.rules)
             )
             chosen, left_out = self._within_the_cap(wanted, view)
             before_frame = self._watch(chosen.values())
@@ -76,7 +74,7 @@ class Stager(Struct, frozen=True):
         part = {
             unit.name: unit for unit in idleness.fitting(units.values(), view.idleness, self.cache.size_cap, in_group)
         }
-        rules = Rules()
+        rules = self.cache.root.rules
         lacks_graphs = in_group and any(rules.of(unit).graph for name, unit in units.items() if name not in part)
         if lacks_graphs or not (kept := tally(part.values()).size):  # A rank must not start with some of its graphs.
             return units, 0

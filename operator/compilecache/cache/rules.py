@@ -28,13 +28,16 @@ class Rules:
         rule = self.of(unit)
         if rule.reuse == Reuse.EXACT_KEY or (rule.graph and (not graphs or "rank" in differs)):
             return False
-        if "cpu" in differs and (not has_gpu_code(unit) or _has_file(unit, b".so", b".o")):
+        if "cpu" in differs and (not has_gpu_code(unit) or unit.has_file(b".so", b".o")):
             return False
         # No library's name covers the C library or the compiler that it was built with.
-        if "image" in differs and (_has_file(unit, b".so") or rule.reuse != Reuse.ANY_IMAGE):
+        if "image" in differs and (unit.has_file(b".so") or rule.reuse != Reuse.ANY_IMAGE):
             return False
         hidden = rule.hidden_inputs(unit) if rule.hidden_inputs else ()
         return not any(fnmatchcase(factor, pattern) for pattern in hidden for factor in differs)
+
+    def is_of_a_known_framework(self, unit: Unit) -> bool:
+        return unit.framework not in dict(self._extras) and layout_of(unit.framework) is not GENERAL
 
     def is_for_any_rank(self, unit: Unit) -> bool:
         return self.may_cross(unit, ("rank",))
@@ -58,17 +61,9 @@ class Rules:
 
 
 def has_gpu_code(unit: Unit) -> bool:
-    return _has_file(unit, b".cubin", b".hsaco", b".spv")
+    return unit.has_file(b".cubin", b".hsaco", b".spv")
 
 
 def is_the_drivers(unit: Unit) -> bool:
     """Whether it is the CUDA driver's own cache, which alone depends on the driver's patch level."""
     return unit.name.startswith(b"cuda/")
-
-
-def is_of_a_known_framework(unit: Unit) -> bool:
-    return layout_of(os.fsdecode(unit.name.partition(b"/")[0])) is not GENERAL
-
-
-def _has_file(unit: Unit, *endings: bytes) -> bool:
-    return any(entry.path.endswith(endings) for entry in unit.entries)

@@ -1,5 +1,6 @@
 """A unit is what is saved and restored as one: a file, or a group that is only valid together."""
 
+import os
 import stat
 from collections.abc import Iterable
 from operator import attrgetter
@@ -40,6 +41,14 @@ class Unit(Struct, gc=False):
     @property
     def files(self) -> int:
         return len([entry for entry in self.entries if not stat.S_ISDIR(entry.mode)])
+
+    @property
+    def framework(self) -> str:
+        """The top-level folder that the unit lies in."""
+        return os.fsdecode(self.name.partition(b"/")[0])
+
+    def has_file(self, *endings: bytes) -> bool:
+        return any(entry.path.endswith(endings) for entry in self.entries)
 
     def fingerprint(self) -> bytes:
         """Tells that a unit is untouched without reading it. Modes stay out, since a load may widen them."""

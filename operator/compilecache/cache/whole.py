@@ -123,7 +123,7 @@ def torch_extension(root: bytes, unit: Unit) -> bool:
     So where it exists and is free, ninja's log decides: a build is over once that has been written last of all.
     """
     lock = unit.name + b"lock"
-    if not _has_suffix(unit, b".so") or _locked(root, lock):
+    if not unit.has_file(b".so") or _locked(root, lock):
         return False
     if not os.path.lexists(b"%s/%s" % (root, lock)):
         return True
@@ -145,7 +145,7 @@ def numba_function(root: bytes, unit: Unit) -> bool:
 def warp_module(root: bytes, unit: Unit) -> bool:
     """It is built in a folder whose name ends with a process and a thread, and then renamed."""
     is_in_place = not re.search(rb"_p\d+_t\d+/$", unit.name)
-    return is_in_place and _has_suffix(unit, b".meta") and _has_suffix(unit, b".o", b".cubin", b".ptx")
+    return is_in_place and unit.has_file(b".meta") and unit.has_file(b".o", b".cubin", b".ptx")
 
 
 def checked_bytecode(root: bytes, unit: Unit) -> bool:
@@ -161,9 +161,7 @@ def flashinfer_module(root: bytes, unit: Unit) -> bool:
     building = any(path.startswith(workspace + b"cached_ops/") for path in _paths(unit))
     if not building:
         return unit.files > 0
-    return _has_suffix(unit, b".so") or (
-        not _has_suffix(unit, b"/build.ninja") and _has_suffix(unit, b"/meta.json", b".cubin")
-    )
+    return unit.has_file(b".so") or (not unit.has_file(b"/build.ninja") and unit.has_file(b"/meta.json", b".cubin"))
 
 
 def compiled_rank(root: bytes, unit: Unit) -> bool:
@@ -215,10 +213,6 @@ def _locked(root: bytes, path: bytes) -> bool:
 
 def _paths(unit: Unit) -> set[bytes]:
     return {entry.path for entry in unit.entries}
-
-
-def _has_suffix(unit: Unit, *suffixes: bytes) -> bool:
-    return any(entry.path.endswith(suffixes) for entry in unit.entries)
 
 
 def _newest(unit: Unit, suffix: bytes) -> int:

@@ -1,6 +1,7 @@
 """Gathers what injection needs to know, and answers for it: whatever goes wrong, the object is admitted."""
 
 import asyncio
+from contextlib import suppress
 from typing import TypeVar
 
 from msgspec import structs
@@ -34,16 +35,19 @@ async def admit_pod(replica: Replica, installation: Installation, pod: Object, d
         return inject(pod, Surroundings(None), installation)
     if dig(pod, "metadata", "annotations", names.REFUSAL) and dig(pod, "metadata", "ownerReferences"):
         return Admission(pod)  # We are asked again about the one that is to go without.
-    async with asyncio.timeout(_LOOKUP_TIMEOUT):
+    async with asyncio.timeout(_LOOKUP_TIMEOUT) as lookups:
         surroundings = await _surroundings(replica, installation, pod["metadata"]["namespace"], name, dry_run)
         if dry_run and dig(pod, "metadata", "annotations", names.CHECKED):
             surroundings = await _for_a_helper(replica.cluster, surroundings)
-        admission = inject(pod, surroundings, installation)
-        may_be_refused = not (admission.declined or dry_run)
-        if may_be_refused and (refusal := await replica.refusals.of_earlier_pods(read(pod["metadata"], Metadata))):
-            obstacle = Problem(Reason.POLICY_REFUSED, f"a policy refused the injected pods before it: {refusal}")
-            admission = inject(pod, structs.replace(surroundings, obstacle=obstacle), installation)
-            admission.pod["metadata"]["annotations"][names.REFUSAL] = refusal
+    admission, refusal = inject(pod, surroundings, installation), ""
+    if not (admission.declined or dry_run):
+        with suppress(TimeoutError):  # A slow listing of Events must not cost the pod its cache.
+            async with asyncio.timeout_at(lookups.when()):
+                refusal = await replica.refusals.of_earlier_pods(read(pod["metadata"], Metadata))
+    if refusal:
+        obstacle = Problem(Reason.POLICY_REFUSED, f"a policy refused the injected pods before it: {refusal}")
+        admission = inject(pod, structs.replace(surroundings, obstacle=obstacle), installation)
+        admission.pod["metadata"]["annotations"][names.REFUSAL] = refusal
     metrics.ADMISSIONS.labels(admission.declined.reason if admission.declined else "Injected").inc()
     return admission
 
@@ -59,15 +63,15 @@ async def _surroundings(
         except DeclinedError as error:
             return Surroundings(None, error.problem)
         claim = cluster.claims.get(namespace, cache.claim_name) if cache else None  # If a user's own came after all.
+    limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
     if not cache or cache.spec.mode == "Disabled":
-        return Surroundings(cache)
+        return Surroundings(cache, None, limit_ranges, quotas)
     problem, _ = await cluster.judge_storage(cache, claim)
     if not problem and (pause := cache.status.paused):
         is_due = pause.next_trial_time and cluster.clock.now() >= seconds(pause.next_trial_time)
         # A dry run shows what the trial would get, and does not spend it.
         if not (is_due and (dry_run or await replica.ask_the_leader(TrialRequest((namespace, name), pause)))):
             problem = Problem(pause.reason, f"injection is paused, because {pause.cause or 'pods were stuck'}")
-    limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
     return Surroundings(cache, problem, limit_ranges, quotas, int(cluster.clock.now()), cluster.volume_of(claim))
 
 

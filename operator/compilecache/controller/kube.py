@@ -157,7 +157,7 @@ class HttpTransport:
             async with await self._send(method, path, query, body, accept, _TIMEOUT) as response:
                 return await response.read()
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise ApiError(0, f"{method} {path}: {error or type(error).__name__}") from error
+            raise ApiError(0, f"{method} {path}: {str(error) or type(error).__name__}") from error
 
     async def stream(self, path: str, query: Query) -> AsyncIterator[bytes]:
         try:
@@ -168,7 +168,7 @@ class HttpTransport:
                     for line in lines:
                         yield line
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise ApiError(0, f"watch {path}: {error or type(error).__name__}") from error
+            raise ApiError(0, f"watch {path}: {str(error) or type(error).__name__}") from error
 
     async def _send(
         self, method: str, path: str, query: Query, body: Any, accept: str, timeout: float

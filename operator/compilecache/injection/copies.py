@@ -4,6 +4,7 @@ from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.cache.frameworks import BYTECODE, FRAMEWORKS, TEMP
 from compilecache.injection.containers import config_of
+from compilecache.injection.volumes import make_read_only
 from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
@@ -36,6 +37,8 @@ def without_injection(injected: Object) -> Object:
     others = spec["containers"] + spec["initContainers"]
     unused = {name for name in _volumes_of(agents) - _volumes_of(others) if name.startswith("compile-cache")}
     spec["volumes"] = [volume for volume in listed(spec, "volumes") if volume["name"] not in unused]
+    if config.opened_claim:
+        make_read_only(pod, config.claim)
     return pod
 
 

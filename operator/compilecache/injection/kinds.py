@@ -194,7 +194,23 @@ class QuotaStatus(Model, frozen=True):
     used: Amounts = field(default_factory=dict)
 
 
+class Scope(Model, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Model, frozen=True):
+    match_expressions: tuple[Scope, ...] = ()
+
+
+class QuotaSpec(Model, frozen=True):
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
 class Quota(AnyObject, frozen=True):
+    spec: QuotaSpec = QuotaSpec()
     status: QuotaStatus = QuotaStatus()
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from compilecache.api.agent_spec import Resources
 from compilecache.api.resource import as_object
 from compilecache.api.status import Reason
-from compilecache.injection.kinds import Amounts, Limit, LimitRange, Quota
+from compilecache.injection.kinds import Amounts, Limit, LimitRange, Quota, Scope
 from compilecache.injection.model import DeclinedError, all_containers, long_running_containers
 from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
 from compilecache.support.quantities import parse_quantity
@@ -129,6 +129,7 @@ def check_room(pod: Object, planned: Budget, limit_ranges: list[LimitRange], quo
     """Declines a pod that would be admitted without our containers, and refused with them."""
     running = [mapped(container, "resources") for container in long_running_containers(pod)]
     rules = _rules(limit_ranges, "Pod")
+    quotas = [quota for quota in quotas if _applies(quota, pod)]
     for kind in (*_KINDS, _DISK):
         bare = {part: sum(_amount(dig(own, part, kind)) for own in running) for part in _PARTS}
         ours = {
@@ -149,6 +150,22 @@ def check_room(pod: Object, planned: Budget, limit_ranges: list[LimitRange], quo
                 room = round(_amount(status.hard[name]) - _amount(status.used.get(name)), 6)
                 if round(bare[part], 6) <= room < round(ours[part], 6):
                     raise DeclinedError(Reason.QUOTA_EXCEEDED, f"the quota on {name} has no room for the sidecar")
+
+
+def _applies(quota: Quota, pod: Object) -> bool:
+    scopes = [*(Scope(scope_name=name) for name in quota.spec.scopes), *quota.spec.scope_selector.match_expressions]
+    return all(_is_in_scope(pod, scope) for scope in scopes)
+
+
+def _is_in_scope(pod: Object, scope: Scope) -> bool:
+    """Other scopes than these are taken to match."""
+    if scope.scope_name in ("Terminating", "NotTerminating"):
+        return (dig(pod, "spec", "activeDeadlineSeconds") is not None) == (scope.scope_name == "Terminating")
+    if scope.scope_name == "PriorityClass":
+        name = dig(pod, "spec", "priorityClassName")
+        matches = name in scope.values if scope.operator in ("In", "NotIn") else bool(name)
+        return matches == (scope.operator in ("In", "Exists"))
+    return True
 
 
 def _rules(limit_ranges: list[LimitRange], kind: str) -> list[Limit]:

@@ -22,7 +22,8 @@ def add_volumes(pod: Object, cache: CompileCache, read_only: bool) -> list[Objec
     """Returns their mounts. The first is the cache root, and the others are for our containers alone."""
     root = _add_volume(pod, "compile-cache", {"emptyDir": {"sizeLimit": _SIZE_LIMIT}})
     annotations = made(pod, "metadata", "annotations")
-    annotations[_SAFE_TO_EVICT] = ",".join(filter(None, (annotations.get(_SAFE_TO_EVICT), root)))
+    if root not in (evictable := annotations.get(_SAFE_TO_EVICT) or "").split(","):
+        annotations[_SAFE_TO_EVICT] = f"{evictable},{root}".lstrip(",")
     mounts: list[Object] = [{"name": root, "mountPath": names.ROOT}]
     if cache.claim_name:
         mounts.append(_add_claim(pod, cache.claim_name, read_only))

@@ -19,6 +19,7 @@ from compilecache.store.retention import last_use
 FOLDER = "catalog"
 KEYS_DESCRIBED = 64  # The most recently used ones, of which a miss considers no more.
 _VERSIONS_READ, _MAX_SIZE = 8, 64 << 20
+_ABANDONED_AFTER = 3600  # Seconds until an unfinished version counts as a killed writer's.
 
 
 class Summary(Struct, array_like=True):
@@ -57,7 +58,9 @@ class Catalog(Struct):
 
 def read(backend: Backend) -> tuple[Catalog | None, list[str]]:
     """Savers that came at once have each left a version. Returns their union, and the names that it replaces."""
-    versions = sorted(_versions(backend), key=lambda blob: blob.mtime)
+    blobs = sorted(_blobs(backend), key=lambda blob: blob.mtime)
+    versions = [blob for blob in blobs if not blob.name.endswith(".part")]
+    leftovers = [blob for blob in blobs if blob not in versions and blobs[-1].mtime - blob.mtime > _ABANDONED_AFTER]
     found = []
     for blob in versions[-_VERSIONS_READ:]:
         with suppress(CacheError, ValueError, zstandard.ZstdError):
@@ -66,7 +69,7 @@ def read(backend: Backend) -> tuple[Catalog | None, list[str]]:
             found.append(msgspec.msgpack.decode(text, type=Catalog))
     summaries = sorted((pair for version in found for pair in version.keys.items()), key=lambda pair: pair[1].last_use)
     union = Catalog(max(version.listed_at for version in found), dict(summaries)) if found else None
-    return union, [blob.name for blob in versions]
+    return union, [blob.name for blob in versions + leftovers]
 
 
 def write(backend: Backend, catalog: Catalog, replaced: list[str]) -> None:
@@ -80,9 +83,9 @@ def write(backend: Backend, catalog: Catalog, replaced: list[str]) -> None:
 def discard(backend: Backend) -> None:
     """For after a change that it does not show. The next saver makes another."""
     with suppress(CacheError):
-        for blob in _versions(backend):
+        for blob in _blobs(backend):
             backend.delete(blob.name)
 
 
-def _versions(backend: Backend) -> list[Blob]:
-    return [blob for blob in backend.blobs(FOLDER) if re.fullmatch(rf"{FOLDER}/[0-9a-f]{{24}}", blob.name)]
+def _blobs(backend: Backend) -> list[Blob]:
+    return [blob for blob in backend.blobs(FOLDER) if re.fullmatch(rf"{FOLDER}/[0-9a-f]{{24}}(\.part)?", blob.name)]

@@ -12,11 +12,11 @@ from compilecache.cache.first_release import overlooked
 from compilecache.cache.hardware import without_patch_levels
 from compilecache.cache.key import Key
 from compilecache.cache.rank import holds_the_rank, holds_the_size
-from compilecache.cache.rules import Rules, has_gpu_code, is_of_a_known_framework, is_the_drivers
+from compilecache.cache.rules import Rules, has_gpu_code, is_the_drivers
 from compilecache.cache.units import tally
 from compilecache.store import catalog, merge, names, retention
 from compilecache.store.backends.interface import Backend
-from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.reader import read_manifest
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
@@ -52,15 +52,15 @@ class NearKey(Struct, frozen=True):
         is_other_model = any(map(_NAMES_THE_MODEL.fullmatch, self.relevant))
         return not self.may_pass_on, "cpu" in self.differs, "image" in self.differs, is_other_model, bool(self.relevant)
 
-    def valid_units(self, units: dict[bytes, StoredUnit], *, graphs: bool) -> dict[bytes, StoredUnit]:
+    def valid_units(self, units: Units, rules: Rules, *, graphs: bool) -> Units:
         """Everything but the driver's cache, if this is the same workload. Otherwise what may be inherited."""
         if "accelerator" in self.unused:
             # A node's default runtime may hand a GPU to a pod that asks for none.
             if any(unit.files and (has_gpu_code(unit) or is_the_drivers(unit)) for unit in units.values()):
                 return {}
-            units = {name: unit for name, unit in units.items() if is_of_a_known_framework(unit)}
+            units = {name: unit for name, unit in units.items() if rules.is_of_a_known_framework(unit)}
         if self.relevant:
-            rules, differs = Rules(), list(map(self._as_seen_by_kernels, self.relevant))
+            differs = list(map(self._as_seen_by_kernels, self.relevant))
             return {name: unit for name, unit in units.items() if rules.may_cross(unit, differs, graphs=graphs)}
         return {name: unit for name, unit in units.items() if not ("driver" in self.differs and is_the_drivers(unit))}
 
@@ -78,7 +78,9 @@ def compared(key: Key, other: Key, also: tuple[str, ...] = ()) -> NearKey:
     return NearKey(other, differs, tuple(sorted(unused.intersection(differs))), "accelerator" in key.factors, also)
 
 
-def nearest_key(backend: Backend, keyring: Keyring, key: Key, former: Key | None, *, graphs: bool) -> NearKey | None:
+def nearest_key(
+    backend: Backend, keyring: Keyring, key: Key, former: Key | None, rules: Rules, *, graphs: bool
+) -> NearKey | None:
     """What the first release stored is compared with `former`, since that release hashed its factors differently."""
 
     def near(other: Key) -> NearKey:
@@ -87,7 +89,7 @@ def nearest_key(backend: Backend, keyring: Keyring, key: Key, former: Key | None
 
     def size_on_offer(candidate: NearKey) -> int:
         units = merge.winners(Shelf(backend, keyring, candidate.key.id).view().layers)
-        return tally(candidate.valid_units(units, graphs=graphs).values()).size
+        return tally(candidate.valid_units(units, rules, graphs=graphs).values()).size
 
     def nearest_first(others: Iterable[Key]) -> list[NearKey]:
         return sorted(map(near, others), key=lambda it: (it.distance, len(it.differs)))
@@ -125,7 +127,7 @@ def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
     return None
 
 
-def without_stale_units(units: dict[bytes, StoredUnit]) -> dict[bytes, StoredUnit]:
+def without_stale_units(units: Units) -> Units:
     """Once a framework nears two models' worth, only what was last compiled or read is passed on.
 
     The largest group of one age stands for a model's worth. So a cache outlives any number of rollouts that compile
@@ -134,7 +136,7 @@ def without_stale_units(units: dict[bytes, StoredUnit]) -> dict[bytes, StoredUni
     frameworks: dict[bytes, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
     for unit in units.values():
         frameworks[unit.name.partition(b"/")[0]][unit.age].append(unit)
-    passed_on: dict[bytes, StoredUnit] = {}
+    passed_on: Units = {}
     for by_age in frameworks.values():
         sizes = [sum(unit.size for unit in group) for group in by_age.values()]
         ages = by_age if sum(sizes) <= _MOST_CARRIED * max(sizes) else [min(by_age)]

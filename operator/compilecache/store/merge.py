@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from compilecache.cache.units import Entry
-from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.reader import Layer
 
 _recency = attrgetter("mtime", "mode")
 
 
-def winners(layers: Iterable[Layer]) -> dict[bytes, StoredUnit]:
+def winners(layers: Iterable[Layer]) -> Units:
     """For each unit, the version that every reader picks: the highest revision, then the lowest digest."""
-    best: dict[bytes, StoredUnit] = {}
+    best: Units = {}
     for layer in layers:
         for unit in layer.units:
             winner = best.setdefault(unit.name, unit)
@@ -30,7 +30,7 @@ class Union:
     """Takes layers as they are opened, and leaves each with only what it wins. So copies cost no memory."""
 
     def __init__(self) -> None:
-        self._units: dict[bytes, StoredUnit] = {}
+        self._units: Units = {}
         self._holders: dict[bytes, Layer] = {}
         self._folders: dict[bytes, Entry] = {}
         self._last: Layer | None = None
@@ -56,7 +56,7 @@ def makes_redundant(unit: StoredUnit, other: StoredUnit) -> bool:
     return _precedence(unit)[:2] <= _precedence(other)[:2]
 
 
-def by_layer(layers: Iterable[Layer], chosen: dict[bytes, StoredUnit]) -> list[tuple[Layer, list[StoredUnit]]]:
+def by_layer(layers: Iterable[Layer], chosen: Units) -> list[tuple[Layer, list[StoredUnit]]]:
     return [(layer, [unit for unit in layer.units if chosen.get(unit.name) is unit]) for layer in layers]
 
 

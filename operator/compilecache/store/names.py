@@ -43,7 +43,7 @@ class Item(Struct, frozen=True):
 
 _RANK = r"rank-([0-9a-f]{16})\."
 _NAME = re.compile(
-    rf"{KEYS}/([0-9a-f]{{16}})/(?:{_RANK})?([0-9]{{1,9}})(?:-([0-9a-f]+))?(?:\.layer)?\.({'|'.join(Kind)})"
+    rf"{KEYS}/([0-9a-f]{{16}})/(?:{_RANK})?([0-9]{{1,9}})(?:-([0-9a-f]+))?(?:\.layer|\.note)?\.({'|'.join(Kind)})"
 )
 
 

@@ -18,6 +18,7 @@ from compilecache.support.threads import in_order
 
 RELISTINGS = 20  # Each one means that a compaction ended under us.
 _MARKERS_DELETED = 3
+_OF_ALL_RANKS = (Kind.USED, Kind.GENERATION, Kind.NOTE)
 
 
 class View(Struct):
@@ -48,7 +49,7 @@ class Shelf:
     def _listing(self) -> tuple[int, list[Item]]:
         """The newest generation, which is the same for all ranks, and the items that we see."""
         items = names.items(self.backend.blobs(names.folder(self.key_id)))
-        seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind == Kind.USED]
+        seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind in _OF_ALL_RANKS]
         return names.newest_generation(items), seen
 
     def view(self, skip: Collection[str] = (), whole: bool = False) -> View:

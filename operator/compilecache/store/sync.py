@@ -30,6 +30,7 @@ class Plan(Struct):
     missing: list[Item] = field(default_factory=list)
     present: list[str] = field(default_factory=list)  # The source's layers whose units the target has.
     markers: list[Item] = field(default_factory=list)  # The source's, on its ranks, that the target lacks.
+    mergers: list[tuple[Item, Item, Item]] = field(default_factory=list)  # In the source.
     surplus: list[str] = field(default_factory=list)  # In the target.
     faults: list[CacheError] = field(default_factory=list)
 
@@ -93,7 +94,8 @@ class Sync(Struct, frozen=True):
         plan.present = [layer.name for layer in ours.layers if self._is_among(layer, sound)]
         lacking = {layer.name for layer in ours.layers}.difference(plan.present)
         opened = {layer.name for layer in ours.layers}
-        lacking -= {source.name for _, source, merger in names.mergers(ours.items) if merger.name in opened}
+        plan.mergers = [merger for merger in names.mergers(ours.items) if merger[2].name in opened]
+        lacking -= {source.name for _, source, _ in plan.mergers}
         plan.missing = [item for item in ours.items if item.name in lacking]
         on_ranks = [item for item in ours.items if item.kind in _ON_RANKS]
         there = {item.name for item in theirs.items}
@@ -118,13 +120,14 @@ class Sync(Struct, frozen=True):
     def _settle(self, plan: Plan, advance: Advance) -> Plan:
         """Returns the plan as it was carried out."""
         fault = CacheError(Trouble.STORE_UNAVAILABLE, f"key {plan.key_id} kept changing")
-        for _ in range(RELISTINGS):
+        for attempt in range(RELISTINGS):
             try:
+                plan = self._plan(plan.key_id) if attempt else plan
                 plan.faults += self._copy_missing(plan, advance)
                 self._finish(plan)
                 return plan
-            except VanishedError:  # Either store was compacted under us.
-                plan = self._plan(plan.key_id)
+            except VanishedError:  # Either store was compacted meanwhile.
+                continue
             except CacheError as error:
                 fault = error
                 break
@@ -138,7 +141,9 @@ class Sync(Struct, frozen=True):
                 raise CacheError(Trouble.STORE_FULL, f"the target has dropped key {plan.key_id} again")
             if self.move and plan.present:
                 markers = [item.name for item in source.items() if item.kind in (Kind.COMPLETE, *_TRACES)]
-                for name in markers + plan.present:
+                # Merged layers were not copied, and would count again once their replacement has gone.
+                merged = [item.name for marker, layer, _ in plan.mergers for item in (layer, marker) if not plan.faults]
+                for name in markers + merged + plan.present:
                     self.source.delete(name)
         except CacheError as error:
             yield error

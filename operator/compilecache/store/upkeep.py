@@ -41,9 +41,15 @@ def after_save(shelf: Shelf, limits: Retention, is_too_large: bool = False) -> b
 def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     # Retention comes first, because a compacted layer is new and would make its key look recently used.
     expire(backend, limits)
+    errors = []
     for key_id in retention.by_key(names.everything(backend)):
-        compact(Shelf(backend, keyring, key_id, ranks=None), thorough=True)
+        try:
+            compact(Shelf(backend, keyring, key_id, ranks=None), thorough=True)
+        except CacheError as error:  # The other keys may still shrink.
+            errors.append(error)
     catalog.discard(backend)
+    if errors:
+        raise errors[0]
 
 
 def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:

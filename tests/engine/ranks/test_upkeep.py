@@ -3,6 +3,7 @@
 import pytest
 
 from compilecache.agent.pod.healer import Healer
+from compilecache.agent.ranks import record_if_without_graphs
 from compilecache.api.agent import Order, PodConfig
 from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.layer.signing import Keyring
@@ -102,3 +103,14 @@ def test_a_layer_that_is_renamed_to_another_rank_is_refused(fleet):
     layer.rename(str(layer).replace(keys[0].of_rank.id, keys[1].of_rank.id))
     [pod] = start(fleet, keys[1:])
     assert (pod.loaded.reason, graphs(0).keys() & pod.files.keys()) == ("LayerDamaged", set())
+
+
+def test_after_a_purge_a_launcher_that_shares_nothing_holds_back_no_graphs(fleet):
+    keys = [key(0), key(1)]
+    run(fleet, keys, inherit=False)
+    cli_json("purge", "--store", fleet.store)
+    worker, launcher = start(fleet, keys, inherit=False)
+    record_if_without_graphs(launcher.cache)
+    worker.write(graphs(0)).save()
+    wait(fleet, 1)
+    assert with_graphs(start(fleet, keys, inherit=False)) == [True, False]

@@ -1,6 +1,8 @@
 """A sidecar's connection to the operator."""
 
 import os
+import time
+from collections.abc import Iterator
 
 import msgspec
 
@@ -20,8 +22,15 @@ class UnknownPodError(UnreachableError):
     """The operator is there and knows the pod's token, but has not injected that pod."""
 
 
-class BusyError(Exception):
+class BusyError(UnreachableError):
     """The operator is there, and has too much to do."""
+
+
+def attempts() -> Iterator[None]:
+    """Yields three times, with a pause between them, since a new pod's network may take a moment."""
+    for pause in (0, 1, 2):
+        time.sleep(pause)
+        yield
 
 
 def operator_contact() -> OperatorContact | None:
@@ -30,7 +39,7 @@ def operator_contact() -> OperatorContact | None:
 
 
 def post(report: Report) -> Reply:
-    """Raises BusyError, or UnreachableError, which names the cause."""
+    """Sends a report. Raises UnreachableError, which names the cause."""
     import http.client
 
     if not (contact := operator_contact()):
@@ -58,7 +67,7 @@ def _post(contact: OperatorContact, report: Report) -> Reply:
         connection.request("POST", REPORT_PATH, msgspec.json.encode(report), headers)
         with connection.getresponse() as response:
             if response.status == 429:
-                raise BusyError
+                raise BusyError("it is busy")
             if response.status == 403:
                 raise UnknownPodError(f"{contact.host}:{contact.port}: it answered 403 {response.reason}")
             if response.status != 200:

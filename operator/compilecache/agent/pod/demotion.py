@@ -1,10 +1,9 @@
 """Another webhook may have turned the sidecar into a plain init container, which would block the model for ever."""
 
 import os
-import time
 from contextlib import suppress
 
-from compilecache.agent.pod.connection import UnreachableError, operator_contact, post
+from compilecache.agent.pod.connection import UnreachableError, attempts, operator_contact, post
 from compilecache.api.agent import Report
 from compilecache.api.names import STATE
 from compilecache.cache.key import hashed
@@ -20,8 +19,7 @@ def is_in_the_way() -> bool:
     started_before = os.path.exists(marker)
     with suppress(OSError):
         os.makedirs(marker)
-    for pause in (0, 1, 2):
-        time.sleep(pause)
+    for _ in attempts():
         with suppress(UnreachableError):
             return not post(Report()).is_sidecar
     return not started_before

@@ -7,12 +7,11 @@ from contextlib import suppress
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.restored import restored, settle
-from compilecache.agent.stage import Stager, Units
+from compilecache.agent.stage import Stager
 from compilecache.api.outcomes import Result, Trouble
-from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree
 from compilecache.cache.units import tally
-from compilecache.store.layer.format import StoredUnit
+from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.names import Kind
 
 INTERVAL = 20.0
@@ -52,7 +51,7 @@ class Follower:
 
     def _wanted(self, units: Units, local: Tree) -> Units:
         """Only kernels and Inductor's graphs. Even an empty folder may be one that a compiler has just made."""
-        rules = Rules()
+        rules = self._cache.root.rules
         new = ((unit, rules.of(unit)) for name, unit in units.items() if name not in local.units)
         wanted = {unit.name: unit for unit, rule in new if rule.reuse and (self._graphs or not rule.graph)}
         if wanted:

@@ -6,7 +6,6 @@ It saves and loads one file with the real agent, in a store of that name within 
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
 
 from msgspec import structs
@@ -61,8 +60,7 @@ def _remove(cache: Cache, _: str) -> Result:
 
 
 def _report(_: Cache, __: str) -> Result:
-    for pause in (0, 1, 2):  # A new pod's network may take a moment.
-        time.sleep(pause)
+    for _attempt in connection.attempts():
         try:
             connection.post(Report())
         except (connection.UnknownPodError, connection.BusyError):

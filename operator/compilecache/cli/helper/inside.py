@@ -21,15 +21,14 @@ _REPORT_TIMEOUT = 30.0
 def _report(cache: Cache) -> None:
     """So that the CompileCache's status shows what the store holds now."""
     cause = "it has no leader"
-    for pause in (0, 1, 2):
-        time.sleep(pause)
+    for _ in connection.attempts():
         started = time.monotonic()
         try:
             figures = Deadline("listing", _REPORT_TIMEOUT).run(lambda: upkeep.survey(cache.backend, described=None))
             if connection.post(Report(store=figures, store_age=time.monotonic() - started)).recorded:
                 return
-        except (CacheError, connection.UnreachableError, connection.BusyError) as error:
-            cause = str(error) or "it is busy"
+        except (CacheError, connection.UnreachableError) as error:
+            cause = str(error)
     say(f"the operator was not told, so the status follows when a model's pod next looks: {cause}")
 
 

@@ -136,7 +136,11 @@ class WarmUp:
 
     def _has_gone_quiet(self, state: Pod) -> bool:
         """Nothing else tells when a server without a probe has compiled."""
-        saves = len(SidecarLog.fetch(self._kubectl, state.name).saves)
+        try:
+            saves = len(SidecarLog.fetch(self._kubectl, state.name).saves)
+        except KubectlError as error:  # It is asked again in a second.
+            self._progress(f"cannot read the sidecar's log: {error}")
+            return False
         if saves != self._saves_seen:
             self._saves_seen, self._last_save_at = saves, time.monotonic()
         return bool(saves or _found_its_key(state)) and time.monotonic() - self._last_save_at > _QUIET

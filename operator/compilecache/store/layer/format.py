@@ -69,3 +69,6 @@ class StoredUnit(Unit, gc=False):
     digest: bytes
     start: int
     age: int = 0
+
+
+Units = dict[bytes, StoredUnit]  # By name.
