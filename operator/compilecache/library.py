@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypedDict, Unpack
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from compilecache.agent.cache import Cache, failure
 from compilecache.agent.clear import clear
@@ -16,9 +16,7 @@ from compilecache.agent.local.variables import Gap
 from compilecache.agent.publishing import Moment, Workload
 from compilecache.agent.save import tidy
 from compilecache.agent.settings import Settings
-from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.api.outcomes import Result as Result
-from compilecache.support.values import UsageError
 
 Path = str | os.PathLike[str]
 
@@ -88,8 +86,6 @@ def _with_cache(options: Mapping[str, object], work: Callable[[Cache], Result], 
             _latest.update(store=settings.store, dir=settings.dir, trusted_key=settings.trusted_key)
             _latest.update(signing_key=settings.signing_key or None)
         return work(settings.cache())
-    except UsageError as error:
-        return failure(CacheError(Trouble.LOCAL_ERROR, str(error)))
     except Exception as error:
         return failure(error)
 
@@ -104,8 +100,7 @@ def _load(cache: Cache) -> Result:
 def _with_gaps(result: Result, gaps: list[Gap]) -> Result:
     if not gaps:
         return result
-    message = "; ".join([result.message, *(gap.message for gap in gaps)])
-    return structs.replace(result, message=message, reason=result.reason or gaps[0].reason)
+    return result.with_note("; ".join(gap.message for gap in gaps), result.reason or gaps[0].reason)
 
 
 def _save_for(workload: Workload) -> Callable[[Cache], Result]:

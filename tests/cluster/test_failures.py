@@ -2,7 +2,7 @@
 
 import pytest
 
-from compilecache.injection.kinds import PodObject, read
+from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import summarize
 from hack.testbed import local, manifests
 from hack.testbed.cluster import eventually
@@ -84,7 +84,7 @@ def test_a_model_that_is_not_ready_publishes_nothing_until_it_is(space, probed):
         return spec | {"terminationGracePeriodSeconds": 5 if probed == "queue-proxy" else 20}
 
     def was_ready(name):
-        return summarize(read(space.pods(name)[0], PodObject)).model.was_ready
+        return summarize(PodObject.parse(space.pods(name)[0])).model.was_ready
 
     space.with_cache()
     never, _ = space.start("never", pod())

@@ -6,7 +6,7 @@ from compilecache.agent.pod.connection import BusyError
 from compilecache.api.agent import Report
 from compilecache.api.resource import CompileCache
 from compilecache.cli.explain import story
-from compilecache.injection.kinds import PodObject, read
+from compilecache.injection.kinds import PodObject
 from compilecache.store import inventory
 from compilecache.store.backends.address import open_store
 from tests.simulation.world import PROBE
@@ -17,7 +17,7 @@ SAVED = [(1, ["a"])]
 
 def explained(world, pod):
     cache = CompileCache.parse(world.api.get("compilecaches", "cache"))
-    return dict(story(read(world.api.get("pods", pod.name), PodObject), cache, []))
+    return dict(story(PodObject.parse(world.api.get("pods", pod.name)), cache, []))
 
 
 def test_a_purge_is_not_undone_by_a_replica_that_compiled_the_same_file(world):

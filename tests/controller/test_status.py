@@ -17,9 +17,7 @@ FULL = Result("error", reason="StoreFull", message="no room")
 
 
 def pod(name, load=WARM, **fields):
-    return Pod(
-        "ns", name, name, "c", load=load, is_sidecar=True, store=(CACHE.claim_name, CACHE.store_address), **fields
-    )
+    return Pod("ns", name, name, "c", load=load, is_sidecar=True, store=CACHE.store_location, **fields)
 
 
 def after(pods, *rounds, start=1000):

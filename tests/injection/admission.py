@@ -7,7 +7,7 @@ from compilecache.api.agent import OperatorContact
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import Installation
 from compilecache.injection.inject import Surroundings, inject
-from compilecache.injection.kinds import LimitRange, Quota, Volume, read
+from compilecache.injection.kinds import LimitRange, Quota, Volume
 
 INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
 
@@ -21,7 +21,7 @@ def annotated(pod):
 def admit(pod, case):
     spec = {"storage": {"claimName": "shared"}} | case.get("cache", {})
     cache = CompileCache.parse({"metadata": {"name": "llama"}, "spec": spec})
-    limit_range = read({"spec": {"limits": case.get("limitRange")}}, LimitRange)
-    volume = read({"spec": case.get("volume")}, Volume)
-    quota = read(case.get("quota", {}), Quota)
+    limit_range = LimitRange.parse({"spec": {"limits": case.get("limitRange")}})
+    volume = Volume.parse({"spec": case.get("volume")})
+    quota = Quota.parse(case.get("quota", {}))
     return inject(pod, Surroundings(cache, None, [limit_range], [quota], volume=volume), INSTALLATION)

@@ -2,7 +2,7 @@ import pytest
 
 from compilecache.api.resource import CompileCache
 from compilecache.injection.claims import claim_problem
-from compilecache.injection.kinds import Claim, read
+from compilecache.injection.kinds import Claim
 from compilecache.support.objects import timestamp
 
 NOW = 1e9
@@ -16,7 +16,7 @@ def judge(modes="ReadWriteMany", phase="Bound", age=0, binds_on_use=False, mode=
         "status": {"phase": phase},
     }
     problem = claim_problem(
-        CompileCache.parse({"metadata": {"name": "n"}, "spec": spec}), read(claim, Claim), binds_on_use, NOW
+        CompileCache.parse({"metadata": {"name": "n"}, "spec": spec}), Claim.parse(claim), binds_on_use, NOW
     )
     return problem and problem.reason
 

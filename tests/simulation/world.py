@@ -19,7 +19,7 @@ from compilecache.controller.replica import Replica, Request
 from compilecache.controller.reports import Reports
 from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation
-from compilecache.store import names, retention
+from compilecache.store import names
 from compilecache.store.backends.address import open_store
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.merge import winners
@@ -176,7 +176,7 @@ class World:
     def stored(self):
         """For each key, and each rank with layers of its own: the generation, and the names of the kernels."""
         backend, found = open_store(str(self.store())), []
-        for key in retention.by_key(names.everything(backend)):
+        for key in names.by_key(names.everything(backend)):
             view = Shelf(backend, Keyring(), key, ranks=None).view(whole=True)
             for rank in {names.rank_of(layer.name) for layer in view.layers} or {""}:
                 units = winners(layer for layer in view.layers if names.rank_of(layer.name) == rank).values()

@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 
 from compilecache.agent.cache import Cache
+from compilecache.agent.root import is_unchanged
 from compilecache.cache.frameworks import BYTECODE
 from compilecache.cache.whole import CHECKED_BY_HASH
-from compilecache.support.disk import open_unseen
+from compilecache.support.disk import open_models_file
 
 _FOLDER = f"{BYTECODE.name}/".encode()
 
@@ -16,17 +17,17 @@ def replace_unchecked(cache: Cache) -> None:
     root = cache.root
     if not os.path.isdir(b"%s/%s" % (root.path, _FOLDER)):
         return
-    ledger, fence = root.read_ledger(cache.ledger_scope), os.path.realpath(root.path) + b"/"
+    ledger, fence = cache.read_ledger(), os.path.realpath(root.path) + b"/"
     for name, unit in root.scan().units.items():
         is_bytecode = name.startswith(_FOLDER) and name.endswith(b".pyc") and unit.size
-        if is_bytecode and not (name in ledger and ledger[name].fingerprint == unit.fingerprint()):
+        if is_bytecode and not is_unchanged(unit, ledger):
             with suppress(OSError):
                 if os.path.realpath(path := fence + name) == path:
                     _replace_if_unchecked(path, unit.entries[0].mtime)
 
 
 def _replace_if_unchecked(path: bytes, mtime: int) -> None:
-    with open(path, "rb", opener=lambda name, flags: open_unseen(name, flags | os.O_NONBLOCK)) as file:
+    with open_models_file(path) as file:
         magic, flags = file.read(4), file.read(4)
     if flags != CHECKED_BY_HASH:
         with open(path + b".new", "xb") as stub:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec import Struct, structs
 
-from compilecache.agent.root import CacheRoot
+from compilecache.agent.root import CacheRoot, Ledger
 from compilecache.api.outcomes import CacheError, Result, Trouble
 from compilecache.cache.key import Key
 from compilecache.store.backends.interface import Backend
@@ -23,6 +23,7 @@ from compilecache.support.progress import Progress, unseen
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable
 from compilecache.support.threads import Task
+from compilecache.support.values import UsageError
 
 T = TypeVar("T")
 
@@ -60,6 +61,12 @@ class Cache(Struct, frozen=True):
     def ledger_scope(self) -> str:
         return f"{self.backend.location} {self.key.id}"
 
+    def read_ledger(self) -> Ledger:
+        return self.root.read_ledger(self.ledger_scope)
+
+    def write_ledger(self, ledger: Ledger) -> None:
+        self.root.write_ledger(self.ledger_scope, ledger)
+
     def check_limits(self, size: int, entries: int) -> None:
         if size > (cap := min(self.size_cap, MAX_BYTES)):
             raise CacheError(
@@ -84,6 +91,8 @@ class Cache(Struct, frozen=True):
 def failure(error: Exception) -> Result:
     if isinstance(error, CacheError):
         reason, message = error.reason, str(error)
+    elif isinstance(error, UsageError):
+        reason, message = Trouble.LOCAL_ERROR, str(error)
     elif isinstance(error, OSError):
         reason = Trouble.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else Trouble.LOCAL_ERROR
         path = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""

@@ -12,7 +12,6 @@ from compilecache.agent import bytecode, ownership, relocation
 from compilecache.agent.cache import Cache
 from compilecache.agent.publishing import Moment, Workload, timing_for
 from compilecache.agent.save import save
-from compilecache.agent.selection import quiet_for
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.frameworks import TEMP
 from compilecache.cache.scan import Tree
@@ -67,7 +66,7 @@ class LifeCycle:
         wall_time, now = cache.clock.now(), cache.clock.monotonic()
         changed = self._seen != self._saved
         if changed:
-            self._settled = all(quiet_for(unit, wall_time) >= timing.quiet for unit in units)
+            self._settled = all(unit.quiet_for(wall_time) >= timing.quiet for unit in units)
         else:
             self._waiting_since = now
         self._pace(tree, root_time, (cache.clock.cpu_time() - started) / _CPU_SHARE)
@@ -115,7 +114,7 @@ class LifeCycle:
 
     def _held_back(self, workload: Workload) -> Result:
         cache = self._cache
-        ledger = cache.root.read_ledger(cache.ledger_scope)
+        ledger = cache.read_ledger()
         new = [unit for unit in cache.root.scan(cache.exclude).units.values() if unit.name not in ledger]
         if cache.read_only or not (files := tally(new).files):
             return Result("skipped", message="nothing new to save")

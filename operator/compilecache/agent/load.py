@@ -8,7 +8,7 @@ from compilecache.agent import ownership, promote
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.other_keys import Found, add_for_a_rank, after_a_miss
 from compilecache.agent.ranks import Group, record_if_unreadable
-from compilecache.agent.restored import restored, settle, with_note
+from compilecache.agent.restored import commit, restored
 from compilecache.agent.stage import Staged, Stager
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.scan import Tree
@@ -61,9 +61,8 @@ def _load(cache: Cache, replace: bool) -> Result:
             if missed:
                 found = deadline.run(lambda: after_a_miss(stager, own.view, group))
             if found.staged:
-                (promote.replace if replace else promote.add_missing)(folder, cache.root)
                 inherited = bool(found.result.inherited_from)
-                settle(stager, found.staged, own.view.generation, inherited=inherited, afresh=replace)
+                commit(stager, found.staged, own.view.generation, inherited=inherited, replace=replace)
         has_failed = is_empty and not missed
         if group and not has_failed:
             found = add_for_a_rank(cache, group, own.view, found, deadline, missed=missed)
@@ -71,7 +70,7 @@ def _load(cache: Cache, replace: bool) -> Result:
         patience = min(deadline.remaining, _MARKER_PATIENCE)
         for task in filter(None, (Task(lambda: _leave_markers(cache, own.view, found)), joining)):
             task.wait(patience)
-    return with_note(_with_unknown_settings(_with_failures(found.result, own.view, fatal=has_failed), cache), note)
+    return _with_unknown_settings(_with_failures(found.result, own.view, fatal=has_failed), cache).with_note(note)
 
 
 def _has_nothing_to_give(own: Staged, group: Group | None) -> bool:
@@ -99,11 +98,11 @@ def _with_failures(result: Result, view: View, fatal: bool) -> Result:
     trouble = f"skipped {counted(len(failures), 'layer')}: {failures[0]}"
     if fatal:
         return Result("error", message=trouble, reason=failures[0].reason)
-    return structs.replace(result, message=f"{result.message}; {trouble}", reason=failures[0].reason)
+    return result.with_note(trouble, failures[0].reason)
 
 
 def _with_unknown_settings(result: Result, cache: Cache) -> Result:
     if not (unknown := cache.backend.unknown_settings()):
         return result
-    message = f"{result.message}; the bucket's Secret has keys that cannot be used: {', '.join(unknown[:10])}"
-    return structs.replace(result, message=message, reason=result.reason or Trouble.UNKNOWN_SETTING)
+    note = f"the bucket's Secret has keys that cannot be used: {', '.join(unknown[:10])}"
+    return result.with_note(note, result.reason or Trouble.UNKNOWN_SETTING)

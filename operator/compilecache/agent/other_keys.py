@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from compilecache.agent import promote, ranks
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.ranks import Group
-from compilecache.agent.restored import restored, settle, with_note
+from compilecache.agent.restored import commit, restored
 from compilecache.agent.stage import Staged, Stager
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.cache.first_release import overlooked
@@ -88,12 +88,11 @@ def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline
             room = structs.replace(cache, size_cap=cache.size_cap - found.result.bytes)
             stager = Stager(room, cache.root.scan_with_seeds(), folder, deadline)
             if (more := deadline.run(partial(_take_from, source, stager, group))) and more.staged:
-                promote.add_missing(folder, cache.root)
-                settle(stager, more.staged, own.generation, inherited=bool(source.relevant))
+                commit(stager, more.staged, own.generation, inherited=bool(source.relevant))
                 found = structs.replace(found, result=_with_more(found.result, more.result, source, own.generation))
     if group.incomplete and _lacks_stored_graphs(cache, own):
         note = f"no rank gets its graphs, since they are not saved for {group.incomplete} of {group.size}"
-        return structs.replace(found, result=with_note(found.result, note))
+        return structs.replace(found, result=found.result.with_note(note))
     return found
 
 

@@ -13,9 +13,10 @@ from msgspec import structs
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.clear import header_folders
-from compilecache.agent.root import SEEDED, CacheRoot, read_ledger_at, remove_tree, try_lock
+from compilecache.agent.root import SEEDED, CacheRoot, read_ledger_at, remove_tree
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.frameworks import FRAMEWORKS
+from compilecache.support.disk import try_lock
 from compilecache.support.text import shown
 
 

@@ -1,7 +1,7 @@
 """When files may be published, and which. Both decisions are pure, and the same for a pod, `run` and the Python API."""
 
 import math
-from enum import Enum
+from enum import Enum, auto
 from functools import cached_property
 
 from msgspec import Struct
@@ -23,17 +23,17 @@ class Workload(Enum):
 
 
 class Moment(Enum):
-    RUNNING = "the compilers may be at work"
-    DRAINING = "the pod is being deleted, and the model still runs"
-    ENDED = "the compilers have stopped"
+    RUNNING = auto()  # The compilers may be at work.
+    DRAINING = auto()  # The pod is being deleted, and the model still runs.
+    ENDED = auto()  # The compilers have stopped.
 
 
 class InACrowd(Enum):
     """What a saver does while others upload to its key."""
 
-    WAIT = "for them, and then saves what is left"
-    COME_BACK = "with a later save"
-    GO_AHEAD = "unless several of them have the very same units"  # For a last save.
+    WAIT = auto()  # Waits for them, and then saves what is left.
+    COME_BACK = auto()  # Leaves the units for a later save.
+    GO_AHEAD = auto()  # Uploads, unless several of them have the very same units. A last save does this.
 
 
 class Timing(Struct, frozen=True):

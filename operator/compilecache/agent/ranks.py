@@ -114,4 +114,4 @@ def _complete_marker(cache: Cache, generation: int) -> str:
 
 
 def _shared_size(items: list[Item]) -> int:
-    return sum(item.blob.size for item in items if not item.rank)
+    return names.total_size(item for item in items if not item.rank)

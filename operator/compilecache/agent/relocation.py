@@ -16,11 +16,12 @@ from msgspec import structs
 
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache
-from compilecache.agent.root import Ledger, is_inherited
+from compilecache.agent.root import Ledger, is_inherited, is_unchanged
 from compilecache.api.outcomes import CacheError
 from compilecache.cache.frameworks.engines import VLLM_HASH_FOLDERS
 from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Unit, ancestors
+from compilecache.support.threads import Task
 
 _PARENT = f"vllm/{VLLM_HASH_FOLDERS}".encode()
 _IN_A_HASH_FOLDER = re.compile(rb"(%s/[^/]+)(/.+)" % _PARENT, re.S)
@@ -52,14 +53,14 @@ def start(cache: Cache) -> threading.Event:
                 relocator.fill_new_folders()
 
     if relocator.known_folders:
-        threading.Thread(target=watch, daemon=True).start()
+        Task(watch)
     return stopped
 
 
 class Relocator:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self.known_folders = {split(name)[0] for name in cache.root.read_ledger(cache.ledger_scope)} - {b""}
+        self.known_folders = {split(name)[0] for name in cache.read_ledger()} - {b""}
 
     def fill_new_folders(self) -> None:
         """Unless there is a new folder, this is one listing."""
@@ -69,9 +70,9 @@ class Relocator:
             self._fill(folder)
 
     def _fill(self, folder: bytes) -> None:
-        root, scope = self._cache.root, self._cache.ledger_scope
+        root = self._cache.root
         with root.locked(self._cache.load_timeout), promote.staging_area(root) as staging:
-            ledger, local = root.read_ledger(scope), root.scan().units
+            ledger, local = self._cache.read_ledger(), root.scan().units
             sources = {folder + split(unit.name)[1]: unit for unit in local.values() if self._may_move(unit, ledger)}
             os.mkdir(staging)
             for name in sources.keys() - local.keys():
@@ -79,15 +80,14 @@ class Relocator:
                 # As its source: inherited if that was, and void if the key is purged.
                 ledger[name] = structs.replace(ledger[sources[name].name], fingerprint=linked.fingerprint())
             promote.add_missing(staging, root)
-            root.write_ledger(scope, ledger)
+            self._cache.write_ledger(ledger)
 
     def _may_move(self, unit: LocalUnit, ledger: Ledger) -> bool:
         """Only what is as it was restored or saved, and so is whole. Triton's kernels name their folder, and stay."""
         folder, rest = split(unit.name)
         if not (folder and unit.rule.reuse) or rest.startswith(b"/inductor_cache/triton/"):
             return False
-        is_unchanged = unit.name in ledger and ledger[unit.name].fingerprint == unit.fingerprint()
-        return is_unchanged and (self._cache.inherit_graphs or not unit.rule.graph)
+        return is_unchanged(unit, ledger) and (self._cache.inherit_graphs or not unit.rule.graph)
 
     def _link(self, unit: Unit, folder: bytes, staging: bytes) -> Unit:
         """Hard links take no room, and no time."""

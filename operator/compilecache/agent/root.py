@@ -16,8 +16,9 @@ from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.cache.frameworks import ExtraUnits
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
-from compilecache.cache.units import STATE_FOLDER, digest
+from compilecache.cache.units import STATE_FOLDER, Unit, digest
 from compilecache.store.layer.format import StoredUnit
+from compilecache.support.disk import try_lock
 
 
 class Vote(IntEnum):
@@ -55,6 +56,11 @@ SEEDED = "seeded"  # The scope of a ledger that is no key's.
 
 def is_inherited(name: bytes, ledger: Ledger) -> bool:
     return name in ledger and bool(ledger[name].age)
+
+
+def is_unchanged(unit: Unit, ledger: Ledger) -> bool:
+    """Whether the unit still looks as it did when it was recorded."""
+    return unit.name in ledger and ledger[unit.name].fingerprint == unit.fingerprint()
 
 
 class CacheRoot:
@@ -158,14 +164,6 @@ def read_ledger_at(path: bytes) -> Ledger:
             return msgspec.msgpack.decode(file.read(), type=Ledger)
     except (OSError, ValueError):
         return {}  # Without it, a saver still adds what the store lacks.
-
-
-def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(fd, kind | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)  # On a mount without locks, each step is still safe on its own.
-    return True
 
 
 def remove_tree(path: bytes, keep_top: bool = False) -> None:

@@ -64,10 +64,10 @@ def _save(cache: Cache, timing: Timing) -> Result:
 
 
 def _publish_in_turn(cache: Cache, timing: Timing, deadline: Deadline) -> Result:
-    for _ in range(_LOOKS_AGAIN):
-        if result := _Attempt(cache, timing, deadline).publish(may_look_again=True):
-            return result
-    return _Attempt(cache, timing, deadline).publish(may_look_again=False) or Result("skipped")
+    looks_left = _LOOKS_AGAIN
+    while not (result := _Attempt(cache, timing, deadline).publish(may_look_again=looks_left > 0)):
+        looks_left -= 1
+    return result
 
 
 class _Attempt:
@@ -78,7 +78,7 @@ class _Attempt:
         handed_over_at = ownership.join(cache)
         self._view = view = cache.shelf.view()
         self._damage = cache.shelf.remove_damaged(view)
-        self._ledger = ledger = cache.root.read_ledger(cache.ledger_scope)
+        self._ledger = ledger = cache.read_ledger()
         stored = stored_versions(merge.winners(view.layers), ledger, view.generation)
         view.layers.clear()  # Before the scan, which needs as much memory again.
         tree = cache.root.scan(cache.exclude)
@@ -108,7 +108,7 @@ class _Attempt:
                 ranks.record_graphs(cache, view.generation, view.items, self._graphs, saved)
         self._deadline.check()  # Past it, the root's lock is no longer ours.
         self._ledger |= {unit.name: Record.of(unit, view.generation) for unit in self._published}
-        cache.root.write_ledger(cache.ledger_scope, self._ledger)
+        cache.write_ledger(self._ledger)
         if self._too_large:
             raise self._too_large
         if not self._selection.offers and not cache.key.in_group:  # Others have pushed it past the cap.
@@ -156,8 +156,7 @@ class _Attempt:
         result = _result(self._published, self._selection, self._damage, self._foreign)
         if not self._undeletable:
             return result
-        message = f"{result.message}; nothing is compacted or pruned: {self._undeletable}"
-        return structs.replace(result, message=message, reason=Trouble.DELETES_DENIED)
+        return result.with_note(f"nothing is compacted or pruned: {self._undeletable}", Trouble.DELETES_DENIED)
 
 
 def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:

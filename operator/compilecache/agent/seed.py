@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.root import SEEDED, Record
+from compilecache.agent.root import SEEDED, Record, is_unchanged
 from compilecache.api.names import SEED_FOLDER
 from compilecache.cache.scan import scan
 
@@ -22,9 +22,7 @@ def plant(cache: Cache) -> int:
         root.write_ledger(SEEDED, first)
     # Two versions of a unit are never mixed. And a model that writes to a seed in place changes our copy too.
     taken = {name for name in seeds if name in present and present[name].files}
-    changed = {
-        name for name, unit in seeds.items() if name not in first or first[name].fingerprint != unit.fingerprint()
-    }
+    changed = {name for name, unit in seeds.items() if not is_unchanged(unit, first)}
     return _add_all(source, root.path, {entry.path for name in taken | changed for entry in seeds[name].entries})
 
 

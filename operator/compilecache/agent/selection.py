@@ -1,7 +1,6 @@
 """Gathers the facts on each local unit, and keeps those units that a save is to publish."""
 
 import math
-import os
 import stat
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
@@ -90,13 +89,13 @@ class Selection:
         if facts.record and decide(facts, AT_REST).publishes:
             facts.has_changed = self._has_changed(unit, facts.record)
             if not stored and idleness.was_dropped(unit.name, self._idleness):  # Unless we turn out to need it.
-                facts.was_dropped = not (facts.record.vote and was_read(self._root, unit))
+                facts.was_dropped = not (facts.record.vote and unit.was_read(self._root))
             facts.was_emptied = bool(stored and _was_emptied(unit, stored))
         return facts
 
     def _is_finished(self, unit: LocalUnit, timing: Timing, writers: Writers, now: float) -> bool:
         facts = self._facts.pop(unit.name)
-        facts.quiet_for = quiet_for(unit, now) if timing.quiet or timing.running else math.inf
+        facts.quiet_for = unit.quiet_for(now) if timing.quiet or timing.running else math.inf
         facts.is_open = False if facts.checks_itself else writers.at_work_on(unit)
         try:
             facts.is_whole = not decide(facts, timing).publishes or is_whole(self._root, unit, unit.rule.whole)
@@ -123,7 +122,7 @@ class Selection:
     def _age(self, unit: LocalUnit, facts: UnitFacts) -> int:
         """An inherited unit keeps its age until it is read or changed."""
         record = facts.record
-        return record.age if record and record.age and not (facts.has_changed or was_read(self._root, unit)) else 0
+        return record.age if record and record.age and not (facts.has_changed or unit.was_read(self._root)) else 0
 
 
 def _was_emptied(unit: Unit, stored: StoredVersion) -> bool:
@@ -152,26 +151,13 @@ def _batches(offers: list[Offer]) -> Iterator[list[Offer]]:
 
     Large and small take turns, since small files keep the reader busy and large ones the compressors.
     """
-    frameworks: dict[bytes, list[Offer]] = defaultdict(list)  # Kept apart, since a load may want only some.
+    frameworks: dict[str, list[Offer]] = defaultdict(list)  # Kept apart, since a load may want only some.
     for offer in sorted(offers, key=lambda offer: (offer.unit.size, offer.unit.name)):
-        frameworks[offer.unit.name.partition(b"/")[0]].append(offer)
+        frameworks[offer.unit.framework].append(offer)
     for by_size in frameworks.values():
         batches = deque(by_size[first : first + _BATCH] for first in range(0, len(by_size), _BATCH))
         while batches:
             yield batches.pop() if len(batches) % 2 else batches.popleft()
-
-
-def quiet_for(unit: LocalUnit, now: float) -> float:
-    """Seconds since the unit's last write. A time far in the future is no recent write either."""
-    return min((abs(now - entry.mtime / 1e9) for entry in unit.entries), default=math.inf)
-
-
-def was_read(root: bytes, unit: LocalUnit) -> bool:
-    """Since it was restored, which sets a file's access time to its mtime. Never true on a noatime mount."""
-    try:
-        return any(os.lstat(b"%s/%s" % (root, e.path)).st_atime_ns != e.mtime for e in unit.entries if e.size)
-    except OSError:
-        return False
 
 
 def _folders(unit: LocalUnit) -> set[bytes]:

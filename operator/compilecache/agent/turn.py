@@ -1,6 +1,6 @@
 """Whether a saver uploads now, while others may be uploading the same."""
 
-from enum import Enum
+from enum import Enum, auto
 
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.publishing import InACrowd
@@ -12,9 +12,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
 class Turn(Enum):
-    NOW = "upload"
-    LATER = "leave it to the others"
-    LOOK_AGAIN = "the store has changed"
+    NOW = auto()  # Upload.
+    LATER = auto()  # Leave it to the others.
+    LOOK_AGAIN = auto()  # The store has changed.
 
 
 def await_turn(

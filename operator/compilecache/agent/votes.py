@@ -2,7 +2,6 @@
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.root import Ledger, Vote
-from compilecache.agent.selection import was_read
 from compilecache.cache.scan import Tree
 from compilecache.store import idleness
 from compilecache.support.disk import keeps_access_times
@@ -21,7 +20,7 @@ def votes_on(cache: Cache, tree: Tree, ledger: Ledger, known: idleness.Idleness,
         is_asked = grows and record.vote == Vote.NOT_YET
         is_doubted = known and record.vote in (Vote.NOT_YET, Vote.UNREAD) and idleness.of(name, known) > 0
         if (is_asked or is_doubted) and (unit := tree.units.get(name)) and unit.size:
-            if was_read(root, unit):
+            if unit.was_read(root):
                 votes[name] = Vote.READ
             elif is_asked:
                 votes[name] = Vote.UNREAD

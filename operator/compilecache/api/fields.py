@@ -1,9 +1,12 @@
 """Field types that carry their own validation. CEL and not patterns, since only CEL's messages can give the fix."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
+import msgspec
 from msgspec import Meta, Struct
 
+from compilecache.support.objects import without_nulls
 from compilecache.support.quantities import DURATION_PATTERN, SIZE_PATTERN
 
 DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -11,7 +14,12 @@ DNS_NAME = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 
 
 class Model(Struct, frozen=True, rename="camel", kw_only=True):
-    """The base of every part of a CompileCache."""
+    """The base of every Kubernetes object that we read, and of its parts."""
+
+    @classmethod
+    def parse(cls, body: Mapping[str, Any]) -> Self:
+        """Reads a manifest, in which any field may be null. Raises ValueError."""
+        return msgspec.convert(without_nulls(body), cls)
 
 
 def doc(description: str) -> Meta:

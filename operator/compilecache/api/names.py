@@ -4,6 +4,7 @@ GROUP = "compilecache.dev"
 VERSION = "v1alpha1"
 KIND = "CompileCache"
 PLURAL = "compilecaches"
+TYPE = {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND}
 
 CACHE = f"{GROUP}/cache"  # The annotation that opts in, and the label that we answer it with.
 CONTAINER = f"{GROUP}/container"

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -65,6 +65,10 @@ class Result(Struct, frozen=True):
     def is_a_hit(self) -> bool:
         """Of a load: whether it restored its own workload's files, and did not only inherit."""
         return self.status == "loaded" and not self.inherited_from
+
+    def with_note(self, note: str, reason: str = "") -> "Result":
+        """Returns a copy with the note after its message. A reason that is given replaces its own."""
+        return structs.replace(self, message=f"{self.message}; {note}", reason=reason or self.reason) if note else self
 
     def describe(self) -> str:
         return f"{self.reason or self.status}: {self.message}" + (f" ({self.seconds:.2f}s)" if self.seconds else "")

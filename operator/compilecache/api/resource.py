@@ -1,5 +1,6 @@
 """The CompileCache resource."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -10,6 +11,11 @@ from compilecache.api import names
 from compilecache.api.fields import Model, doc
 from compilecache.api.spec import Spec
 from compilecache.api.status import Status
+from compilecache.support.objects import without_nulls
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
+
+Ref = tuple[str, str]  # A CompileCache's namespace and name.
 
 
 class Metadata(Model, frozen=True):
@@ -28,9 +34,14 @@ class CompileCache(Model, frozen=True):
     )
     status: Annotated[Status, doc("What has happened.")] = Status()
 
-    @classmethod
-    def parse(cls, body: Mapping[str, Any]) -> "CompileCache":
-        return msgspec.convert(without_nulls(body), cls)
+    @property
+    def ref(self) -> Ref:
+        return self.metadata.namespace, self.metadata.name
+
+    @property
+    def store_location(self) -> tuple[str, str]:
+        """The claim's name and the store's address. It changes when the cache moves to another store."""
+        return self.claim_name, self.store_address
 
     @property
     def claim_name(self) -> str:
@@ -75,13 +86,15 @@ class CompileCache(Model, frozen=True):
         return self.spec.mode == "ReadWrite" and not self.only_reads
 
 
-def without_nulls(value: Any) -> Any:
-    """To Kubernetes, a null field is an absent one."""
-    if isinstance(value, Mapping):
-        return {name: without_nulls(item) for name, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list | tuple) else value
-
-
 def as_object(value: object) -> Any:
     """As Kubernetes spells it."""
     return without_nulls(msgspec.to_builtins(value))
+
+
+def cache_name(annotations: Mapping[str, object]) -> str | None:
+    """The name that the annotations ask for, if a CompileCache could have it."""
+    return valid_name(annotations.get(names.CACHE))
+
+
+def valid_name(name: object) -> str | None:
+    return name if isinstance(name, str) and _NAME.fullmatch(name) else None

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from compilecache.cache.units import digest
+from compilecache.cache.units import short_hash
 from compilecache.support.text import read_text
 
 # The flags in /proc/cpuinfo that `-march=native` turns into code. The others come and go with kernels and hypervisors.
@@ -56,7 +56,7 @@ def without_patch_levels(driver: str) -> str:
 
 
 def cpu_factor(flags: list[str]) -> str:
-    return digest(" ".join(flags).encode()).hex()[:16]
+    return short_hash(" ".join(flags).encode())
 
 
 def cpu_flags(system: str) -> list[str]:

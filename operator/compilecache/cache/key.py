@@ -1,13 +1,14 @@
 """A key is a set of named factors. Caches are shared between the processes that agree on all of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 
 import msgspec
 from msgspec import Struct
 
 from compilecache.cache.hardware import hardware_factors, without_patch_levels
 from compilecache.cache.rank import holds_the_rank
-from compilecache.cache.units import digest
+from compilecache.cache.units import short_hash
 
 _WORDS = {
     "accelerator": "GPU model",
@@ -69,4 +70,8 @@ def spoken(factor: str) -> str:
 
 
 def hashed(value: object) -> str:
-    return digest(msgspec.json.encode(value, order="sorted")).hex()[:16]
+    return short_hash(msgspec.json.encode(value, order="sorted"))
+
+
+def matches_any(factor: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(factor, pattern) for pattern in patterns)

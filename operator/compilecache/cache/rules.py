@@ -4,9 +4,9 @@ import os
 import re
 import stat
 from collections.abc import Collection
-from fnmatch import fnmatchcase
 
 from compilecache.cache.frameworks import GENERAL, ExtraUnits, layout_of
+from compilecache.cache.key import matches_any
 from compilecache.cache.layout import ANY_FILE, Matcher, Owner, Reuse, UnitRule
 from compilecache.cache.units import Unit, ancestors
 
@@ -34,7 +34,7 @@ class Rules:
         if "image" in differs and (unit.has_file(b".so") or rule.reuse != Reuse.ANY_IMAGE):
             return False
         hidden = rule.hidden_inputs(unit) if rule.hidden_inputs else ()
-        return not any(fnmatchcase(factor, pattern) for pattern in hidden for factor in differs)
+        return not any(matches_any(factor, hidden) for factor in differs)
 
     def is_of_a_known_framework(self, unit: Unit) -> bool:
         return unit.framework not in dict(self._extras) and layout_of(unit.framework) is not GENERAL

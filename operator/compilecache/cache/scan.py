@@ -1,5 +1,6 @@
 """Reads a cache root's listing into units. No file is opened."""
 
+import math
 import os
 import stat
 from collections.abc import Sequence
@@ -17,6 +18,22 @@ _PATH = attrgetter("path")
 
 class LocalUnit(Unit, gc=False):
     rule: UnitRule
+
+    def quiet_for(self, now: float) -> float:
+        """Returns the seconds since the last write. A time far in the future is no recent write either."""
+        return min((abs(now - entry.mtime / 1e9) for entry in self.entries), default=math.inf)
+
+    def was_read(self, root: bytes) -> bool:
+        """Whether it was read since a load set its access times to its mtimes. Never true on a noatime mount."""
+        try:
+            return any(os.lstat(b"%s/%s" % (root, e.path)).st_atime_ns != e.mtime for e in self.entries if e.size)
+        except OSError:
+            return False
+
+    def outputs(self) -> list[Entry]:
+        """Returns the files that a compile has produced. Empty for a unit that is not such a result."""
+        parts = [part.encode() for part in self.rule.outputs] or [b""]
+        return [e for e in self.entries if self.rule.product and e.size and any(part in e.path for part in parts)]
 
 
 class Tree(Struct):

@@ -71,6 +71,10 @@ def digest(data: bytes | bytearray | memoryview) -> bytes:
     return blake3(data).digest(DIGEST_SIZE)
 
 
+def short_hash(data: bytes) -> str:
+    return digest(data).hex()[:16]
+
+
 def parent(path: bytes) -> bytes:
     return path.rpartition(b"/")[0]
 

@@ -18,7 +18,7 @@ import zstandard
 
 from compilecache.cache.layout import WholeCheck
 from compilecache.cache.units import Entry, Unit, parent
-from compilecache.support.disk import open_unseen
+from compilecache.support.disk import open_unseen, try_lock
 
 _ELF_MAGIC = b"\x7fELF"
 _PICKLE_START, _PICKLE_END = b"\x80", b"."
@@ -205,10 +205,9 @@ def _binary(root: bytes, entry: Entry) -> bool:
 def _locked(root: bytes, path: bytes) -> bool:
     try:
         with FileIO(_open(root, path)) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+            return not try_lock(file.fileno(), fcntl.LOCK_SH)
+    except OSError:
+        return False
 
 
 def _paths(unit: Unit) -> set[bytes]:

@@ -5,8 +5,8 @@ import json
 from msgspec import Struct
 
 from compilecache.cache.key import Key, spoken
-from compilecache.cache.rank import rank_factors
 from compilecache.cli.output import say
+from compilecache.cli.templates import key_of_spec
 from compilecache.injection.containers import config_of
 from compilecache.injection.copies import name_of
 from compilecache.support.objects import Object
@@ -21,11 +21,7 @@ class Workload(Struct):
 
     def keys(self) -> dict[str, Key]:
         configs = ((role, pod, config_of(pod)) for role, pod in self.pods.items())
-        return {
-            role: Key(config.factors | rank_factors(pod["metadata"]["labels"], config))
-            for role, pod, config in configs
-            if config
-        }
+        return {role: key_of_spec(pod, config) for role, pod, config in configs if config}
 
     def title(self, role: str) -> str:
         return name_of(self.owner) + (f" ({role})" if len(self.pods) > 1 else "")

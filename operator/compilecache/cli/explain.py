@@ -8,14 +8,13 @@ from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.healing import MEANINGS
 from compilecache.api.remedies import with_remedy, without_repeats
-from compilecache.api.resource import CompileCache
+from compilecache.api.resource import CompileCache, cache_name
 from compilecache.api.status import Reason, Status
 from compilecache.cache.rank import rank_factors
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.output import say
 from compilecache.cli.sidecar_log import SidecarLog
-from compilecache.injection.inject import cache_name
-from compilecache.injection.kinds import Event, PodObject, read
+from compilecache.injection.kinds import Event, PodObject
 from compilecache.injection.summary import Pod, injected_config, summarize
 from compilecache.support.objects import listed
 from compilecache.support.text import printable
@@ -30,11 +29,11 @@ def explain(options: Namespace) -> int:
         raise UsageError(f"{options.pod!r} is not a pod's name; `kubectl get pods` lists those")
     kubectl = Kubectl(options.namespace, options.context)
     try:
-        body, cache, events = read(kubectl.get("--", f"pod/{pod}"), PodObject), None, []
+        body, cache, events = PodObject.parse(kubectl.get("--", f"pod/{pod}")), None, []
         if name := cache_name(body.metadata.annotations):
             cache = kubectl.cache(name)
             about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
-            events = [read(event, Event) for event in listed(kubectl.get(about, "events"), "items")]
+            events = [Event.parse(event) for event in listed(kubectl.get(about, "events"), "items")]
     except KubectlError as error:
         say(str(error))
         return 1

@@ -7,36 +7,34 @@ from typing import TypeVar
 import yaml
 
 from compilecache.api import names
+from compilecache.api.fields import Model
 from compilecache.api.resource import CompileCache
 from compilecache.cli import diff
-from compilecache.cli.manifests import Manifest, ManifestError, read_manifests
+from compilecache.cli.manifests import Manifest, of_kind, read_manifests
 from compilecache.cli.output import say
 from compilecache.cli.templates import as_its_controller_makes_it, is_annotated, missing_annotation, pods_of
 from compilecache.injection import inject as injection
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation
-from compilecache.injection.kinds import Claim, LimitRange, Volume, read
+from compilecache.injection.kinds import Claim, LimitRange, Volume
 from compilecache.support.objects import Object, dig
+from compilecache.support.values import InputError
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Model)
 
 
 def inject(options: Namespace) -> int:
-    try:
-        files = [read_manifests(path) for path in options.file]
-        everything = [found for objects in files for found in objects]
-        installation, workloads = Installation(options.image), []
-        for objects in files:
-            # Of two objects with one name the later one counts, and for --diff a workload's own file comes last.
-            context = everything + objects if options.diff else everything
-            for owner in objects:
-                if pods := _injected_pods(owner, context, installation, options.diff):
-                    workloads.append(diff.Workload(owner.body, pods))
-        if not workloads:
-            raise ManifestError("the input holds no pod and no workload")
-    except ManifestError as error:
-        say(str(error))
-        return 1
+    files = [read_manifests(path) for path in options.file]
+    everything = [found for objects in files for found in objects]
+    installation, workloads = Installation(options.image), []
+    for objects in files:
+        # Of two objects with one name the later one counts, and for --diff a workload's own file comes last.
+        context = everything + objects if options.diff else everything
+        for owner in objects:
+            if pods := _injected_pods(owner, context, installation, options.diff):
+                workloads.append(diff.Workload(owner.body, pods))
+    if not workloads:
+        raise InputError("the input holds no pod and no workload")
     if options.diff:
         return diff.compare(workloads, options.json)
     items = [pod for workload in workloads for pod in workload.pods.values()]
@@ -66,14 +64,7 @@ def _injected_pods(
 
 def _surroundings(pod: Object, objects: list[Manifest]) -> injection.Surroundings:
     def beside(kind: type[T], called: str, name: str | None = None) -> list[T]:
-        namespace = dig(pod, "metadata", "namespace")
-        return [
-            _typed(found, kind)
-            for found in objects
-            if found.body["kind"] == called
-            and name in (None, dig(found.body, "metadata", "name"))
-            and (not namespace or dig(found.body, "metadata", "namespace") in (None, namespace))
-        ]
+        return [found.parse(kind) for found in of_kind(objects, called, dig(pod, "metadata", "namespace"), name)]
 
     if not (caches := beside(CompileCache, names.KIND, injection.wanted_cache(pod) or "")):
         return injection.Surroundings(None)
@@ -83,8 +74,3 @@ def _surroundings(pod: Object, objects: list[Manifest]) -> injection.Surrounding
     problem = claim_problem(cache, claims[-1], binds_on_use=True, now=0)
     volumes = beside(Volume, "PersistentVolume", claims[-1].spec.volume_name)
     return injection.Surroundings(cache, problem, limit_ranges, volume=volumes[-1] if volumes else None)
-
-
-def _typed(found: Manifest, kind: type[T]) -> T:
-    with found.must_be_valid():
-        return read(found.body, kind)

@@ -9,15 +9,21 @@ from typing import Any
 from compilecache.api import names
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.api.resource import CompileCache
-from compilecache.injection.kinds import Event, PodObject, read
-from compilecache.support.objects import Object, listed
+from compilecache.injection.containers import config_of
+from compilecache.injection.kinds import Claim, Event, PodObject
+from compilecache.support.objects import Object, cloned, dig, listed, made
 
 CACHES = f"{names.PLURAL}.{names.GROUP}"
+CLAIM_AWAITS_A_MODEL = "the claim is for a single node and not bound yet, so a model's pod must choose that"
 
 
 class KubectlError(CacheError):
     def __init__(self, message: str) -> None:
         super().__init__(Trouble.STORE_UNAVAILABLE, message)
+
+
+def why_not_injected(pod: Object) -> str:
+    return str(dig(pod, "metadata", "annotations", names.NOT_INJECTED) or "the operator did not answer")
 
 
 def unwind_on_signals() -> None:
@@ -36,6 +42,11 @@ class Kubectl:
     def create(self, body: Object, *flags: str) -> Object:
         return self._object("create", "--filename=-", "--validate=false", *flags, stdin=json.dumps(body))
 
+    def dry_run(self, pod: Object, annotations: dict[str, str] | None = None) -> Object:
+        """Returns the pod as admission leaves it, with these annotations added. Nothing is created."""
+        made(pod := cloned(pod), "metadata", "annotations").update(annotations or {})
+        return self.create(pod, "--dry-run=server")
+
     def patch(self, what: str, change: Object) -> None:
         self.run("patch", "--type=merge", f"--patch={json.dumps(change)}", "--", what)
 
@@ -47,7 +58,14 @@ class Kubectl:
         return CompileCache.parse(found) if found else None
 
     def pods(self, selector: str) -> list[PodObject]:
-        return [read(pod, PodObject) for pod in listed(self.get("pods", f"--selector={selector}"), "items")]
+        return [PodObject.parse(pod) for pod in listed(self.get("pods", f"--selector={selector}"), "items")]
+
+    def injected_pods(self, cache: CompileCache) -> list[Object]:
+        found = self.get("pods", f"--selector={names.CACHE}={cache.metadata.name},!{names.NOT_INJECTED}")
+        return list(filter(config_of, listed(found, "items")))
+
+    def is_bound(self, claim_name: str) -> bool:
+        return Claim.parse(self.get(f"pvc/{claim_name}")).status.phase == "Bound"
 
     def latest_warning(self, uid: str) -> str:
         """Empty if there is none, or the user may not see it."""
@@ -55,7 +73,7 @@ class Kubectl:
             found = self.get("events", f"--field-selector=involvedObject.uid={uid},type=Warning")
         except KubectlError:
             return ""
-        events = (read(event, Event) for event in listed(found, "items"))
+        events = (Event.parse(event) for event in listed(found, "items"))
         return max(events, key=lambda event: event.last_seen, default=Event()).message
 
     def run(self, verb: str, *arguments: str, stdin: str = "") -> str:

@@ -14,7 +14,7 @@ from compilecache.support.heap import share_one_heap
 def main(argv: Sequence[str]) -> int:
     from compilecache.cli.output import finish, say
     from compilecache.cli.parser import parse
-    from compilecache.support.values import UsageError
+    from compilecache.support.values import InputError, UsageError
 
     options = None
     try:
@@ -25,6 +25,9 @@ def main(argv: Sequence[str]) -> int:
     except UsageError as error:
         say(f"{error} (see --help)")
         return 2
+    except InputError as error:
+        say(str(error))
+        return 1
     except BrokenPipeError:
         raise
     except Exception as error:

@@ -6,22 +6,22 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from msgspec import Struct
 
+from compilecache.api.fields import Model
 from compilecache.support.objects import Object, dig, listed
 from compilecache.support.quantities import format_size
+from compilecache.support.values import InputError
+
+T = TypeVar("T", bound=Model)
 
 MAX_FILE_SIZE = 16 << 20
 _MAX_VALUES, _MAX_TEXT = 2_000_000, 2 * MAX_FILE_SIZE  # Aliases can make a small file stand for a huge one.
 _MAX_DEPTH = 200
 _NOT_SPACE = re.compile(r"\S")
-
-
-class ManifestError(Exception):
-    pass
 
 
 class Manifest(Struct, frozen=True):
@@ -33,6 +33,10 @@ class Manifest(Struct, frozen=True):
         name = dig(self.body, "metadata", "name") or dig(self.body, "metadata", "generateName")
         return f"{self.body['kind']} {name}"
 
+    def parse(self, kind: type[T]) -> T:
+        with self.must_be_valid():
+            return kind.parse(self.body)
+
     @contextmanager
     def must_be_valid(self) -> Iterator[None]:
         """For code that takes it to have the shape that the API server demands."""
@@ -40,7 +44,7 @@ class Manifest(Struct, frozen=True):
             yield
         except (ValueError, AttributeError, LookupError, TypeError) as error:
             cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-            raise ManifestError(f"{self.place}: {self.title} is not valid: {cause}") from None
+            raise InputError(f"{self.place}: {self.title} is not valid: {cause}") from None
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
@@ -77,10 +81,21 @@ def read_manifests(path: str) -> list[Manifest]:
             found += [Manifest(body, place) for body in _objects([json.loads(json.dumps(document))])]  # Unties aliases.
             place = f"{name}, document {number + 1}"
     except OSError as error:
-        raise ManifestError(f"cannot read {place}: {error.strerror}") from None
+        raise InputError(f"cannot read {place}: {error.strerror}") from None
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
-        raise ManifestError(f"cannot read {place}: {' '.join(str(error).split())}") from None
+        raise InputError(f"cannot read {place}: {' '.join(str(error).split())}") from None
     return found
+
+
+def of_kind(manifests: list[Manifest], kind: str, namespace: str | None, name: str | None = None) -> list[Manifest]:
+    """Returns those that would be in this namespace. Without a name, any name will do."""
+    return [
+        found
+        for found in manifests
+        if found.body["kind"] == kind
+        and name in (None, dig(found.body, "metadata", "name"))
+        and (not namespace or dig(found.body, "metadata", "namespace") in (None, namespace))
+    ]
 
 
 def _text(path: str) -> str:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from compilecache.api import names
+from compilecache.api.agent import PodConfig
 from compilecache.cache.controllers import LWS
-from compilecache.cache.key import hashed
+from compilecache.cache.key import Key, hashed
+from compilecache.cache.rank import rank_factors
 from compilecache.injection.copies import name_of, without_injection
 from compilecache.injection.workloads import KINDS, with_annotated_template
 from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
@@ -58,3 +60,8 @@ def as_its_controller_makes_it(template: Object, owner: Object) -> Object:
             {f"{LWS}/worker-index": "0", f"{LWS}/template-revision-hash": hashed(group)}
         )
     return pod
+
+
+def key_of_spec(pod: Object, config: PodConfig) -> Key:
+    """Returns an injected pod's key, without the factors that its node will add."""
+    return Key(config.factors | rank_factors(mapped(pod, "metadata", "labels"), config))

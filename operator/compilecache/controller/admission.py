@@ -17,7 +17,7 @@ from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.copies import is_a_copy, without_injection
 from compilecache.injection.inject import Admission, Surroundings, inject, wanted_cache
-from compilecache.injection.kinds import Claim, Metadata, read
+from compilecache.injection.kinds import Claim, Metadata
 from compilecache.injection.model import DeclinedError
 from compilecache.support.objects import Object, dig, seconds
 
@@ -43,7 +43,7 @@ async def admit_pod(replica: Replica, installation: Installation, pod: Object, d
     if not (admission.declined or dry_run):
         with suppress(TimeoutError):  # A slow listing of Events must not cost the pod its cache.
             async with asyncio.timeout_at(lookups.when()):
-                refusal = await replica.refusals.of_earlier_pods(read(pod["metadata"], Metadata))
+                refusal = await replica.refusals.of_earlier_pods(Metadata.parse(pod["metadata"]))
     if refusal:
         obstacle = Problem(Reason.POLICY_REFUSED, f"a policy refused the injected pods before it: {refusal}")
         admission = inject(pod, structs.replace(surroundings, obstacle=obstacle), installation)

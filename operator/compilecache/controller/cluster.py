@@ -1,21 +1,18 @@
 """What every replica knows of the cluster. It is all from the API server, so replicas differ only by their lag."""
 
 import asyncio
-from collections import defaultdict
 from typing import Any
 
 from compilecache.api import names
-from compilecache.api.resource import CompileCache
+from compilecache.api.resource import CompileCache, Ref
 from compilecache.api.status import Problem, Reason
 from compilecache.controller import kube, metrics
 from compilecache.controller.kube import Kube
-from compilecache.controller.mirror import Mirror
+from compilecache.controller.mirror import Index, Mirror
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.kinds import Claim, Event, LimitRange, PodObject, Quota, StorageClass, Volume
 from compilecache.injection.summary import Pod, summarize
 from compilecache.support.clock import Clock
-
-Ref = tuple[str, str]  # A CompileCache's namespace and name.
 
 _CLASS_REMEMBERED_FOR = 300.0
 
@@ -39,11 +36,11 @@ class Cluster:
             self.quotas,
             self.volumes,
         )
-        self._pods_by_cache: dict[Ref, dict[str, Pod]] = defaultdict(dict)
-        self._caches_by_place: dict[str, dict[str, CompileCache]] = defaultdict(dict)
+        self._pods_by_cache = Index(self.pods, lambda pod: (pod.namespace, pod.cache), lambda pod: pod.uid)
+        self._caches_by_place = Index(
+            self.caches, lambda cache: cache.place_in_bucket, lambda cache: cache.metadata.uid
+        )
         self._classes: dict[str, tuple[float, bool]] = {}  # By name: when it was read, and whether it binds on use.
-        self.caches.listeners.append(self._index_cache)
-        self.pods.listeners.append(self._index_pod)
         self.caches.listeners.append(metrics.cache_changed)
 
     @property
@@ -61,7 +58,7 @@ class Cluster:
             await mirror.listed.wait()
 
     def pods_of(self, ref: Ref) -> list[Pod]:
-        return list(self._pods_by_cache.get(ref, {}).values())
+        return self._pods_by_cache.get(ref)
 
     async def judge_storage(self, cache: CompileCache, claim: Claim | None) -> tuple[Problem | None, str]:
         """Returns what is wrong with the storage, if anything, and the claim's phase, or WaitForFirstConsumer."""
@@ -80,7 +77,7 @@ class Cluster:
         return [event async for page in pages for event in page.read(Event)]
 
     def others_on_its_store(self, cache: CompileCache) -> list[CompileCache]:
-        others = self._caches_by_place.get(cache.place_in_bucket, {}).values()
+        others = self._caches_by_place.get(cache.place_in_bucket)
         return [other for other in others if other.metadata.uid != cache.metadata.uid]
 
     async def _binds_on_use(self, name: str | None) -> bool:
@@ -90,19 +87,3 @@ class Cluster:
                 return False
             self._classes[name] = (now, found.volume_binding_mode == "WaitForFirstConsumer")
         return bool(name and self._classes[name][1])
-
-    def _index_cache(self, old: CompileCache | None, new: CompileCache | None) -> None:
-        if old and (place := old.place_in_bucket):
-            del self._caches_by_place[place][old.metadata.uid]
-            if not self._caches_by_place[place]:
-                del self._caches_by_place[place]
-        if new and new.place_in_bucket:
-            self._caches_by_place[new.place_in_bucket][new.metadata.uid] = new
-
-    def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old:
-            del self._pods_by_cache[old.namespace, old.cache][old.uid]
-            if not self._pods_by_cache[old.namespace, old.cache]:
-                del self._pods_by_cache[old.namespace, old.cache]
-        if new:
-            self._pods_by_cache[new.namespace, new.cache][new.uid] = new

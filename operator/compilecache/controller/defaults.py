@@ -18,8 +18,7 @@ async def create(cluster: Cluster, defaults: Object, namespace: str, name: str, 
     if len(cluster.caches.within(namespace)) >= _MOST_IN_A_NAMESPACE:
         raise DeclinedError(Reason.CACHE_NOT_FOUND, f"{failure}: the namespace has {_MOST_IN_A_NAMESPACE} already")
     body = {
-        "apiVersion": f"{names.GROUP}/{names.VERSION}",
-        "kind": names.KIND,
+        **names.TYPE,
         "metadata": {"name": name, "labels": {names.FROM_DEFAULTS: "true"}},
         "spec": _spec_for(namespace, defaults),
     }

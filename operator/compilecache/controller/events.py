@@ -38,7 +38,7 @@ class Occasion(Struct, frozen=True):
 
 def in_pod(old: Pod | None, pod: Pod) -> Iterator[Occasion]:
     """What a pod's object shows that it did not show before."""
-    old = old if old and old.uid == pod.uid else Pod("", "", "", "")
+    old = old or Pod("", "", "", "")
     if pod.not_injected and not old.not_injected and pod.not_injected != Reason.DISABLED:
         yield Occasion(pod.name, pod.uid, "admission", pod.not_injected, "started without the cache", pod.created)
     if pod.load and not old.load:
@@ -73,7 +73,7 @@ def in_healing(old: tuple[Case, ...], new: tuple[Case, ...]) -> Iterator[Occasio
 def event(cache: CompileCache, occasion: Occasion, now: float) -> Object:
     """Its name is a hash of the occasion, so a new leader that repeats an Event adds none."""
     metadata, reason = cache.metadata, occasion.reason
-    about = {"apiVersion": f"{names.GROUP}/{names.VERSION}", "kind": names.KIND, "name": metadata.name}
+    about = {**names.TYPE, "name": metadata.name}
     pod = {"apiVersion": "v1", "kind": "Pod", "name": occasion.pod, "uid": occasion.uid}
     return {
         "metadata": {"name": f"{metadata.name}.{hashed([occasion.uid, occasion.name])}"},

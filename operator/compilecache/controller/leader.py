@@ -9,10 +9,10 @@ from msgspec import Struct, field
 
 from compilecache.api import names
 from compilecache.api.agent import Report
-from compilecache.api.resource import CompileCache, as_object
+from compilecache.api.resource import CompileCache, Ref, as_object
 from compilecache.api.status import Pause, Problem, Reason, Recompiled
 from compilecache.controller import events, kube, metrics, stuck
-from compilecache.controller.cluster import Cluster, Ref
+from compilecache.controller.cluster import Cluster
 from compilecache.controller.events import Occasion
 from compilecache.controller.facts import Facts, News
 from compilecache.controller.healing import Evidence
@@ -45,6 +45,12 @@ class _Pending(Struct):
     surveyed_at: float = 0  # When the listing for the latest figures began.
     saved_at: float = 0
     trial_granted_for: str | None = None  # A pause's nextTrialTime.
+
+    def is_new(self, pod: Pod, name: str) -> bool:
+        """Returns True the first time that it is asked about this event of the pod."""
+        if is_new := (pod.uid, name) not in self.told:
+            self.told.append((pod.uid, name))
+        return is_new
 
 
 class Leader:
@@ -98,8 +104,7 @@ class Leader:
             pending.news.notes |= {each.key: each.note for each in figures.recent or () if each.note}
             if surveyed_at >= max(pending.surveyed_at, 0 if figures.keys else pending.saved_at):
                 pending.news.store, pending.surveyed_at = figures, surveyed_at
-        if (saving := report.saving) and (pod.uid, "saving") not in pending.told:
-            pending.told.append((pod.uid, "saving"))
+        if (saving := report.saving) and pending.is_new(pod, "saving"):
             pending.news.savings[pod.uid] = saving
             metrics.count_saving(ref, saving)
         for save in report.saves:
@@ -127,13 +132,14 @@ class Leader:
             self._queue.add(self._write_status, (pod.namespace, pod.cache))
         if not new:
             return
+        old = old if old and old.uid == new.uid else None
         for occasion in events.in_pod(old, new):
             if occasion.at > self._now() - _EVENT_LIFE:
                 self._tell(new, occasion)
         ref = (new.namespace, new.cache)
-        if new.refusal and not (old and old.uid == new.uid) and self._cluster.caches.get(*ref):
+        if new.refusal and not old and self._cluster.caches.get(*ref):
             self._pending[ref].news.refusal = new.refusal
-        has_failed = new.model.failures > (old.model.failures if old and old.uid == new.uid else 0)
+        has_failed = new.model.failures > (old.model.failures if old else 0)
         if has_failed and not new.leaving and self._cluster.caches.get(*ref):
             group = [new]
             if new.group is not None:
@@ -145,15 +151,15 @@ class Leader:
 
     def _cache_changed(self, old: CompileCache | None, new: CompileCache | None) -> None:
         if old and (not new or new.metadata.uid != old.metadata.uid):
-            self._pending.pop(_ref(old), None)
-        elif old and new and (new.claim_name, new.store_address) != (old.claim_name, old.store_address):
-            self._pending[_ref(new)].news = News()
+            self._pending.pop(old.ref, None)
+        elif old and new and new.store_location != old.store_location:
+            self._pending[new.ref].news = News()
         if not new:
             return
         self._touch([new])
         for occasion in events.in_healing(old.status.healing if old else new.status.healing, new.status.healing):
-            metrics.HEALINGS.labels(*_ref(new), occasion.reason).inc()
-            self._send_later(_ref(new), occasion)
+            metrics.HEALINGS.labels(*new.ref, occasion.reason).inc()
+            self._send_later(new.ref, occasion)
 
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         if claim := new or old:
@@ -172,7 +178,7 @@ class Leader:
 
     def _touch(self, caches: Iterable[CompileCache]) -> None:
         for cache in caches:
-            self._queue.add(self._write_status, _ref(cache))
+            self._queue.add(self._write_status, cache.ref)
 
     def _catch_up(self, pod: Pod, since: float) -> None:
         for occasion in events.in_pod(None, pod):
@@ -192,16 +198,14 @@ class Leader:
             start = "warm" if pod.start == "warm" else "cold"
             metrics.STARTUP.labels(*ref, start).observe(pod.startup_seconds)
             pending.news.startup[start] = pod.startup_seconds
-        elif (pod.uid, occasion.name) in pending.told:
+        elif (result or occasion.reason == Reason.RECOMPILED) and not pending.is_new(pod, occasion.name):
             return
         elif result:
-            pending.told.append((pod.uid, occasion.name))
             metrics.count_transfer(ref, "save", result)
             if pod.uses(cache):
                 pending.news.saves.append((pod.name, result))
                 pending.saved_at = self._now() if result.status == "saved" else pending.saved_at
         elif occasion.reason == Reason.RECOMPILED:
-            pending.told.append((pod.uid, occasion.name))
             pending.news.recompiled.append(Recompiled(pod=pod.name, message=occasion.message, uids=(pod.uid,)))
         self._send_later(ref, occasion)
 
@@ -255,8 +259,7 @@ class Leader:
             if status == cache.status:
                 return _AFTER_A_LOOK
             body = {
-                "apiVersion": f"{names.GROUP}/{names.VERSION}",
-                "kind": names.KIND,
+                **names.TYPE,
                 "metadata": {"name": ref[1], "resourceVersion": cache.metadata.resource_version},
                 "status": as_object(status),
             }
@@ -264,21 +267,21 @@ class Leader:
             return _AFTER_A_WRITE
         except Exception:
             latest = self._cluster.caches.get(*ref)
-            if latest and (latest.claim_name, latest.store_address) == (cache.claim_name, cache.store_address):
+            if latest and latest.store_location == cache.store_location:
                 pending.news = news.then(pending.news)
             raise
 
     async def _facts(self, cache: CompileCache, news: News) -> Facts:
-        cluster, (namespace, name) = self._cluster, _ref(cache)
+        cluster, (namespace, name) = self._cluster, cache.ref
         claim = cluster.claims.get(namespace, cache.claim_name)
         refusal = None
         if not claim and cache.spec.storage.claim_template is not None:
             claim, refusal = await self._create_claim(cache)
         problem, phase = await cluster.judge_storage(cache, claim)
         # A warm-up may have been sent where no real pod goes, and its own command tells of its trouble.
-        real_pods = [pod for pod in cluster.pods_of(_ref(cache)) if not pod.is_warm_up]
-        stuck_pods = await self._pending[_ref(cache)].stuck_pods.find(cache, claim, real_pods)
-        missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(_ref(cache))
+        real_pods = [pod for pod in cluster.pods_of(cache.ref) if not pod.is_warm_up]
+        stuck_pods = await self._pending[cache.ref].stuck_pods.find(cache, claim, real_pods)
+        missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(cache.ref)
         on_this_store = [self._sidecars.with_picked_up_files(pod) for pod in pods if pod.load and pod.uses(cache)]
         failed = [pod for pod in news.failed.values() if pod.uses(cache)]
         return Facts(
@@ -304,7 +307,3 @@ class Leader:
             if error.status not in (400, 403, 422):
                 raise
             return None, Problem(Reason.CLAIM_NOT_FOUND, f"the claim could not be created from claimTemplate: {error}")
-
-
-def _ref(cache: CompileCache) -> Ref:
-    return cache.metadata.namespace, cache.metadata.name

@@ -56,8 +56,8 @@ def count_saving(labels: tuple[str, str], saving: Saving) -> None:
 def cache_changed(old: CompileCache | None, new: CompileCache | None) -> None:
     if new and not old:  # increase() misses the first step of a series that appears already at one.
         for counter, result in ((LOADS, "loaded"), (LOADS, "miss"), (SAVES, "saved")):
-            counter.labels(new.metadata.namespace, new.metadata.name, result, "")
-        count_saving((new.metadata.namespace, new.metadata.name), Saving(0))
+            counter.labels(*new.ref, result, "")
+        count_saving(new.ref, Saving(0))
     elif old and not new:
         for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, SECONDS_SAVED, ACCELERATOR_SECONDS_SAVED, HEALINGS):
             metric.remove_by_labels({"namespace": old.metadata.namespace, "cache": old.metadata.name})
@@ -74,7 +74,7 @@ class StatusCollector(Collector):
         size = GaugeMetricFamily("compilecache_store_bytes", "The size of the store", labels=_CACHE)
         holds = GaugeMetricFamily("compilecache_condition", "1 if it holds", labels=[*_CACHE, "condition", "reason"])
         for cache in self._caches():
-            labels, status = [cache.metadata.namespace, cache.metadata.name], cache.status
+            labels, status = list(cache.ref), cache.status
             for state in ("warm", "cold", "load_failed", "not_injected"):
                 pods.add_metric([*labels, state], getattr(status.pods, state))
             if status.store:

@@ -17,6 +17,7 @@ from compilecache.injection.kinds import AnyObject, Metadata
 
 log = logging.getLogger(__name__)
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 30.0
@@ -115,6 +116,26 @@ class Mirror(Generic[T]):
                 listener(old, new)
             except Exception:
                 log.exception("cannot take in %s", self._resource.path(namespace, name))
+
+
+class Index(Generic[K, T]):
+    """A mirror's objects by a property of theirs. Those for which it is empty are left out."""
+
+    def __init__(self, mirror: Mirror[T], key_of: Callable[[T], K], uid_of: Callable[[T], str]) -> None:
+        self._key_of, self._uid_of = key_of, uid_of
+        self._objects: dict[K, dict[str, T]] = defaultdict(dict)
+        mirror.listeners.append(self._changed)
+
+    def get(self, key: K) -> list[T]:
+        return list(self._objects.get(key, {}).values())
+
+    def _changed(self, old: T | None, new: T | None) -> None:
+        if old and (key := self._key_of(old)):
+            del self._objects[key][self._uid_of(old)]
+            if not self._objects[key]:
+                del self._objects[key]
+        if new and (key := self._key_of(new)):
+            self._objects[key][self._uid_of(new)] = new
 
 
 def _metadata(body: Raw) -> Metadata:

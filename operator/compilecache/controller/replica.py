@@ -8,8 +8,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from compilecache.api.agent import Report
+from compilecache.api.resource import Ref
 from compilecache.api.status import Pause
-from compilecache.controller.cluster import Cluster, Ref
+from compilecache.controller.cluster import Cluster
 from compilecache.controller.leader import Leader
 from compilecache.controller.lease import Election
 from compilecache.controller.refusals import Refusals

@@ -18,8 +18,8 @@ from compilecache.api.agent import MAX_REPORT_SIZE, REPORT_PATH
 from compilecache.controller import metrics
 from compilecache.controller.certificates import Certificates
 from compilecache.controller.kube import ApiError
+from compilecache.controller.listeners import listening, probes
 from compilecache.controller.peers import LEADER_PATH
-from compilecache.controller.probes import probes
 from compilecache.controller.replica import Replica, Request
 from compilecache.controller.reports import Reports
 from compilecache.controller.tokens import RefusedError
@@ -42,16 +42,10 @@ class Server:
         self._reports = Reports(replica)
 
     async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
-        runners = [web.AppRunner(app, access_log=None, shutdown_timeout=5) for app in (self.secure(fn), self.plain())]
-        try:
-            for runner, port, tls in zip(runners, self._ports, (self._certificates.context, None), strict=True):
-                await runner.setup()
-                await web.TCPSite(runner, port=port, ssl_context=tls, backlog=1024).start()
+        apps, addresses = (self.secure(fn), self.plain()), [("", port) for port in self._ports]
+        async with listening(apps, addresses, self._certificates.context, shutdown_timeout=5):
             yield {}  # The chart owns the webhook configuration.
             await asyncio.Event().wait()
-        finally:
-            for runner in runners:
-                await runner.cleanup()
 
     def secure(self, fn: kopf.WebhookFn) -> web.Application:
         async def review(request: web.Request) -> web.Response:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from compilecache.api import names
+from compilecache.api.resource import cache_name
 from compilecache.controller import kube
 from compilecache.controller.cluster import Cluster
-from compilecache.injection.inject import cache_name
 from compilecache.injection.kinds import AnyObject
 from compilecache.injection.summary import Pod, without_cache
 from compilecache.injection.workloads import missed_its_template

@@ -1,14 +1,18 @@
 """Which pod a token belongs to, and how often a caller may ask."""
 
+from collections.abc import Callable
 from http import HTTPStatus
 
 from msgspec import Struct, field
 
 from compilecache.api import names
+from compilecache.cache.key import hashed
 from compilecache.controller import kube
 from compilecache.controller.kube import Kube
+from compilecache.support.clock import Clock, Timer
 
-REVIEW_HOLDS_FOR = 86400.0  # A token's life. It also ends with its pod, which every request checks.
+_EXPIRE_EVERY = 600.0
+_REVIEW_HOLDS_FOR = 86400.0  # A token's life. It also ends with its pod, which every request checks.
 
 
 class RefusedError(Exception):
@@ -55,13 +59,40 @@ class _TokenReview(Struct):
     status: _Verdict
 
 
-def check_form(token: str) -> None:
-    """For before a request to the API server is spent on it."""
-    if token.count(".") != 2 or not token.isascii():
-        raise RefusedError(HTTPStatus.UNAUTHORIZED)
+class Reviews:
+    """Remembers which pod each token belongs to, so that the API server is asked once for a token."""
+
+    def __init__(
+        self, api: Kube, clock: Clock, exists: Callable[[Identity], bool], on_expiry: Callable[[], None]
+    ) -> None:
+        """Every ten minutes it forgets the tokens of pods that no longer `exist`, and calls `on_expiry`."""
+        self._kube, self._now = api, clock.monotonic
+        self._exists, self._on_expiry = exists, on_expiry
+        self._reviewed: dict[str, tuple[Identity, float]] = {}  # By a token's hash, with the time of its review.
+        self._next_expiry = Timer(clock)
+
+    async def identity(self, token: str, before_request: Callable[[], None]) -> Identity:
+        """Raises RefusedError or ApiError. `before_request` may refuse the request to the API server."""
+        if self._next_expiry.due:
+            self._expire()
+        if (digest := hashed(token)) not in self._reviewed:
+            if token.count(".") != 2 or not token.isascii():
+                raise RefusedError(HTTPStatus.UNAUTHORIZED)
+            before_request()
+            self._reviewed[digest] = await _review(self._kube, token), self._now()
+        return self._reviewed[digest][0]
+
+    def _expire(self) -> None:
+        self._next_expiry.set(_EXPIRE_EVERY)
+        self._reviewed = {
+            digest: (pod, reviewed_at)
+            for digest, (pod, reviewed_at) in self._reviewed.items()
+            if self._exists(pod) and self._now() - reviewed_at < _REVIEW_HOLDS_FOR
+        }
+        self._on_expiry()
 
 
-async def review(api: Kube, token: str) -> Identity:
+async def _review(api: Kube, token: str) -> Identity:
     asked = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
     verdict = (await api.create(kube.TOKEN_REVIEWS.path(), asked, _TokenReview)).status
     account = verdict.user.username.split(":")

@@ -9,6 +9,7 @@ from compilecache.injection.model import variables
 from compilecache.injection.resources import Budget
 from compilecache.store.backends.address import is_built_in
 from compilecache.support.objects import Object, append, cloned, listed, named
+from compilecache.support.text import decoded
 
 _LONGEST_PART = 32_000  # Characters, of up to four bytes each.
 
@@ -31,13 +32,13 @@ def add_agents(pod: Object, installation: Installation, config: PodConfig, share
             "name": name,
             "image": installation.image,
             "imagePullPolicy": installation.pull_policy,
-            "command": _command(role),
+            "command": agent_command(role),
             "resources": resources,
             **cloned(shared),
         }
 
     loader, sidecar = agent(names.LOADER, "load", budget.loader), agent(names.SIDECAR, "sidecar", budget.sidecar)
-    sidecar |= {"restartPolicy": "Always", "lifecycle": {"preStop": {"exec": {"command": _command("prestop")}}}}
+    sidecar |= {"restartPolicy": "Always", "lifecycle": {"preStop": {"exec": {"command": agent_command("prestop")}}}}
     if installation.operator:
         for container in (loader, sidecar) if is_built_in(config.store) else (sidecar,):
             append(container, "env", {"name": names.OPERATOR_VARIABLE, "value": as_text(installation.operator)})
@@ -61,10 +62,7 @@ def write_config(pod: Object, config: PodConfig) -> None:
 
 def config_of(pod: Object) -> PodConfig | None:
     """None unless the pod is injected."""
-    try:
-        return msgspec.json.decode(config_text(variables(named(agents_of(pod), names.LOADER))), type=PodConfig)
-    except (ValueError, RecursionError):
-        return None
+    return decoded(config_text(variables(named(agents_of(pod), names.LOADER))), PodConfig)
 
 
 def as_text(value: Struct) -> str:
@@ -72,5 +70,5 @@ def as_text(value: Struct) -> str:
     return msgspec.json.encode(value).decode().replace("$", "\\u0024")
 
 
-def _command(role: str) -> list[str]:
-    return ["python", "-I", "-m", "compilecache.agent.pod", role]  # -I: other webhooks set PYTHONPATH everywhere.
+def agent_command(*arguments: str, module: str = "compilecache.agent.pod") -> list[str]:
+    return ["python", "-I", "-m", module, *arguments]  # -I: other webhooks set PYTHONPATH everywhere.

@@ -5,10 +5,11 @@ traces, and what vLLM leaves out of its own key. Whatever is not here counts.
 """
 
 import re
-from fnmatch import fnmatchcase
 from sys import maxsize
 
 from msgspec import Struct
+
+from compilecache.cache.key import matches_any
 
 
 class Engine(Struct, frozen=True):
@@ -91,12 +92,9 @@ class Harmless:
     def values_of(self, flag: str) -> int | None:
         """How many words a harmless flag takes at most. None for a flag that counts."""
         name = flag.removeprefix("--").replace("_", "-")
-        if self._is_counted(f"arg:{flag}", f"arg:--{name}"):
+        if matches_any(f"arg:{flag}", self._counted) or matches_any(f"arg:--{name}", self._counted):
             return None
         return maxsize if name in self._lists else _VALUES_TAKEN.get(name)
 
     def has_variable(self, name: str) -> bool:
-        return bool(_VARIABLES.fullmatch(name)) and not self._is_counted(f"env:{name}")
-
-    def _is_counted(self, *spellings: str) -> bool:
-        return any(fnmatchcase(factor, pattern) for pattern in self._counted for factor in spellings)
+        return bool(_VARIABLES.fullmatch(name)) and not matches_any(f"env:{name}", self._counted)

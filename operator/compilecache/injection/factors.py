@@ -6,20 +6,18 @@ only their hashes are kept.
 
 import re
 from collections import defaultdict
-from fnmatch import fnmatchcase
 
 from compilecache.api import names
 from compilecache.api.spec import KeyOptions
 from compilecache.cache.controllers import KSERVE_MODEL_ADDRESS, LWS
-from compilecache.cache.key import hashed
+from compilecache.cache.key import hashed, matches_any
 from compilecache.cache.rank import holds_the_rank, labels_with_a_rank
 from compilecache.injection.arguments import argument_factors
 from compilecache.injection.device import device_of
 from compilecache.injection.engines import Harmless
 from compilecache.injection.generated import Generated, without_addresses
-from compilecache.injection.model import accelerators, field_read_by
+from compilecache.injection.model import field_read_by, limit_factors
 from compilecache.support.objects import Object, dig, listed, mapped
-from compilecache.support.quantities import parse_quantity
 
 _VARIABLE_REFERENCE = re.compile(r"\$[({]?(\w+)")
 _HOLDS_NO_MODEL = re.compile(r"/(dev|run|var/run|tmp/ray)(/.*)?|.*[/_.-]logs?(/.*)?")
@@ -43,7 +41,7 @@ class Factors:
             for container in listed(pod, "spec", "initContainers")
             if not self._generated.has("init_containers", container["name"])
         ]
-        values = self._process(model, Harmless("\n".join(launch), options.count)) | _limits(model)
+        values = self._process(model, Harmless("\n".join(launch), options.count)) | limit_factors(model)
         values |= self._volumes([model, *init_containers, *self._sidecars])
         # KServe's own webhook turns this into an init container, but after ours has run.
         if address := dig(pod, "metadata", "annotations", KSERVE_MODEL_ADDRESS):
@@ -62,10 +60,7 @@ class Factors:
         return values
 
     def _is_ignored(self, factor: str) -> bool:
-        return any(fnmatchcase(factor, pattern) for pattern in self._options.ignore)
-
-    def _is_put_back(self, factor: str) -> bool:
-        return any(fnmatchcase(factor, pattern) for pattern in self._options.count)
+        return matches_any(factor, self._options.ignore)
 
     def _without_ignored(self, values: Object) -> Object:
         return {name: value for name, value in values.items() if not self._is_ignored(name)}
@@ -73,7 +68,7 @@ class Factors:
     def _process(self, container: Object, harmless: Harmless | None = None) -> Object:
         def left_out(flag: str) -> int | None:
             is_generated = self._generated.has("options", flag.removeprefix("--").replace("_", "-"))
-            if is_generated and not self._is_put_back(f"arg:{flag}"):
+            if is_generated and not matches_any(f"arg:{flag}", self._options.count):
                 return 1
             return harmless.values_of(flag) if harmless else None
 
@@ -81,7 +76,9 @@ class Factors:
         values: Object = {"image": _image(container.get("image", ""))}
         values |= argument_factors(words, container.get("workingDir", ""), left_out, self._is_ignored)
         for variable in listed(container, "env"):
-            if not self._generated.has_variable(name := variable["name"]) or self._is_put_back(f"env:{name}"):
+            if not self._generated.has_variable(name := variable["name"]) or matches_any(
+                f"env:{name}", self._options.count
+            ):
                 values[f"env:{name}"] = self._value(variable)
         if harmless:
             values = _without_harmless_variables(values, harmless)
@@ -153,9 +150,3 @@ def _without_harmless_variables(values: Object, harmless: Harmless) -> Object:
     counted = {n: value for n, value in values.items() if not (n.startswith("env:") and harmless.has_variable(n[4:]))}
     referred_to = {f"env:{name}" for name in _VARIABLE_REFERENCE.findall(str(list(counted.values())))}
     return {name: value for name, value in values.items() if name in counted or name in referred_to}
-
-
-def _limits(model: Object) -> Object:
-    cpu = dig(model, "resources", "limits", "cpu")  # Inductor builds the thread count into its kernels.
-    amounts = accelerators(model) | ({"cpu": round(parse_quantity(cpu), 3)} if cpu else {})
-    return {f"limit:{name}": amount for name, amount in amounts.items()}

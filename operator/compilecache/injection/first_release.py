@@ -6,9 +6,8 @@ from fnmatch import fnmatchcase
 
 from compilecache.api.spec import KeyOptions
 from compilecache.cache.key import hashed
-from compilecache.injection.model import accelerators, field_read_by
+from compilecache.injection.model import field_read_by, limit_factors
 from compilecache.support.objects import Object, dig, listed, mapped
-from compilecache.support.quantities import parse_quantity
 
 _FLAG = re.compile(r"(--[A-Za-z][\w.-]{0,62}|-[A-Za-z]{1,3})(?:=(.*))?")
 _GENERATED_VARIABLES = re.compile(
@@ -29,7 +28,7 @@ _POD_INDEX = "apps.kubernetes.io/pod-index"
 def workload_factors(pod: Object, model: Object, options: KeyOptions) -> dict[str, str]:
     """The pod holds no nulls."""
     annotations = mapped(pod, "metadata", "annotations")
-    values = _process(pod, model) | _limits(model) | _volumes(pod, model)
+    values = _process(pod, model) | limit_factors(model) | _volumes(pod, model)
     values |= {f"annotation:{name}": annotations[name] for name in _MODEL_ANNOTATIONS if name in annotations}
 
     def kept(found: Object) -> Object:
@@ -78,12 +77,6 @@ def _reference(pod: Object, source: Object) -> object:
     """A label or annotation of the user's is part of the spec, and may be all that names the model."""
     kind, name = field_read_by(source)
     return [source, dig(pod, "metadata", kind, name) if name and not _GENERATED_METADATA.fullmatch(name) else None]
-
-
-def _limits(model: Object) -> Object:
-    cpu = dig(model, "resources", "limits", "cpu")  # Inductor builds the thread count into its kernels.
-    amounts = accelerators(model) | ({"cpu": round(parse_quantity(cpu), 3)} if cpu else {})
-    return {f"limit:{name}": amount for name, amount in amounts.items()}
 
 
 def _volumes(pod: Object, model: Object) -> Object:

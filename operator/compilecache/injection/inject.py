@@ -1,7 +1,6 @@
 """A pod and its CompileCache in, a pod out."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct, structs
@@ -9,7 +8,7 @@ from msgspec import Struct, structs
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.healing import State
-from compilecache.api.resource import CompileCache, as_object, without_nulls
+from compilecache.api.resource import CompileCache, as_object, cache_name
 from compilecache.api.status import Problem, Reason
 from compilecache.cache.controllers import LWS
 from compilecache.cache.environment import Environment
@@ -26,10 +25,9 @@ from compilecache.injection.resources import budget, check_room
 from compilecache.injection.second_look import refit
 from compilecache.injection.workloads import workload_of
 from compilecache.store.layer.signing import public_keys
-from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named
+from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named, without_nulls
 from compilecache.support.quantities import format_size, parse_duration, parse_size
 
-_CACHE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 _LARGEST_POD = 1 << 20  # As JSON. etcd holds half as much again, which leaves room for the status.
 
 
@@ -52,15 +50,6 @@ class Admission(Struct):
 
 def wanted_cache(pod: Object) -> str | None:
     return cache_name(mapped(pod, "metadata", "annotations"))
-
-
-def cache_name(annotations: Mapping[str, object]) -> str | None:
-    """The name that the annotations ask for, if a CompileCache could have it."""
-    return valid_name(annotations.get(names.CACHE))
-
-
-def valid_name(name: object) -> str | None:
-    return name if isinstance(name, str) and _CACHE_NAME.fullmatch(name) else None
 
 
 def inject(original: Object, surroundings: Surroundings, installation: Installation) -> Admission:

@@ -1,22 +1,12 @@
 """What we read of Kubernetes' own kinds. An object that we write back stays plain JSON, so that no field is lost."""
 
-from typing import TypeVar
-
-import msgspec
 from msgspec import field
 
 from compilecache.api.fields import Model
-from compilecache.api.resource import without_nulls
-from compilecache.support.objects import Object, seconds
+from compilecache.support.objects import seconds
 
-T = TypeVar("T")
 Time = str | None
 Amounts = dict[str, str | float]
-
-
-def read(body: Object, kind: type[T]) -> T:
-    """From a manifest, in which any field may be null. Raises ValueError."""
-    return msgspec.convert(without_nulls(body), kind)
 
 
 class Owner(Model, frozen=True):

@@ -69,3 +69,9 @@ def field_read_by(source: Object) -> tuple[str, str]:
     """For a downward API reference to one label or annotation: "labels" or "annotations", and its name."""
     match = re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", dig(source, "fieldRef", "fieldPath") or "")
     return (match[1], match[2]) if match else ("", "")
+
+
+def limit_factors(model: Object) -> Object:
+    cpu = dig(model, "resources", "limits", "cpu")  # Inductor builds the thread count into its kernels.
+    amounts = accelerators(model) | ({"cpu": round(parse_quantity(cpu), 3)} if cpu else {})
+    return {f"limit:{name}": amount for name, amount in amounts.items()}

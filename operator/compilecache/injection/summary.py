@@ -3,24 +3,19 @@
 It depends on the pod's object alone, so a replica that has just started knows what an older one knows.
 """
 
-from typing import TypeVar
-
-import msgspec
 from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig, Save, config_text
 from compilecache.api.outcomes import Result, Trouble
-from compilecache.api.resource import CompileCache
+from compilecache.api.resource import CompileCache, cache_name, valid_name
 from compilecache.api.status import Reason
 from compilecache.cache.groups import group_index, scope_of
 from compilecache.cache.rank import rank_factors
-from compilecache.injection.inject import cache_name, valid_name
 from compilecache.injection.kinds import ContainerState, ContainerStatus, Metadata, PodObject
 from compilecache.injection.model import PROBE_PROXY
 from compilecache.support.objects import seconds
-
-T = TypeVar("T")
+from compilecache.support.text import decoded
 
 _UNREADABLE = Result("error", reason=Trouble.INTERNAL_ERROR, message="the loader left no result; see its log")
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable")
@@ -93,9 +88,9 @@ class Pod(Struct, frozen=True):
     model: ModelState = ModelState()
     startup_seconds: float | None = None
 
-    def uses(self, cache: CompileCache | None) -> bool:
+    def uses(self, cache: CompileCache) -> bool:
         """Not if the CompileCache has since moved to another store."""
-        return cache is not None and self.store == (cache.claim_name, cache.store_address)
+        return self.store == cache.store_location
 
     @property
     def start(self) -> str:
@@ -135,14 +130,14 @@ def without_cache(metadata: Metadata) -> Pod:
 
 def injected_config(pod: PodObject) -> PodConfig | None:
     variables = (variable for agent in pod.spec.init_containers if agent.name == names.LOADER for variable in agent.env)
-    return _decoded(config_text({variable.name: variable.value for variable in variables}), PodConfig)
+    return decoded(config_text({variable.name: variable.value for variable in variables}), PodConfig)
 
 
 def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     labels, status = pod.metadata.labels, pod.status
     loader, sidecar = status.container(names.LOADER).state, status.container(names.SIDECAR).state
     ended = loader.terminated if loader.terminated and not loader.terminated.exit_code else None
-    load = ended and (_decoded(ended.message, Result) or _UNREADABLE)
+    load = ended and (decoded(ended.message, Result) or _UNREADABLE)
     loaded_at = seconds(ended.finished_at) if ended else 0
     model = _model(pod, config, loaded_at)
     ready = status.condition("ContainersReady", "True")  # "Ready" also turns when a node is briefly out of touch.
@@ -170,7 +165,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         loader_overdue_at=_running_since(loader) + config.load_timeout + _LOADER_OVERDUE_AFTER if loader.running else 0,
         load=load,
         loaded_at=loaded_at,
-        last_save=sidecar.terminated and _decoded(sidecar.terminated.message, Save),
+        last_save=sidecar.terminated and decoded(sidecar.terminated.message, Save),
         model=model,
         startup_seconds=startup,
     )
@@ -219,10 +214,3 @@ def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:
 
 def _running_since(state: ContainerState) -> float:
     return seconds(state.running.started_at) if state.running else 0
-
-
-def _decoded(text: str, kind: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(text, type=kind)
-    except (ValueError, RecursionError):
-        return None

@@ -1,12 +1,11 @@
 """Kubernetes does not pass a workload's annotations on to its pods, so ours are copied into its template."""
 
-import copy
-import json
 import re
 
 from compilecache.api import names
 from compilecache.cache.controllers import CONTROLLERS
-from compilecache.support.objects import Object, dig, listed, made, mapped
+from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
+from compilecache.support.text import decoded
 
 KINDS = {
     "Deployment": ("apps", "deployments"),
@@ -56,7 +55,7 @@ def with_annotated_template(workload: Object, old: Object | None = None) -> Obje
     after = theirs | added | ({names.COPIED: ",".join(added)} if added else {})
     if after == before:
         return workload
-    workload = copy.deepcopy(workload)
+    workload = cloned(workload)
     made(workload, *template_path(workload), "metadata")["annotations"] = after
     return workload
 
@@ -72,10 +71,7 @@ def _applied_by_the_user(workload: Object, name: str) -> bool:
     for record in listed(workload, "metadata", "managedFields"):
         if record.get("operation") == "Apply" and dig(record, "fieldsV1", *(f"f:{part}" for part in path)) is not None:
             return True
-    try:
-        applied = json.loads(dig(workload, "metadata", "annotations", _LAST_APPLIED) or "{}")
-    except (ValueError, RecursionError):
-        return False
+    applied = decoded(dig(workload, "metadata", "annotations", _LAST_APPLIED) or "{}", Object)
     return bool(dig(applied, *path)) and not dig(applied, *path[:-1], names.COPIED)
 
 

@@ -7,17 +7,13 @@ from http import HTTPStatus
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.api.resource import CompileCache
-from compilecache.cache.key import hashed
-from compilecache.controller import kube, tokens
+from compilecache.api.resource import CompileCache, valid_name
+from compilecache.controller import kube
 from compilecache.controller.kube import Kube
 from compilecache.controller.mirror import Mirror
-from compilecache.controller.tokens import Allowance, Identity, RefusedError
-from compilecache.injection.inject import valid_name
+from compilecache.controller.tokens import Allowance, Identity, RefusedError, Reviews
 from compilecache.injection.kinds import AnyObject
 from compilecache.support.clock import Clock
-
-_FORGET_EVERY = 600.0
 
 
 class _Pod(Struct, frozen=True):
@@ -37,13 +33,12 @@ class Gate:
         self._now = clock.monotonic
         self._caches: Mirror[CompileCache] = Mirror(kube.CACHES, CompileCache)
         self._pods = Mirror(kube.PODS, AnyObject, _pod_of, labels=names.CACHE)
-        self._reviewed: dict[str, tuple[Identity, float]] = {}  # By a token's hash, with the time of its review.
+        self._reviews = Reviews(api, clock, self._is_watched, on_expiry=self._reset_limits)
         self._by_pod: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=200, burst=2000))
         self._by_namespace: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=1000, burst=20_000))
         # Requests that we send to the API server for callers. One address cannot use up all of them.
         self._lookups = Allowance(per_second=100, burst=1000)
         self._lookups_by_address: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=5, burst=300))
-        self._forget_at = 0.0
 
     @property
     def is_ready(self) -> bool:
@@ -59,7 +54,7 @@ class Gate:
         """Raises RefusedError, or ApiError."""
         if not self.is_ready:  # A full disk would take every namespace for one that has gone.
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the server is starting")
-        caller = await self._caller(token, address)
+        caller = await self._reviews.identity(token, lambda: self._count_lookup(address))
         self._by_pod[caller.uid].take(self._now())
         self._by_namespace[caller.namespace].take(self._now())
         cache = await self._cache_of(caller, address)
@@ -68,22 +63,13 @@ class Gate:
         if writes and not cache.writes and not await self._is_let_in(caller, cache, address):
             raise RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, f"CompileCache {cache.metadata.name} may only read")
 
-    async def _caller(self, token: str, address: str) -> Identity:
-        if self._now() >= self._forget_at:
-            self._forget()
-        if (digest := hashed(token)) not in self._reviewed:
-            tokens.check_form(token)
-            self._count_lookup(address)
-            self._reviewed[digest] = await tokens.review(self._kube, token), self._now()
-        return self._reviewed[digest][0]
-
     async def _cache_of(self, caller: Identity, address: str) -> CompileCache:
         """What the watches lack may be a moment old."""
         namespace = caller.namespace
         if self._namespaces and namespace not in self._namespaces:
             raise RefusedError(HTTPStatus.FORBIDDEN, f"namespace {namespace} is not served")
         pod = self._pods.get(namespace, caller.name)
-        if not pod or pod.uid != caller.uid:
+        if not self._is_watched(caller):
             self._count_lookup(address)
             body = await self._kube.get(kube.PODS.path(namespace, caller.name), AnyObject)
             pod = _pod_of(body) if body else None
@@ -108,12 +94,10 @@ class Gate:
         self._lookups_by_address[address].take(self._now())
         self._lookups.take(self._now())
 
-    def _forget(self) -> None:
-        def is_current(caller: Identity, reviewed_at: float) -> bool:
-            pod = self._pods.get(caller.namespace, caller.name)
-            return bool(pod and pod.uid == caller.uid) and self._now() - reviewed_at < tokens.REVIEW_HOLDS_FOR
+    def _is_watched(self, caller: Identity) -> bool:
+        pod = self._pods.get(caller.namespace, caller.name)
+        return bool(pod and pod.uid == caller.uid)
 
-        self._forget_at = self._now() + _FORGET_EVERY
-        self._reviewed = {digest: review for digest, review in self._reviewed.items() if is_current(*review)}
+    def _reset_limits(self) -> None:
         for allowances in (self._by_pod, self._by_namespace, self._lookups_by_address):
             allowances.clear()

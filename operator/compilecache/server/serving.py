@@ -7,9 +7,7 @@ import ssl
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from aiohttp import web
-
-from compilecache.controller.probes import probes
+from compilecache.controller.listeners import listening, probes
 from compilecache.server import metrics
 from compilecache.server.disk import Disk
 from compilecache.server.gate import Gate
@@ -36,16 +34,10 @@ async def serve(
     asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER  # Each connection takes 256 KiB otherwise.
     metrics.CAPACITY.set_function(lambda: disk.capacity)
     metrics.REGISTRY.register(metrics.UseCollector(lambda: disk.used))
-    runners = [
-        web.AppRunner(app, access_log=None, keepalive_timeout=_IDLE_CONNECTIONS_LAST, shutdown_timeout=_TIME_TO_FINISH)
-        for app in (Routes(disk, gate).application(), probes(why_unready, metrics.REGISTRY))
-    ]
+    apps = Routes(disk, gate).application(), probes(why_unready, metrics.REGISTRY)
+    timeouts = {"keepalive_timeout": _IDLE_CONNECTIONS_LAST, "shutdown_timeout": _TIME_TO_FINISH}
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(gate.run())
-        for runner, (host, port), context in zip(runners, addresses, (tls, None), strict=True):
-            await runner.setup()
-            await web.TCPSite(runner, host or None, port, ssl_context=context, backlog=1024).start()
-        await stop.wait()
-        for runner in runners:
-            await runner.cleanup()
+        async with listening(apps, addresses, tls, **timeouts):
+            await stop.wait()
         watching.cancel()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from enum import Enum
+from enum import Enum, auto
 
 from msgspec import Struct
 
@@ -11,9 +11,9 @@ from compilecache.store.backends.interface import Blob
 
 
 class Holds(Enum):
-    KEY = "layers, and what goes with them"
-    UPLOAD = "a file that has not arrived whole"
-    RECORDS = "small ones, such as of purges, or what we do not know"
+    KEY = auto()  # Layers, and what goes with them.
+    UPLOAD = auto()  # A file that has not arrived whole.
+    RECORDS = auto()  # Small ones, such as of purges, or what we do not know.
 
 
 class Group(Struct, frozen=True):

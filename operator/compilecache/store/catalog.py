@@ -14,7 +14,6 @@ from compilecache.api.outcomes import RECENT_KEYS, CacheError, KeyFigures, Store
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, Blob
 from compilecache.store.names import Item, Kind
-from compilecache.store.retention import last_use
 
 FOLDER = "catalog"
 KEYS_DESCRIBED = 64  # The most recently used ones, of which a miss considers no more.
@@ -34,11 +33,11 @@ class Catalog(Struct):
     keys: dict[str, Summary] = {}
 
     def note(self, key_id: str, items: list[Item]) -> None:
-        known, merged = self.keys.pop(key_id, None), {source for _, source, _ in names.mergers(items)}
-        if layers := [item for item in items if item.kind == Kind.LAYER and item not in merged]:
-            used = last_use(layers + [item for item in items if item.kind == Kind.USED])
-            size = sum(layer.blob.size for layer in layers)
-            self.keys[key_id] = Summary(size, used, last_use(layers), known.factors if known else {})
+        known = self.keys.pop(key_id, None)
+        if layers := names.unmerged_layers(items):
+            used = names.last_use(layers + [item for item in items if item.kind == Kind.USED])
+            size = names.total_size(layers)
+            self.keys[key_id] = Summary(size, used, names.last_use(layers), known.factors if known else {})
 
     @property
     def size(self) -> int:

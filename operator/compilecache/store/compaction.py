@@ -34,15 +34,14 @@ def may_need_compaction(items: list[Item]) -> bool:
 
 def is_crowded(items: list[Item]) -> bool:
     """Whether savers have left the key in a state that should not wait for the next one."""
-    return any(len(sizes) > 2 * MAX_LAYERS for sizes in _layer_sizes(items)) or bool(names.mergers(items))
+    return any(len(sizes) > 2 * MAX_LAYERS for sizes in _layer_sizes(items)) or bool(names.merges(items))
 
 
 def _layer_sizes(items: list[Item]) -> Iterable[list[int]]:
     """For each rank."""
-    by_rank, merged = defaultdict(list), {source for _, source, _ in names.mergers(items)}
-    for item in items:
-        if item.kind == Kind.LAYER and item not in merged:
-            by_rank[item.rank].append(item.blob.size)
+    by_rank = defaultdict(list)
+    for layer in names.unmerged_layers(items):
+        by_rank[layer.rank].append(layer.blob.size)
     return by_rank.values()
 
 

@@ -14,7 +14,7 @@ from compilecache.cache.key import Key
 from compilecache.cache.rank import holds_the_rank, holds_the_size
 from compilecache.cache.rules import Rules, has_gpu_code, is_the_drivers
 from compilecache.cache.units import tally
-from compilecache.store import catalog, merge, names, retention
+from compilecache.store import catalog, merge, names
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.reader import read_manifest
@@ -99,9 +99,9 @@ def nearest_key(
         hinted = nearest_first(other for other in others if other.factors)[: 2 * _MOST_COMPARED]
         found = list(islice((it for it in hinted if stored_key(backend, keyring, it.key.id)), _MOST_COMPARED))
     else:
-        shelves = retention.by_key(names.everything(backend))
+        shelves = names.by_key(names.everything(backend))
         shelves.pop(key.id, None)
-        recent = sorted(shelves.values(), key=retention.last_use, reverse=True)[: catalog.KEYS_DESCRIBED]
+        recent = sorted(shelves.values(), key=names.last_use, reverse=True)[: catalog.KEYS_DESCRIBED]
         found = nearest_first(filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8)))
     givers = [candidate for candidate in found[:_MOST_COMPARED] if candidate.may_pass_on]
     offers = [(giver, size) for giver in givers if (size := size_on_offer(giver))] if len(givers) > 1 else []
@@ -113,12 +113,11 @@ def nearest_key(
 
 
 def stored_key(backend: Backend, keyring: Keyring, key_id: str) -> Key | None:
-    return key_of(backend, keyring, names.items(backend.blobs(names.folder(key_id))))
+    return key_of(backend, keyring, names.of_key(backend, key_id))
 
 
 def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
-    generation = names.newest_generation(items)
-    for layer in (item for item in items if (item.kind, item.generation) == (Kind.LAYER, generation)):
+    for layer in names.current(items, Kind.LAYER):
         try:
             if (key := Key(read_manifest(backend, keyring, layer.name).factors)).id == (layer.rank or layer.key_id):
                 return key.shared if layer.rank else key
@@ -133,9 +132,9 @@ def without_stale_units(units: Units) -> Units:
     The largest group of one age stands for a model's worth. So a cache outlives any number of rollouts that compile
     nothing, and falls away once rollouts have compiled its like, even where nothing shows what was read.
     """
-    frameworks: dict[bytes, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
+    frameworks: dict[str, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
     for unit in units.values():
-        frameworks[unit.name.partition(b"/")[0]][unit.age].append(unit)
+        frameworks[unit.framework][unit.age].append(unit)
     passed_on: Units = {}
     for by_age in frameworks.values():
         sizes = [sum(unit.size for unit in group) for group in by_age.values()]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, KeyNote
-from compilecache.store import catalog, inheritance, names, notes, retention
+from compilecache.store import catalog, inheritance, names, notes
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
@@ -35,7 +35,7 @@ class Holding(Struct):
 
     @property
     def layers(self) -> list[Item]:
-        return [item for item in self.items if (item.kind, item.generation) == (Kind.LAYER, self.generation)]
+        return names.current(self.items, Kind.LAYER)
 
     @property
     def ranks(self) -> list[str]:
@@ -48,7 +48,7 @@ class Holding(Struct):
 
     @property
     def size(self) -> int:
-        return sum(item.blob.size for item in self.items if item.kind != Kind.NOTE)
+        return names.total_size(item for item in self.items if item.kind != Kind.NOTE)
 
 
 class Choice(Struct, frozen=True):
@@ -77,7 +77,7 @@ def holdings(backend: Backend, choice: Choice = EVERYTHING) -> list[Holding]:
         return Holding(items[0].key_id, key.factors if key else {}, items, notes.read(backend, items))
 
     items = names.everything(backend)
-    by_use = sorted(retention.by_key(items).values(), key=retention.last_use, reverse=True)
+    by_use = sorted(names.by_key(items).values(), key=names.last_use, reverse=True)
     held = list(in_order(holding, by_use, threads=8))
     if choice.is_everything:
         return held
@@ -94,7 +94,7 @@ def nothing_there(backend: Backend, choice: Choice) -> str:
 def faults(backend: Backend, keyring: Keyring, held: list[Holding], progress: Progress) -> Iterator[CacheError]:
     """Reads every layer whole, and changes nothing."""
     layers = [item for holding in held for item in holding.layers]
-    advance = progress("verifying", sum(item.blob.size for item in layers))
+    advance = progress("verifying", names.total_size(layers))
     for item in layers:
         try:
             with suppress(VanishedError):

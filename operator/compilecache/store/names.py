@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from compilecache.cache.units import digest
+from compilecache.cache.units import short_hash
 from compilecache.store.backends.interface import Backend, Blob
 
 KEYS = "keys"
@@ -65,6 +68,10 @@ def everything(backend: Backend) -> list[Item]:
     return items(backend.blobs(KEYS))
 
 
+def of_key(backend: Backend, key_id: str) -> list[Item]:
+    return items(backend.blobs(folder(key_id)))
+
+
 def folder(key_id: str) -> str:
     return f"{KEYS}/{key_id}"
 
@@ -90,20 +97,50 @@ def suspect(layer_name: str) -> str:
 
 
 def merged(source: str, merger: str) -> str:
-    return f"{source.rpartition('-')[0]}-{_tag(source)}{_tag(merger)}.{Kind.MERGED}"
+    return f"{source.rpartition('-')[0]}-{short_hash(source.encode())}{short_hash(merger.encode())}.{Kind.MERGED}"
 
 
-def mergers(found: list[Item]) -> list[tuple[Item, Item, Item]]:
-    """Each marker of a merged layer, with that layer and the one that holds it, where both are listed."""
+class Merge(NamedTuple):
+    """A layer that a compactor has merged into another, and has left in the store for now."""
+
+    marker: Item
+    source: Item
+    replacement: Item
+
+
+def merges(found: list[Item]) -> list[Merge]:
+    """Returns those of which the listing has both layers."""
     markers = [item for item in found if item.kind == Kind.MERGED]
-    layers = {_tag(item.name): item for item in found if item.kind == Kind.LAYER} if markers else {}
-    pairs = ((marker, layers.get(marker.label[:16]), layers.get(marker.label[16:])) for marker in markers)
-    return [(marker, source, merger) for marker, source, merger in pairs if source and merger and source != merger]
+    layers = {short_hash(item.name.encode()): item for item in found if item.kind == Kind.LAYER} if markers else {}
+    named = ((marker, layers.get(marker.label[:16]), layers.get(marker.label[16:])) for marker in markers)
+    return [Merge(marker, old, new) for marker, old, new in named if old and new and old != new]
 
 
-def _tag(layer_name: str) -> str:
-    return digest(layer_name.encode()).hex()[:16]
+def unmerged_layers(found: list[Item]) -> list[Item]:
+    merged = {merge.source for merge in merges(found)}
+    return [item for item in found if item.kind == Kind.LAYER and item not in merged]
 
 
 def newest_generation(found: list[Item]) -> int:
     return max((item.generation for item in found if item.kind in (Kind.LAYER, Kind.GENERATION)), default=1)
+
+
+def by_key(items: list[Item]) -> dict[str, list[Item]]:
+    grouped: dict[str, list[Item]] = defaultdict(list)
+    for item in items:
+        grouped[item.key_id].append(item)
+    return grouped
+
+
+def last_use(items: list[Item]) -> float:
+    return max(item.blob.mtime for item in items)
+
+
+def current(found: list[Item], kind: Kind) -> list[Item]:
+    """Returns one key's items of a kind, from its newest generation."""
+    generation = newest_generation(found)
+    return [item for item in found if (item.kind, item.generation) == (kind, generation)]
+
+
+def total_size(found: Iterable[Item]) -> int:
+    return sum(item.blob.size for item in found)

@@ -29,7 +29,7 @@ def add(backend: Backend, items: list[Item], news: KeyNote, keeps_its_times: boo
     `keeps_its_times` is for news from another store, whose pods may start at another pace.
     """
     generation, versions, old = names.newest_generation(items), _latest_versions(items), read(backend, items)
-    if not any((item.kind, item.generation) == (Kind.LAYER, generation) for item in items):
+    if not names.current(items, Kind.LAYER):
         return old
     new = _merged(old, news)
     if keeps_its_times:
@@ -43,9 +43,7 @@ def add(backend: Backend, items: list[Item], news: KeyNote, keeps_its_times: boo
 
 
 def _latest_versions(items: list[Item]) -> list[Item]:
-    generation = names.newest_generation(items)
-    versions = (item for item in items if (item.kind, item.generation) == (Kind.NOTE, generation))
-    return sorted(versions, key=lambda item: item.blob.mtime)[-_VERSIONS_READ:]
+    return sorted(names.current(items, Kind.NOTE), key=lambda item: item.blob.mtime)[-_VERSIONS_READ:]
 
 
 def _merged(old: KeyNote, new: KeyNote) -> KeyNote:

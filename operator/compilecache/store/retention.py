@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from compilecache.store import names
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import Item, Kind, Merge
 
 # A live writer moves its file's time with every frame, and a live lease is refreshed every few seconds.
 _ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 300, Kind.INTENT: 3600, Kind.LEASE: 300}
@@ -29,11 +29,11 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
         return now is not None and age is not None and now - mtime > age
 
     doomed = [item for item in items if older_than(item.blob.mtime, _ABANDONED_AFTER.get(item.kind))]
-    mergers = names.mergers(items)
+    mergers = names.merges(items)
     doomed += _outlasted(items, mergers, lambda item: older_than(item.blob.mtime, _MERGED_OUTLAST))
     merged = {source for _, source, _ in mergers}  # They go soon, so no other key has to make room for them.
     live: dict[str, list[Item]] = defaultdict(list)
-    for key_id, own in by_key(items).items():
+    for key_id, own in names.by_key(items).items():
         newest = names.newest_generation(own)
         for item in own:
             if item.kind in EVICTABLE:
@@ -42,17 +42,17 @@ def expendable(items: list[Item], now: float | None, retention: Retention, spare
     members = (item for item in items if item.kind == Kind.MEMBER and item.key_id not in live)
     doomed += [item for item in members if older_than(item.blob.mtime, _MEMBERS_OUTLAST)]
 
-    sizes = {key_id: _size([item for item in own if item not in merged]) for key_id, own in live.items()}
+    sizes = {key_id: names.total_size(item for item in own if item not in merged) for key_id, own in live.items()}
     total = sum(sizes.values())
-    for key_id, own in sorted(live.items(), key=lambda pair: last_use(pair[1])):
+    for key_id, own in sorted(live.items(), key=lambda pair: names.last_use(pair[1])):
         too_big = retention.max_size is not None and total > retention.max_size
-        if key_id != spared_key and (too_big or older_than(last_use(own), retention.max_age)):
+        if key_id != spared_key and (too_big or older_than(names.last_use(own), retention.max_age)):
             doomed += sorted(own, key=lambda item: item.kind != Kind.COMPLETE)  # No marker may outlive its layers.
             total -= sizes[key_id]
     return doomed
 
 
-def _outlasted(items: list[Item], mergers: list[tuple[Item, Item, Item]], is_old: Callable[[Item], bool]) -> list[Item]:
+def _outlasted(items: list[Item], mergers: list[Merge], is_old: Callable[[Item], bool]) -> list[Item]:
     """Merged layers whose merger has lasted, and then their markers. Also markers whose layers have gone."""
     suspects = {item.name for item in items if item.kind == Kind.SUSPECT}
     due = [
@@ -63,18 +63,3 @@ def _outlasted(items: list[Item], mergers: list[tuple[Item, Item, Item]], is_old
     in_use = {marker for marker, _, _ in mergers}
     stray = [item for item in items if item.kind == Kind.MERGED and item not in in_use and is_old(item)]
     return [source for _, source in due] + [marker for marker, _ in due] + stray
-
-
-def by_key(items: list[Item]) -> dict[str, list[Item]]:
-    grouped: dict[str, list[Item]] = defaultdict(list)
-    for item in items:
-        grouped[item.key_id].append(item)
-    return grouped
-
-
-def _size(items: list[Item]) -> int:
-    return sum(item.blob.size for item in items)
-
-
-def last_use(items: list[Item]) -> float:
-    return max(item.blob.mtime for item in items)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from compilecache.store import names, retention
+from compilecache.store import names
 from compilecache.store.names import Item, Kind
 
 _ONE_START = 3600  # The seconds within which all ranks of a job are taken to start.
@@ -42,7 +42,7 @@ class Roster:
     """The ranks that start with one of them, as that one sees them when it loads."""
 
     def __init__(self, items: list[Item], own: Rank) -> None:
-        self.keys = retention.by_key(items)
+        self.keys = names.by_key(items)
         starts = _starts(items)
         ours = [start for start in starts if (start.rank.key_id, start.rank.id) == (own.key_id, own.id)]
         since = _recent_since(ours or [start for start in starts if start.rank.job == own.job])
@@ -72,10 +72,8 @@ class Roster:
         return [rank for rank in self.ranks if rank.id not in complete[rank.key_id]]
 
     def _complete_ranks(self, items: list[Item]) -> set[str]:
-        generation = names.newest_generation(items)
-        current = [item for item in items if item.generation == generation]
-        damaged = {item.rank for item in current if item.kind == Kind.SUSPECT}
-        complete = {item.rank for item in current if item.kind == Kind.COMPLETE and item.blob.mtime <= self._first_load}
+        damaged = {item.rank for item in names.current(items, Kind.SUSPECT)}
+        complete = {item.rank for item in names.current(items, Kind.COMPLETE) if item.blob.mtime <= self._first_load}
         return complete - damaged
 
 

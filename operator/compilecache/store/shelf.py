@@ -48,7 +48,7 @@ class Shelf:
 
     def _listing(self) -> tuple[int, list[Item]]:
         """The newest generation, which is the same for all ranks, and the items that we see."""
-        items = names.items(self.backend.blobs(names.folder(self.key_id)))
+        items = names.of_key(self.backend, self.key_id)
         seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind in _OF_ALL_RANKS]
         return names.newest_generation(items), seen
 
@@ -63,7 +63,7 @@ class Shelf:
         """A merged layer is left out, unless the one that holds it will not open."""
         generation, items = self._listing()
         current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, generation) and i.name not in skip]
-        holders = {source.name: merger.name for _, source, merger in names.mergers(items) if not whole}
+        holders = {source.name: merger.name for _, source, merger in names.merges(items) if not whole}
         failures: dict[str, CacheError] = {}
         while True:
             sound = [name for name in current if name not in failures]

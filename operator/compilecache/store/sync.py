@@ -12,7 +12,7 @@ from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.inventory import EVERYTHING, Choice
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import Item, Kind, Merge
 from compilecache.store.roster import recent_members
 from compilecache.store.shelf import RELISTINGS, Shelf, View
 from compilecache.store.space import SpaceWatch
@@ -30,13 +30,13 @@ class Plan(Struct):
     missing: list[Item] = field(default_factory=list)
     present: list[str] = field(default_factory=list)  # The source's layers whose units the target has.
     markers: list[Item] = field(default_factory=list)  # The source's, on its ranks, that the target lacks.
-    mergers: list[tuple[Item, Item, Item]] = field(default_factory=list)  # In the source.
+    mergers: list[Merge] = field(default_factory=list)  # In the source.
     surplus: list[str] = field(default_factory=list)  # In the target.
     faults: list[CacheError] = field(default_factory=list)
 
     @property
     def size(self) -> int:
-        return sum(item.blob.size for item in self.missing)
+        return names.total_size(self.missing)
 
 
 class Sync(Struct, frozen=True):
@@ -94,7 +94,7 @@ class Sync(Struct, frozen=True):
         plan.present = [layer.name for layer in ours.layers if self._is_among(layer, sound)]
         lacking = {layer.name for layer in ours.layers}.difference(plan.present)
         opened = {layer.name for layer in ours.layers}
-        plan.mergers = [merger for merger in names.mergers(ours.items) if merger[2].name in opened]
+        plan.mergers = [merger for merger in names.merges(ours.items) if merger.replacement.name in opened]
         lacking -= {source.name for _, source, _ in plan.mergers}
         plan.missing = [item for item in ours.items if item.name in lacking]
         on_ranks = [item for item in ours.items if item.kind in _ON_RANKS]

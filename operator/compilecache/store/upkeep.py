@@ -25,9 +25,8 @@ def after_save(shelf: Shelf, limits: Retention, is_too_large: bool = False) -> b
     """Spares the saver's own key, which is in use whatever its size. Returns whether the store's figures may differ."""
     try:
         if compacted := is_too_large or may_need_compaction(shelf.items()):
-            _listed_with_the_time(
-                shelf.backend, shelf.key_id, list
-            )  # Raises if deletes are denied: it could free nothing.
+            # Reading the store's clock raises if deletes are denied. A compaction could then free nothing.
+            _listed_with_the_time(shelf.backend, shelf.key_id, list)
             compact(shelf, thorough=is_too_large, is_full=is_too_large)
     finally:
         has_changed = (
@@ -42,7 +41,7 @@ def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     # Retention comes first, because a compacted layer is new and would make its key look recently used.
     expire(backend, limits)
     errors = []
-    for key_id in retention.by_key(names.everything(backend)):
+    for key_id in names.by_key(names.everything(backend)):
         try:
             compact(Shelf(backend, keyring, key_id, ranks=None), thorough=True)
         except CacheError as error:  # The other keys may still shrink.
@@ -60,7 +59,7 @@ def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
 def survey(backend: Backend, described: Collection[str] | None = ()) -> StoreFigures:
     """Reads the notes of the keys in `described`, or with None those of all recent keys."""
     known = catalog.read(backend)[0] if backend.is_fuse_mount() else None
-    listed = {} if known else retention.by_key(names.everything(backend))
+    listed = {} if known else names.by_key(names.everything(backend))
     known = known or Catalog(0)
     for key_id, items in listed.items():
         known.note(key_id, items)
@@ -68,7 +67,7 @@ def survey(backend: Backend, described: Collection[str] | None = ()) -> StoreFig
     def with_note(each: KeyFigures) -> KeyFigures:
         if described is not None and each.key not in described:
             return each
-        return structs.replace(each, note=notes.read(backend, listed.get(each.key) or _items_of(backend, each.key)))
+        return structs.replace(each, note=notes.read(backend, listed.get(each.key) or names.of_key(backend, each.key)))
 
     figures = known.figures()
     return structs.replace(figures, markers=marker.read(backend), recent=tuple(map(with_note, figures.recent or ())))
@@ -103,13 +102,13 @@ def _expire_by_catalog(shelf: Shelf, limits: Retention) -> bool:
     """Lists our own key, and those that are next to go."""
     backend = shelf.backend
     known, versions = catalog.read(backend)
-    own, now = _listed_with_the_time(backend, shelf.key_id, lambda: _items_of(backend, shelf.key_id))
+    own, now = _listed_with_the_time(backend, shelf.key_id, lambda: names.of_key(backend, shelf.key_id))
     if known and now and 0 <= now - known.listed_at < _LIST_ALL_EVERY:
         listed = {shelf.key_id: _apply(backend, own, now, Retention())}
         known.note(shelf.key_id, listed[shelf.key_id])
         _evict(backend, known, now, limits, shelf.key_id)
     else:
-        listed = retention.by_key(_apply(backend, names.everything(backend), now, limits, shelf.key_id))
+        listed = names.by_key(_apply(backend, names.everything(backend), now, limits, shelf.key_id))
         known = Catalog(
             now or 0, {key: summary for key, summary in known.keys.items() if key in listed} if known else {}
         )
@@ -131,10 +130,6 @@ def _evict(backend: Backend, known: Catalog, now: float, limits: Retention, spar
         too_big = limits.max_size is not None and known.size > limits.max_size
         if not (too_big or (limits.max_age is not None and now - last_use > limits.max_age)):
             return
-        known.note(oldest, items := _items_of(backend, oldest))
+        known.note(oldest, items := names.of_key(backend, oldest))
         if oldest in known.keys and known.keys[oldest].last_use <= last_use + 1:  # A mount may round a time later.
             known.note(oldest, _apply(backend, items, now, Retention(max_size=0)))
-
-
-def _items_of(backend: Backend, key_id: str) -> list[Item]:
-    return names.items(backend.blobs(names.folder(key_id)))

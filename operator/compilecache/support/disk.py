@@ -1,7 +1,9 @@
 """What the os module leaves to its callers."""
 
+import fcntl
 import os
 from contextlib import suppress
+from typing import BinaryIO
 
 from compilecache.support.text import read_text
 
@@ -55,6 +57,11 @@ def open_unseen(path: str | bytes, flags: int) -> int:
         return os.open(path, flags)
 
 
+def open_models_file(path: bytes) -> BinaryIO:
+    """Opens a file for reading without changing its access time, and without blocking if it is a pipe."""
+    return open(path, "rb", opener=lambda name, flags: open_unseen(name, flags | os.O_NONBLOCK))
+
+
 def write_all(fd: int, data: bytes | memoryview) -> None:
     written = os.write(fd, data)
     while written < len(data):
@@ -83,3 +90,11 @@ def modified_at(path: bytes) -> int:
         return os.stat(path).st_mtime_ns
     except OSError:
         return 0
+
+
+def try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # On a mount without locks, each step is still safe on its own.
+    return True

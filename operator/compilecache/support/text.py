@@ -1,6 +1,11 @@
 """Text from files, stores and pods, made safe to show."""
 
 import os
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
 
 
 def printable(text: str, limit: int = 1000) -> str:
@@ -20,3 +25,11 @@ def read_text(path: str) -> str:
             return file.read()
     except OSError:
         return ""
+
+
+def decoded(text: str | bytes, kind: type[T]) -> T | None:
+    """Reads untrusted JSON as `kind`. Returns None if it is not one."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (ValueError, RecursionError):
+        return None

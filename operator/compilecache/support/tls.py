@@ -2,6 +2,9 @@
 
 import socket
 import ssl
+from http.client import HTTPConnection
+
+from compilecache.support.text import read_text
 
 
 def trusting(authority: str) -> ssl.SSLContext:
@@ -12,13 +15,32 @@ def trusting(authority: str) -> ssl.SSLContext:
     return context
 
 
-def connect(host: str, address: str, port: int, timeout: float) -> socket.socket:
-    """`address` is for a pod that does not use the cluster's DNS."""
+def connect(
+    host: str,
+    fallback_address: str,
+    port: int,
+    trust: ssl.SSLContext,
+    certified_name: str,
+    timeouts: tuple[float, float],
+) -> HTTPConnection:
+    """Opens an HTTPS connection. `timeouts` are for connecting, and for each step after it.
+
+    `fallback_address` is for a pod that does not use the cluster's DNS.
+    """
     try:
-        connection = socket.create_connection((host, port), timeout)
+        plain = socket.create_connection((host, port), timeouts[0])
     except socket.gaierror:
-        if not address:
+        if not fallback_address:
             raise
-        connection = socket.create_connection((address, port), timeout)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        plain = socket.create_connection((fallback_address, port), timeouts[0])
+    with plain:
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        plain.settimeout(timeouts[1])
+        connection = HTTPConnection(host)
+        connection.sock = trust.wrap_socket(plain, server_hostname=certified_name)
     return connection
+
+
+def bearer(token_file: str) -> dict[str, str]:
+    """Returns the header for a token. It is read for each request, since the kubelet renews it."""
+    return {"Authorization": f"Bearer {read_text(token_file).strip()}"}

@@ -8,7 +8,11 @@ _TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "
 
 
 class UsageError(Exception):
-    pass
+    """A flag, keyword or variable is wrong."""
+
+
+class InputError(Exception):
+    """A file that the user has given cannot be used."""
 
 
 def switch(text: str) -> bool:

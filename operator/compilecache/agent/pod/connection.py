@@ -3,12 +3,12 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import closing
 
 import msgspec
 
 from compilecache.api import names
 from compilecache.api.agent import REPORT_PATH, OperatorContact, Reply, Report
-from compilecache.support.text import read_text
 from compilecache.support.threads import Task
 
 _TIMEOUT = 3.0
@@ -54,17 +54,11 @@ def post(report: Report) -> Reply:
 
 
 def _post(contact: OperatorContact, report: Report) -> Reply:
-    import http.client
+    from compilecache.support import tls
 
-    from compilecache.support.tls import connect, trusting
-
-    headers = {"Authorization": f"Bearer {read_text(f'{names.POD_MOUNT}/token').strip()}"}
-    trust = trusting(contact.ca)
-    plain = connect(contact.host, contact.address, contact.port, _TIMEOUT)
-    with plain, trust.wrap_socket(plain, server_hostname=contact.host) as secure:
-        connection = http.client.HTTPConnection(contact.host)
-        connection.sock = secure
-        connection.request("POST", REPORT_PATH, msgspec.json.encode(report), headers)
+    trust, timeouts = tls.trusting(contact.ca), (_TIMEOUT, _TIMEOUT)
+    with closing(tls.connect(contact.host, contact.address, contact.port, trust, contact.host, timeouts)) as connection:
+        connection.request("POST", REPORT_PATH, msgspec.json.encode(report), tls.bearer(f"{names.POD_MOUNT}/token"))
         with connection.getresponse() as response:
             if response.status == 429:
                 raise BusyError("it is busy")

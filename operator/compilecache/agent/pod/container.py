@@ -21,7 +21,7 @@ from compilecache.cache.rank import rank_factors
 from compilecache.support.container import memory_limit
 from compilecache.support.disk import modified_at
 from compilecache.support.heap import share_one_heap
-from compilecache.support.text import read_text
+from compilecache.support.text import decoded, read_text
 
 _LOADED = "loaded"
 _LOAD_RESULT = f"{names.STATE}/{_LOADED}"
@@ -94,10 +94,7 @@ def pass_on(result: Result) -> None:
 
 
 def load_result() -> Result | None:
-    try:
-        return msgspec.json.decode(read_text(_LOAD_RESULT), type=Result)
-    except ValueError:
-        return None
+    return decoded(read_text(_LOAD_RESULT), Result)
 
 
 def loaded_at(cache: Cache) -> int:

@@ -5,9 +5,7 @@ from collections import defaultdict
 
 from compilecache.agent import relocation
 from compilecache.agent.cache import Cache
-from compilecache.agent.pod.usage import outputs_of
 from compilecache.agent.root import Record
-from compilecache.agent.selection import was_read
 from compilecache.api.outcomes import ResultCount
 from compilecache.cache.scan import LocalUnit
 from compilecache.support.disk import keeps_access_times
@@ -26,11 +24,11 @@ class Tally:
     def counts(self) -> list[ResultCount]:
         root = self._cache.root
         with root.locked(self._cache.load_timeout):
-            ledger, units = root.read_ledger(self._cache.ledger_scope), root.scan().units.values()
+            ledger, units = self._cache.read_ledger(), root.scan().units.values()
         used: _Results = defaultdict(set)
         built: _Results = defaultdict(set)
-        for unit in filter(outputs_of, units):
-            kind = os.fsdecode(unit.name.partition(b"/")[0]), "graphs" if unit.rule.graph else "kernels"
+        for unit in filter(LocalUnit.outputs, units):
+            kind = unit.framework, "graphs" if unit.rule.graph else "kernels"
             name = relocation.split(unit.name)[1]  # One that is linked into vLLM's new folder counts once.
             record = ledger.get(unit.name)
             is_built = self._was_built(unit, record)
@@ -38,7 +36,7 @@ class Tally:
                 self._restored[kind].add(name)
             if is_built:
                 built[kind].add(name)
-            elif record and was_read(root.path, unit):
+            elif record and unit.was_read(root.path):
                 used[kind].add(name)
         shows_reads = keeps_access_times(root.state)
         counts = []
@@ -50,8 +48,8 @@ class Tally:
 
     def _was_built(self, unit: LocalUnit, record: Record | None) -> bool:
         """A graph that has gained a file has missed. A kernel's folder gains files when it is used, too."""
-        new = [entry for entry in outputs_of(unit) if entry.mtime >= self._loaded_at]
-        if not new or (len(new) < len(outputs_of(unit)) and not unit.rule.graph):
+        new = [entry for entry in unit.outputs() if entry.mtime >= self._loaded_at]
+        if not new or (len(new) < len(unit.outputs()) and not unit.rule.graph):
             return False
         if not (record and record.vote):
             return True

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.restored import restored, settle
+from compilecache.agent.restored import commit, restored
 from compilecache.agent.stage import Stager
 from compilecache.api.outcomes import Result, Trouble
 from compilecache.cache.scan import Tree
@@ -42,8 +42,7 @@ class Follower:
                 for unit in (unit for unit in staged.units if unit.name in begun):
                     _unstage(folder, unit)
                 staged.units = [unit for unit in staged.units if unit.name not in begun]
-                promote.add_missing(folder, cache.root)
-                settle(stager, staged, staged.view.generation)
+                commit(stager, staged, staged.view.generation)
         self._seen = layers - {
             name for name, e in staged.view.failures.items() if e.reason == Trouble.STORE_UNAVAILABLE
         }

@@ -11,9 +11,8 @@ from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.clear import remove_caches
 from compilecache.agent.pod.follow import Follower
 from compilecache.agent.ranks import Group
-from compilecache.agent.selection import quiet_for
 from compilecache.api.agent import Order, PodConfig, Progress
-from compilecache.support.text import read_text
+from compilecache.support.text import decoded, read_text
 
 _LONGEST_COLD_ATTEMPT = 3600.0  # Nothing is saved during one, so it must end even if the operator never answers.
 # A replica that trails the others may repeat an earlier order, so each order follows only these.
@@ -30,9 +29,8 @@ class Healer:
         self._config = config
         self._cache = cache
         self._path = os.fsdecode(cache.root.state) + "/healing"  # Progress outlives the sidecar's process there.
-        self._progress = Progress(Order.SET_ASIDE, cache.clock.now()) if config.skips_load else Progress()
-        with suppress(ValueError):
-            self._progress = msgspec.json.decode(read_text(self._path), type=Progress)
+        first = Progress(Order.SET_ASIDE, cache.clock.now()) if config.skips_load else Progress()
+        self._progress = decoded(read_text(self._path), Progress) or first
 
     @property
     def awaits_verdict(self) -> bool:
@@ -48,7 +46,7 @@ class Healer:
         if self._config.await_ready or not self.awaits_verdict:
             return self._progress
         now, units = self._cache.clock.now(), self._cache.root.scan(self._cache.exclude).units.values()
-        quiet = min((quiet_for(unit, now) for unit in units if unit.files), default=0)
+        quiet = min((unit.quiet_for(now) for unit in units if unit.files), default=0)
         return structs.replace(self._progress, quiet_for=quiet)
 
     def obey(self, order: str, bad_generation: int) -> bool:
@@ -58,14 +56,14 @@ class Healer:
         cache = self._cache
         if order == Order.SET_ASIDE:
             with cache.root.locked(cache.load_timeout):
-                cache.root.write_ledger(cache.ledger_scope, {})
+                cache.write_ledger({})
                 # The store still has the files. A second copy here could get the pod evicted for its disk use.
                 remove_caches(cache.root, keep_folders=True)
                 with suppress(OSError):
                     seed.plant(cache)  # A cold pod has those too.
         elif order == Order.QUARANTINE:
             Deadline("quarantine", cache.load_timeout).run(lambda: self._quarantine(bad_generation))
-            cache.root.write_ledger(cache.ledger_scope, {})  # Every file here is the cold attempt's own.
+            cache.write_ledger({})  # Every file here is the cold attempt's own.
         elif order == Order.RESTORE:
             # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.
             Follower(cache, graphs=not cache.key.in_group).pick_up()

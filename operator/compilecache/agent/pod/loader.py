@@ -8,7 +8,6 @@ from compilecache.agent import seed
 from compilecache.agent.cache import Cache, failure
 from compilecache.agent.load import load
 from compilecache.agent.pod import container
-from compilecache.agent.restored import with_note
 from compilecache.api.agent import PodConfig
 from compilecache.api.names import SEED_FOLDER
 from compilecache.api.outcomes import Result
@@ -41,8 +40,7 @@ def _has_entries(folder: str) -> bool:
 def main() -> None:
     gc.disable()
     config, cache = container.set_up(until_the_end=False)
-    result = load_unless_skipped(config, cache)
-    result = with_note(result, _seeded(config, cache))
+    result = load_unless_skipped(config, cache).with_note(_seeded(config, cache))
     container.pass_on(result)
     container.leave(result)
     container.log("load", result)

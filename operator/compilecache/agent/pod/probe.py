@@ -44,10 +44,6 @@ def _read(cache: Cache, name: str) -> Result:
     return Result("error", reason=Reason.STORE_NOT_SHARED, message="what the other pod has saved is not there")
 
 
-def _list(cache: Cache, _: str) -> Result:
-    return preview(cache)
-
-
 def _remove(cache: Cache, _: str) -> Result:
     def remove() -> Result:
         for blob in cache.backend.blobs(KEYS) + cache.backend.blobs(marker.FOLDER):
@@ -85,11 +81,13 @@ def main(step: str, name: str) -> Result:
     config, cache = container.set_up(until_the_end=False)
     if step == "none":
         return Result("skipped")
+    if step == "list":
+        return preview(cache)
     if step in ("write", "read", "remove"):
         store = Deadline("listing", config.load_timeout).run(lambda: _own_store(config, name))
         own = container.cache_of(structs.replace(config, store=store), {}, config.load_timeout)
         cache = structs.replace(own, key=Key({"name": name, "path": names.ROOT}), former_key=None, inherit=False)
-    return {"write": _write, "read": _read, "list": _list, "remove": _remove, "report": _report}[step](cache, name)
+    return {"write": _write, "read": _read, "remove": _remove, "report": _report}[step](cache, name)
 
 
 if __name__ == "__main__":

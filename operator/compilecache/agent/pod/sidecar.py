@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -25,6 +26,8 @@ from compilecache.store import upkeep
 from compilecache.support.clock import Timer
 from compilecache.support.heap import release_freed_memory
 from compilecache.support.threads import Task
+
+T = TypeVar("T")
 
 _TICK = 1.0
 _SURVEY_EVERY, _RENEW_EVERY = 300.0, 3600.0
@@ -195,7 +198,7 @@ class Sidecar:
         self._next_survey.set(_SURVEY_EVERY)
         shelf = self._cache.shelf
         with suppress(CacheError):
-            figures = Deadline("listing", _LISTING_TIMEOUT).run(lambda: upkeep.survey(shelf.backend, [shelf.key_id]))
+            figures = _with_timeout(lambda: upkeep.survey(shelf.backend, [shelf.key_id]))
             self._markers.update(figures.markers)
             return figures
         return None
@@ -223,14 +226,13 @@ class Sidecar:
                 self._picked_up = PickUp(self._cache.clock.now(), result.generation)
 
     def _has_other_ranks(self) -> bool:
-        listing = Deadline("listing", _LISTING_TIMEOUT)
-        return self._cache.key.in_group and not listing.run(lambda: ranks.Group(self._cache)).is_alone
+        return self._cache.key.in_group and not _with_timeout(lambda: ranks.Group(self._cache)).is_alone
 
     def _note_the_start(self) -> None:
         has_started = self._workload == Workload.WORKS or (self._workload == Workload.UNCHECKED and self._start_up.due)
         if self._is_starting_as_a_rank and has_started and not self._healer.awaits_verdict:
             self._is_starting_as_a_rank = False
-            Deadline("listing", _LISTING_TIMEOUT).run(lambda: ranks.record_if_without_graphs(self._cache))
+            _with_timeout(lambda: ranks.record_if_without_graphs(self._cache))
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next look put back whatever the store has lost."""
@@ -238,4 +240,8 @@ class Sidecar:
             self._next_renewal.set(_RENEW_EVERY)
             self.life.forget()
             shelf = self._cache.shelf
-            Deadline("listing", _LISTING_TIMEOUT).run(lambda: shelf.mark_used(shelf.view()))
+            _with_timeout(lambda: shelf.mark_used(shelf.view()))
+
+
+def _with_timeout(listing: Callable[[], T]) -> T:
+    return Deadline("listing", _LISTING_TIMEOUT).run(listing)

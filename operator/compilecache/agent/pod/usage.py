@@ -1,15 +1,12 @@
 """Restored is not used: notices a framework that was given its cache and compiled it all again."""
 
-import os
 from collections import defaultdict
 
 from compilecache.agent import relocation
 from compilecache.agent.cache import Cache
 from compilecache.agent.pod import vllm_notes
-from compilecache.agent.root import is_inherited
-from compilecache.agent.selection import was_read
+from compilecache.agent.root import is_inherited, is_unchanged
 from compilecache.cache.scan import LocalUnit
-from compilecache.cache.units import Entry
 from compilecache.support.disk import keeps_access_times, modified_at
 
 _MOST = 0.8
@@ -20,7 +17,7 @@ class Usage:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._restored = cache.root.read_ledger(cache.ledger_scope)
+        self._restored = cache.read_ledger()
         self._restored_anywhere = {relocation.split(name)[1] for name in self._restored}
         self._restored_at = modified_at(cache.root.ledger_path(cache.ledger_scope))
         self._new: set[bytes] = set()
@@ -28,17 +25,17 @@ class Usage:
     def recompiled(self) -> str:
         """Call it before each save. Says which frameworks ignored their cache and why, if any did."""
         with self._cache.root.locked(self._cache.load_timeout):  # Kernels that are being linked in would look new.
-            ledger = self._cache.root.read_ledger(self._cache.ledger_scope)
+            ledger = self._cache.read_ledger()
             units = [unit for unit in self._cache.root.scan().units.values() if unit.files]
         self._new |= {unit.name for unit in units if unit.name not in ledger}
         # Each kind of result is judged alone: a model that is traced again still reads its kernels.
-        kinds: dict[tuple[bytes, str], list[LocalUnit]] = defaultdict(list)
-        for unit in filter(outputs_of, units):
-            kinds[unit.name.partition(b"/")[0], unit.rule.pattern].append(unit)
-        verdicts: dict[bytes, str] = {}
+        kinds: dict[tuple[str, str], list[LocalUnit]] = defaultdict(list)
+        for unit in filter(LocalUnit.outputs, units):
+            kinds[unit.framework, unit.rule.pattern].append(unit)
+        verdicts: dict[str, str] = {}
         for (framework, _), results in sorted(kinds.items()):
             if framework not in verdicts and (verdict := self._judge(results, units)):
-                verdicts[framework] = f"{os.fsdecode(framework)} {verdict}"
+                verdicts[framework] = f"{framework} {verdict}"
         return "; ".join(verdicts.values())
 
     def _judge(self, results: list[LocalUnit], everything: list[LocalUnit]) -> str:
@@ -53,7 +50,7 @@ class Usage:
         if not (restored and built):
             return ""
         if keeps_access_times(self._cache.root.state):
-            read = sum(was_read(root, unit) and not self._was_rewritten(unit) for unit in restored)
+            read = sum(unit.was_read(root) and not self._was_rewritten(unit) for unit in restored)
             ignored = built >= _MOST * (built + read)
         else:
             ignored = built >= _MOST * len(restored)
@@ -69,16 +66,10 @@ class Usage:
 
     def _was_rewritten(self, unit: LocalUnit) -> bool:
         """All of it. A folder that has gained a file, or an entry whose time of use was updated, has not been."""
-        is_new = all(entry.mtime >= self._restored_at for entry in outputs_of(unit))
-        return is_new and unit.fingerprint() != self._restored[unit.name].fingerprint
+        is_new = all(entry.mtime >= self._restored_at for entry in unit.outputs())
+        return is_new and not is_unchanged(unit, self._restored)
 
     def _change_of_key(self, units: list[LocalUnit]) -> str:
         restored, new = ([unit for unit in units if unit.name in names] for names in (self._restored, self._new))
         changed = vllm_notes.changed_factors(self._cache.root.path, restored, new)
         return "its own key changed" + (f" in {', '.join(changed[:5])}" if changed else "")
-
-
-def outputs_of(unit: LocalUnit) -> list[Entry]:
-    """The files that a compile has produced. Empty for a unit that is not such a result."""
-    parts = [part.encode() for part in unit.rule.outputs] or [b""]
-    return [e for e in unit.entries if unit.rule.product and e.size and any(part in e.path for part in parts)]

@@ -8,7 +8,7 @@ from glob import glob
 
 from compilecache.cache.key import hashed
 from compilecache.cache.units import Unit
-from compilecache.support.disk import open_unseen
+from compilecache.support.disk import open_models_file
 
 _NOTES = b"vllm/torch_compile_cache/*/rank_*/*/cache_key_factors.json"
 _HASHES = b"/cache_key_hashes.json"
@@ -44,7 +44,7 @@ def _hashes_in(root: bytes, units: Iterable[Unit]) -> Iterator[dict[str, str]]:
 
 def _read(path: bytes) -> dict[str, str]:
     try:
-        with open(path, "rb", opener=lambda name, flags: open_unseen(name, flags | os.O_NONBLOCK)) as file:
+        with open_models_file(path) as file:
             return dict(_flattened("", json.load(file)))
     except (OSError, ValueError, RecursionError):
         return {}

@@ -8,6 +8,7 @@ from msgspec import Struct
 from compilecache.cache.layout import Layout, Reuse
 
 SAME_IMAGE, ANY_IMAGE = Reuse.SAME_IMAGE, Reuse.ANY_IMAGE
+RENAMED = "It has been renamed into place"
 
 
 class About(Struct, frozen=True):

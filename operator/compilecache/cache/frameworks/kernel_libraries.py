@@ -1,7 +1,7 @@
 """Libraries that build their GPU kernels when they are first called."""
 
 from compilecache.cache import hidden_inputs, whole
-from compilecache.cache.frameworks.declaration import SAME_IMAGE, About, Framework
+from compilecache.cache.frameworks.declaration import RENAMED, SAME_IMAGE, About, Framework
 from compilecache.cache.layout import Companion, Layout, UnitRule
 
 DEEP_GEMM = Layout(
@@ -84,7 +84,6 @@ HUMMING = Layout(
 )
 TVM_FFI = Layout(units=(UnitRule("*/", whole.ninja_build, product=True, outputs=(".so", ".o")),))
 
-_RENAMED = "It has been renamed into place"
 
 KERNEL_LIBRARIES = (
     # TensorRT-LLM gives each rank a workspace of its own, against a crash, only if the variable is unset.
@@ -112,17 +111,17 @@ KERNEL_LIBRARIES = (
         "tilelang",
         {"TILELANG_CACHE_DIR": ""},
         TILELANG,
-        About("A kernel's folder", _RENAMED, "the same image", "its source, 0.1.16"),
+        About("A kernel's folder", RENAMED, "the same image", "its source, 0.1.16"),
         defaults=("~/.tilelang/cache",),
     ),
     Framework(
-        "cutedsl", {"CUTE_DSL_CACHE_DIR": ""}, CUTE_DSL, About("A file", _RENAMED, "the same image", "its source")
+        "cutedsl", {"CUTE_DSL_CACHE_DIR": ""}, CUTE_DSL, About("A file", RENAMED, "the same image", "its source")
     ),
     Framework(
         "flashattention",
         {"FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": ""},
         Layout(units=(_compiled_file("**/*.o"),)),
-        About("An object file", _RENAMED, "across flags", "compiling for an H100, 4.0.0b43"),
+        About("An object file", RENAMED, "across flags", "compiling for an H100, 4.0.0b43"),
         settings={"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"},
     ),
     Framework(
@@ -130,7 +129,7 @@ KERNEL_LIBRARIES = (
         {"QUACK_CACHE_DIR": ""},
         Layout(units=(_compiled_file("*/*.o"), UnitRule("*/*.json", whole.json_files))),
         About(
-            "An object file, or an autotune result", _RENAMED, "kernels: across flags", "compiling for an H100, 0.6.5"
+            "An object file, or an autotune result", RENAMED, "kernels: across flags", "compiling for an H100, 0.6.5"
         ),
         defaults=("~/.quack/cache",),
     ),

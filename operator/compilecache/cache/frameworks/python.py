@@ -1,7 +1,7 @@
 """Python's own bytecode, and the compilers of numerical Python."""
 
 from compilecache.cache import whole
-from compilecache.cache.frameworks.declaration import SAME_IMAGE, About, Framework
+from compilecache.cache.frameworks.declaration import RENAMED, SAME_IMAGE, About, Framework
 from compilecache.cache.layout import Companion, Layout, UnitRule
 
 # An index names its entries by numbers, which mean something else to another pod's index.
@@ -42,7 +42,7 @@ NUMERICAL = (
         "cupy",
         {"CUPY_CACHE_DIR": ""},
         CUPY,
-        About("A file", "It has been renamed into place", checked="its source, 14.3.0"),
+        About("A file", RENAMED, checked="its source, 14.3.0"),
         defaults=("~/.cupy/kernel_cache",),
     ),
 )

@@ -1,7 +1,7 @@
 """The caches of accelerators' own drivers and compilers."""
 
 from compilecache.cache import whole
-from compilecache.cache.frameworks.declaration import About, Framework
+from compilecache.cache.frameworks.declaration import RENAMED, About, Framework
 from compilecache.cache.layout import Layout, UnitRule
 
 # A failed compile is cached too, as a folder without a result.
@@ -37,7 +37,7 @@ VENDORS = (
         "comgr",
         {"AMD_COMGR_CACHE_DIR": ""},
         COMGR,
-        About("A file", "It has been renamed into place", checked="its source"),
+        About("A file", RENAMED, checked="its source"),
         defaults=("~/.cache/comgr",),
     ),
 )

@@ -8,9 +8,9 @@ from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.cli.doctor.checks import Check, failed, passed, skipped
 from compilecache.cli.helper.spec import stand_in_pods
-from compilecache.cli.kubectl import Kubectl, KubectlError
+from compilecache.cli.kubectl import Kubectl, KubectlError, why_not_injected
 from compilecache.injection.containers import config_of
-from compilecache.support.objects import Object, cloned, mapped
+from compilecache.support.objects import Object, mapped
 
 _NAME = "compilecache-doctor"
 _UNREACHED = (
@@ -31,12 +31,12 @@ class Admissions:
         answers, refusals, causes = dict[str, Object](), dict[str, str](), []
         for title, pod in self._pods.items():
             try:
-                self._kubectl.create(pod, "--dry-run=server")
+                self._kubectl.dry_run(pod)
             except KubectlError as error:  # No model of that kind could run here anyway.
                 causes.append(str(error))
                 continue
             try:
-                answers[title] = self._annotated(pod)
+                answers[title] = self._kubectl.dry_run(pod, {names.CACHE: self._cache.metadata.name})
             except KubectlError as error:
                 refusals[title] = str(error)
                 continue
@@ -53,16 +53,12 @@ class Admissions:
         yield passed("webhook", "the API server reaches it")
         yield _verdict(answers, refusals)
 
-    def _annotated(self, pod: Object) -> Object:
-        (pod := cloned(pod))["metadata"]["annotations"] = {names.CACHE: self._cache.metadata.name}
-        return self._kubectl.create(pod, "--dry-run=server")
-
 
 def _verdict(answers: dict[str, Object], refusals: dict[str, str]) -> Check:
     for title, refusal in refusals.items():
         return failed("policies", f"{title} is refused once it is injected: {refusal}", REMEDIES[Reason.POLICY_REFUSED])
     for title, answer in answers.items():
         if reason := mapped(answer, "metadata", "labels").get(names.NOT_INJECTED):
-            cause = mapped(answer, "metadata", "annotations").get(names.NOT_INJECTED)
+            cause = why_not_injected(answer)
             return failed("policies", f"{title} goes without a cache ({reason}): {cause}", REMEDIES.get(reason, ""))
     return passed("policies", f"they admit an injected pod (tried: {', '.join(answers)})")

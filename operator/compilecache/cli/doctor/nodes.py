@@ -8,6 +8,7 @@ from compilecache.api.status import Reason
 from compilecache.cli.doctor.checks import Check, failed, passed, skipped
 from compilecache.cli.doctor.pods import Outcome
 from compilecache.cli.doctor.tour import UNKNOWN_ARCHITECTURE, Tour
+from compilecache.cli.kubectl import CLAIM_AWAITS_A_MODEL
 from compilecache.cli.output import say
 
 _REMEDIES = REMEDIES | {
@@ -34,7 +35,7 @@ def node_checks(tour: Tour, only_reads: bool) -> Iterator[Check]:
 
 def _store(tour: Tour, only_reads: bool) -> Iterator[Check]:
     if tour.avoids_the_claim:
-        yield skipped("store", "the claim is for a single node and not bound yet, so a model's pod must choose that")
+        yield skipped("store", CLAIM_AWAITS_A_MODEL)
         return
     written = tour.writer and tour.writer.store
     if tour.writer and written:

@@ -4,7 +4,6 @@ import os
 import time
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 
 from compilecache.api import names
@@ -13,9 +12,10 @@ from compilecache.api.status import Problem, Reason
 from compilecache.cli.helper.spec import helper_container, helper_pod
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.injection.containers import agents_of
-from compilecache.injection.kinds import ContainerStatus, PodObject, read
+from compilecache.injection.kinds import ContainerStatus, PodObject
 from compilecache.injection.summary import NO_IMAGE, fault_of
 from compilecache.support.objects import Object
+from compilecache.support.text import decoded
 
 _STORE, _REPORT = "store", "report"
 _PROBE = "compilecache.agent.pod.probe"
@@ -76,7 +76,7 @@ class ProbePods:
     def _outcome(self, name: str, waits_for_a_node: bool) -> Outcome:
         started = well_at = time.monotonic()
         while True:
-            pod, now = read(self._kubectl.get(f"pod/{name}"), PodObject), time.monotonic()
+            pod, now = PodObject.parse(self._kubectl.get(f"pod/{name}")), time.monotonic()
             statuses = [pod.status.container(_STORE), pod.status.container(_REPORT)]
             store, report = map(_result, statuses)
             problem = next(filter(None, map(_problem, statuses)), None)
@@ -94,10 +94,8 @@ class ProbePods:
 
 
 def _result(status: ContainerStatus) -> Result | None:
-    with suppress(ValueError):
-        if (ended := status.state.terminated) and not ended.exit_code:
-            return msgspec.json.decode(ended.message, type=Result)
-    return None
+    ended = status.state.terminated
+    return decoded(ended.message, Result) if ended and not ended.exit_code else None
 
 
 def _may_be_midway(status: ContainerStatus) -> bool:

@@ -6,8 +6,8 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.cli.doctor.pods import Outcome, ProbePods
 from compilecache.cli.kubectl import Kubectl, KubectlError
-from compilecache.injection.kinds import Claim, Node, read
-from compilecache.support.objects import Object, listed
+from compilecache.injection.kinds import Node
+from compilecache.support.objects import Object, dig, listed
 
 UNKNOWN_ARCHITECTURE = "any node"
 
@@ -21,9 +21,8 @@ class Tour:
         self._removal: Object | None = None  # Where a pod can remove what may have been written.
         self.outcomes: list[tuple[str, Outcome]] = []  # With the architecture.
         self.writer: Outcome | None = None
-        self.avoids_the_claim = (
-            self._single_node and not self._is_bound()
-        )  # Or it would be tied to a node of our choice.
+        # Mounting it would tie it to a node of our choice.
+        self.avoids_the_claim = self._single_node and not self._is_bound()
 
     @property
     def readers(self) -> list[Outcome]:
@@ -76,7 +75,7 @@ class Tour:
         groups: dict[str, list[Node]] = {}
         with suppress(KubectlError):
             found = self._kubectl.get("nodes", "--selector=kubernetes.io/os=linux")
-            nodes = [read(node, Node) for node in listed(found, "items")]
+            nodes = [Node.parse(node) for node in listed(found, "items")]
             only = self._nodes_in_use() if self._single_node else set()
             for node in sorted(nodes, key=lambda node: (len(node.spec.taints), node.metadata.name)):
                 is_away = any(taint.key.startswith(("node.kubernetes.io/", "node-role.")) for taint in node.spec.taints)
@@ -85,13 +84,11 @@ class Tour:
         return dict(list(groups.items())[: 1 if self._single_node else None]) or {UNKNOWN_ARCHITECTURE: []}
 
     def _nodes_in_use(self) -> set[str]:
-        pods = self._kubectl.pods(f"{names.CACHE}={self._cache.metadata.name},!{names.NOT_INJECTED}")
-        return {pod.spec.node_name for pod in pods} - {""}
+        return {node for pod in self._kubectl.injected_pods(self._cache) if (node := dig(pod, "spec", "nodeName"))}
 
     def _is_bound(self) -> bool:
         with suppress(KubectlError):
-            name = self._cache.claim_name
-            return not name or read(self._kubectl.get(f"pvc/{name}"), Claim).status.phase == "Bound"
+            return not self._cache.claim_name or self._kubectl.is_bound(self._cache.claim_name)
         return False
 
 

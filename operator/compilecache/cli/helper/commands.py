@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 from compilecache.cli.helper import address
 from compilecache.cli.helper.pod import Visit, helper
-from compilecache.cli.kubectl import unwind_on_signals
 from compilecache.store.backends.interface import Backend
 from compilecache.support.values import UsageError
 
@@ -21,7 +20,6 @@ def in_the_cluster(command: str, options: Namespace) -> int:
     visit = Visit(
         options.cache, options.namespace, options.context, options.service_account, dict(options.label), options.uid
     )
-    unwind_on_signals()
     with helper(visit, writes=command == "purge" and not options.dry_run) as pod:
         return pod.run(command, *arguments)
 
@@ -37,5 +35,4 @@ def open_in_the_cluster(stack: ExitStack, place: str, options: Namespace, writes
         dict(options.label),
         int(own["uid"]) if "uid" in own else options.uid,
     )
-    unwind_on_signals()
     return stack.enter_context(stack.enter_context(helper(visit, writes)).store())

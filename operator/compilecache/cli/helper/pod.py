@@ -10,18 +10,24 @@ from typing import Any
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.api.resource import CompileCache
+from compilecache.api.resource import CompileCache, valid_name
 from compilecache.cli.helper.relay import Pipes, RelayedBackend
 from compilecache.cli.helper.spec import helper_container, helper_pod, stand_in_pods
-from compilecache.cli.kubectl import CACHES, Kubectl, KubectlError
+from compilecache.cli.kubectl import (
+    CACHES,
+    CLAIM_AWAITS_A_MODEL,
+    Kubectl,
+    KubectlError,
+    unwind_on_signals,
+    why_not_injected,
+)
 from compilecache.cli.output import say
 from compilecache.cli.temporary_job import TemporaryJob
-from compilecache.injection.containers import agents_of, config_of
-from compilecache.injection.inject import valid_name
-from compilecache.injection.kinds import Claim, PodObject, read
+from compilecache.injection.containers import agent_command, agents_of, config_of
+from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import fault_of
 from compilecache.store.backends.interface import Backend
-from compilecache.support.objects import Object, cloned, dig, listed, mapped
+from compilecache.support.objects import Object, dig, listed, mapped
 
 _NAME, _CONTAINER, _INSIDE = "compilecache-helper", "helper", "compilecache.cli.helper.inside"
 _TIME_TO_START, _OUTLIVES_US_BY = 180.0, 120.0
@@ -31,11 +37,11 @@ class Visit(Struct, frozen=True):
     """A CompileCache, and how a pod gets to its store. What is not given is as in a pod that uses it now."""
 
     cache: str
-    namespace: str | None = None
-    context: str | None = None
-    service_account: str | None = None
-    labels: dict[str, str] = {}
-    uid: int | None = None
+    namespace: str | None
+    context: str | None
+    service_account: str | None
+    labels: dict[str, str]
+    uid: int | None
 
 
 class Helper:
@@ -71,12 +77,13 @@ class Helper:
     def _exec(self, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
         has_input = streams["stdin"] == subprocess.PIPE
         place = (f"pod/{self._pod}", f"--container={_CONTAINER}", f"--stdin={has_input}")
-        return self._kubectl.start("exec", *place, "--", "python", "-I", "-m", _INSIDE, *arguments, **streams)
+        return self._kubectl.start("exec", *place, "--", *agent_command(*arguments, module=_INSIDE), **streams)
 
 
 @contextmanager
 def helper(visit: Visit, writes: bool) -> Iterator[Helper]:
     """After writes, it has the operator bring the status up to date. Raises KubectlError."""
+    unwind_on_signals()
     kubectl = Kubectl(visit.namespace, visit.context)
     if not (cache := kubectl.cache(visit.cache) if valid_name(visit.cache) else None):
         raise KubectlError(f"there is no CompileCache {visit.cache!r} in {visit.namespace or 'this namespace'}")
@@ -107,22 +114,20 @@ def _admitted(kubectl: Kubectl, cache: CompileCache, visit: Visit) -> tuple[Obje
     """A stand-in that the namespace admits, and the same once it is injected."""
     name, cause = cache.metadata.name, ""
     for stand_in in stand_in_pods(cache, _NAME, visit.labels, **_like_its_users(kubectl, cache, visit)).values():
-        (asking := cloned(stand_in))["metadata"]["annotations"] = {names.CACHE: name, names.CHECKED: name}
         try:
-            injected = kubectl.create(asking, "--dry-run=server")
+            injected = kubectl.dry_run(stand_in, {names.CACHE: name, names.CHECKED: name})
         except KubectlError as error:
             cause = str(error)
             continue
         if config_of(injected):
             return stand_in, injected
-        cause = dig(injected, "metadata", "annotations", names.NOT_INJECTED) or "the operator did not answer"
+        cause = why_not_injected(injected)
     raise KubectlError(f"cannot make a pod for CompileCache {name}: {cause}")
 
 
 def _like_its_users(kubectl: Kubectl, cache: CompileCache, visit: Visit) -> Object:
     """The fields of a pod's spec that decide what it may do in the store."""
-    found = kubectl.get("pods", f"--selector={names.CACHE}={cache.metadata.name},!{names.NOT_INJECTED}")
-    users = sorted(filter(config_of, listed(found, "items")), key=lambda pod: dig(pod, "status", "phase") == "Running")
+    users = sorted(kubectl.injected_pods(cache), key=lambda pod: dig(pod, "status", "phase") == "Running")
     user = users[-1] if users else {}
     own = mapped(user, "spec", "securityContext") | (mapped(agents_of(user)[0], "securityContext") if user else {})
     ids = {name: own[name] for name in ("runAsUser", "runAsGroup", "supplementalGroups") if own.get(name)}
@@ -134,8 +139,8 @@ def _like_its_users(kubectl: Kubectl, cache: CompileCache, visit: Visit) -> Obje
     if cache.spec.storage.single_node and (node := dig(user, "spec", "nodeName")):
         return spec | {"nodeName": node, "tolerations": listed(user, "spec", "tolerations")}
     if cache.spec.storage.single_node and cache.claim_name:
-        if read(kubectl.get(f"pvc/{cache.claim_name}"), Claim).status.phase != "Bound":
-            raise KubectlError("the claim is for a single node and not bound yet, so a model's pod must choose that")
+        if not kubectl.is_bound(cache.claim_name):
+            raise KubectlError(CLAIM_AWAITS_A_MODEL)
         spec["tolerations"] = [{"operator": "Exists", "effect": "NoSchedule"}]
     return spec
 

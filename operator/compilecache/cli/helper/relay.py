@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -14,7 +14,7 @@ from compilecache.agent.cache import failure
 from compilecache.api.outcomes import CacheError, Trouble
 from compilecache.store.backends.interface import Backend, Blob, VanishedError
 
-_METHODS = ("blobs", "read", "put", "mark", "delete", "free_bytes", "is_fuse_mount")
+_METHODS = ("blobs", "read", "put", "mark", "delete", "free_bytes")
 _MORE, _END, _ABORT = b"m", b"e", b"a"  # The first byte of each message that follows a put.
 _LARGEST_MESSAGE = 1 << 30
 
@@ -68,12 +68,6 @@ class RelayedBackend(Backend):
         free: int | None = self._ask("free_bytes")
         return free
 
-    def is_fuse_mount(self) -> bool:
-        return bool(self._ask("is_fuse_mount"))
-
-    def lease(self, name: str) -> AbstractContextManager[bool]:
-        return nullcontext(False)
-
     def _ask(self, method: str, *arguments: object, chunks: Iterable[bytes] | None = None) -> Any:
         with self._turn:
             self._send(msgspec.msgpack.encode([method, *arguments]))
@@ -114,12 +108,13 @@ class RelayedBackend(Backend):
 
 def serve(backend: Backend, pipes: Pipes) -> None:
     """Until the other end closes. A blob that breaks off is discarded."""
+    calls = {method: getattr(backend, method) for method in _METHODS}
     with suppress(EOFError, OSError):
         while True:
             method, *arguments = msgspec.msgpack.decode(pipes.receive())
             chunks = _chunks(pipes) if method == "put" else None
             try:
-                call = getattr(backend, _METHODS[_METHODS.index(method)])
+                call = calls[method]
                 answer = _Answer(call(*arguments, chunks) if chunks else call(*arguments))
             except Exception as error:
                 result = failure(error)

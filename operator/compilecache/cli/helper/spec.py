@@ -5,6 +5,7 @@ It is not injected itself, so it counts in no status, and one that is stuck paus
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
+from compilecache.injection.containers import agent_command
 from compilecache.injection.volumes import GCS_FUSE_SIDECAR
 from compilecache.support.objects import Object, cloned, listed, mapped
 
@@ -42,7 +43,7 @@ def stand_in_pods(cache: CompileCache, name: str, labels: dict[str, str], **spec
 
 def helper_container(agent: Object, name: str, module: str, *arguments: str) -> Object:
     kept = {field: value for field, value in agent.items() if field not in ("restartPolicy", "lifecycle")}
-    command = ["python", "-I", "-m", module, *arguments]
+    command = agent_command(*arguments, module=module)
     return kept | {"name": name, "command": command, "terminationMessagePolicy": "FallbackToLogsOnError"}
 
 

@@ -12,7 +12,7 @@ from msgspec import structs
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.cli.kubectl import Kubectl, KubectlError, unwind_on_signals
-from compilecache.cli.manifests import Manifest, ManifestError, read_manifests
+from compilecache.cli.manifests import Manifest, of_kind, read_manifests
 from compilecache.cli.output import say
 from compilecache.cli.temporary_job import TemporaryJob
 from compilecache.cli.warm import checks
@@ -24,19 +24,16 @@ from compilecache.injection.inject import wanted_cache
 from compilecache.support.objects import Object, dig, listed
 from compilecache.support.quantities import counted
 from compilecache.support.text import printable
+from compilecache.support.values import InputError
 
 
 def warm(options: Namespace) -> int:
     gc.enable()  # It may run for hours.
     unwind_on_signals()
-    try:
-        manifests = [found for path in options.file for found in read_manifests(path)]
-        workloads = [found for found in manifests if _wants_a_cache(found)]
-        if not workloads:
-            raise ManifestError(f"the input holds no workload with the annotation {names.CACHE}")
-    except ManifestError as error:
-        say(str(error))
-        return 1
+    manifests = [found for path in options.file for found in read_manifests(path)]
+    workloads = [found for found in manifests if _wants_a_cache(found)]
+    if not workloads:
+        raise InputError(f"the input holds no workload with the annotation {names.CACHE}")
     outcomes = []
     for outcome in _outcomes(workloads, manifests, options):
         outcomes.append(outcome)
@@ -59,7 +56,7 @@ def _outcomes(workloads: list[Manifest], manifests: list[Manifest], options: Nam
             started = time.monotonic()
             try:
                 outcome = _warm(workload, manifests, selector, options)
-            except (WarmUpError, KubectlError, ManifestError) as error:
+            except (WarmUpError, KubectlError, InputError) as error:
                 log = error.log.splitlines() if isinstance(error, WarmUpError) else []
                 outcome = Outcome("refused" if isinstance(error, RefusedError) else "failed", str(error), log=log)
             seconds = round(time.monotonic() - started, 1)
@@ -71,19 +68,13 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
     if options.namespace not in (None, namespace):
         raise RefusedError(f"it is for the namespace {namespace}, and not for {options.namespace}")
     kubectl = Kubectl(namespace, options.context)
-
-    def beside(kind: str) -> list[Manifest]:
-        found = (each for each in manifests if each.body["kind"] == kind)
-        return [each for each in found if not namespace or dig(each.body, "metadata", "namespace") in (None, namespace)]
-
     with workload.must_be_valid():
         name = wanted_cache(template_of(workload.body)) or ""
-    live, coming = kubectl.cache(name) if name else None, None
-    for found in (found for found in beside(names.KIND) if name_of(found.body) == name):
-        with found.must_be_valid():
-            coming = CompileCache.parse(found.body)
-    checks.check_cache(live, coming)
-    services = listed(kubectl.get("services"), "items") + [found.body for found in beside("Service")]
+    live, coming = kubectl.cache(name) if name else None, of_kind(manifests, names.KIND, namespace, name)
+    checks.check_cache(live, coming[-1].parse(CompileCache) if coming else None)
+    services = listed(kubectl.get("services"), "items") + [
+        each.body for each in of_kind(manifests, "Service", namespace)
+    ]
     with workload.must_be_valid():
         planned = plan(workload.body, services, selector, dict(options.label), live.spec.key.rank_label if live else "")
     pod, config = checks.admitted(kubectl, planned)

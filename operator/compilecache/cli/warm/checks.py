@@ -2,18 +2,17 @@
 
 from msgspec import structs
 
-from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.resource import CompileCache
 from compilecache.cache.key import Key, spoken
-from compilecache.cache.rank import rank_factors
-from compilecache.cli.kubectl import Kubectl
+from compilecache.cli.kubectl import Kubectl, why_not_injected
+from compilecache.cli.templates import key_of_spec
 from compilecache.cli.warm.outcome import RefusedError
 from compilecache.cli.warm.plan import Plan
 from compilecache.injection.containers import config_of
-from compilecache.injection.kinds import PodObject, read
+from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import summarize
-from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.support.objects import Object, dig, mapped
 
 
 def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
@@ -32,7 +31,7 @@ def _deciding(cache: CompileCache) -> dict[str, object]:
     """What decides where a pod looks, and what it saves."""
     spec = cache.spec
     return {
-        "storage": (cache.claim_name, cache.store_address),
+        "storage": cache.store_location,
         "key": spec.key,
         "signing": spec.signing,
         "frameworks": spec.frameworks,
@@ -60,8 +59,8 @@ def admitted(kubectl: Kubectl, plan: Plan) -> tuple[Object, PodConfig]:
 def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodConfig) -> str:
     """The key of a pod that is Ready with this spec and placement, if the store holds it. Otherwise empty."""
     stored = {each.key for each in cache.status.keys}
-    for other in listed(kubectl.get("pods", f"--selector={names.CACHE}={cache.metadata.name}"), "items"):
-        own, state = config_of(other), summarize(read(other, PodObject))
+    for other in kubectl.injected_pods(cache):
+        own, state = config_of(other), summarize(PodObject.parse(other))
         is_alike = own and (own.factors, _placement(other)) == (config.factors, _placement(pod)) and state.uses(cache)
         if is_alike and state.model.has_probe and state.model.ready and state.load and state.load.key in stored:
             return state.load.key
@@ -69,11 +68,9 @@ def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodCo
 
 
 def _injected(kubectl: Kubectl, pod: Object) -> tuple[Object, PodConfig, Key]:
-    answer = kubectl.create(pod, "--dry-run=server")
-    if not (config := config_of(answer)):
-        cause = dig(answer, "metadata", "annotations", names.NOT_INJECTED) or "the operator did not answer"
-        raise RefusedError(f"its pods would get no cache: {cause}")
-    return answer, config, Key(config.factors | rank_factors(mapped(answer, "metadata", "labels"), config))
+    if not (config := config_of(answer := kubectl.dry_run(pod))):
+        raise RefusedError(f"its pods would get no cache: {why_not_injected(answer)}")
+    return answer, config, key_of_spec(answer, config)
 
 
 def _placement(pod: Object) -> list[object]:

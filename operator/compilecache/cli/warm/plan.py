@@ -6,12 +6,11 @@ import re
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.api.resource import without_nulls
 from compilecache.cache.controllers import JOB_INDEX, POD_INDEX
 from compilecache.cli.templates import as_its_controller_makes_it, is_annotated, missing_annotation, pods_of
 from compilecache.cli.warm.outcome import RefusedError
 from compilecache.injection.copies import name_of
-from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped
+from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, without_nulls
 
 _JOBS = ("Job", "CronJob")
 # Their controllers add nothing to a pod that counts in its key.

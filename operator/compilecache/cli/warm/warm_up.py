@@ -17,6 +17,7 @@ from compilecache.cli.sidecar_log import SidecarLog
 from compilecache.cli.temporary_job import TemporaryJob
 from compilecache.cli.warm.outcome import NotStartedError, Outcome, WarmUpError
 from compilecache.cli.warm.plan import Plan
+from compilecache.injection.containers import agent_command
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import NO_IMAGE, Pod, summarize
 from compilecache.support.quantities import counted, format_size
@@ -78,6 +79,9 @@ class WarmUp:
     def _remaining(self) -> float:
         return max(0, self._timeout - (time.monotonic() - self._started))
 
+    def _timed_out(self, stage: str, log: str = "") -> WarmUpError:
+        return WarmUpError(f"timed out after {self._timeout:g}s, while {stage}", log)
+
     def _look(self) -> list[PodObject]:
         """Raises if the warm-up has failed."""
         try:
@@ -97,7 +101,7 @@ class WarmUp:
             raise WarmUpError(f"its pod cannot start: {obstacle}")
         if not self._remaining:
             log = self._tail(pods[0], self._config.container) if pods else ""
-            raise WarmUpError(f"timed out after {self._timeout:g}s, while {self._stage(pods)}", log)
+            raise self._timed_out(self._stage(pods), log)
         return pods
 
     def _raise_if_failed(self, pod: PodObject) -> None:
@@ -174,7 +178,7 @@ class WarmUp:
     def _last_logs(self, pods: list[PodObject]) -> list[SidecarLog]:
         """Ends the pods, and reads their sidecars' logs to the end."""
         # Deletion gives a save only the grace period, so the bulk is saved before.
-        flush = ("--", "python", "-I", "-m", "compilecache.agent.pod", "prestop", str(self._timeout))
+        flush = ("--", *agent_command("prestop", str(self._timeout)))
         places = [(f"pod/{pod.metadata.name}", f"--container={names.SIDECAR}") for pod in pods]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         for place in places:
@@ -183,7 +187,7 @@ class WarmUp:
             readings = [self._follow(stack, place) for place in places]
             self._job.delete()
             if not all(reading.wait(self._remaining) for reading in readings):
-                raise WarmUpError(f"timed out after {self._timeout:g}s, while saving")
+                raise self._timed_out("saving")
             return [SidecarLog.parse(reading.result().decode(errors="replace")) for reading in readings]
 
     def _follow(self, stack: ExitStack, place: tuple[str, str]) -> Task[bytes]:
@@ -200,7 +204,7 @@ class WarmUp:
             try:
                 return process.wait(self._remaining)
             except subprocess.TimeoutExpired:
-                raise WarmUpError(f"timed out after {self._timeout:g}s, while {self._shown}") from None
+                raise self._timed_out(self._shown) from None
             finally:
                 process.kill()
 

@@ -84,9 +84,6 @@ class BucketBackend(Backend):
         with suppress(VanishedError), self._errors("delete", name):
             self._client().delete(name)
 
-    def free_bytes(self) -> int | None:
-        return None
-
     def unknown_settings(self) -> list[str]:
         return self._access.unknown_settings()
 

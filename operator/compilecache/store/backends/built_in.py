@@ -108,7 +108,7 @@ class BuiltInBackend(Backend):
         return f"{self._path}/{part}/{quote(self._inner + name)}" if name else f"{self._path}/{part}"
 
     def _headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {read_text(f'{self._pod}/token').strip()}"}  # The kubelet renews it.
+        return tls.bearer(f"{self._pod}/token")
 
     @cached_property
     def _server(self) -> tuple[OperatorContact, SSLContext]:
@@ -143,11 +143,8 @@ class BuiltInBackend(Backend):
     def _connect(self) -> http.client.HTTPConnection:
         """The server has a certificate for the operator's name, so that a user's own Secret needs no second one."""
         contact, trust = self._server
-        connection = http.client.HTTPConnection(contact.store_host)
-        with tls.connect(contact.store_host, contact.store_address, contact.store_port, _TIME_TO_CONNECT) as plain:
-            plain.settimeout(_TIME_TO_ANSWER)
-            connection.sock = trust.wrap_socket(plain, server_hostname=contact.host)
-        return connection
+        timeouts = _TIME_TO_CONNECT, _TIME_TO_ANSWER
+        return tls.connect(contact.store_host, contact.store_address, contact.store_port, trust, contact.host, timeouts)
 
     @contextmanager
     def _errors(self, action: str, name: str) -> Iterator[None]:

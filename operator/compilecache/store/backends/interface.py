@@ -1,7 +1,7 @@
 """What a store asks of the place that holds it: no more than a bucket can do."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from msgspec import Struct
@@ -48,6 +48,7 @@ class Backend(Protocol):
 
     def free_bytes(self) -> int | None:
         """None if there is no telling."""
+        return None
 
     def unknown_settings(self) -> list[str]:
         """The names of those that it was given and cannot use."""
@@ -67,6 +68,7 @@ class Backend(Protocol):
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """Yields False if another process seems to hold it. It saves work, and correctness never rests on it."""
+        return nullcontext(False)
 
 
 def byte_range(offset: int, size: int, total: int) -> tuple[int, int]:

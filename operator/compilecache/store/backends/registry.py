@@ -10,7 +10,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import IO, Annotated
 
@@ -104,12 +103,6 @@ class RegistryBackend(Backend):
         manifest = msgspec.json.encode(_Manifest(self._uploaded(_CONFIG_TYPE, io.BytesIO(config)), layers))
         self._retried(lambda: self._client.put_manifest(manifest))
         self._has_changed = False
-
-    def free_bytes(self) -> int | None:
-        return None
-
-    def lease(self, name: str) -> AbstractContextManager[bool]:
-        return nullcontext(False)
 
     @cached_property
     def _files(self) -> dict[str, _File]:
