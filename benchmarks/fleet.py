@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.report import table
 from compilecache.agent.life_cycle import LifeCycle
-from compilecache.agent.publishing import InACrowd, Moment, Timing, Workload
-from compilecache.agent.save import save, tidy
+from compilecache.agent.publishing import OnContention, Phase, Timing, WorkloadState
+from compilecache.agent.save import run_upkeep, save
 from compilecache.cache.key import key_here
 from compilecache.store import catalog
 from hack.testbed import servers
@@ -33,7 +33,7 @@ def crowd():
         rows = [
             (place, manner.name, *at_once(Fleet(folder, store()), manner))
             for place, store in places.items()
-            for manner in InACrowd
+            for manner in OnContention
         ]
         table(["100 savers of the same 50 MB", "in a crowd", "layers written", "MB written", "MB read"], *rows)
         rows = [(place, *compactors(Fleet(folder, store()))) for place, store in places.items()]
@@ -80,10 +80,10 @@ class Traffic:
 def compactors(fleet):
     def fill():
         (pod := fleet.pod(kernels("old", 20, 100_000))).save()
-        [layer] = pod.cache.shelf.view().layers
+        [layer] = pod.cache.key_folder.view().layers
         content = pod.cache.backend.read(layer.name, 0, 1 << 30)
         for _ in range(SAVERS - 1):
-            pod.cache.shelf.add(1, [content])
+            pod.cache.key_folder.add(1, [content])
 
     def saver(number):
         pod = traffic.counting(fleet.pod(kernels(number, 1)), own_layers := [])
@@ -93,7 +93,7 @@ def compactors(fleet):
 
     def count_layers():
         assert len(fleet.warm_pod().files) == 20 + SAVERS
-        left.value = len(fleet.pod().cache.shelf.view().layers)
+        left.value = len(fleet.pod().cache.key_folder.view().layers)
 
     traffic, left = Traffic(), multiprocessing.Value("q")
     assert not forked(fill)()
@@ -108,7 +108,7 @@ def at_once(fleet, manner):
     def saver(root):
         pod = traffic.counting(fleet.pod_at(root), [])
         traffic.start.wait()
-        while (result := pod.save(in_a_crowd=manner)).unfinished and manner == InACrowd.COME_BACK:
+        while (result := pod.save(on_contention=manner)).unfinished and manner == OnContention.DEFER:
             time.sleep(5)
         assert not result.reason, result
 
@@ -204,8 +204,8 @@ def huge_root():
             started, cpu = time.monotonic(), time.process_time()
             while time.monotonic() < started + at_most:
                 time.sleep(life.interval)
-                if life.is_save_due(Workload.WORKS, Moment.RUNNING):
-                    tidy(pod.cache, life.save(Workload.WORKS, Moment.RUNNING))
+                if life.is_save_due(WorkloadState.WORKS, Phase.RUNNING):
+                    run_upkeep(pod.cache, life.save(WorkloadState.WORKS, Phase.RUNNING))
                     break
             return (passed := time.monotonic() - started), (time.process_time() - cpu) / passed
 
@@ -214,7 +214,7 @@ def huge_root():
         _, idle = until_saved(600)
         pod.write(kernels("new", 1))
         seconds, _ = until_saved(600)
-        assert len(pod.cache.shelf.view().layers) == 2
+        assert len(pod.cache.key_folder.view().layers) == 2
         table(
             ["200,000 files in 50,000 folders", ""],
             ("idle, of a core", f"{idle:.1%}"),

@@ -16,7 +16,7 @@ import zstandard
 with atheris.instrument_imports(include=["compilecache"]):
     from compilecache.store.layer import format, reader
     from compilecache.store.layer.signing import Keyring
-    from compilecache.store.layer.writer import compress, sealed
+    from compilecache.store.layer.writer import compress, with_trailer
     from tests.helpers import KEY, Fleet, paths
 
 reader._PAUSES = (0,)
@@ -27,7 +27,7 @@ def sample():
     """Returns a real layer, where its index starts, and that index."""
     fleet = Fleet(FOLDER)
     fleet.pod({"a/b": "content", "a/c": Path("b"), "d/": None, "cuda/e": "x" * 50, "cuda/f/g": Path("../e")}).save()
-    [layer], data = fleet.pod().cache.shelf.view().layers, fleet.layers[0].read_bytes()
+    [layer], data = fleet.pod().cache.key_folder.view().layers, fleet.layers[0].read_bytes()
     place = layer.manifest.index
     return data, place.offset, zstandard.decompress(data[place.offset : place.offset + place.stored_size])
 
@@ -40,7 +40,7 @@ def vouched_for(index):
     packed = compress(index)
     place = format.Frame(INDEX_AT, len(packed.data), packed.size, packed.checksum)
     text = msgspec.json.encode(format.Manifest(KEY.factors, 1, len(entries), sum(e.size for e in entries), place))
-    return LAYER[:INDEX_AT] + packed.data + sealed(text, Keyring())
+    return LAYER[:INDEX_AT] + packed.data + with_trailer(text, Keyring())
 
 
 def try_one(data):
@@ -48,7 +48,7 @@ def try_one(data):
     FOLDER.mkdir()
     fleet = Fleet(FOLDER)
     pod = fleet.pod(read_only=True)
-    pod.cache.shelf.add(1, [data if data.startswith(format.MAGIC) else vouched_for(data)])
+    pod.cache.key_folder.add(1, [data if data.startswith(format.MAGIC) else vouched_for(data)])
     result = pod.load()
     assert result.reason in ("", "LayerDamaged", "TooLarge", "FormatTooNew"), result
     assert sorted(FOLDER.iterdir()) == [pod.root, fleet.store]

@@ -46,8 +46,8 @@ def framework_table():
     yield "|---|---|---|---|---|---|"
     for each in FRAMEWORKS.values():
         variables = ", ".join(f"`{name}`" for name in [*each.folders, *map("=".join, each.settings.items())])
-        about = each.about
-        yield f"| `{each.name}` | {variables} | {about.unit} | {about.whole} | {about.inherited} | {about.checked} |"
+        docs = each.docs
+        yield f"| `{each.name}` | {variables} | {docs.unit} | {docs.whole} | {docs.inherited} | {docs.checked} |"
 
 
 def off_table():

@@ -20,7 +20,7 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.load import load
 from compilecache.agent.publishing import Timing
 from compilecache.agent.root import CacheRoot
-from compilecache.agent.save import save, tidy
+from compilecache.agent.save import run_upkeep, save
 from compilecache.api.names import ROOT, STATE_FOLDER
 from compilecache.cache.key import Key
 from compilecache.store.backends.address import open_store
@@ -46,7 +46,7 @@ class Pod:
 
     def save(self, **timing):
         result = save(self.cache, Timing(**timing))
-        tidy(self.cache, result)
+        run_upkeep(self.cache, result)
         return result
 
     @property

@@ -12,9 +12,9 @@ from compilecache.agent.clear import clear
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
 from compilecache.agent.local import in_process
-from compilecache.agent.local.variables import Gap
-from compilecache.agent.publishing import Moment, Workload
-from compilecache.agent.save import tidy
+from compilecache.agent.local.variables import Uncached
+from compilecache.agent.publishing import Phase, WorkloadState
+from compilecache.agent.save import run_upkeep
 from compilecache.agent.settings import Settings
 from compilecache.api.outcomes import Result as Result
 
@@ -55,7 +55,7 @@ def load_compile_cache(**options: Unpack[Options]) -> Result:
 
 def save_compile_cache(**options: Unpack[Options]) -> Result:
     """Adds what the store lacks. Options default to those of the latest load."""
-    return _with_cache({**_latest, **options}, _save_for(Workload.WORKS))
+    return _with_cache({**_latest, **options}, _save_for(WorkloadState.WORKS))
 
 
 def clear_local_cache(**options: Unpack[Options]) -> Result:
@@ -72,9 +72,9 @@ def compile_cache(**options: Unpack[Options]) -> Iterator[Outcome]:
         yield outcome
     except BaseException as ending:
         ended_well = isinstance(ending, SystemExit) and not ending.code
-        _with_cache(same, _save_for(Workload.WORKS if ended_well else Workload.UNPROVEN))
+        _with_cache(same, _save_for(WorkloadState.WORKS if ended_well else WorkloadState.UNPROVEN))
         raise
-    outcome.saved = _with_cache(same, _save_for(Workload.WORKS))
+    outcome.saved = _with_cache(same, _save_for(WorkloadState.WORKS))
 
 
 def _with_cache(options: Mapping[str, object], work: Callable[[Cache], Result], remember: bool = False) -> Result:
@@ -94,18 +94,18 @@ def _load(cache: Cache) -> Result:
     _until_the_next_load.close()
     result = load(cache)
     _until_the_next_load.enter_context(LifeCycle(cache).compiling())
-    return _with_gaps(result, in_process.point_compilers_at(cache))
+    return _with_uncached(result, in_process.point_compilers_at(cache))
 
 
-def _with_gaps(result: Result, gaps: list[Gap]) -> Result:
-    if not gaps:
+def _with_uncached(result: Result, uncached: list[Uncached]) -> Result:
+    if not uncached:
         return result
-    return result.with_note("; ".join(gap.message for gap in gaps), result.reason or gaps[0].reason)
+    return result.with_note("; ".join(part.message for part in uncached), result.reason or uncached[0].reason)
 
 
-def _save_for(workload: Workload) -> Callable[[Cache], Result]:
+def _save_for(workload: WorkloadState) -> Callable[[Cache], Result]:
     def save(cache: Cache) -> Result:
-        tidy(cache, result := LifeCycle(cache).save(workload, Moment.ENDED))
-        return _with_gaps(result, in_process.pointed_away(cache))
+        run_upkeep(cache, result := LifeCycle(cache).save(workload, Phase.ENDED))
+        return _with_uncached(result, in_process.pointed_away(cache))
 
     return save

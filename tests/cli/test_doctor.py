@@ -7,10 +7,10 @@ import pytest
 from compilecache.api.outcomes import Result
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem
+from compilecache.cli.doctor.node_probes import NodeProbes
 from compilecache.cli.doctor.nodes import node_checks
-from compilecache.cli.doctor.pods import Outcome
-from compilecache.cli.doctor.tour import Tour
 from compilecache.cli.kubectl import KubectlError
+from compilecache.library import Outcome
 from hack.testbed import manifests
 
 GPU = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
@@ -45,7 +45,7 @@ class Cluster:
 
     def checks(self):
         pods = SimpleNamespace(run=self.run, remove=lambda: None, name="doctor-1")
-        tour = Tour(self, CompileCache.parse(manifests.compile_cache()), pods)
+        tour = NodeProbes(self, CompileCache.parse(manifests.compile_cache()), pods)
         return [(check.name, check.status) for check in node_checks(tour, only_reads=False) if check.status != "passed"]
 
 

@@ -32,9 +32,11 @@ def test_ls_shows_keys_with_their_names_sizes_and_last_use(store, fleet):
 
 
 def test_a_workloads_name_picks_its_keys_and_its_note_goes_where_they_go(store, fleet, tmp_path):
-    shelf = fleet.pod().cache.shelf
-    notes.add(shelf.backend, shelf.items(), KeyNote(("llama",), f"vllm@sha256:{'ab' * 32}", "NVIDIA H100", 300, 60))
-    notes.add(shelf.backend, shelf.items(), KeyNote(("canary",), cold_seconds=310, warm_seconds=40))
+    key_folder = fleet.pod().cache.key_folder
+    notes.add(
+        key_folder.backend, key_folder.items(), KeyNote(("llama",), f"vllm@sha256:{'ab' * 32}", "NVIDIA H100", 300, 60)
+    )
+    notes.add(key_folder.backend, key_folder.items(), KeyNote(("canary",), cold_seconds=310, warm_seconds=40))
     _, row, _ = cli("ls", *store, "--workload", "llama").stdout.splitlines()
     assert row.split()[:2] + row.split()[4:] == [
         KEY.id,

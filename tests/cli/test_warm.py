@@ -2,7 +2,7 @@
 
 import pytest
 
-from compilecache.cli.warm.outcome import RefusedError
+from compilecache.cli.warm.outcome import CannotWarmError
 from compilecache.cli.warm.plan import plan
 from hack.testbed import manifests
 from tests.helpers import cli
@@ -59,7 +59,7 @@ def test_the_pod_loses_the_labels_that_selectors_use_but_for_those_it_reads_or_i
     ],
 )
 def test_what_cannot_be_warmed_is_refused_with_the_reason(workload, services, cause):
-    with pytest.raises(RefusedError, match=cause):
+    with pytest.raises(CannotWarmError, match=cause):
         planned(workload, *services)
 
 

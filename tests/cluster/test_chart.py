@@ -7,7 +7,7 @@ import yaml
 
 from hack.testbed.cluster import CHART, CommandError
 
-EVERYTHING = {
+ALL_KEYS = {
     "imagePullSecrets": ["pull"],
     "tls": {"source": "certManager"},
     "monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "1"}},
@@ -27,10 +27,10 @@ def test_two_renders_are_identical(cluster):
 
 
 def test_every_option_reaches_its_object(cluster):
-    objects = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(render(cluster, **EVERYTHING)) if o}
+    objects = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(render(cluster, **ALL_KEYS)) if o}
     pod = objects["Deployment", "compilecache"]["spec"]["template"]["spec"]
     assert pod["imagePullSecrets"] == [{"name": "pull"}]
-    assert all(pod[name] == EVERYTHING[name] for name in ("tolerations", "nodeSelector", "priorityClassName"))
+    assert all(pod[name] == ALL_KEYS[name] for name in ("tolerations", "nodeSelector", "priorityClassName"))
 
     config, certificate = json.loads(pod["containers"][0]["env"][0]["value"]), objects["Certificate", "compilecache"]
     assert (config["secret"], config["ownCertificates"]) == (certificate["spec"]["secretName"], False)
@@ -67,7 +67,7 @@ def test_the_store_and_the_right_to_make_compile_caches_come_only_when_asked_for
 
 def test_the_stores_options_reach_their_objects(cluster):
     store = {"enabled": True, "persistence": {"existingClaim": "own"}, "nodeSelector": {"pool": "disks"}}
-    rendered = yaml.safe_load_all(render(cluster, store=store, namespaces=["a"], **EVERYTHING))
+    rendered = yaml.safe_load_all(render(cluster, store=store, namespaces=["a"], **ALL_KEYS))
     objects = {(o["kind"], o["metadata"]["name"]): o for o in rendered if o}
     template = objects["Deployment", "compilecache-store"]["spec"]["template"]
     assert template["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "own"}

@@ -68,7 +68,7 @@ def test_the_helper_pod_of_a_disabled_cache_keeps_to_a_limit_range(world):
     world.api.put("limitranges", {"metadata": {"name": "floor"}, "spec": {"limits": limits}})
     world.apply_cache(mode="Disabled")
     world.run(1)
-    metadata = {"namespace": "ns", "annotations": {names.CACHE: "cache", names.CHECKED: "cache"}}
+    metadata = {"namespace": "ns", "annotations": {names.CACHE: "cache", names.HELPER_FOR: "cache"}}
     pod = {"metadata": metadata, "spec": {"containers": [{"name": "model", "resources": {"requests": {"cpu": "1"}}}]}}
     admitted = world.clock.run(admit_pod(world.leader.replica, Installation("agent:1"), pod, dry_run=True)).pod
     assert admitted["spec"]["initContainers"][-1]["resources"]["requests"]["cpu"] == "100m"

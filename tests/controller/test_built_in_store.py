@@ -10,7 +10,7 @@ from compilecache.controller.admission import admit_pod
 from compilecache.controller.kube import Kube
 from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation, agents_of, config_of
-from compilecache.server.gate import Gate
+from compilecache.server.authorizer import Authorizer
 from hack.testbed import manifests
 from tests.simulation.api_server import Connection
 from tests.stores.built_in import add_pod, token_of
@@ -107,7 +107,7 @@ def ask(world):
     for pod in ("one", "two"):
         add_pod(world.api, "ns", pod, manifests.NAME)
     connection = Connection(world.api, "store", world.loses)
-    gate = Gate(Kube(connection), (), world.clock)
+    gate = Authorizer(Kube(connection), (), world.clock)
     running = world.clock.loop.create_task(gate.run())
     world.until(lambda: gate.is_ready)
 
@@ -156,6 +156,6 @@ def test_nor_does_an_address_that_sends_false_tokens(ask):
 
 def test_nobody_is_let_in_before_the_namespaces_with_a_share_are_known(world):
     add_pod(world.api, "ns", "one", manifests.NAME)
-    gate = Gate(Kube(Connection(world.api, "store", world.loses)), (), world.clock)
+    gate = Authorizer(Kube(Connection(world.api, "store", world.loses)), (), world.clock)
     with pytest.raises(RefusedError, match="starting"):
         world.clock.run(gate.check(token_of("ns", "one"), "10.0.0.1", "ns", "cache", writes=True))

@@ -1,11 +1,11 @@
 """What `explain` says of a pod's key."""
 
-from compilecache.cli.explain import story
+from compilecache.cli.explain import explanation
 from compilecache.injection.kinds import PodObject
 
 
 def test_explain_says_when_the_spec_stands_for_the_device(world):
     gpu = [{"resources": {"limits": {"nvidia.com/gpu": 1}}}]
     for name, spec in (("plain", {}), ("sandboxed", {"runtimeClassName": "gvisor"})):
-        rows = dict(story(PodObject.parse(world.admit(name, gpu, **spec)), None, []))
+        rows = dict(explanation(PodObject.parse(world.admit(name, gpu, **spec)), None, []))
         assert ("runtime class" in rows.get("Device", "")) == bool(spec)

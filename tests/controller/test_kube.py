@@ -10,8 +10,8 @@ from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import ApiClient, Configuration
 
 from compilecache.controller import kube
+from compilecache.controller.informer import Informer
 from compilecache.controller.kube import ApiError, HttpTransport, Kube
-from compilecache.controller.mirror import Mirror
 from compilecache.injection.kinds import AnyObject
 
 PROXY_PAGE = b"<html>Please sign in</html>\n"
@@ -53,7 +53,7 @@ def added(body):
 )
 def test_a_watch_outlives(answers):
     async def follow():
-        pods, arrived = Mirror(kube.PODS, AnyObject), asyncio.Event()
+        pods, arrived = Informer(kube.PODS, AnyObject), asyncio.Event()
         pods.listeners.append(lambda _, new: new.metadata.name == "last" and arrived.set())
         async with answering(*answers) as api, asyncio.TaskGroup() as tasks:
             following = tasks.create_task(pods.run(api, ()))

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from compilecache.agent.pod.connection import BusyError, UnreachableError
-from compilecache.api.agent import PickUp, Progress, Report, Save
+from compilecache.api.agent import HealingProgress, PickUp, Report, Save
 from compilecache.api.outcomes import Result, StoreFigures
 from compilecache.api.status import Startup
 from compilecache.support.objects import cloned, timestamp
@@ -94,7 +94,7 @@ def test_saves_are_kept_until_a_leader_has_them(world):
     world.replicas_are_apart = True
     pod = silent_pod(world)
     saves = [Save("1", 0, Result("saved"))]
-    assert not world.post(pod, Report(saves, healing=Progress()), world.follower).recorded
+    assert not world.post(pod, Report(saves, healing=HealingProgress()), world.follower).recorded
     with pytest.raises(UnreachableError, match="503"):  # The first release's sidecars know no `recorded`.
         world.post(pod, Report(saves), world.follower)
     assert world.post(pod, Report(), world.follower).is_sidecar

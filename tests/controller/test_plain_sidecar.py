@@ -16,4 +16,4 @@ def test_without_an_answer_it_ends_at_its_first_start_and_stays_if_it_is_started
     monkeypatch.setattr(demotion, "operator_contact", lambda: OperatorContact("operator", "CA", maybe_plain=True))
     monkeypatch.setattr(demotion, "post", post)
     monkeypatch.setattr("time.sleep", lambda _: None)
-    assert [demotion.is_in_the_way(), demotion.is_in_the_way()] == [True, False]
+    assert [demotion.is_plain_init_container(), demotion.is_plain_init_container()] == [True, False]

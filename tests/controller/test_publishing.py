@@ -5,7 +5,7 @@ import pytest
 from compilecache.agent.pod.connection import BusyError
 from compilecache.api.agent import Report
 from compilecache.api.resource import CompileCache
-from compilecache.cli.explain import story
+from compilecache.cli.explain import explanation
 from compilecache.injection.kinds import PodObject
 from compilecache.store import inventory
 from compilecache.store.backends.address import open_store
@@ -17,7 +17,7 @@ SAVED = [(1, ["a"])]
 
 def explained(world, pod):
     cache = CompileCache.parse(world.api.get("compilecaches", "cache"))
-    return dict(story(PodObject.parse(world.api.get("pods", pod.name)), cache, []))
+    return dict(explanation(PodObject.parse(world.api.get("pods", pod.name)), cache, []))
 
 
 def test_a_purge_is_not_undone_by_a_replica_that_compiled_the_same_file(world):
@@ -25,7 +25,7 @@ def test_a_purge_is_not_undone_by_a_replica_that_compiled_the_same_file(world):
     world.run(10)
     assert (world.stored(), len(world.events("Saved"))) == (SAVED, 1)
     backend = open_store(str(world.store()))
-    inventory.purge(backend, *inventory.holdings(backend))
+    inventory.purge(backend, *inventory.list_keys(backend))
     for pod in replicas:
         pod.compile(f"new-in-{pod.name}")
         pod.delete()

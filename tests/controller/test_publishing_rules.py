@@ -2,7 +2,7 @@
 
 import pytest
 
-from compilecache.agent.publishing import Decision, Moment, Timing, UnitFacts, Workload, decide, timing_for
+from compilecache.agent.publishing import Decision, Phase, Timing, UnitFacts, WorkloadState, decide, timing_for
 from compilecache.agent.root import Record
 
 RESTORED = Record(generation=2, revision=1, digest=b"d", fingerprint=b"f", age=0)
@@ -11,14 +11,14 @@ RESTORED = Record(generation=2, revision=1, digest=b"d", fingerprint=b"f", age=0
 @pytest.mark.parametrize(
     ("workload", "quiet"),
     [
-        (Workload.UNCHECKED, [3, 1, 0]),
-        (Workload.WORKS, [3, 1, 0]),
-        (Workload.UNKNOWN, [30, 30, 30]),
-        (Workload.UNPROVEN, [None, None, None]),
+        (WorkloadState.UNCHECKED, [3, 1, 0]),
+        (WorkloadState.WORKS, [3, 1, 0]),
+        (WorkloadState.UNKNOWN, [30, 30, 30]),
+        (WorkloadState.UNPROVEN, [None, None, None]),
     ],
 )
 def test_how_long_files_must_be_quiet_while_running_while_draining_and_at_the_end(workload, quiet):
-    assert [(timing := timing_for(workload, moment)) and timing.quiet for moment in Moment] == quiet
+    assert [(timing := timing_for(workload, moment)) and timing.quiet for moment in Phase] == quiet
 
 
 @pytest.mark.parametrize(

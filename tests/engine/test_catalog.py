@@ -42,7 +42,7 @@ def test_a_key_that_was_only_loaded_since_is_not_taken_for_the_oldest(fleet):
     fleet.warm_pod(key=A)
     save(fleet, C, retention=Retention(max_size=35_000))
     assert keys(fleet) == {A.id, C.id}
-    assert upkeep.survey(fleet.pod().cache.backend).keys == 2
+    assert upkeep.store_figures(fleet.pod().cache.backend).keys == 2
 
 
 def test_a_key_that_the_first_release_saved_is_found_by_the_next_full_listing(fleet, monkeypatch):
@@ -52,7 +52,7 @@ def test_a_key_that_the_first_release_saved_is_found_by_the_next_full_listing(fl
         save(fleet, B)
     monkeypatch.setattr(upkeep, "_LIST_ALL_EVERY", 0)
     save(fleet, C)
-    assert upkeep.survey(fleet.pod().cache.backend).keys == 3
+    assert upkeep.store_figures(fleet.pod().cache.backend).keys == 3
 
 
 @pytest.mark.parametrize("fault", ["damaged", "out of date"])
@@ -71,7 +71,7 @@ def merged(fleet):
     pod = fleet.pod()
     for n in range(MAX_LAYERS + 1):
         pod.write(kernels(n)).save()
-    [merger] = pod.cache.shelf.view().layers
+    [merger] = pod.cache.key_folder.view().layers
     assert len(fleet.layers) == MAX_LAYERS + 2
     return pod, fleet.store / merger.name
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from compilecache.agent.publishing import InACrowd
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.agent.publishing import OnContention
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store import intents, names
 from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.names import Kind
@@ -42,7 +42,9 @@ class Uploading:
                     has_begun.set()
                     self._may_end.wait()
 
-            self._threads.submit(pod.using(backend=Faulty(pod.cache.backend, hold)).save, in_a_crowd=InACrowd.GO_AHEAD)
+            self._threads.submit(
+                pod.using(backend=Faulty(pod.cache.backend, hold)).save, on_contention=OnContention.PROCEED
+            )
             assert has_begun.wait(60)
         return self._may_end
 
@@ -54,9 +56,9 @@ class Uploading:
 def test_a_running_pod_comes_back_after_another_has_uploaded_and_saves_only_the_rest(fleet):
     pod = fleet.pod(SHARED | kernels("own", 1), clock=NeverSleeps())
     with Uploading(fleet, [SHARED]):
-        result = pod.save(in_a_crowd=InACrowd.COME_BACK)
+        result = pod.save(on_contention=OnContention.DEFER)
     assert (result.status, result.reason, "other savers are at work" in result.message) == ("skipped", "", True)
-    assert pod.save(in_a_crowd=InACrowd.COME_BACK).files == 1
+    assert pod.save(on_contention=OnContention.DEFER).files == 1
     assert fleet.warm_pod().files == pod.files
 
 
@@ -78,16 +80,16 @@ def test_a_last_save_never_waits_and_is_left_out_only_if_three_others_have_the_s
 ):
     monkeypatch.setattr(intents, "_RELIED_ON_FOR", 100)  # However slow this machine is.
     with Uploading(fleet, [SHARED] * others):
-        assert fleet.pod(own, clock=NeverSleeps()).save(in_a_crowd=InACrowd.GO_AHEAD).status == status
+        assert fleet.pod(own, clock=NeverSleeps()).save(on_contention=OnContention.PROCEED).status == status
 
 
 def test_a_saver_that_has_died_holds_nobody_up_for_long(fleet):
     pod = fleet.pod(SHARED)
     pod.cache.backend.mark(dead := names.unique(KEY.id, 1, Kind.INTENT, label="0" * 28))
-    assert pod.save(in_a_crowd=InACrowd.COME_BACK).status == "skipped"
+    assert pod.save(on_contention=OnContention.DEFER).status == "skipped"
     then = (fleet.store / dead).stat().st_mtime - intents.HONOURED_FOR - 1
     os.utime(fleet.store / dead, (then, then))
-    assert pod.save(in_a_crowd=InACrowd.COME_BACK).status == "saved"
+    assert pod.save(on_contention=OnContention.DEFER).status == "saved"
 
 
 def test_a_saver_that_another_overtakes_compares_again(fleet):
@@ -111,7 +113,7 @@ def test_however_many_layers_there_are_only_the_holder_of_the_lease_compacts(fle
     reads, cache = [], fleet.pod().cache
     with cache.backend.lease(names.fixed(KEY.id, 1, Kind.LEASE)):
         backend = Faulty(cache.backend, lambda operation, *_: reads.append(1) if operation == "read" else None)
-        after_save(fleet.pod(backend=backend).cache.shelf, Retention())
+        after_save(fleet.pod(backend=backend).cache.key_folder, Retention())
     assert (reads, len(fleet.layers)) == ([], 100)
 
 
@@ -122,9 +124,9 @@ def test_a_warm_pod_that_has_nothing_to_save_mends_them(fleet):
 
 def test_copies_cost_a_load_little_memory_and_are_not_read(fleet, tmp_path):
     def held_by_a_view():
-        shelf = fleet.pod().cache.shelf
+        key_folder = fleet.pod().cache.key_folder
         tracemalloc.start()
-        view = shelf.view()
+        view = key_folder.view()
         held, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return held, sum(bool(layer.units) for layer in view.layers)
@@ -140,7 +142,7 @@ def test_copies_cost_a_load_little_memory_and_are_not_read(fleet, tmp_path):
 def denying_deletes(pod, ending=""):
     def deny(operation, *arguments):
         if operation == "delete" and arguments[0].endswith(ending):
-            raise CacheError(Trouble.STORE_UNWRITABLE, "cannot delete")
+            raise CacheError(ErrorReason.STORE_UNWRITABLE, "cannot delete")
 
     return pod.using(backend=Faulty(pod.cache.backend, deny), clock=NeverSleeps())
 
@@ -161,7 +163,7 @@ def test_layers_that_cannot_be_deleted_are_merged_only_once(fleet):
 
 def test_a_saver_that_cannot_withdraw_its_intent_does_not_stand_back(fleet):
     with Uploading(fleet, [SHARED]):
-        assert denying_deletes(fleet.pod(SHARED)).save(in_a_crowd=InACrowd.COME_BACK).status == "saved"
+        assert denying_deletes(fleet.pod(SHARED)).save(on_contention=OnContention.DEFER).status == "saved"
 
 
 def test_nor_does_one_that_has_nothing_to_save_merge_in_vain(fleet):

@@ -10,9 +10,9 @@ import time
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store import compaction
-from compilecache.store.backends.interface import PassingError
+from compilecache.store.backends.interface import TransientError
 from compilecache.store.backends.retry import Retrying
 from compilecache.store.layer.format import HEADER, PIECE_SIZE
 from compilecache.support import disk
@@ -77,8 +77,8 @@ def test_a_loader_killed_at_any_point_leaves_whole_files_and_the_next_one_finish
 
 def test_old_leftovers_are_collected_and_a_live_savers_work_is_not(fleet):
     fleet.pod(kernels("a")).save()
-    shelf = fleet.layers[0].parent
-    dead, live, foreign = shelf / "1-aa.layer.part", shelf / "1-bb.layer.part", shelf / "notes.txt"
+    key_folder = fleet.layers[0].parent
+    dead, live, foreign = key_folder / "1-aa.layer.part", key_folder / "1-bb.layer.part", key_folder / "notes.txt"
     for path, age in ((dead, 7200), (live, 60), (foreign, 7200)):
         path.write_text("half")
         os.utime(path, (time.time() - age,) * 2)
@@ -115,7 +115,7 @@ def test_a_passing_read_error_is_not_taken_for_damage(fleet, fault):
             return None
         failed.add(arguments)
         if fault == "error":
-            raise PassingError(Trouble.STORE_UNAVAILABLE, "Input/output error")
+            raise TransientError(ErrorReason.STORE_UNAVAILABLE, "Input/output error")
         return bytes(arguments[2])
 
     fleet.pod(kernels("a")).save()
@@ -129,7 +129,7 @@ def test_a_passing_read_error_is_not_taken_for_damage(fleet, fault):
 def test_a_lasting_read_error_never_costs_a_layer(fleet):
     def fail(operation, *_):
         if operation == "read":
-            raise CacheError(Trouble.STORE_UNAVAILABLE, "Input/output error")
+            raise CacheError(ErrorReason.STORE_UNAVAILABLE, "Input/output error")
 
     fleet.pod(kernels("a")).save()
     pod = fleet.pod(backend=Faulty(fleet.pod().cache.backend, fail))

@@ -16,7 +16,7 @@ from compilecache.cache.units import Entry, digest
 from compilecache.store.layer import format
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.layer.writer import Compressed, LayerWriter, compress, sealed
+from compilecache.store.layer.writer import Compressed, LayerWriter, compress, with_trailer
 from tests.helpers import KEY, Fleet, kernels, noise, paths
 
 FILE, FOLDER, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
@@ -38,12 +38,12 @@ def forge(*units, frame=None, key=KEY, starts=None, **manifest):
     data = writer.header() + writer.frame(frame or compress(b"x" * 100)) + writer.footer(stored, {}, {})
     size = format.TRAILER.unpack(data[-format.TRAILER.size :])[2] + format.TRAILER.size
     text = msgspec.json.encode(msgspec.json.decode(data[-size : -format.TRAILER.size]) | manifest)
-    return data[:-size] + sealed(text, Keyring())
+    return data[:-size] + with_trailer(text, Keyring())
 
 
-def plant(fleet, *layers):
+def link_seeds(fleet, *layers):
     for layer in layers:
-        fleet.pod().cache.shelf.add(1, [layer])
+        fleet.pod().cache.key_folder.add(1, [layer])
 
 
 BOMB = compress(bytes(64 << 20))
@@ -75,14 +75,14 @@ REFUSED = {
 @pytest.mark.parametrize(("layer", "cause"), REFUSED.values(), ids=REFUSED)
 def test_it_is_refused_with_the_cause_and_other_layers_load(fleet, layer, cause):
     fleet.pod(kernels("a")).save()
-    plant(fleet, layer)
+    link_seeds(fleet, layer)
     pod = fleet.pod()
     assert cause in pod.load().message
     assert pod.files == kernels("a")
 
 
 def test_a_newer_format_is_never_deleted(fleet):
-    plant(fleet, REFUSED["a newer format"][0])
+    link_seeds(fleet, REFUSED["a newer format"][0])
     [newer], pod = fleet.layers, fleet.pod()
     assert pod.load().reason == "FormatTooNew"
     for n in range(12):
@@ -91,13 +91,13 @@ def test_a_newer_format_is_never_deleted(fleet):
 
 
 def test_setuid_is_dropped(fleet):
-    plant(fleet, forge([file(b"a", mode=FILE | 0o6111)]))
+    link_seeds(fleet, forge([file(b"a", mode=FILE | 0o6111)]))
     assert stat.S_IMODE((fleet.warm_pod().root / "a").stat().st_mode) == 0o755
 
 
 def test_a_link_in_the_root_is_never_written_through(fleet, tmp_path):
     (tmp_path / "outside").mkdir()
-    plant(fleet, forge([file(b"mine/a")]))
+    link_seeds(fleet, forge([file(b"mine/a")]))
     fleet.pod({"mine": tmp_path / "outside"}).load()
     assert list((tmp_path / "outside").iterdir()) == []
 
@@ -114,7 +114,7 @@ def test_no_mix_of_files_and_links_in_any_layers_leads_outside(layers):
         fleet = Fleet(Path(folder))
         pod = fleet.pod()
         for layer in layers:
-            pod.cache.shelf.add(1, [forge(*layer)])
+            pod.cache.key_folder.add(1, [forge(*layer)])
             assert pod.load().reason in ("", "LayerDamaged")
         assert sorted(fleet.folder.iterdir()) == [pod.root, fleet.store]
         assert all(Path(os.path.realpath(path)).is_relative_to(pod.root) for path in paths(pod.root))

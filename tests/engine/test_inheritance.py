@@ -59,7 +59,7 @@ EXACT = (
     | under("inductor", {"dynamo/code_state_job.pkl": PICKLE, "cache/5e1f": "{}", "aoti_eager/aten/cpu/op.json": "{}"})
     | under(f"{FLASH}/cached_ops/norm_sm90a_cute_dsl", {"meta.json": "{}", "k.o": ELF})
 )
-EVERYTHING = KERNELS | OTHER_TRITON | GRAPHS | AUTOTUNED | EXACT | without(vllm_run(), "/locks/")
+ALL_KEYS = KERNELS | OTHER_TRITON | GRAPHS | AUTOTUNED | EXACT | without(vllm_run(), "/locks/")
 
 
 def key(**changes):
@@ -91,7 +91,7 @@ def key(**changes):
 )
 @pytest.mark.parametrize("graphs", [False, True])
 def test_only_what_is_safe_is_inherited_and_the_difference_is_named(fleet, change, inherited, words, graphs):
-    assert fleet.pod(EVERYTHING, key=key()).save().files == len(EVERYTHING)
+    assert fleet.pod(ALL_KEYS, key=key()).save().files == len(ALL_KEYS)
     pod = fleet.pod(key=key(**change), inherit_graphs=graphs)
     result = pod.load()
     assert pod.files.keys() == (inherited | GRAPHS if inherited and graphs else inherited).keys()
@@ -102,7 +102,7 @@ def test_only_what_is_safe_is_inherited_and_the_difference_is_named(fleet, chang
 def test_another_rank_passes_on_its_kernels_and_never_its_graphs(fleet, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Key, "in_group", False)  # The first release kept a rank's graphs beside its kernels.
-        fleet.pod(EVERYTHING, key=key(rank="1")).save()
+        fleet.pod(ALL_KEYS, key=key(rank="1")).save()
     pod = fleet.pod(key=key(), inherit_graphs=True)
     assert (pod.load().differs, pod.files.keys()) == (("rank",), (KERNELS | OTHER_TRITON).keys())
 
@@ -121,10 +121,10 @@ def test_the_same_image_beats_fewer_differences_and_other_hardware_is_never_pick
 
 @pytest.mark.parametrize("inherit", [True, False])
 def test_after_a_driver_patch_only_the_drivers_own_cache_is_lost(fleet, inherit):
-    fleet.pod(EVERYTHING, key=key()).save()
+    fleet.pod(ALL_KEYS, key=key()).save()
     pod = fleet.pod(key=key(driver="nvidia 580.126.09"), inherit=inherit)
     result = pod.load()
-    assert pod.files.keys() == EVERYTHING.keys() - {"cuda/index"}
+    assert pod.files.keys() == ALL_KEYS.keys() - {"cuda/index"}
     assert (result.status, result.inherited_from) == ("loaded", "")
     assert result.message.endswith("this workload's key on a node with another driver version")
     pod.write({"cuda/index": "new"}).save()
@@ -132,7 +132,7 @@ def test_after_a_driver_patch_only_the_drivers_own_cache_is_lost(fleet, inherit)
 
 
 def test_only_kernels_without_host_code_cross_cpu_models(fleet):
-    fleet.pod(EVERYTHING, key=key()).save()
+    fleet.pod(ALL_KEYS, key=key()).save()
     on_the_gpu = {name.rpartition("/")[0] for name in KERNELS | OTHER_TRITON if name.endswith(".cubin")}
     files = fleet.warm_pod(key=key(cpu="b")).files
     assert {name.rpartition("/")[0] for name in files} == on_the_gpu
@@ -192,7 +192,7 @@ def test_inheritance_can_be_turned_off_and_never_refills_a_quarantined_key(fleet
     fleet.pod(kernels("a"), key=key()).save()
     assert fleet.pod(key=key(a="1"), inherit=False).load().status == "miss"
     quarantined = fleet.pod(key=key(a="2"))
-    quarantined.cache.shelf.start_generation(2)
+    quarantined.cache.key_folder.start_generation(2)
     assert quarantined.load().status == "miss"
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, strategies
 
 from compilecache.agent import root
 from compilecache.agent.life_cycle import LifeCycle
-from compilecache.agent.publishing import Moment, Workload
+from compilecache.agent.publishing import Phase, WorkloadState
 from compilecache.cache import patterns
 from compilecache.support.clock import Clock
 from tests.helpers import as_if_at_once, kernels, noise, paths, snapshot
@@ -87,7 +87,10 @@ def test_in_a_huge_root_a_new_file_is_noticed_within_half_a_minute_and_an_idle_o
         started = clock.passed
         while clock.passed < started + at_most:
             clock.passed += life.interval
-            if life.is_save_due(Workload.WORKS, Moment.RUNNING) and life.save(Workload.WORKS, Moment.RUNNING).files:
+            if (
+                life.is_save_due(WorkloadState.WORKS, Phase.RUNNING)
+                and life.save(WorkloadState.WORKS, Phase.RUNNING).files
+            ):
                 break
         return clock.passed - started
 

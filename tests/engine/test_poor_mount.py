@@ -34,7 +34,7 @@ def test_saves_loads_compaction_and_retention_all_work(tmp_path, mount):
     for n in range(MAX_LAYERS + 3):
         assert pod.write(kernels(n)).save().status == "saved"
     assert list(fleet.store.glob("keys/*/*.done"))
-    assert 0 < len(pod.cache.shelf.view().layers) < MAX_LAYERS
+    assert 0 < len(pod.cache.key_folder.view().layers) < MAX_LAYERS
     assert fleet.warm_pod().files == pod.files
 
     prune(pod.cache.backend, Keyring(), Retention(max_size=1))

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from compilecache.agent.pod import usage, vllm_notes
-from compilecache.agent.pod.usage import Usage
+from compilecache.agent.pod import recompiles, vllm_factors
+from compilecache.agent.pod.recompiles import RecompileCheck
 from compilecache.agent.relocation import Relocator
 from compilecache.cache.key import Key
 from tests.helpers import KEY
@@ -18,9 +18,9 @@ MODEL = next(name for name in vllm_run() if name.endswith("/model"))
 
 @pytest.fixture(params=[True, False], ids=["relatime", "noatime"])
 def access_times(request, monkeypatch, tmp_path):
-    if request.param and not usage.keeps_access_times(bytes(tmp_path)):
+    if request.param and not recompiles.keeps_access_times(bytes(tmp_path)):
         pytest.skip("this disk keeps no access times")
-    monkeypatch.setattr(usage, "keeps_access_times", lambda _: request.param)
+    monkeypatch.setattr(recompiles, "keeps_access_times", lambda _: request.param)
     return request.param
 
 
@@ -33,10 +33,10 @@ def restored(fleet, files, **changes):
     earlier = fleet.pod(files)
     for name in earlier.files:
         os.utime(earlier.root / name, (1e9, 1e9))
-    vllm_notes.write_hashes(earlier.cache.root.path)
+    vllm_factors.write_hashes(earlier.cache.root.path)
     earlier.save()
     pod = fleet.warm_pod(**changes)
-    return pod, Usage(pod.cache)
+    return pod, RecompileCheck(pod.cache)
 
 
 def graphs(*numbers):
@@ -88,7 +88,7 @@ def test_a_new_key_may_trace_again_and_build_new_kernels(fleet, access_times):
 def test_the_second_pod_of_a_rollout_may_build_new_kernels_as_the_first_does(fleet, access_times):
     restored(fleet, {"inductor/ab/old.so": ELF}, key=NEW_KEY)[0].save()
     second = fleet.warm_pod(key=NEW_KEY)
-    judge = Usage(second.cache)
+    judge = RecompileCheck(second.cache)
     second.write({"inductor/ab/new.so": ELF})
     assert judge.recompiled() == ""
 
@@ -111,19 +111,19 @@ def test_the_cause_is_named_from_vllms_notes_whose_values_are_never_stored(fleet
     pod, judge = restored(fleet, vllm_run() | notes("a", VLLM_API_KEY="hunter2"))
     assert [name for name, content in fleet.warm_pod().files.items() if b"hunter2" in content] == []
     pod.write(vllm_run("other") | notes("b", VLLM_API_KEY="hunter3"))
-    vllm_notes.write_hashes(pod.cache.root.path)
+    vllm_factors.write_hashes(pod.cache.root.path)
     assert judge.recompiled().endswith("likely because its own key changed in env.VLLM_API_KEY")
 
 
 def test_new_notes_beside_a_model_that_was_used_are_no_compile(fleet, access_times):
     pod, judge = restored(fleet, vllm_run() | notes("a"))
     pod.write(notes("b"))
-    vllm_notes.write_hashes(pod.cache.root.path)
+    vllm_factors.write_hashes(pod.cache.root.path)
     assert judge.recompiled() == ""
 
 
 def test_notes_are_not_read_through_a_link(fleet, tmp_path):
     (secret := tmp_path / "credentials.json").write_text('{"key": "hunter2"}')
     pod = fleet.pod(dict.fromkeys(notes("a"), secret))
-    vllm_notes.write_hashes(pod.cache.root.path)
+    vllm_factors.write_hashes(pod.cache.root.path)
     assert pod.files == {}

@@ -12,7 +12,7 @@ import pytest
 
 from compilecache.cache.key import Key
 from compilecache.cache.units import digest
-from compilecache.store import marker, upkeep
+from compilecache.store import identity, upkeep
 from compilecache.store.layer import format
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
@@ -36,7 +36,7 @@ def test_it_loads_as_it_was_saved_and_can_be_added_to(tmp_path, version):
     fleet = Fleet(tmp_path, shutil.copytree(STORES / str(version), tmp_path / "store"))
     pod = fleet.warm_pod(keyring=Keyring(trusted=(expected["signer"],)), read_only=True)
     assert described(pod.root) == expected["files"]
-    assert marker.read(pod.cache.backend) == (expected["marker"],)
+    assert identity.read(pod.cache.backend) == (expected["marker"],)
 
     writer = fleet.warm_pod()
     assert (writer.save().files, writer.write(kernels("new")).save().files) == (0, 3)
@@ -73,7 +73,7 @@ def test_not_once_the_former_key_was_purged(released):
 
 def test_not_once_a_pod_has_quarantined_what_it_found_there(released):
     pod = released.pod(key=NEW_KEY, former_key=KEY)
-    pod.cache.shelf.start_generation(pod.load().generation + 1)
+    pod.cache.key_folder.start_generation(pod.load().generation + 1)
     assert released.pod(key=NEW_KEY, former_key=KEY).load().status == "miss"
 
 

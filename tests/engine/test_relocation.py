@@ -79,7 +79,7 @@ def test_neither_a_changed_kernel_follows_nor_is_one_replaced_that_vllm_has_begu
 def test_kernels_that_were_purged_do_not_come_back_in_a_new_folder(fleet):
     fleet.pod(vllm_run("0")).save()
     pod = fleet.warm_pod()
-    pod.cache.shelf.start_generation(2)
+    pod.cache.key_folder.start_generation(2)
     assert start_vllm(pod, "1")
     assert pod.save().status == "skipped"
 

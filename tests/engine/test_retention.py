@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.key import Key
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
@@ -61,7 +61,7 @@ def test_nothing_that_is_not_ours_is_deleted(fleet):
 def test_a_key_that_cannot_be_compacted_does_not_stop_a_prune(fleet):
     def refuse_the_first_key(operation, *arguments):
         if operation == "put" and min(A.id, B.id) in arguments[0]:
-            raise CacheError(Trouble.STORE_FULL, "full")
+            raise CacheError(ErrorReason.STORE_FULL, "full")
 
     for key in (A, B):
         as_if_at_once(fleet, [kernels("k")] * 2, key=key)

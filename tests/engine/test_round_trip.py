@@ -61,7 +61,7 @@ def test_like_kernels_are_stored_side_by_side_whatever_their_names(fleet):
 
 def test_a_load_that_wants_one_framework_reads_few_of_the_others_frames(fleet):
     fleet.pod({f"{'abcd'[n % 4]}/{n}": noise(100_000 + n, n) for n in range(160)}).save()
-    [layer] = fleet.pod().cache.shelf.view().layers
+    [layer] = fleet.pod().cache.key_folder.view().layers
     needed = dict(layer.pieces(unit for unit in layer.units if unit.name.startswith(b"b/")))
     assert len(needed) <= 2 < len(layer.frames)
 

@@ -3,9 +3,9 @@
 import pytest
 
 from compilecache.agent.life_cycle import LifeCycle
-from compilecache.agent.pod.follow import Follower
 from compilecache.agent.pod.healer import Healer
-from compilecache.agent.publishing import Moment, Workload
+from compilecache.agent.pod.live_sharing import LiveSharing
+from compilecache.agent.publishing import Phase, WorkloadState
 from compilecache.api.agent import Order, PodConfig
 from tests.helpers import Faulty, kernels
 from tests.layouts import ELF, HEADERS, PICKLE, triton_kernel
@@ -15,7 +15,7 @@ from tests.simulation.clock import VirtualClock
 def test_a_unit_that_only_waits_for_its_lock_is_saved_once_that_goes(fleet):
     with VirtualClock() as clock:
         pod = fleet.pod({"extensions/e/e.so": ELF, "extensions/e/lock": ""}, clock=clock)
-        life, state = LifeCycle(pod.cache), (Workload.UNCHECKED, Moment.RUNNING)
+        life, state = LifeCycle(pod.cache), (WorkloadState.UNCHECKED, Phase.RUNNING)
         assert (life.is_save_due(*state), life.save(*state).status) == (True, "skipped")
         (pod.root / "extensions/e/lock").unlink()
         clock.sleep(5)
@@ -26,7 +26,7 @@ def test_only_input_named_units_without_a_local_member_are_picked_up(fleet):
     pod = fleet.pod({"triton/BEGUN/add.ttir": "local", "triton/JUST_MADE/": None})
     published = [triton_kernel(f"triton/{name}") for name in ("NEW", "BEGUN", "JUST_MADE")]
     fleet.pod(published[0] | published[1] | published[2] | {"cuda/index": "i", "mine/a": "a"}).save()
-    assert Follower(pod.cache).pick_up().files == len(published[0])
+    assert LiveSharing(pod.cache).pick_up().files == len(published[0])
     assert pod.files.keys() == {"triton/BEGUN/add.ttir", *published[0]}
     assert pod.save().status == "skipped"
 
@@ -34,7 +34,7 @@ def test_only_input_named_units_without_a_local_member_are_picked_up(fleet):
 def test_graphs_are_picked_up_since_the_key_is_the_same(fleet):
     pod, graphs = fleet.pod(), {"inductor/fxgraph/xy/fxy/one": PICKLE, "inductor/aotautograd/a/one": PICKLE}
     fleet.pod(graphs | {"inductor/dynamo/code_state_job.pkl": PICKLE}).save()
-    Follower(pod.cache).pick_up()
+    LiveSharing(pod.cache).pick_up()
     assert pod.files == graphs
 
 
@@ -45,14 +45,14 @@ def test_a_unit_that_a_compiler_begins_during_the_download_is_left_to_it(fleet):
 
     pod = fleet.pod()
     fleet.pod(triton_kernel("triton/RACE")).save()
-    Follower(pod.using(backend=Faulty(pod.cache.backend, begin)).cache).pick_up()
+    LiveSharing(pod.using(backend=Faulty(pod.cache.backend, begin)).cache).pick_up()
     assert pod.files == {"triton/RACE/add.ttir": b"local"}
 
 
 def test_an_idle_pod_costs_one_listing_per_look(fleet):
     fleet.pod(kernels("a")).save()
     calls, pod = [], fleet.warm_pod()
-    follower = Follower(pod.using(backend=Faulty(pod.cache.backend, lambda name, *_: calls.append(name))).cache)
+    follower = LiveSharing(pod.using(backend=Faulty(pod.cache.backend, lambda name, *_: calls.append(name))).cache)
     follower.pick_up()
     calls.clear()
     assert [follower.pick_up().status for _ in range(3)] == ["skipped"] * 3
@@ -62,7 +62,7 @@ def test_an_idle_pod_costs_one_listing_per_look(fleet):
 def test_picking_up_never_takes_a_pod_past_its_size_cap(fleet):
     pod = fleet.pod(kernels("own"), size_cap=1000)
     fleet.pod(kernels("theirs")).save()
-    assert (Follower(pod.cache).pick_up().reason, pod.files) == ("TooLarge", kernels("own"))
+    assert (LiveSharing(pod.cache).pick_up().reason, pod.files) == ("TooLarge", kernels("own"))
 
 
 def healer_of(pod):

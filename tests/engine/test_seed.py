@@ -9,11 +9,11 @@ import pytest
 
 from compilecache.agent import seed
 from compilecache.agent.clear import remove_caches
-from compilecache.agent.pod.follow import Follower
+from compilecache.agent.pod.live_sharing import LiveSharing
 from compilecache.agent.root import CacheRoot
 from compilecache.api.names import ROOT, SEED_FOLDER
 from compilecache.api.spec import Seed
-from compilecache.injection.model_image import seeder
+from compilecache.injection.model_image import seed_container
 from tests.helpers import contents, noise, write
 from tests.layouts import triton_kernel
 
@@ -34,7 +34,7 @@ def seeded_pod(fleet):
     pod = with_folders_as_units(fleet.pod())
     write(pod.root / SEED_FOLDER, IMAGE)
     pod.load()
-    seed.plant(pod.cache)
+    seed.link_seeds(pod.cache)
     return pod
 
 
@@ -51,15 +51,15 @@ def test_a_restored_unit_stays_whole_and_only_the_pods_own_work_is_saved(fleet):
 def test_a_cold_attempt_has_the_seeds_too(fleet):
     pod = seeded_pod(fleet)
     remove_caches(pod.cache.root, keep_folders=True)
-    assert (seed.plant(pod.cache), pod.save().status) == (4, "skipped")
+    assert (seed.link_seeds(pod.cache), pod.save().status) == (4, "skipped")
 
 
 def test_init_containers_that_run_again_upload_nothing_and_a_seed_that_was_written_to_does_not_come_back(fleet):
     pod = seeded_pod(fleet)
-    assert (seed.plant(pod.cache), pod.save().status) == (0, "skipped")
+    assert (seed.link_seeds(pod.cache), pod.save().status) == (0, "skipped")
     (pod.root / "mine/one/a").write_text("damaged")
     remove_caches(pod.cache.root, keep_folders=True)
-    seed.plant(pod.cache)
+    seed.link_seeds(pod.cache)
     assert [path.name for path in pod.root.glob("mine/one/*")] + [(pod.root / "mine/two/a").read_text()] == ["image"]
 
 
@@ -73,21 +73,21 @@ def test_a_planting_that_fails_leaves_no_part_of_a_unit(fleet, monkeypatch):
     write(pod.root / SEED_FOLDER, IMAGE)
     monkeypatch.setattr(os, "link", link)
     with pytest.raises(OSError, match="full"):
-        seed.plant(pod.cache)
+        seed.link_seeds(pod.cache)
     assert list(pod.root.glob("mine/*/*")) == []
 
 
 def test_what_is_picked_up_does_not_mix_with_a_seed(fleet):
     (pod := fleet.pod()).write({f"{SEED_FOLDER}/{name}": data for name, data in triton_kernel("triton/AAA").items()})
-    seed.plant(pod.cache)
+    seed.link_seeds(pod.cache)
     fleet.pod(triton_kernel("triton/AAA") | {"triton/AAA/more": "a peer's"}).save()
-    assert (Follower(pod.cache).pick_up().files, (pod.root / "triton/AAA/more").exists()) == (0, False)
+    assert (LiveSharing(pod.cache).pick_up().files, (pod.root / "triton/AAA/more").exists()) == (0, False)
 
 
 def test_the_copy_leaves_out_what_is_missing_or_too_large_and_is_made_once(tmp_path):
     write(tmp_path, {"small one/a": "x", "large/a": noise(1 << 20)})
     seeds = tuple(Seed(source=str(tmp_path / name), to=name[:5]) for name in ("large", "absent", "small one"))
-    command = [word.replace(ROOT, str(tmp_path)) for word in seeder({}, seeds, 500_000, {}, {})["command"]]
+    command = [word.replace(ROOT, str(tmp_path)) for word in seed_container({}, seeds, 500_000, {}, {})["command"]]
     for _ in range(2):
         subprocess.run(command, check=True)
         assert contents(tmp_path / SEED_FOLDER).keys() == {"small/a"}
@@ -104,5 +104,5 @@ def test_a_unit_pattern_keeps_two_pods_versions_of_a_folder_apart(fleet):
 
 def test_a_pod_that_skipped_its_load_saves_what_it_compiled_beside_the_seeds(fleet):
     (pod := fleet.pod()).write({f"{SEED_FOLDER}/mine/seeded": "image"})
-    seed.plant(pod.cache)
+    seed.link_seeds(pod.cache)
     assert pod.write({"mine/compiled": "own"}).save().files == 1

@@ -87,7 +87,7 @@ def test_rival_versions_never_mix_and_every_reader_picks_the_same(fleet):
 def test_a_new_generation_is_not_refilled_from_the_old_one(fleet):
     fleet.pod(kernels("bad")).save()
     running = fleet.warm_pod()
-    running.cache.shelf.start_generation(2)
+    running.cache.key_folder.start_generation(2)
     assert fleet.pod().load().status == "miss"
     running.write(kernels("new")).save()
     assert fleet.warm_pod().files == kernels("new")

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from compilecache.agent.publishing import InACrowd
+from compilecache.agent.publishing import OnContention
 from compilecache.store import idleness
 from compilecache.store.idleness import IDLE
 from compilecache.support.disk import keeps_access_times
@@ -74,11 +74,11 @@ def test_a_running_pod_does_not_put_a_dropped_unit_back_but_one_that_compiles_it
 def test_a_pod_that_publishes_while_it_starts_votes_only_at_its_end_and_once(fleet):
     fleet.pod(USED).save()
     pod = fleet.warm_pod().write(kernels("new"))
-    pod.save(is_starting=True, in_a_crowd=InACrowd.COME_BACK)
-    assert not pod.cache.shelf.view().idleness
+    pod.save(is_starting=True, on_contention=OnContention.DEFER)
+    assert not pod.cache.key_folder.view().idleness
     for _ in range(2):
         assert read(pod, list(USED)[:1]).save().status == "skipped"
-    assert sorted(pod.cache.shelf.view().idleness.values()) == [-8, 1]
+    assert sorted(pod.cache.key_folder.view().idleness.values()) == [-8, 1]
 
 
 def test_a_key_past_its_cap_gives_what_is_most_used_and_shrinks_back(fleet):
@@ -137,4 +137,4 @@ def test_the_ranks_within_a_pod_get_a_graph_together_or_not_at_all(fleet):
 
 
 def test_a_dropped_unit_that_the_first_release_has_put_back_is_not_idle():
-    assert idleness.of(b"unit", {idleness.id_of(b"unit"): idleness.DROPPED + 1}) == 1
+    assert idleness.score(b"unit", {idleness.id_of(b"unit"): idleness.DROPPED + 1}) == 1

@@ -76,9 +76,11 @@ def test_a_signature_holds_only_for_its_own_content_key_and_generation(fleet, ke
     else:
         body = body.replace(*{"key": (b"test", b"tset"), "generation": (b'tion":1', b'tion":2')}[change])
     pod = fleet.pod(key=key, keyring=reader, read_only=True)
-    pod.cache.shelf.add(generation, [body, format.TRAILER.pack(signer, signature, size, digest(body[-size:]), *rest)])
+    pod.cache.key_folder.add(
+        generation, [body, format.TRAILER.pack(signer, signature, size, digest(body[-size:]), *rest)]
+    )
     if change != "content":
-        pod.cache.shelf.add(generation, [signed])
+        pod.cache.key_folder.add(generation, [signed])
     assert (pod.load().files, pod.files) == (0, {})
     assert pod.using(keyring=Keyring()).load().files == 1  # So the forgery is sound in all but its signature.
 

@@ -8,7 +8,7 @@ from itertools import count, islice
 import pytest
 
 from compilecache.agent.cache import Deadline
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.support.threads import Task, in_order
 from hack.testbed.cluster import eventually
 from tests.helpers import Faulty, noise
@@ -61,7 +61,7 @@ def test_a_failed_transfer_leaves_no_thread_behind(fleet, failing):
     def refuse(operation, *arguments):
         if operation == "put":
             list(islice(arguments[1], 3))
-            raise CacheError(Trouble.STORE_FULL, "no room")
+            raise CacheError(ErrorReason.STORE_FULL, "no room")
 
     pod, before = fleet.pod({"mine/large": noise(40 << 20)}), set(threading.enumerate())
     gc.disable()

@@ -128,4 +128,4 @@ def test_the_copies_of_pods_that_saved_at_once_are_never_mixed(fleet, files_of):
         layer.rename(target)
     restored = fleet.warm_pod()
     assert restored.files in copies
-    assert {len(layer.units) for layer in restored.cache.shelf.view(whole=True).layers} == {1}
+    assert {len(layer.units) for layer in restored.cache.key_folder.view(all_units=True).layers} == {1}

@@ -25,12 +25,12 @@ def as_a_pod(machine):
         pod.load()
         (machine.root / "tmp").mkdir(exist_ok=True)
         (loaded := machine.root / ".compilecache/loaded").touch()
-        run.tally = counts.Tally(pod.cache, modified_at(bytes(loaded)))
+        run.totals = counts.Tally(pod.cache, modified_at(bytes(loaded)))
         env = machine.env | machine.variables(temp=f"{machine.root}/tmp")
         output = subprocess.check_output([sys.executable, PROGRAMS / program, *map(str, sizes)], env=env)
-        before = run.tally.counts()
+        before = run.totals.counts()
         pod.save()
-        assert run.tally.counts() == before
+        assert run.totals.counts() == before
         ours = {(count.framework, count.kind): (count.restored, count.used, count.built) for count in before}
         return [json.loads(line) for line in output.splitlines()], ours
 
@@ -43,7 +43,7 @@ def test_kernels_in_a_cold_a_half_warm_and_a_warm_pod(as_a_pod, monkeypatch, pro
         [own], ours = as_a_pod(program, *sizes)
         assert ours == {(framework, "kernels"): (restored, own["hits"], own["builds"])}
     monkeypatch.setattr(counts, "keeps_access_times", lambda _: False)
-    assert [count.describe() for count in as_a_pod.tally.counts()] == [
+    assert [count.describe() for count in as_a_pod.totals.counts()] == [
         f"{framework} kernels: restored 3, used unknown, built 0"
     ]
 

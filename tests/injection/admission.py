@@ -6,7 +6,7 @@ from compilecache.api import names
 from compilecache.api.agent import OperatorContact
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import Installation
-from compilecache.injection.inject import Surroundings, inject
+from compilecache.injection.inject import AdmissionContext, inject
 from compilecache.injection.kinds import LimitRange, Quota, Volume
 
 INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
@@ -24,4 +24,4 @@ def admit(pod, case):
     limit_range = LimitRange.parse({"spec": {"limits": case.get("limitRange")}})
     volume = Volume.parse({"spec": case.get("volume")})
     quota = Quota.parse(case.get("quota", {}))
-    return inject(pod, Surroundings(cache, None, [limit_range], [quota], volume=volume), INSTALLATION)
+    return inject(pod, AdmissionContext(cache, None, [limit_range], [quota], volume=volume), INSTALLATION)

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from compilecache.api import names
-from compilecache.controller.handlers import become
+from compilecache.controller.handlers import replace_body
 from compilecache.injection.containers import config_of
 from compilecache.injection.copies import without_injection
 from compilecache.support.quantities import parse_quantity
@@ -60,7 +60,7 @@ def test_it_is_idempotent_and_the_patch_only_adds(case):
     once = admit(pod, case).pod
     assert admit(once, case).pod == once
     for old, new in ((pod, once), (once, pod)):
-        become(answer := kopf.Patch(), new)
+        replace_body(answer := kopf.Patch(), new)
         assert jsonpatch.apply_patch(old, answer.as_json_patch(old)) == new
     patch = jsonpatch.JsonPatch.from_diff(pod, once)
     if not (case.get("edits") or case.get("cache", {}).get("overrideEnv")):

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from compilecache.agent.pod import container
 from compilecache.agent.pod.loader import load_unless_skipped
-from compilecache.agent.pod.sidecar import Outside, Sidecar
+from compilecache.agent.pod.sidecar import Sidecar, SidecarIO
 from compilecache.agent.root import CacheRoot
 from compilecache.api import names
 from compilecache.injection.containers import config_of
@@ -61,10 +61,10 @@ class Pod:
             (task := Task(work)).wait()
             return task
 
-        outside = Outside(
+        outside = SidecarIO(
             post=lambda report: self._world.post(self, report),
             log=lambda event, details: self.log.append((event, getattr(details, "message", details))),
-            leave=lambda save: setattr(self, "_last_words", save),
+            write_termination_message=lambda save: setattr(self, "_last_words", save),
             in_background=finished,
         )
         self.sidecar = Sidecar(self.config, self._cache, self.loaded, outside)

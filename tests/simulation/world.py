@@ -21,9 +21,9 @@ from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation
 from compilecache.store import names
 from compilecache.store.backends.address import open_store
+from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.merge import winners
-from compilecache.store.shelf import Shelf
 from hack.testbed import manifests
 from tests.simulation.api_server import ApiServer, Connection
 from tests.simulation.kubelet import Model, Pod
@@ -177,7 +177,7 @@ class World:
         """For each key, and each rank with layers of its own: the generation, and the names of the kernels."""
         backend, found = open_store(str(self.store())), []
         for key in names.by_key(names.everything(backend)):
-            view = Shelf(backend, Keyring(), key, ranks=None).view(whole=True)
+            view = KeyFolder(backend, Keyring(), key, ranks=None).view(all_units=True)
             for rank in {names.rank_of(layer.name) for layer in view.layers} or {""}:
                 units = winners(layer for layer in view.layers if names.rank_of(layer.name) == rank).values()
                 kernels = sorted(unit.name.decode().rpartition("/")[2] for unit in units if unit.files)

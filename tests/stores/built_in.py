@@ -14,8 +14,8 @@ from compilecache import support
 from compilecache.api.names import CACHE
 from compilecache.controller.authority import new_authority, new_server
 from compilecache.controller.kube import Kube
+from compilecache.server.authorizer import Authorizer
 from compilecache.server.disk import Disk
-from compilecache.server.gate import Gate
 from compilecache.server.serving import serve
 from compilecache.support.clock import Clock
 from hack.testbed import servers
@@ -97,12 +97,12 @@ async def main(folder, size, *ports):
         for name, spec in CACHES.items():
             api.put("compilecaches", {"metadata": {"name": name}, "spec": spec}, namespace)
             add_pod(api, namespace, name, name)
-    gate = Gate(Kube(Connection(api, "store", lambda: False)), (), Clock())
+    authorizer = Authorizer(Kube(Connection(api, "store", lambda: False)), (), Clock())
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(Path(folder, "tls.pem"))
     RealClock.loop.add_reader(sys.stdin, sys.exit)  # The test has ended, however it did.
-    disk = Disk(f"{folder}/data", int(size), gate.tenants)
-    await serve(disk, gate, tls, lambda: True, [("127.0.0.1", int(port)) for port in ports])
+    disk = Disk(f"{folder}/data", int(size), authorizer.tenants)
+    await serve(disk, authorizer, tls, lambda: True, [("127.0.0.1", int(port)) for port in ports])
 
 
 if __name__ == "__main__":

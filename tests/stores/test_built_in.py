@@ -12,7 +12,7 @@ from compilecache.api.outcomes import CacheError
 from compilecache.cache.key import Key
 from compilecache.controller.authority import new_authority
 from compilecache.store.backends.address import open_store
-from compilecache.store.backends.interface import PassingError
+from compilecache.store.backends.interface import TransientError
 from hack.testbed.cluster import eventually
 from tests.helpers import Fleet, cli, cli_json, kernels, new_signing_key, noise
 from tests.stores.built_in import STALLED_SIZE, StoreServer
@@ -95,7 +95,7 @@ def test_a_server_that_another_authority_vouches_for_is_refused_at_once(server):
     backend = open_store(server.address(ca=new_authority().certificate.decode())).without_retries()
     with pytest.raises(CacheError, match="certificate verify failed") as raised:
         backend.blobs("keys")
-    assert not isinstance(raised.value, PassingError)
+    assert not isinstance(raised.value, TransientError)
 
 
 def key(number):
@@ -107,7 +107,7 @@ def save(fleet, number, megabytes=4):
 
 
 def kept(fleet, numbers):
-    return [number for number in numbers if fleet.pod(key=key(number)).cache.shelf.view().layers]
+    return [number for number in numbers if fleet.pod(key=key(number)).cache.key_folder.view().layers]
 
 
 def test_a_full_disk_drops_the_least_recently_used_keys(server, tmp_path):
@@ -195,7 +195,7 @@ def test_killed_at_any_point_it_loses_nothing_that_it_acknowledged(tmp_path):
         return noise(random.Random(name).choice([1, 1000, 600_000]), name)
 
     def write(backend, wanted):
-        with suppress(PassingError):
+        with suppress(TransientError):
             while True:
                 backend.put(name := f"keys/{os.urandom(1).hex()}/{os.urandom(8).hex()}", [content(name)])
                 acknowledged.append(name)

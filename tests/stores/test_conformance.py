@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store import marker, upkeep
+from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.store import identity, upkeep
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.compaction import MAX_LAYERS
@@ -89,7 +89,7 @@ def test_a_blob_appears_whole_or_not_at_all(backend, megabytes):
             raise then
 
     with pytest.raises(CacheError, match=r"^too late$"):
-        backend.put("keys/a/x", chunks(CacheError(Trouble.TIMED_OUT, "too late")))
+        backend.put("keys/a/x", chunks(CacheError(ErrorReason.TIMED_OUT, "too late")))
     assert backend.blobs("keys") == []
     backend.put("keys/a/x", chunks())
     assert backend.read("keys/a/x", 0, 99 << 20) == b"".join(noise(1 << 20, number) for number in range(megabytes))
@@ -115,9 +115,9 @@ def test_pods_share_compact_and_expire(tmp_path, address, backend):
     with ThreadPoolExecutor(1 if address.startswith("gs") else 4) as threads:  # With no lease, all would compact.
         assert {result.status for result in threads.map(lambda pod: pod.save(), pods)} == {"saved"}
     upkeep.prune(backend, large.cache.keyring, Retention())
-    assert len(large.cache.shelf.view().layers) <= MAX_LAYERS
+    assert len(large.cache.key_folder.view().layers) <= MAX_LAYERS
     assert fleet.warm_pod().files == {name: data for pod in [large, *pods] for name, data in pod.files.items()}
 
-    identity = marker.read(backend)
+    marker = identity.read(backend)
     upkeep.prune(backend, large.cache.keyring, Retention(max_size=0))
-    assert (fleet.pod().load().status, marker.read(backend), len(identity)) == ("miss", identity, 1)
+    assert (fleet.pod().load().status, identity.read(backend), len(marker)) == ("miss", marker, 1)

@@ -44,7 +44,7 @@ def test_two_mounts_share_compact_and_have_their_leftovers_collected(s3, tmp_pat
     with mounted(first, s3.endpoint, tmp_path / "a"), mounted(second, s3.endpoint, tmp_path / "b"):
         pod = save_layers(on("a"), MAX_LAYERS + 1)
         eventually(lambda: on("b").warm_pod(read_only=True).files == pod.files)
-        assert len(pod.cache.shelf.view().layers) < MAX_LAYERS
+        assert len(pod.cache.key_folder.view().layers) < MAX_LAYERS
         monkeypatch.setattr(retention, "_MERGED_OUTLAST", -60)
         pod.write(kernels("last", 1)).save()
         eventually(lambda: on("b").warm_pod(read_only=True).files == pod.files)
@@ -65,7 +65,7 @@ def test_a_node_that_dies_before_its_merged_layer_is_uploaded_loses_nothing(s3, 
         stored = save_layers(on("a"), MAX_LAYERS).files
         with mounted("rclone", s3.endpoint, tmp_path / "dying", write_back=3600):
             (pod := on("dying").pod(kernels("new", 1))).save()
-            assert len(pod.cache.shelf.view().layers) < MAX_LAYERS
+            assert len(pod.cache.key_folder.view().layers) < MAX_LAYERS
     with mounted("s3fs", s3.endpoint, tmp_path / "b"):
         assert on("b").warm_pod().files == stored
 
@@ -76,9 +76,9 @@ def test_a_node_whose_listing_is_from_before_a_compaction_loads_it_all(s3, tmp_p
         mounted("rclone", s3.endpoint, tmp_path / "b", listing_lasts=3600),
     ):
         stored = (pod := save_layers(on("a"), MAX_LAYERS)).files
-        assert len(on("b").pod().cache.shelf.items()) == MAX_LAYERS
+        assert len(on("b").pod().cache.key_folder.items()) == MAX_LAYERS
         pod.write(kernels("new", 1)).save()
-        assert len(pod.cache.shelf.view().layers) < MAX_LAYERS
+        assert len(pod.cache.key_folder.view().layers) < MAX_LAYERS
         assert on("b").warm_pod(read_only=True).files == stored
 
 

@@ -55,7 +55,7 @@ def stored_blobs(server):
 
 def test_a_signed_store_comes_back_whole_with_only_the_calls_that_every_registry_has(fleet, plain, tmp_path):
     private, public = new_signing_key(tmp_path)
-    (pod := fleet.pod(kernels("a", 3, 2 << 20), keyring=Keyring(private))).cache.shelf.start_generation(2)
+    (pod := fleet.pod(kernels("a", 3, 2 << 20), keyring=Keyring(private))).cache.key_folder.start_generation(2)
     pod.save()
     address = f"oci://{plain.host}/team/llama:v1"
     assert cli_json("sync", fleet.store, address)["files"] == 1

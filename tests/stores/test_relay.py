@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cli.helper import relay
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import VanishedError
@@ -33,7 +33,7 @@ def test_a_sync_between_two_is_whole(fleet, tmp_path):
     (pod := fleet.pod(kernels("a") | {"triton/large": noise(20 << 20)})).save()
     with relayed(pod.cache.backend) as source, relayed(open_store(str(tmp_path / "target"))) as target:
         work = Sync(source, target)
-        assert work.carry_out(work.plans()) == []
+        assert work.run(work.plans()) == []
     assert Fleet(tmp_path, tmp_path / "target").warm_pod().files == pod.files
 
 
@@ -44,7 +44,7 @@ def test_a_write_that_fails_at_either_end_leaves_nothing_and_the_next_request_wo
 
     def refuse(operation, name=None, *_):
         if (operation, name) == ("put", "keys/refused"):
-            raise CacheError(Trouble.STORE_FULL, "no room")
+            raise CacheError(ErrorReason.STORE_FULL, "no room")
 
     with relayed(Faulty(open_store(str(tmp_path)), refuse)) as store:
         with pytest.raises(VanishedError):

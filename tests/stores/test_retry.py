@@ -4,10 +4,10 @@ import socket
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store.backends import address
 from compilecache.store.backends.folder import FolderBackend
-from compilecache.store.backends.interface import PassingError
+from compilecache.store.backends.interface import TransientError
 from compilecache.store.backends.retry import LONGEST_OUTAGE, Retrying
 from hack.testbed.proxy import Proxy
 from tests.helpers import Faulty, Fleet, kernels, noise
@@ -23,13 +23,13 @@ class SkippingClock:
         self.time += seconds
 
 
-def failing(fleet, seconds, error=PassingError, only=None):
+def failing(fleet, seconds, error=TransientError, only=None):
     """A backend that fails for the first seconds of its clock."""
     clock = SkippingClock()
 
     def fail(operation, *_):
         if clock.time < seconds and only in (None, operation):
-            raise error(Trouble.STORE_UNAVAILABLE, "busy")
+            raise error(ErrorReason.STORE_UNAVAILABLE, "busy")
 
     return Retrying(Faulty(FolderBackend(str(fleet.store)), fail), LONGEST_OUTAGE, clock), clock
 
@@ -104,7 +104,7 @@ def test_a_server_that_does_not_listen_yet_may_pass(s3, tmp_path, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         backend = Fleet(tmp_path, s3.url(endpoint=f"http://127.0.0.1:{unused.getsockname()[1]}")).pod().cache.backend
-        with pytest.raises(PassingError, match="refused the connection"):
+        with pytest.raises(TransientError, match="refused the connection"):
             backend.blobs("keys")
     assert clock.time == pytest.approx(20)
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.key import Key
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.compaction import MAX_LAYERS
@@ -95,7 +95,7 @@ def test_a_move_keeps_the_source_until_the_target_is_proved(fleet, target):
         return None
 
     work = Sync(source, Faulty(sound, garble), move=True)
-    assert [fault.reason for fault in work.carry_out(work.plans())] == ["LayerDamaged"]
+    assert [fault.reason for fault in work.run(work.plans())] == ["LayerDamaged"]
     assert (len(fleet.layers), target.layers) == (1, [])
 
     sync(fleet, target)
@@ -114,7 +114,7 @@ def test_verify_mends_a_target_that_only_readers_use(fleet, target):
 
 def test_a_newer_generation_hides_the_targets_own_only_if_asked_and_sound(fleet, target):
     target.pod(kernels("own")).save()
-    fleet.pod().cache.shelf.start_generation(2)
+    fleet.pod().cache.key_folder.start_generation(2)
     fleet.pod(kernels("a")).save()
     assert "purged or quarantined in the source" in sync(fleet, target)["problems"][0]["message"]
     damage(fleet.layers[0])
@@ -145,7 +145,7 @@ def test_delete_mirrors_removals_and_purges_but_never_an_absent_source(fleet, ta
     assert len(target.layers) == 2
     assert cli("sync", fleet.store / "typo", target.store, "--delete").returncode == 1
     assert (sync(fleet, target, "--delete")["deleted"], target.layers) == (2, [])
-    assert (target.pod().cache.shelf.view().generation, (target.store / "keys/notes.txt").exists()) == (2, True)
+    assert (target.pod().cache.key_folder.view().generation, (target.store / "keys/notes.txt").exists()) == (2, True)
 
 
 def test_what_the_target_has_purged_does_not_come_back_unasked(fleet, target):
@@ -164,7 +164,7 @@ def test_a_source_that_is_compacted_meanwhile_is_listed_again(fleet, target):
     work = Sync(fleet.pod().cache.backend, target.pod().cache.backend)
     plans = work.plans()
     fleet.pod(kernels("last")).save()
-    assert (work.carry_out(plans), target.warm_pod().files) == ([], fleet.warm_pod().files)
+    assert (work.run(plans), target.warm_pod().files) == ([], fleet.warm_pod().files)
 
 
 def test_a_key_that_the_target_drops_to_make_room_for_the_next_stays_in_the_source(fleet, target):
@@ -175,17 +175,21 @@ def test_a_key_that_the_target_drops_to_make_room_for_the_next_stays_in_the_sour
     for key in (KEY, OTHER):
         fleet.pod(kernels("a"), key=key).save()
     work = Sync(fleet.pod().cache.backend, Faulty(target.pod().cache.backend, keep_one_key), move=True)
-    assert [fault.reason for fault in work.carry_out(work.plans())] == ["StoreFull"]
+    assert [fault.reason for fault in work.run(work.plans())] == ["StoreFull"]
     assert sorted(layer.parent.name for layer in fleet.layers + target.layers) == sorted([KEY.id, OTHER.id])
 
 
 def test_a_key_that_cannot_be_listed_again_does_not_stop_the_others(fleet, target):
     def fail_the_first_key(operation, *arguments):
         if arguments and min(KEY.id, OTHER.id) in arguments[0]:
-            raise VanishedError(arguments[0]) if operation == "read" else CacheError(Trouble.STORE_UNAVAILABLE, "down")
+            raise (
+                VanishedError(arguments[0])
+                if operation == "read"
+                else CacheError(ErrorReason.STORE_UNAVAILABLE, "down")
+            )
 
     for key in (KEY, OTHER):
         fleet.pod(kernels("a"), key=key).save()
     source, destination = fleet.pod().cache.backend, target.pod().cache.backend
-    faults = Sync(Faulty(source, fail_the_first_key), destination).carry_out(Sync(source, destination).plans())
+    faults = Sync(Faulty(source, fail_the_first_key), destination).run(Sync(source, destination).plans())
     assert (list(map(str, faults)), len(target.layers)) == (["down"], 1)

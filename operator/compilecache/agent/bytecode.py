@@ -17,12 +17,12 @@ def replace_unchecked(cache: Cache) -> None:
     root = cache.root
     if not os.path.isdir(b"%s/%s" % (root.path, _FOLDER)):
         return
-    ledger, fence = cache.read_ledger(), os.path.realpath(root.path) + b"/"
+    ledger, real_root = cache.read_ledger(), os.path.realpath(root.path) + b"/"
     for name, unit in root.scan().units.items():
         is_bytecode = name.startswith(_FOLDER) and name.endswith(b".pyc") and unit.size
         if is_bytecode and not is_unchanged(unit, ledger):
             with suppress(OSError):
-                if os.path.realpath(path := fence + name) == path:
+                if os.path.realpath(path := real_root + name) == path:
                     _replace_if_unchecked(path, unit.entries[0].mtime)
 
 

@@ -11,15 +11,15 @@ from typing import TypeVar
 from msgspec import Struct, structs
 
 from compilecache.agent.root import CacheRoot, Ledger
-from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason, Result
 from compilecache.cache.key import Key
 from compilecache.store.backends.interface import Backend
+from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.format import MAX_BYTES, MAX_FILES
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
-from compilecache.store.shelf import Shelf
 from compilecache.support.clock import Clock
-from compilecache.support.progress import Progress, unseen
+from compilecache.support.progress import Progress, no_progress
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable
 from compilecache.support.threads import Task
@@ -49,13 +49,13 @@ class Cache(Struct, frozen=True):
     retention: Retention = Retention()
     load_timeout: float = 120
     save_timeout: float = SAVE_TIMEOUT
-    progress: Progress = unseen
+    progress: Progress = no_progress
     clock: Clock = Clock()
 
     @property
-    def shelf(self) -> Shelf:
+    def key_folder(self) -> KeyFolder:
         shared = {""} if self.inherit or not self.key.in_group else set()
-        return Shelf(self.backend, self.keyring, self.key.shared.id, shared | {self.key.of_rank.id, self.key.id})
+        return KeyFolder(self.backend, self.keyring, self.key.shared.id, shared | {self.key.of_rank.id, self.key.id})
 
     @property
     def ledger_scope(self) -> str:
@@ -70,10 +70,10 @@ class Cache(Struct, frozen=True):
     def check_limits(self, size: int, entries: int) -> None:
         if size > (cap := min(self.size_cap, MAX_BYTES)):
             raise CacheError(
-                Trouble.TOO_LARGE, f"the cache comes to {format_size(size)}; the cap is {format_size(cap)}"
+                ErrorReason.TOO_LARGE, f"the cache comes to {format_size(size)}; the cap is {format_size(cap)}"
             )
         if entries > MAX_FILES:
-            raise CacheError(Trouble.TOO_LARGE, f"the cache comes to {entries:,} files; the limit is {MAX_FILES:,}")
+            raise CacheError(ErrorReason.TOO_LARGE, f"the cache comes to {entries:,} files; the limit is {MAX_FILES:,}")
 
     def reported(self, work: Callable[[], Result]) -> Result:
         """Turns whatever goes wrong into a result, since no failure of ours may reach the workload."""
@@ -92,15 +92,15 @@ def failure(error: Exception) -> Result:
     if isinstance(error, CacheError):
         reason, message = error.reason, str(error)
     elif isinstance(error, UsageError):
-        reason, message = Trouble.LOCAL_ERROR, str(error)
+        reason, message = ErrorReason.LOCAL_ERROR, str(error)
     elif isinstance(error, OSError):
-        reason = Trouble.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else Trouble.LOCAL_ERROR
+        reason = ErrorReason.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else ErrorReason.LOCAL_ERROR
         path = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         message = f"{path}{error.strerror or error}"
     elif isinstance(error, MemoryError):
-        reason, message = Trouble.OUT_OF_MEMORY, "the cache has too many files for the agent's memory limit"
+        reason, message = ErrorReason.OUT_OF_MEMORY, "the cache has too many files for the agent's memory limit"
     else:
-        reason, message = Trouble.INTERNAL_ERROR, f"{type(error).__name__}: {error}"
+        reason, message = ErrorReason.INTERNAL_ERROR, f"{type(error).__name__}: {error}"
     return Result("error", reason=reason, message=printable(message))
 
 
@@ -109,7 +109,7 @@ class Deadline:
 
     def __init__(self, what: str, seconds: float) -> None:
         self._end = time.monotonic() + seconds
-        self._expired = CacheError(Trouble.TIMED_OUT, f"the {what} did not finish within {seconds:g}s")
+        self._expired = CacheError(ErrorReason.TIMED_OUT, f"the {what} did not finish within {seconds:g}s")
         self._abandoned = threading.Event()
 
     @property

@@ -6,9 +6,9 @@ from glob import glob
 
 from compilecache.agent.root import CacheRoot, remove_tree
 from compilecache.api import names
-from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason, Result
 from compilecache.cache.frameworks import BYTECODE, FRAMEWORKS, TEMP
-from compilecache.cache.units import tally
+from compilecache.cache.units import totals
 from compilecache.support.quantities import counted, format_size
 
 
@@ -16,16 +16,16 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
     if not (os.path.lexists(root.path) and (held := set(os.listdir(str(root))))):
         return Result("skipped", message=f"there is nothing in {root}")
     _check_is_a_root(root, held)
-    size, files, _ = tally(root.scan().units.values())
+    size, files, _ = totals(root.scan().units.values())
     if not dry_run:
         with root.locked():
             remove_caches(root)
             remove_tree(root.previous)
             root.remove_abandoned_roots()
-            for ledger in root.folders(b"ledger"):
+            for ledger in root.state_paths(b"ledger"):
                 os.unlink(ledger)
-        if left := tally(root.scan().units.values()).files:
-            raise CacheError(Trouble.LOCAL_ERROR, f"{counted(left, 'file')} in {root} could not be removed")
+        if left := totals(root.scan().units.values()).files:
+            raise CacheError(ErrorReason.LOCAL_ERROR, f"{counted(left, 'file')} in {root} could not be removed")
     message = f"{'would remove' if dry_run else 'removed'} {counted(files, 'file')} ({format_size(size)}) from {root}"
     return Result("skipped" if dry_run else "cleared", files=files, bytes=size, message=message)
 
@@ -45,8 +45,8 @@ def header_folders(root: CacheRoot) -> set[bytes]:
 
 
 def _check_is_a_root(root: CacheRoot, held: set[str]) -> None:
-    root.refuse_if_precious()
-    was_used = names.STATE_FOLDER in held and root.folders(b"ledger")
+    root.refuse_home_or_checkout()
+    was_used = names.STATE_FOLDER in held and root.state_paths(b"ledger")
     if not was_used and (foreign := held - {*FRAMEWORKS, BYTECODE.name, TEMP.name, names.STATE_FOLDER}):
         cause = f"it holds {min(foreign)}, and no cache has been saved from it or loaded into it"
-        raise CacheError(Trouble.LOCAL_ERROR, f"{root} is not a cache root: {cause}")
+        raise CacheError(ErrorReason.LOCAL_ERROR, f"{root} is not a cache root: {cause}")

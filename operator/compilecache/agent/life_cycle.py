@@ -10,20 +10,20 @@ from msgspec import structs
 
 from compilecache.agent import bytecode, ownership, relocation
 from compilecache.agent.cache import Cache
-from compilecache.agent.publishing import Moment, Workload, timing_for
+from compilecache.agent.publishing import Phase, WorkloadState, timing_for
 from compilecache.agent.save import save
-from compilecache.api.outcomes import Result, Trouble
+from compilecache.api.outcomes import ErrorReason, Result
 from compilecache.cache.frameworks import TEMP
 from compilecache.cache.scan import Tree
-from compilecache.cache.units import tally
+from compilecache.cache.units import totals
 from compilecache.support.clock import Timer
 from compilecache.support.disk import modified_at
 from compilecache.support.quantities import counted
 
-_PATIENCE = 60.0  # A process that never stops compiling still shares what it has finished.
+_LONGEST_WAIT = 60.0  # A process that never stops compiling still shares what it has finished.
 _SHORTEST_INTERVAL = 1.0
 _CPU_SHARE = 0.005
-_GLANCE_EVERY, _GLANCE_CPU_SHARE = 15.0, 0.01
+_FOLDER_CHECK_EVERY, _FOLDER_CHECK_CPU_SHARE = 15.0, 0.01
 _FIRST_RETRY, _LAST_RETRY = 5.0, 300.0
 
 
@@ -31,7 +31,7 @@ class LifeCycle:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._seen = self._saved = 0  # Hashes of the root: at the latest look, and when all of it was last saved.
-        self._settled, self._failed = True, False
+        self._is_quiet, self._failed = True, False
         self._waiting_since = cache.clock.monotonic()
         self._retry_at = self._retry_after = 0.0
         self._next_scan, self._scans_in_a_row = Timer(cache.clock), 0
@@ -49,9 +49,9 @@ class LifeCycle:
             finally:
                 stopped.set()
 
-    def is_save_due(self, workload: Workload, moment: Moment) -> bool:
+    def is_save_due(self, workload: WorkloadState, phase: Phase) -> bool:
         """Looks at the root, and never at the store."""
-        cache, timing = self._cache, timing_for(workload, moment)
+        cache, timing = self._cache, timing_for(workload, phase)
         if not timing:
             if self._next_bytecode_check.due:
                 self._replace_unchecked_bytecode()
@@ -66,24 +66,24 @@ class LifeCycle:
         wall_time, now = cache.clock.now(), cache.clock.monotonic()
         changed = self._seen != self._saved
         if changed:
-            self._settled = all(unit.quiet_for(wall_time) >= timing.quiet for unit in units)
+            self._is_quiet = all(unit.quiet_for(wall_time) >= timing.quiet for unit in units)
         else:
             self._waiting_since = now
-        self._pace(tree, root_time, (cache.clock.cpu_time() - started) / _CPU_SHARE)
+        self._schedule_scans(tree, root_time, (cache.clock.cpu_time() - started) / _CPU_SHARE)
         if self._failed or not changed:
             return 0 < self._retry_at <= now
-        return self._settled or now - self._waiting_since >= _PATIENCE
+        return self._is_quiet or now - self._waiting_since >= _LONGEST_WAIT
 
-    def save(self, workload: Workload, moment: Moment) -> Result:
+    def save(self, workload: WorkloadState, phase: Phase) -> Result:
         """Publishes what may be published now. If the workload's state holds files back, the result says so."""
-        if not (timing := timing_for(workload, moment)):
+        if not (timing := timing_for(workload, phase)):
             return self._cache.reported(lambda: self._held_back(workload))
         self._replace_unchecked_bytecode()
         result = save(self._cache, timing)
         self._plan_the_next(result)
-        if (workload, moment) == (Workload.UNKNOWN, Moment.ENDED) and result.unfinished and not result.reason:
+        if (workload, phase) == (WorkloadState.UNKNOWN, Phase.ENDED) and result.unfinished and not result.reason:
             message = f"{result.message}, because {workload.value}"
-            return structs.replace(result, message=message, reason=Trouble.HELD_BACK)
+            return structs.replace(result, message=message, reason=ErrorReason.HELD_BACK)
         return result
 
     def forget(self) -> None:
@@ -92,42 +92,42 @@ class LifeCycle:
 
     def _replace_unchecked_bytecode(self) -> None:
         """Also before anything is published, since a model that restarts would read it."""
-        self._next_bytecode_check.set(_GLANCE_EVERY)
+        self._next_bytecode_check.set(_FOLDER_CHECK_EVERY)
         with suppress(MemoryError):  # A save reports it.
             bytecode.replace_unchecked(self._cache)
 
-    def _pace(self, tree: Tree, root_time: int, scan_every: float) -> None:
+    def _schedule_scans(self, tree: Tree, root_time: int, scan_every: float) -> None:
         """A large root is scanned rarely. In between, its folders' times show a new file at a fraction of the cost."""
-        root, is_large = self._cache.root.path, scan_every > _GLANCE_EVERY
+        root, is_large = self._cache.root.path, scan_every > _FOLDER_CHECK_EVERY
         self._next_scan.set(2 * scan_every if is_large else 0)
         self._scans_in_a_row += is_large
         slower = 2 ** min(max(0, self._scans_in_a_row - 2), 10)  # For a root that never comes to rest.
-        self.interval = max(_SHORTEST_INTERVAL, min(scan_every, _GLANCE_EVERY * slower))
+        self.interval = max(_SHORTEST_INTERVAL, min(scan_every, _FOLDER_CHECK_EVERY * slower))
         watched = (folder for folder in tree.folders.values() if is_large and folder.path != TEMP.name.encode())
         self._folder_times = {root: root_time} | {b"%s/%s" % (root, folder.path): folder.mtime for folder in watched}
 
     def _folders_have_changed(self) -> bool:
         started = self._cache.clock.cpu_time()
         has_changed = any(modified_at(path) != time for path, time in self._folder_times.items())
-        self.interval = max(_GLANCE_EVERY, (self._cache.clock.cpu_time() - started) / _GLANCE_CPU_SHARE)
+        self.interval = max(_FOLDER_CHECK_EVERY, (self._cache.clock.cpu_time() - started) / _FOLDER_CHECK_CPU_SHARE)
         return has_changed
 
-    def _held_back(self, workload: Workload) -> Result:
+    def _held_back(self, workload: WorkloadState) -> Result:
         cache = self._cache
         ledger = cache.read_ledger()
         new = [unit for unit in cache.root.scan(cache.exclude).units.values() if unit.name not in ledger]
-        if cache.read_only or not (files := tally(new).files):
+        if cache.read_only or not (files := totals(new).files):
             return Result("skipped", message="nothing new to save")
         message = f"held back {counted(files, 'new file')}, because {workload.value}"
-        return Result("skipped", message=message, reason=Trouble.HELD_BACK)
+        return Result("skipped", message=message, reason=ErrorReason.HELD_BACK)
 
     def _plan_the_next(self, result: Result) -> None:
         self._waiting_since = self._cache.clock.monotonic()
         self._failed = result.status == "error"
         # An unfinished unit may be locked or open, and no scan shows when that ends.
-        if self._failed or (result.unfinished and self._settled):
+        if self._failed or (result.unfinished and self._is_quiet):
             self._retry_after = min(max(2 * self._retry_after, _FIRST_RETRY), _LAST_RETRY)
             self._retry_at = self._waiting_since + self._retry_after
         else:
             self._retry_after = self._retry_at = 0.0
-        self._saved = self._seen if self._settled and not self._failed else 0
+        self._saved = self._seen if self._is_quiet and not self._failed else 0

@@ -6,19 +6,19 @@ from msgspec import structs
 
 from compilecache.agent import ownership, promote
 from compilecache.agent.cache import Cache, Deadline
+from compilecache.agent.commit import commit, restored
 from compilecache.agent.other_keys import Found, add_for_a_rank, after_a_miss
 from compilecache.agent.ranks import Group, record_if_unreadable
-from compilecache.agent.restored import commit, restored
 from compilecache.agent.stage import Staged, Stager
-from compilecache.api.outcomes import Result, Trouble
+from compilecache.api.outcomes import ErrorReason, Result
 from compilecache.cache.scan import Tree
-from compilecache.cache.units import tally
+from compilecache.cache.units import totals
 from compilecache.store import merge
-from compilecache.store.shelf import View
+from compilecache.store.key_folder import View
 from compilecache.support.quantities import counted
 from compilecache.support.threads import Task
 
-_MARKER_PATIENCE = 2.0
+_MARKER_TIMEOUT = 2.0
 
 
 def load(cache: Cache, *, replace: bool = False) -> Result:
@@ -33,12 +33,12 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
     """What a load would find under its own key. It writes nothing."""
 
     def look() -> Result:
-        view = Deadline("load", cache.load_timeout).run(cache.shelf.view)
+        view = Deadline("load", cache.load_timeout).run(cache.key_folder.view)
         held = restored(Staged(view, list(merge.winners(view.layers).values())), "the key holds", view.generation)
         message = held.message if held.files else "the key holds nothing, so a load could only inherit"
         if replace and os.path.isdir(cache.root.path):
-            cache.root.refuse_if_precious()
-            message += f"; that would replace {counted(tally(cache.root.scan().units.values()).files, 'file')}"
+            cache.root.refuse_home_or_checkout()
+            message += f"; that would replace {counted(totals(cache.root.scan().units.values()).files, 'file')}"
         return _with_failures(structs.replace(held, status="skipped", message=message), view, fatal=False)
 
     return cache.reported(look)
@@ -46,7 +46,7 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
 
 def _load(cache: Cache, replace: bool) -> Result:
     if replace:
-        cache.root.refuse_if_precious()
+        cache.root.refuse_home_or_checkout()
     deadline = Deadline("load", cache.load_timeout)
     group = deadline.run(lambda: Group(cache)) if cache.key.in_group else None
     joining = Task(group.join) if group and not cache.read_only else None  # At once, for the ranks that follow.
@@ -54,9 +54,11 @@ def _load(cache: Cache, replace: bool) -> Result:
         with promote.staging_area(cache.root) as folder:
             note = ownership.take_over(cache)
             stager = Stager(cache, Tree() if replace else cache.root.scan_with_seeds(), folder, deadline)
-            own = deadline.run(lambda: stager.stage(cache.shelf, group.own_units if group else lambda units: units))
-            is_empty = _has_nothing_to_give(own, group)
-            missed = is_empty and all(e.reason == Trouble.LAYER_UNTRUSTED for e in own.view.failures.values())
+            own = deadline.run(
+                lambda: stager.stage(cache.key_folder, group.own_units if group else lambda units: units)
+            )
+            is_empty = _holds_nothing(own, group)
+            missed = is_empty and all(e.reason == ErrorReason.LAYER_UNTRUSTED for e in own.view.failures.values())
             found = Found(restored(own, "restored", own.view.generation), None if is_empty else own)
             if missed:
                 found = deadline.run(lambda: after_a_miss(stager, own.view, group))
@@ -67,13 +69,13 @@ def _load(cache: Cache, replace: bool) -> Result:
         if group and not has_failed:
             found = add_for_a_rank(cache, group, own.view, found, deadline, missed=missed)
     if not cache.read_only:  # The files are in place, whatever becomes of this.
-        patience = min(deadline.remaining, _MARKER_PATIENCE)
+        timeout = min(deadline.remaining, _MARKER_TIMEOUT)
         for task in filter(None, (Task(lambda: _leave_markers(cache, own.view, found)), joining)):
-            task.wait(patience)
+            task.wait(timeout)
     return _with_unknown_settings(_with_failures(found.result, own.view, fatal=has_failed), cache).with_note(note)
 
 
-def _has_nothing_to_give(own: Staged, group: Group | None) -> bool:
+def _holds_nothing(own: Staged, group: Group | None) -> bool:
     """Nothing staged may also mean that the root has it all."""
     if own.units:
         return False
@@ -82,27 +84,27 @@ def _has_nothing_to_give(own: Staged, group: Group | None) -> bool:
 
 def _leave_markers(cache: Cache, view: View, found: Found) -> None:
     for name, error in view.failures.items():
-        if error.reason == Trouble.LAYER_DAMAGED:
-            cache.shelf.mark_suspect(name)
+        if error.reason == ErrorReason.LAYER_DAMAGED:
+            cache.key_folder.mark_suspect(name)
     record_if_unreadable(cache, view)
     # A purge must see a key that was filled from another, or we would put back what was purged.
-    if view.layers or found.source_shelf or cache.key.in_group:
-        cache.shelf.mark_used(view)
-    if found.source_shelf and found.staged:
-        found.source_shelf.mark_used(found.staged.view)
+    if view.layers or found.source_folder or cache.key.in_group:
+        cache.key_folder.mark_used(view)
+    if found.source_folder and found.staged:
+        found.source_folder.mark_used(found.staged.view)
 
 
 def _with_failures(result: Result, view: View, fatal: bool) -> Result:
     if not (failures := list(view.failures.values())):
         return result
-    trouble = f"skipped {counted(len(failures), 'layer')}: {failures[0]}"
+    skipped = f"skipped {counted(len(failures), 'layer')}: {failures[0]}"
     if fatal:
-        return Result("error", message=trouble, reason=failures[0].reason)
-    return result.with_note(trouble, failures[0].reason)
+        return Result("error", message=skipped, reason=failures[0].reason)
+    return result.with_note(skipped, failures[0].reason)
 
 
 def _with_unknown_settings(result: Result, cache: Cache) -> Result:
     if not (unknown := cache.backend.unknown_settings()):
         return result
     note = f"the bucket's Secret has keys that cannot be used: {', '.join(unknown[:10])}"
-    return result.with_note(note, result.reason or Trouble.UNKNOWN_SETTING)
+    return result.with_note(note, result.reason or ErrorReason.UNKNOWN_SETTING)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.pack import Offer, Packer
+from compilecache.agent.pack import Candidate, Packer
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry
-from compilecache.store import marker
+from compilecache.store import identity
 from compilecache.store.idleness import DROPPED, Idleness, id_of, was_dropped
+from compilecache.store.key_folder import View
 from compilecache.store.layer.format import MAX_BYTES, StoredUnit
 from compilecache.store.layer.writer import LayerWriter
-from compilecache.store.shelf import View
 from compilecache.store.space import SpaceWatch
 
 
@@ -28,19 +28,19 @@ class NewLayer:
         self._writer = LayerWriter(key, view.generation, cache.keyring, min(cache.size_cap, MAX_BYTES))
         self.packer = Packer(cache.root.path, cache.confined)
 
-    def publish(
-        self, units: Iterator[Offer], folders: dict[bytes, Entry], deadline: Deadline, token: str
+    def upload(
+        self, units: Iterator[Candidate], folders: dict[bytes, Entry], deadline: Deadline, token: str
     ) -> list[StoredUnit]:
         space = SpaceWatch.of_store(self._cache.backend, self._size)
-        marker.ensure(self._cache.backend)
+        identity.ensure(self._cache.backend)
         chunks = deadline.each(self._chunks(units, folders, space))
         try:
-            self._cache.shelf.add(self._view.generation, chunks, self.rank, token)
+            self._cache.key_folder.add(self._view.generation, chunks, self.rank, token)
         except _NothingLeftError:
             return []
         return self.packer.packed
 
-    def _chunks(self, units: Iterator[Offer], folders: dict[bytes, Entry], space: SpaceWatch) -> Iterator[bytes]:
+    def _chunks(self, units: Iterator[Candidate], folders: dict[bytes, Entry], space: SpaceWatch) -> Iterator[bytes]:
         advance = self._cache.progress("saving", self._size)
         yield self._writer.header()
         for frame in self.packer.frames(units):

@@ -7,16 +7,16 @@ from msgspec import Struct, structs
 
 from compilecache.agent import promote, ranks
 from compilecache.agent.cache import Cache, Deadline
+from compilecache.agent.commit import commit, restored
 from compilecache.agent.ranks import Group
-from compilecache.agent.restored import commit, restored
 from compilecache.agent.stage import Staged, Stager
 from compilecache.api.outcomes import CacheError, Result
-from compilecache.cache.first_release import overlooked
-from compilecache.cache.key import hashed, spoken
+from compilecache.cache.first_release import unrecorded_factors
+from compilecache.cache.key import factor_label, hashed
 from compilecache.store import merge
 from compilecache.store.inheritance import NearKey, nearest_key, without_stale_units
+from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.layer.format import Units
-from compilecache.store.shelf import Shelf, View
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import printable
 
@@ -27,7 +27,7 @@ _NOTHING_YET = Result("miss", message="the store holds nothing for this key yet"
 class Found(Struct):
     result: Result
     staged: Staged | None = None  # What to move into the root.
-    source_shelf: Shelf | None = None  # Where that came from, if from another key of the same workload.
+    source_folder: KeyFolder | None = None  # Where that came from, if from another key of the same workload.
 
 
 def after_a_miss(stager: Stager, own: View, group: Group | None) -> Found:
@@ -49,12 +49,12 @@ def after_a_miss(stager: Stager, own: View, group: Group | None) -> Found:
 def _former_key(cache: Cache) -> NearKey | None:
     if not cache.former_key or cache.former_key == cache.key.shared:
         return None
-    return NearKey(cache.former_key, differs=(), overlooked=overlooked(cache.key, cache.former_key))
+    return NearKey(cache.former_key, differs=(), unrecorded_factors=unrecorded_factors(cache.key, cache.former_key))
 
 
 def _take_from(source: NearKey, stager: Stager, group: Group | None) -> Found | None:
     cache = stager.cache
-    if not source.may_pass_on or (source.relevant and not cache.inherit):
+    if not source.is_inheritable or (source.relevant and not cache.inherit):
         return None
 
     def pick(units: Units) -> Units:
@@ -63,16 +63,18 @@ def _take_from(source: NearKey, stager: Stager, group: Group | None) -> Found | 
             valid = group.safe_units(valid, graphs=source.key == cache.former_key)
         return without_stale_units(valid) if source.relevant else valid
 
-    shelf = Shelf(cache.backend, cache.keyring, source.key.id)
-    staged = stager.stage(shelf, pick)
+    key_folder = KeyFolder(cache.backend, cache.keyring, source.key.id)
+    staged = stager.stage(key_folder, pick)
     if not staged.units:
         return None
     if source.relevant:
         return Found(_miss(source, staged), staged)
-    which = f"this workload's key on a node with another {' and '.join(map(spoken, source.differs))}"
+    which = f"this workload's key on a node with another {' and '.join(map(factor_label, source.differs))}"
     which = which if source.differs else "the key that an earlier release gave this pod"
     result = restored(staged, "restored", generation=1)
-    return Found(structs.replace(result, message=f"{result.message} from {shelf.key_id}, {which}"), staged, shelf)
+    return Found(
+        structs.replace(result, message=f"{result.message} from {key_folder.key_id}, {which}"), staged, key_folder
+    )
 
 
 def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline: Deadline, *, missed: bool) -> Found:
@@ -118,9 +120,9 @@ def _with_more(result: Result, more: Result, source: NearKey, generation: int) -
 def _miss(nearest: NearKey | None, inherited: Staged | None) -> Result:
     if not nearest:
         return _NOTHING_YET
-    names = (*nearest.differs, *nearest.overlooked)
+    names = (*nearest.differs, *nearest.unrecorded_factors)
     differs = tuple(printable(name, 80) for name in names[:_FACTORS_NAMED])
-    words = "; ".join(map(spoken, differs)) + ("; and more" if len(names) > _FACTORS_NAMED else "")
+    words = "; ".join(map(factor_label, differs)) + ("; and more" if len(names) > _FACTORS_NAMED else "")
     if not inherited:
         return Result("miss", message=f"the nearest key, {nearest.key.id}, differs in: {words}", differs=differs)
     result = restored(inherited, "inherited", generation=1)

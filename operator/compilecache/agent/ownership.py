@@ -14,7 +14,7 @@ from msgspec import structs
 from compilecache.agent.cache import Cache
 from compilecache.agent.clear import header_folders
 from compilecache.agent.root import SEEDED, CacheRoot, read_ledger_at, remove_tree
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.support.disk import try_lock
 from compilecache.support.text import shown
@@ -25,13 +25,13 @@ def take_over(cache: Cache) -> str:
     root, moved = cache.root, False
     if others := _idle_other_keys(cache):
         moved = _set_aside(root)
-        for path in root.folders(b"ledger") + others:
+        for path in root.state_paths(b"ledger") + others:
             os.unlink(path)
     _touch(own_file(cache))
     return f"the files of another key were moved to {shown(root.previous)}" if moved else ""
 
 
-def join(cache: Cache) -> int | None:
+def register_saver(cache: Cache) -> int | None:
     """For a save, with the root's lock held. Returns when another key last used the root: older files are not ours."""
     others = _idle_other_keys(cache)
     _touch(own_file(cache))
@@ -67,29 +67,29 @@ def held(cache: Cache) -> Iterator[None]:
 
 def _idle_other_keys(cache: Cache) -> list[bytes]:
     """Their files, brought up to date. Raises CacheError if one of them is still using the root."""
-    _note_the_first_release(cache)
+    _record_the_first_releases_use(cache)
     for path in (others := _other_keys(cache)):
         with open(path, "rb") as file:
             if not try_lock(file.fileno()):
                 cause = f"{cache.root} is in use under another key; give each key a folder of its own"
-                raise CacheError(Trouble.LOCAL_ERROR, cause)
+                raise CacheError(ErrorReason.LOCAL_ERROR, cause)
             if file.read(1):  # It was killed, and any file up to now may be its own.
                 os.truncate(path, 0)
     return others
 
 
-def _note_the_first_release(cache: Cache) -> None:
+def _record_the_first_releases_use(cache: Cache) -> None:
     """It left only ledgers, whose names do not tell another key from another store. So they count as another key."""
     root = cache.root
     scopes = [structs.replace(cache, key=key).ledger_scope for key in (cache.key, cache.former_key) if key]
     ours = {root.ledger_path(scope) for scope in (*scopes, SEEDED)}
-    if not root.folders(b"key") and set(root.folders(b"ledger")) - ours:
+    if not root.state_paths(b"key") and set(root.state_paths(b"ledger")) - ours:
         _touch(root.state + b"/key-unknown")
 
 
 def _other_keys(cache: Cache) -> list[bytes]:
     try:
-        return [path for path in cache.root.folders(b"key") if path != own_file(cache)]
+        return [path for path in cache.root.state_paths(b"key") if path != own_file(cache)]
     except OSError:
         return []
 
@@ -98,12 +98,12 @@ def _set_aside(root: CacheRoot) -> bool:
     """The frameworks' folders, and elsewhere only what was saved or restored: the rest may be the user's own."""
     frameworks = {name.encode() for name in FRAMEWORKS}.intersection(os.listdir(root.path))
     folders = {b"%s/%s" % (root.path, name) for name in frameworks} | header_folders(root)
-    recorded = {name for ledger in root.folders(b"ledger") for name in read_ledger_at(ledger)}
+    recorded = {name for ledger in root.state_paths(b"ledger") for name in read_ledger_at(ledger)}
     units = (unit for unit in root.scan().units.values() if unit.name in recorded and unit.files)
     files = (b"%s/%s" % (root.path, entry.path) for unit in units for entry in unit.entries)
     inside = tuple(folder + b"/" for folder in folders)
     if paths := [*folders, *(path for path in files if not path.startswith(inside))]:
-        root.refuse_if_precious()
+        root.refuse_home_or_checkout()
         remove_tree(root.previous)
     for path in paths:
         target = root.previous + path.removeprefix(root.path)

@@ -13,7 +13,7 @@ from compilecache.cache.units import Entry, Unit
 from compilecache.store.layer.format import PIECE_SIZE, StoredUnit
 from compilecache.store.layer.writer import Compressed, compress
 from compilecache.support.buffers import Buffers
-from compilecache.support.disk import open_unseen
+from compilecache.support.disk import open_noatime
 from compilecache.support.threads import on_all_cpus
 
 # O_NONBLOCK, in case the name has come to stand for a pipe.
@@ -21,7 +21,7 @@ _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESPIPE, errno.ENXIO)
 
 
-class Offer(Struct, gc=False):
+class Candidate(Struct, gc=False):
     """A unit, as the version that it would be published as."""
 
     unit: LocalUnit
@@ -34,12 +34,12 @@ class Packer:
 
     def __init__(self, root: bytes, confined: bool = False) -> None:
         self._prefix = root + b"/"
-        self._fence = os.path.realpath(root) + b"/" if confined else b""
+        self._real_root = os.path.realpath(root) + b"/" if confined else b""
         self.packed: list[StoredUnit] = []
         self.unreadable: list[bytes] = []
         self._special: dict[bytes, os.stat_result] = {}  # The current unit's hard links and files with holes.
 
-    def frames(self, offers: Iterable[Offer]) -> Iterator[Compressed]:
+    def frames(self, candidates: Iterable[Candidate]) -> Iterator[Compressed]:
         buffers = Buffers(PIECE_SIZE)
 
         def compressed(filled: tuple[memoryview, int]) -> Compressed:
@@ -49,16 +49,16 @@ class Packer:
             return frame
 
         # One thread reads, since several would only take turns at the interpreter's lock. The others compress.
-        return on_all_cpus(compressed, self._filled(buffers, offers))
+        return on_all_cpus(compressed, self._filled(buffers, candidates))
 
     def digest_of(self, unit: Unit) -> bytes:
         digests = [self._read(entry, offset, memoryview(bytearray(size))) for entry, offset, size in _pieces(unit)]
         return _content_digest(unit, digests)
 
-    def _filled(self, buffers: Buffers, offers: Iterable[Offer]) -> Iterator[tuple[memoryview, int]]:
+    def _filled(self, buffers: Buffers, candidates: Iterable[Candidate]) -> Iterator[tuple[memoryview, int]]:
         buffer, used, position = buffers.take(), 0, 0
-        for offer in offers:
-            unit, start, digests = offer.unit, position, []
+        for candidate in candidates:
+            unit, start, digests = candidate.unit, position, []
             self._special.clear()
             for entry, offset, size in _pieces(unit):
                 if used + size > PIECE_SIZE:
@@ -69,7 +69,7 @@ class Packer:
             if all(digests):
                 content = _content_digest(unit, digests)
                 entries = self._described(unit, digests) if self._special else unit.entries
-                self.packed.append(StoredUnit(unit.name, entries, offer.revision, content, start, offer.age))
+                self.packed.append(StoredUnit(unit.name, entries, candidate.revision, content, start, candidate.age))
         if used:
             yield buffer, used
 
@@ -88,10 +88,10 @@ class Packer:
     def _read(self, entry: Entry, offset: int, place: memoryview) -> bytes:
         """Returns the piece's digest, or nothing if the file is no longer what the scan saw."""
         try:
-            fd = open_unseen(self._prefix + entry.path, _OPEN)  # Access times tell what the model has used.
+            fd = open_noatime(self._prefix + entry.path, _OPEN)  # Access times tell what the model has used.
             try:
                 # A folder on the way may have been swapped for a link since the scan, or during it.
-                inside = not self._fence or os.readlink(b"/proc/self/fd/%d" % fd).startswith(self._fence)
+                inside = not self._real_root or os.readlink(b"/proc/self/fd/%d" % fd).startswith(self._real_root)
                 size = os.preadv(fd, [place], offset) if inside else -1
                 after = os.fstat(fd)
             finally:

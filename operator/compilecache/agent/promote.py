@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from compilecache.agent.root import CacheRoot, remove_tree
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.units import STATE_FOLDER
 from compilecache.support.text import shown
 
@@ -18,7 +18,7 @@ _COMPLETE = b"/complete"
 @contextmanager
 def staging_area(root: CacheRoot) -> Iterator[bytes]:
     """Names a folder on the root's own mount. Call it with the lock held: it first settles what killed loads left."""
-    for leftover in root.folders(b"staging"):
+    for leftover in root.state_paths(b"staging"):
         with suppress(OSError):  # One that was killed between two renames may have parted a unit.
             _move(_missing(leftover + _COMPLETE, root.path), [])
         remove_tree(leftover)
@@ -52,7 +52,7 @@ def replace(staging: bytes, root: CacheRoot) -> None:
             _undo(done)
         except OSError as second:
             raise CacheError(
-                Trouble.LOCAL_ERROR,
+                ErrorReason.LOCAL_ERROR,
                 f"the swap failed ({error}) and so did undoing it ({second.strerror}); "
                 f"what is missing from the old folder is kept in {shown(backup)}",
             ) from second

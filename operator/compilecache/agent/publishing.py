@@ -13,7 +13,7 @@ _DRAIN_QUIET = 1.0  # If the model uses up the grace period, the sidecar is left
 _LONG_QUIET = 30.0  # For when we cannot see whether a file is still open, or whether the model works.
 
 
-class Workload(Enum):
+class WorkloadState(Enum):
     """What is known of the process that compiles."""
 
     UNCHECKED = "nothing will say whether it works"  # A pod without a probe, or the command of `run`.
@@ -22,40 +22,40 @@ class Workload(Enum):
     UNKNOWN = "the operator is out of reach, and only it knows whether the model has been Ready"
 
 
-class Moment(Enum):
+class Phase(Enum):
     RUNNING = auto()  # The compilers may be at work.
     DRAINING = auto()  # The pod is being deleted, and the model still runs.
     ENDED = auto()  # The compilers have stopped.
 
 
-class InACrowd(Enum):
+class OnContention(Enum):
     """What a saver does while others upload to its key."""
 
     WAIT = auto()  # Waits for them, and then saves what is left.
-    COME_BACK = auto()  # Leaves the units for a later save.
-    GO_AHEAD = auto()  # Uploads, unless several of them have the very same units. A last save does this.
+    DEFER = auto()  # Leaves the units for a later save.
+    PROCEED = auto()  # Uploads, unless several of them have the very same units. A last save does this.
 
 
 class Timing(Struct, frozen=True):
     quiet: float = 0  # How long a unit must have gone without a write.
     running: bool = False  # The compilers may be at work, so a unit with no check of its own needs longer.
-    in_a_crowd: InACrowd = InACrowd.WAIT
+    on_contention: OnContention = OnContention.WAIT
     is_starting: bool = False  # The workload may yet read what it has left unread.
 
 
 AT_REST = Timing()  # Nothing is compiling.
 
 
-def timing_for(workload: Workload, moment: Moment) -> Timing | None:
+def timing_for(workload: WorkloadState, phase: Phase) -> Timing | None:
     """A workload that can show that it works publishes once it has. Returns None while nothing may be published."""
-    if workload == Workload.UNPROVEN:
+    if workload == WorkloadState.UNPROVEN:
         return None
-    usual = {Moment.RUNNING: _QUIET, Moment.DRAINING: _DRAIN_QUIET, Moment.ENDED: 0}[moment]
+    usual = {Phase.RUNNING: _QUIET, Phase.DRAINING: _DRAIN_QUIET, Phase.ENDED: 0}[phase]
     return Timing(
-        _LONG_QUIET if workload == Workload.UNKNOWN else usual,
-        running=moment != Moment.ENDED,
-        in_a_crowd=InACrowd.COME_BACK if moment == Moment.RUNNING else InACrowd.GO_AHEAD,
-        is_starting=workload != Workload.WORKS and moment != Moment.ENDED,
+        _LONG_QUIET if workload == WorkloadState.UNKNOWN else usual,
+        running=phase != Phase.ENDED,
+        on_contention=OnContention.DEFER if phase == Phase.RUNNING else OnContention.PROCEED,
+        is_starting=workload != WorkloadState.WORKS and phase != Phase.ENDED,
     )
 
 

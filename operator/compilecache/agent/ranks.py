@@ -3,18 +3,18 @@
 from contextlib import suppress
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.pack import Offer
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.agent.pack import Candidate
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.key import Key, hashed
 from compilecache.cache.rank import may_be_alone
 from compilecache.cache.rules import is_the_drivers
 from compilecache.cache.scan import Tree
 from compilecache.store import names
 from compilecache.store.inheritance import NearKey, compared, key_of
+from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.layer.format import Units
+from compilecache.store.membership import Membership, Rank
 from compilecache.store.names import Item, Kind
-from compilecache.store.roster import Rank, Roster
-from compilecache.store.shelf import Shelf, View
 
 _MOST_OTHER_KEYS = 8  # The largest. A job has one for each spec that its pods have.
 
@@ -24,14 +24,14 @@ class Group:
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._roster = Roster(names.everything(cache.backend), _rank(cache))
-        self.size, self.incomplete = len(self._roster.ranks), len(self._roster.incomplete)
+        self._membership = Membership(names.everything(cache.backend), _rank(cache))
+        self.size, self.incomplete = len(self._membership.ranks), len(self._membership.incomplete)
         # Workers that only read would leave no trace.
-        self.is_alone = may_be_alone(cache.key.factors["rank"]) and not (self._roster.has_others or cache.read_only)
+        self.is_alone = may_be_alone(cache.key.factors["rank"]) and not (self._membership.has_others or cache.read_only)
 
     def join(self) -> None:
         self._cache.backend.mark(_rank(self._cache).new_marker())
-        for name in self._roster.outdated_markers:
+        for name in self._membership.outdated_markers:
             self._cache.backend.delete(name)
 
     def own_units(self, units: Units) -> Units:
@@ -48,29 +48,29 @@ class Group:
     def other_keys(self) -> list[NearKey]:
         """Those of the ranks with another spec, such as the leader."""
         cache, own = self._cache, self._cache.key.shared
-        shelves = sorted((self._roster.keys[key_id] for key_id in self._roster.other_keys), key=_shared_size)
-        keys = filter(None, (key_of(cache.backend, cache.keyring, items) for items in shelves[-_MOST_OTHER_KEYS:]))
+        listings = sorted((self._membership.keys[key_id] for key_id in self._membership.other_keys), key=_shared_size)
+        keys = filter(None, (key_of(cache.backend, cache.keyring, items) for items in listings[-_MOST_OTHER_KEYS:]))
         return [compared(own, key) for key in keys if key.may_use_accelerator == own.may_use_accelerator]
 
     def quarantine_other_keys(self, bad_generation: int) -> None:
         """They have copies of our kernels. Only the first rank to quarantine its own key does this."""
-        cache, keys = self._cache, self._roster.keys
+        cache, keys = self._cache, self._membership.keys
         if names.newest_generation(keys[cache.key.shared.id]) > bad_generation:
             return
-        for key_id in self._roster.other_keys:
-            Shelf(cache.backend, cache.keyring, key_id).start_generation(names.newest_generation(keys[key_id]) + 1)
+        for key_id in self._membership.other_keys:
+            KeyFolder(cache.backend, cache.keyring, key_id).start_generation(names.newest_generation(keys[key_id]) + 1)
 
 
-def by_key(cache: Cache, offers: list[Offer]) -> list[tuple[Key, list[Offer]]]:
+def by_key(cache: Cache, candidates: list[Candidate]) -> list[tuple[Key, list[Candidate]]]:
     """The key that each unit is stored under. Shared kernels come first, so that no graph is ever without them."""
     if not (key := cache.key).in_group:
-        return [(key, offers)]
-    shared, own, drivers = list[Offer](), list[Offer](), list[Offer]()
-    for offer in offers:
-        if cache.inherit and cache.root.rules.is_for_any_rank(offer.unit):
-            shared.append(offer)
+        return [(key, candidates)]
+    shared, own, drivers = list[Candidate](), list[Candidate](), list[Candidate]()
+    for candidate in candidates:
+        if cache.inherit and cache.root.rules.is_for_any_rank(candidate.unit):
+            shared.append(candidate)
         else:
-            (drivers if is_the_drivers(offer.unit) else own).append(offer)
+            (drivers if is_the_drivers(candidate.unit) else own).append(candidate)
     return [(key.shared, shared), (key.of_rank, own), (key, drivers)]
 
 
@@ -94,7 +94,7 @@ def record_graphs(cache: Cache, generation: int, items: list[Item], local: set[b
 def record_if_unreadable(cache: Cache, view: View) -> None:
     """For after a load, as when layers have come to need a signature. Until this rank saves again, it has no graphs."""
     rank = cache.key.of_rank.id
-    untrusted = (name for name, error in view.failures.items() if error.reason == Trouble.LAYER_UNTRUSTED)
+    untrusted = (name for name, error in view.failures.items() if error.reason == ErrorReason.LAYER_UNTRUSTED)
     if rank in map(names.rank_of, untrusted) and rank not in (names.rank_of(layer.name) for layer in view.layers):
         cache.backend.delete(_complete_marker(cache, view.generation))
 
@@ -102,7 +102,7 @@ def record_if_unreadable(cache: Cache, view: View) -> None:
 def record_if_without_graphs(cache: Cache) -> None:
     """For when the model has started. A rank that has no graph by then, such as a launcher, holds back no other."""
     if not graphs_in(cache.root.scan(cache.exclude)):
-        cache.backend.mark(_complete_marker(cache, names.newest_generation(cache.shelf.items())))
+        cache.backend.mark(_complete_marker(cache, names.newest_generation(cache.key_folder.items())))
 
 
 def _rank(cache: Cache) -> Rank:

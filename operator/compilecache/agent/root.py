@@ -12,7 +12,7 @@ from functools import cached_property
 import msgspec
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.frameworks import ExtraUnits
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree, scan
@@ -98,7 +98,7 @@ class CacheRoot:
         try:
             while not try_lock(fd):
                 if time.monotonic() > deadline:
-                    raise CacheError(Trouble.TIMED_OUT, f"another compilecache process is still working on {self}")
+                    raise CacheError(ErrorReason.TIMED_OUT, f"another compilecache process is still working on {self}")
                 time.sleep(0.02)
             yield
         finally:
@@ -106,14 +106,16 @@ class CacheRoot:
                 fcntl.flock(fd, fcntl.LOCK_UN)
             os.close(fd)
 
-    def refuse_if_precious(self) -> None:
+    def refuse_home_or_checkout(self) -> None:
         """For before it is emptied. ~/src, with vllm and triton in it, looks much like a cache root."""
         real, home = os.path.realpath(str(self)), os.path.realpath(os.path.expanduser("~"))
         children = os.listdir(real) if os.path.isdir(real) else []
         if (home + "/").startswith(real.rstrip("/") + "/") or any(
             os.path.lexists(f"{real}/{name}/.git") for name in [".", *children]
         ):
-            raise CacheError(Trouble.LOCAL_ERROR, f"{self} is not a cache root: it holds your home or a git checkout")
+            raise CacheError(
+                ErrorReason.LOCAL_ERROR, f"{self} is not a cache root: it holds your home or a git checkout"
+            )
 
     @contextmanager
     def private_root(self) -> Iterator["CacheRoot"]:
@@ -129,7 +131,7 @@ class CacheRoot:
             os.close(fd)
 
     def remove_abandoned_roots(self) -> None:
-        for path in self.folders(b"replica"):
+        for path in self.state_paths(b"replica"):
             with suppress(OSError):
                 fd = os.open(path, os.O_RDONLY)
                 if try_lock(fd):
@@ -141,7 +143,7 @@ class CacheRoot:
         os.mkdir(path)
         return path
 
-    def folders(self, purpose: bytes) -> list[bytes]:
+    def state_paths(self, purpose: bytes) -> list[bytes]:
         return [b"%s/%s" % (self.state, name) for name in os.listdir(self.state) if name.startswith(purpose + b"-")]
 
     def read_ledger(self, scope: str) -> Ledger:

@@ -10,16 +10,16 @@ from msgspec import structs
 from compilecache.agent import ownership, ranks
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.new_layer import NewLayer
-from compilecache.agent.pack import Offer
-from compilecache.agent.publishing import AT_REST, Decision, InACrowd, Timing
+from compilecache.agent.pack import Candidate
+from compilecache.agent.publishing import AT_REST, Decision, OnContention, Timing
 from compilecache.agent.root import Ledger, Record
 from compilecache.agent.selection import Selection, stored_versions
 from compilecache.agent.turn import Turn, await_turn
 from compilecache.agent.votes import as_idleness, votes_on
-from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason, Result
 from compilecache.cache.key import Key, hashed
 from compilecache.cache.scan import Tree
-from compilecache.cache.units import tally
+from compilecache.cache.units import totals
 from compilecache.cache.writers import Writers
 from compilecache.store import merge, upkeep
 from compilecache.store.compaction import is_crowded
@@ -36,17 +36,17 @@ def save(cache: Cache, timing: Timing = AT_REST) -> Result:
     return cache.reported(lambda: _save(cache, timing))
 
 
-def tidy(cache: Cache, after: Result) -> bool:
+def run_upkeep(cache: Cache, after: Result) -> bool:
     """Compaction and retention, if a save gave cause for them. Returns whether the store's figures may differ."""
 
     def upkeep_if_due() -> bool:
-        is_too_large = after.reason == Trouble.TOO_LARGE
-        has_cause = after.status == "saved" or after.reason == Trouble.STORE_FULL or is_too_large
-        if not (has_cause or (after.status == "skipped" and not after.reason and is_crowded(cache.shelf.items()))):
+        is_too_large = after.reason == ErrorReason.TOO_LARGE
+        has_cause = after.status == "saved" or after.reason == ErrorReason.STORE_FULL or is_too_large
+        if not (has_cause or (after.status == "skipped" and not after.reason and is_crowded(cache.key_folder.items()))):
             return False
-        return upkeep.after_save(cache.shelf, cache.retention, is_too_large)
+        return upkeep.after_save(cache.key_folder, cache.retention, is_too_large)
 
-    if not cache.read_only and after.reason != Trouble.DELETES_DENIED:  # Then merging could free nothing.
+    if not cache.read_only and after.reason != ErrorReason.DELETES_DENIED:  # Then merging could free nothing.
         with suppress(CacheError, MemoryError):
             return Deadline("upkeep", cache.save_timeout).run(upkeep_if_due)
     return False
@@ -57,7 +57,7 @@ def _save(cache: Cache, timing: Timing) -> Result:
         cause = "there is no key to sign with" if cache.keyring.only_reads else "the store is used read-only"
         return Result("skipped", message=cause)
     if not os.path.isdir(cache.root.path):
-        raise CacheError(Trouble.LOCAL_ERROR, f"{cache.root} is not a folder")
+        raise CacheError(ErrorReason.LOCAL_ERROR, f"{cache.root} is not a folder")
     deadline = Deadline("save", cache.save_timeout)
     with cache.root.locked(deadline.remaining):
         return deadline.run(lambda: _publish_in_turn(cache, timing, deadline))
@@ -75,16 +75,16 @@ class _Attempt:
 
     def __init__(self, cache: Cache, timing: Timing, deadline: Deadline) -> None:
         self._cache, self._timing, self._deadline = cache, timing, deadline
-        handed_over_at = ownership.join(cache)
-        self._view = view = cache.shelf.view()
-        self._damage = cache.shelf.remove_damaged(view)
+        handed_over_at = ownership.register_saver(cache)
+        self._view = view = cache.key_folder.view()
+        self._damage = cache.key_folder.remove_damaged(view)
         self._ledger = ledger = cache.read_ledger()
         stored = stored_versions(merge.winners(view.layers), ledger, view.generation)
         view.layers.clear()  # Before the scan, which needs as much memory again.
         tree = cache.root.scan(cache.exclude)
         self._foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
         self._selection, self._folders = Selection(cache.root.path, tree, stored, ledger, view), tree.folders
-        has_more = any(offer.unit.files for offer in self._selection.offers)
+        has_more = any(candidate.unit.files for candidate in self._selection.candidates)
         self._votes = {} if timing.is_starting or not stored else votes_on(cache, tree, ledger, view.idleness, has_more)
         self._graphs = ranks.graphs_in(tree)
         self._stored_graphs = self._graphs.intersection(stored)
@@ -96,11 +96,11 @@ class _Attempt:
         """Returns None if another saver has added to the key meanwhile, so that it is worth comparing again."""
         cache, view = self._cache, self._view
         try:
-            for key, offers in ranks.by_key(cache, self._selection.offers):
-                turn = self._add_layer(key, offers, may_look_again and not self._published)
+            for key, candidates in ranks.by_key(cache, self._selection.candidates):
+                turn = self._add_layer(key, candidates, may_look_again and not self._published)
                 if turn == Turn.LOOK_AGAIN:
                     return None
-                if turn == Turn.LATER and self._timing.in_a_crowd == InACrowd.COME_BACK:
+                if turn == Turn.LATER and self._timing.on_contention == OnContention.DEFER:
                     break  # A rank's graphs come after the shared kernels.
         finally:
             if cache.key.in_group:
@@ -111,34 +111,34 @@ class _Attempt:
         cache.write_ledger(self._ledger)
         if self._too_large:
             raise self._too_large
-        if not self._selection.offers and not cache.key.in_group:  # Others have pushed it past the cap.
+        if not self._selection.candidates and not cache.key.in_group:  # Others have pushed it past the cap.
             cache.check_limits(self._selection.total_size, self._selection.total_entries)
         return self._result()
 
-    def _add_layer(self, key: Key, offers: list[Offer], may_look_again: bool) -> Turn:
+    def _add_layer(self, key: Key, candidates: list[Candidate], may_look_again: bool) -> Turn:
         cache, selection = self._cache, self._selection
         writers = Writers(cache.root.path, ownership.own_file(cache))
-        units = _unless_only_folders(selection.finished_units(offers, self._timing, writers, cache.clock.now()))
+        units = _unless_only_folders(selection.finished_units(candidates, self._timing, writers, cache.clock.now()))
         try:
             if units:
                 cache.check_limits(selection.total_size, selection.total_entries)  # Or it could not be loaded whole.
         except CacheError as error:  # Other ranks' kernels must not cost this one its graphs. Votes still make room.
             self._too_large, units = self._too_large or error, None
-            selection.withdraw(offers)
+            selection.withdraw(candidates)
         if not (units or self._votes):
             return Turn.NOW
-        size = tally(offer.unit for offer in offers).size if units else 0
+        size = totals(candidate.unit for candidate in candidates).size if units else 0
         layer = NewLayer(cache, key, self._view, size, as_idleness(self._votes))
-        content = hashed(sorted((offer.unit.name, offer.revision) for offer in offers))
-        intent = Intent(cache.shelf, self._view, layer.rank, content, cache.clock.now())
+        content = hashed(sorted((candidate.unit.name, candidate.revision) for candidate in candidates))
+        intent = Intent(cache.key_folder, self._view, layer.rank, content, cache.clock.now())
         intent.announce()
         try:
-            turn = await_turn(cache, intent, size, self._timing.in_a_crowd, self._deadline, may_look_again)
+            turn = await_turn(cache, intent, size, self._timing.on_contention, self._deadline, may_look_again)
             # An intent that cannot be deleted would hold others back, and only its layer can end it.
             if turn != Turn.NOW and self._withdraw(intent):
-                selection.unfinished[Decision.CROWDED] += len(offers)
+                selection.unfinished[Decision.CROWDED] += len(candidates)
                 return turn
-            self._published += layer.publish(units or iter(()), self._folders, self._deadline, intent.token)
+            self._published += layer.upload(units or iter(()), self._folders, self._deadline, intent.token)
         finally:
             self._withdraw(intent)
         self._ledger |= {name: structs.replace(self._ledger[name], vote=vote) for name, vote in self._votes.items()}
@@ -149,14 +149,14 @@ class _Attempt:
         try:
             intent.withdraw()
         except CacheError as error:
-            self._undeletable = error if error.reason == Trouble.STORE_UNWRITABLE else self._undeletable
+            self._undeletable = error if error.reason == ErrorReason.STORE_UNWRITABLE else self._undeletable
         return not self._undeletable
 
     def _result(self) -> Result:
         result = _result(self._published, self._selection, self._damage, self._foreign)
         if not self._undeletable:
             return result
-        return result.with_note(f"nothing is compacted or pruned: {self._undeletable}", Trouble.DELETES_DENIED)
+        return result.with_note(f"nothing is compacted or pruned: {self._undeletable}", ErrorReason.DELETES_DENIED)
 
 
 def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
@@ -164,21 +164,21 @@ def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
     foreign = [u for u in tree.units.values() if u.name not in ledger and any(e.mtime <= time for e in u.entries)]
     for unit in foreign:
         del tree.units[unit.name]
-    return tally(foreign).files
+    return totals(foreign).files
 
 
-def _unless_only_folders(offers: Iterator[Offer]) -> Iterator[Offer] | None:
+def _unless_only_folders(candidates: Iterator[Candidate]) -> Iterator[Candidate] | None:
     """Empty folders ride along, but are not worth a layer."""
     first = []
-    for offer in offers:
-        first.append(offer)
-        if offer.unit.files:
-            return chain(first, offers)
+    for candidate in candidates:
+        first.append(candidate)
+        if candidate.unit.files:
+            return chain(first, candidates)
     return None
 
 
 def _result(published: list[StoredUnit], selection: Selection, damage: list[CacheError], foreign: int) -> Result:
-    size, files, _ = tally(published)
+    size, files, _ = totals(published)
     notes = [f"saved {counted(files, 'file')} ({format_size(size)})" if files else "nothing new to save"]
     reason = ""
     if selection.unfinished:
@@ -189,7 +189,7 @@ def _result(published: list[StoredUnit], selection: Selection, damage: list[Cach
     if damage:
         notes.append(f"dropped {counted(len(damage), 'layer')}: {damage[0]}")
     if selection.unreadable:
-        reason = Trouble.UNREADABLE_FILES
+        reason = ErrorReason.UNREADABLE_FILES
         paths = counted(len(set(selection.unreadable)), "path")
         notes.append(f"uid {os.getuid()} cannot read {paths}, such as {shown(min(selection.unreadable))}")
     result = Result("saved" if files else "skipped", files=files, bytes=size, message="; ".join(notes), reason=reason)

@@ -10,7 +10,7 @@ from compilecache.api.names import SEED_FOLDER
 from compilecache.cache.scan import scan
 
 
-def plant(cache: Cache) -> int:
+def link_seeds(cache: Cache) -> int:
     """Returns how many files it added. They are links, so that healing can clear the root and plant them again."""
     root = cache.root
     if not os.path.isdir(source := os.path.join(root.path, SEED_FOLDER.encode())):

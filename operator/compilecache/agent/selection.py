@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from msgspec import Struct, structs
 
 from compilecache.agent import relocation
-from compilecache.agent.pack import Offer, Packer
+from compilecache.agent.pack import Candidate, Packer
 from compilecache.agent.publishing import AT_REST, Decision, Timing, UnitFacts, decide
 from compilecache.agent.root import Ledger, Record, is_inherited
 from compilecache.cache.frameworks import SQLITE_JOURNALS
 from compilecache.cache.scan import LocalUnit, Tree
-from compilecache.cache.units import Unit, ancestors, tally
+from compilecache.cache.units import Unit, ancestors, totals
 from compilecache.cache.whole import is_whole
 from compilecache.cache.writers import Writers
 from compilecache.store import idleness
+from compilecache.store.key_folder import View
 from compilecache.store.layer.format import StoredUnit, Units
-from compilecache.store.shelf import View
 
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 
@@ -52,28 +52,30 @@ class Selection:
         self.unreadable = list(tree.unreadable)
         self.unfinished = Counter[Decision]()
         unlisted = {folder + b"/" for folder in ancestors(tree.unreadable)}
-        offers = []
+        candidates = []
         for name, unit in tree.units.items():
             facts = self._first_facts(unit, stored.get(name), view.generation)
             facts.is_listed = not unlisted or unlisted.isdisjoint(_folders(unit))
             if self._counted(decide(facts, AT_REST)):
                 self._facts[name] = facts
-                offers.append(Offer(unit, facts.revision, self._age(unit, facts)))
-        self.offers = _within_reach(offers, tree, ledger)
-        new_size, _, new_entries = tally(offer.unit for offer in self.offers)
+                candidates.append(Candidate(unit, facts.revision, self._age(unit, facts)))
+        self.candidates = _without_unused_vllm_folders(candidates, tree, ledger)
+        new_size, _, new_entries = totals(candidate.unit for candidate in self.candidates)
         # What a loader would restore afterwards.
-        replaced = {offer.unit.name for offer in self.offers}
+        replaced = {candidate.unit.name for candidate in self.candidates}
         kept = [version for name, version in stored.items() if name not in replaced]
         self.total_size = new_size + sum(version.size for version in kept)
         self.total_entries = new_entries + sum(version.entry_count for version in kept)
 
-    def finished_units(self, offers: list[Offer], timing: Timing, writers: Writers, now: float) -> Iterator[Offer]:
+    def finished_units(
+        self, candidates: list[Candidate], timing: Timing, writers: Writers, now: float
+    ) -> Iterator[Candidate]:
         """They are checked as they are asked for, so that the checks overlap the packing."""
-        for batch in _batches(offers):
-            yield from [offer for offer in batch if self._is_finished(offer.unit, timing, writers, now)]
+        for batch in _batches(candidates):
+            yield from [candidate for candidate in batch if self._is_finished(candidate.unit, timing, writers, now)]
 
-    def withdraw(self, offers: list[Offer]) -> None:
-        size, _, entries = tally(offer.unit for offer in offers)
+    def withdraw(self, candidates: list[Candidate]) -> None:
+        size, _, entries = totals(candidate.unit for candidate in candidates)
         self.total_size -= size
         self.total_entries -= entries
 
@@ -85,7 +87,7 @@ class Selection:
         facts = UnitFacts(generation, self._ledger.get(unit.name), stored.revision if stored else 0)
         facts.write_once = unit.rule.write_once
         # No check tells whether every rank has added its file to a set.
-        facts.checks_itself = bool(unit.rule.whole) and not unit.rule.by_agreement
+        facts.checks_itself = bool(unit.rule.whole) and not unit.rule.tuned_by_all_ranks
         if facts.record and decide(facts, AT_REST).publishes:
             facts.has_changed = self._has_changed(unit, facts.record)
             if not stored and idleness.was_dropped(unit.name, self._idleness):  # Unless we turn out to need it.
@@ -135,25 +137,25 @@ def _filled_files(unit: Unit) -> int:
     return len([entry for entry in unit.entries if entry.size])
 
 
-def _within_reach(offers: list[Offer], tree: Tree, ledger: Ledger) -> list[Offer]:
+def _without_unused_vllm_folders(candidates: list[Candidate], tree: Tree, ledger: Ledger) -> list[Candidate]:
     """Leaves out what was inherited into a folder that vLLM does not use under this key."""
     in_use = relocation.folders_in_use(tree.units.values(), ledger)
     if all(in_use.values()):
-        return offers
-    has_own_work = any(o.unit.files and not is_inherited(o.unit.name, ledger) for o in offers)
+        return candidates
+    has_own_work = any(o.unit.files and not is_inherited(o.unit.name, ledger) for o in candidates)
     if not (any(in_use.values()) or has_own_work):
         return []  # It has yet to choose one. Until then the key stays empty, so that other pods inherit too.
-    return [offer for offer in offers if in_use.get(relocation.split(offer.unit.name)[0], True)]
+    return [candidate for candidate in candidates if in_use.get(relocation.split(candidate.unit.name)[0], True)]
 
 
-def _batches(offers: list[Offer]) -> Iterator[list[Offer]]:
+def _batches(candidates: list[Candidate]) -> Iterator[list[Candidate]]:
     """Kernels of a like size tend to be alike, and as neighbours they compress better and sooner.
 
     Large and small take turns, since small files keep the reader busy and large ones the compressors.
     """
-    frameworks: dict[str, list[Offer]] = defaultdict(list)  # Kept apart, since a load may want only some.
-    for offer in sorted(offers, key=lambda offer: (offer.unit.size, offer.unit.name)):
-        frameworks[offer.unit.framework].append(offer)
+    frameworks: dict[str, list[Candidate]] = defaultdict(list)  # Kept apart, since a load may want only some.
+    for candidate in sorted(candidates, key=lambda candidate: (candidate.unit.size, candidate.unit.name)):
+        frameworks[candidate.unit.framework].append(candidate)
     for by_size in frameworks.values():
         batches = deque(by_size[first : first + _BATCH] for first in range(0, len(by_size), _BATCH))
         while batches:

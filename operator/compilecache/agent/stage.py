@@ -8,16 +8,16 @@ from msgspec import Struct
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.root import remove_tree
 from compilecache.agent.unpack import Unpacker, folders_of
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.frameworks import SQLITE_JOURNALS
 from compilecache.cache.rules import Rules
 from compilecache.cache.scan import Tree
-from compilecache.cache.units import ancestors, tally
+from compilecache.cache.units import ancestors, totals
 from compilecache.store import idleness, merge
 from compilecache.store.backends.interface import VanishedError
+from compilecache.store.key_folder import RELISTINGS, KeyFolder, View
 from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.reader import Layer
-from compilecache.store.shelf import RELISTINGS, Shelf, View
 from compilecache.store.space import SpaceWatch
 from compilecache.support import disk
 
@@ -37,12 +37,12 @@ class Stager(Struct, frozen=True):
     folder: bytes
     deadline: Deadline
 
-    def stage(self, shelf: Shelf, pick: Callable[[Units], Units], skip: Collection[str] = ()) -> Staged:
+    def stage(self, key_folder: KeyFolder, pick: Callable[[Units], Units], skip: Collection[str] = ()) -> Staged:
         """Starts afresh whenever a layer fails midway, since another layer may hold other versions of its units."""
         failures: dict[str, CacheError] = {}
         relistings = 0
         while True:
-            view = shelf.view(skip={*skip, *failures})
+            view = key_folder.view(skip={*skip, *failures})
             wanted = self._short_enough(
                 _restorable(pick(merge.winners(view.layers)), self.local, self.cache.root.rules)
             )
@@ -72,20 +72,21 @@ class Stager(Struct, frozen=True):
             return units, 0
         in_group = self.cache.key.in_group
         part = {
-            unit.name: unit for unit in idleness.fitting(units.values(), view.idleness, self.cache.size_cap, in_group)
+            unit.name: unit
+            for unit in idleness.most_useful(units.values(), view.idleness, self.cache.size_cap, in_group)
         }
         rules = self.cache.root.rules
         lacks_graphs = in_group and any(rules.of(unit).graph for name, unit in units.items() if name not in part)
-        if lacks_graphs or not (kept := tally(part.values()).size):  # A rank must not start with some of its graphs.
+        if lacks_graphs or not (kept := totals(part.values()).size):  # A rank must not start with some of its graphs.
             return units, 0
         return part, size - kept
 
     def _watch(self, units: Collection[StoredUnit]) -> Callable[[int], None]:
         """Checks the limits now, and returns what checks space and time before each frame."""
-        size, _, entries = tally(units)
+        size, _, entries = totals(units)
         self.cache.check_limits(size, entries)
         root = str(self.cache.root)
-        space = SpaceWatch(root, lambda: disk.free_bytes(root), size, Trouble.DISK_FULL)
+        space = SpaceWatch(root, lambda: disk.free_bytes(root), size, ErrorReason.DISK_FULL)
         if units:
             space.require(size + entries * _BLOCK_SIZE / 2)
 
@@ -104,7 +105,7 @@ def _unpack(unpacker: Unpacker, plan: list[tuple[Layer, list[StoredUnit]]]) -> t
         try:
             unpacker.unpack(layer, units)
         except CacheError as error:
-            if error.reason not in (Trouble.LAYER_DAMAGED, Trouble.STORE_UNAVAILABLE):
+            if error.reason not in (ErrorReason.LAYER_DAMAGED, ErrorReason.STORE_UNAVAILABLE):
                 raise
             return layer.name, error
     return None

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.publishing import InACrowd
+from compilecache.agent.publishing import OnContention
 from compilecache.store.intents import HONOURED_FOR, Intent
 
 _WORTH_A_LOOK = 256 << 10
@@ -18,18 +18,18 @@ class Turn(Enum):
 
 
 def await_turn(
-    cache: Cache, intent: Intent, size: int, manner: InACrowd, deadline: Deadline, may_look_again: bool
+    cache: Cache, intent: Intent, size: int, on_contention: OnContention, deadline: Deadline, may_look_again: bool
 ) -> Turn:
-    started, pause, patience = cache.clock.monotonic(), _FIRST_PAUSE, min(HONOURED_FOR, deadline.remaining / 2)
+    started, pause, timeout = cache.clock.monotonic(), _FIRST_PAUSE, min(HONOURED_FOR, deadline.remaining / 2)
     while size >= _WORTH_A_LOOK:
         queue = intent.queue(waited := cache.clock.monotonic() - started)
         if queue.has_new_layers and may_look_again:
             return Turn.LOOK_AGAIN
-        if manner == InACrowd.GO_AHEAD:
+        if on_contention == OnContention.PROCEED:
             return Turn.LATER if queue.ahead_with_the_same >= _COPIES_OF_A_LAST_SAVE else Turn.NOW
-        if not queue.ahead or waited >= patience:
+        if not queue.ahead or waited >= timeout:
             break
-        if manner == InACrowd.COME_BACK:
+        if on_contention == OnContention.DEFER:
             return Turn.LATER
         cache.clock.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)

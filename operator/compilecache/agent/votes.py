@@ -18,7 +18,7 @@ def votes_on(cache: Cache, tree: Tree, ledger: Ledger, known: idleness.Idleness,
     votes = {}
     for name, record in ledger.items():
         is_asked = grows and record.vote == Vote.NOT_YET
-        is_doubted = known and record.vote in (Vote.NOT_YET, Vote.UNREAD) and idleness.of(name, known) > 0
+        is_doubted = known and record.vote in (Vote.NOT_YET, Vote.UNREAD) and idleness.score(name, known) > 0
         if (is_asked or is_doubted) and (unit := tree.units.get(name)) and unit.size:
             if unit.was_read(root):
                 votes[name] = Vote.READ

@@ -86,7 +86,7 @@ class Save(Struct, frozen=True):
     result: Result
 
 
-class Healing(StrEnum):
+class HealingStep(StrEnum):
     """The reasons of healing's Events. The first release's sidecars send them as notices."""
 
     SET_ASIDE = "SetAside"
@@ -104,7 +104,7 @@ class Order(StrEnum):
     QUARANTINE = "Quarantine"  # Start the generation after the bad one, and publish everything there.
 
 
-class Progress(Struct, frozen=True):
+class HealingProgress(Struct, frozen=True):
     done: str = Order.NONE  # The latest order that was carried out.
     at: Annotated[float, Meta(ge=0, le=1e11)] = 0  # By the node's clock, as are a container's times.
     quiet_for: float | None = None  # In a cold attempt with no probe: seconds since the model last compiled.
@@ -127,7 +127,7 @@ class Counts(Struct, frozen=True):
     counts: list[ResultCount]
 
 
-class Saving(Struct, frozen=True):
+class TimeSaved(Struct, frozen=True):
     """How much sooner a pod was Ready than its key's cold one."""
 
     seconds: Seconds
@@ -139,10 +139,10 @@ class Report(Struct, frozen=True):
     notices: Annotated[list[Notice], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
     store: StoreFigures | None = None
     picked_up: PickUp | None = None  # The latest, in every report: it makes even a cold pod a warm one.
-    healing: Progress | None = None  # In every report, except the first release's.
+    healing: HealingProgress | None = None  # In every report, except the first release's.
     store_age: Annotated[float, Meta(ge=0, le=1e6)] = 0  # Seconds since the listing for `store` began.
     is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
-    saving: Saving | None = None  # Once in a pod's life.
+    saving: TimeSaved | None = None  # Once in a pod's life.
 
 
 class Health(Struct, frozen=True):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import field
 
-from compilecache.api.fields import DNS_NAME, Model, Quantity, doc, matching, rule, schema
+from compilecache.api.fields import DNS_NAME, ApiStruct, Quantity, doc, matching, rule, schema
 
 _POD_FIELD = (
     r"metadata\.(name|namespace|uid)|metadata\.(labels|annotations)\[\x27[-A-Za-z0-9_./]+\x27\]"
@@ -18,7 +18,7 @@ Id = Annotated[int, schema(minimum=0, maximum=(1 << 31) - 1)]
 Never = Annotated[bool, rule("!self", "the agent gets no privilege that the pod lacks")]
 
 
-class Amounts(Model, frozen=True):
+class Amounts(ApiStruct, frozen=True):
     cpu: Annotated[Quantity | None, doc("Cores.")] = None
     memory: Annotated[Quantity | None, doc("Bytes. A limit is never set below 128Mi.")] = None
     ephemeral_storage: Annotated[
@@ -26,28 +26,28 @@ class Amounts(Model, frozen=True):
     ] = field(default=None, name="ephemeral-storage")
 
 
-class Resources(Model, frozen=True):
+class Resources(ApiStruct, frozen=True):
     requests: Annotated[Amounts, doc("As in a container.")] = Amounts()
     limits: Annotated[Amounts, doc("As in a container.")] = Amounts()
 
 
-class KeyReference(Model, frozen=True):
+class KeyReference(ApiStruct, frozen=True):
     name: Annotated[str, matching(DNS_NAME, "must be the name of an object in this namespace", 253)]
     key: Annotated[str, matching("[-._A-Za-z0-9]+", "must be the name of a key", 253)]
     optional: bool | None = None  # It always is.
 
 
-class FieldReference(Model, frozen=True):
+class FieldReference(ApiStruct, frozen=True):
     field_path: Annotated[str, matching(_POD_FIELD, "name a field of the pod, like status.hostIP", 350)]
 
 
-class Source(Model, frozen=True):
+class Source(ApiStruct, frozen=True):
     secret_key_ref: KeyReference | None = None
     config_map_key_ref: KeyReference | None = None
     field_ref: FieldReference | None = None
 
 
-class Variable(Model, frozen=True):
+class Variable(ApiStruct, frozen=True):
     name: Annotated[
         str,
         matching("[A-Za-z_][A-Za-z0-9_]*", "write a variable's name, like HTTPS_PROXY", 128),
@@ -66,12 +66,12 @@ class Variable(Model, frozen=True):
     ) = None
 
 
-class Capabilities(Model, frozen=True):
+class Capabilities(ApiStruct, frozen=True):
     add: tuple[Annotated[str, schema(enum=["DAC_OVERRIDE", "DAC_READ_SEARCH"])], ...] | None = None
     drop: tuple[str, ...] | None = None
 
 
-class Profile(Model, frozen=True):
+class Profile(ApiStruct, frozen=True):
     type: Literal["RuntimeDefault", "Localhost", "Unconfined"]
     localhost_profile: str | None = None
 
@@ -81,14 +81,14 @@ CheckedProfile = Annotated[
 ]
 
 
-class SELinuxOptions(Model, frozen=True):
+class SELinuxOptions(ApiStruct, frozen=True):
     user: str | None = None
     role: str | None = None
     type: str | None = None
     level: str | None = None
 
 
-class SecurityContext(Model, frozen=True):
+class SecurityContext(ApiStruct, frozen=True):
     run_as_user: Id | None = None
     run_as_group: Id | None = None
     run_as_non_root: bool | None = None
@@ -101,7 +101,7 @@ class SecurityContext(Model, frozen=True):
     se_linux_options: SELinuxOptions | None = None
 
 
-class Agent(Model, frozen=True):
+class Agent(ApiStruct, frozen=True):
     resources: Annotated[
         Resources, doc("For both injected containers. They are adjusted to keep the pod Guaranteed and admissible.")
     ] = Resources()

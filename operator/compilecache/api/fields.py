@@ -13,7 +13,7 @@ DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 DNS_NAME = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 
 
-class Model(Struct, frozen=True, rename="camel", kw_only=True):
+class ApiStruct(Struct, frozen=True, rename="camel", kw_only=True):
     """The base of every Kubernetes object that we read, and of its parts."""
 
     @classmethod

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated
 
-from compilecache.api.fields import Model, Time, doc
+from compilecache.api.fields import ApiStruct, Time, doc
 
 
 class State(StrEnum):
@@ -39,20 +39,20 @@ MEANINGS = {
 }
 
 
-class Files(Model, frozen=True):
+class Files(ApiStruct, frozen=True):
     key: Annotated[str, doc("Their key.")] = ""
     generation: Annotated[int, doc("The key's generation. Zero if nothing was restored.")] = 0
     contents: Annotated[str, doc("Equal for loads that restored the same files.")] = ""
     load_time: Annotated[Time | None, doc("When they were restored.")] = None
 
 
-class Failure(Model, frozen=True):
+class Failure(ApiStruct, frozen=True):
     time: Annotated[Time | None, doc("When the attempt ended.")] = None
     seconds: Annotated[int, doc("How long it had run.")] = 0
     was_ready: Annotated[bool, doc("Whether it had become Ready.")] = False
 
 
-class Case(Model, frozen=True):
+class Case(ApiStruct, frozen=True):
     pod: Annotated[str, doc("The pod's name.")]
     uid: Annotated[str, doc("The pod's uid.")]
     scope: Annotated[str, doc("Equal for a pod, its replacements and the ranks of its group.")]

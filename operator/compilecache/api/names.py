@@ -11,7 +11,7 @@ CONTAINER = f"{GROUP}/container"
 COPIED = f"{GROUP}/copied"  # On a pod template: which of the two annotations came from its owner.
 NOT_INJECTED = f"{GROUP}/not-injected"  # A label with the reason, and an annotation with the message.
 REFUSAL = f"{GROUP}/refusal"  # On a pod that got in uninjected: what a policy said to the injected ones before it.
-CHECKED = f"{GROUP}/checked"  # On a helper pod of the command line's: the CompileCache whose store it uses.
+HELPER_FOR = f"{GROUP}/checked"  # On a helper pod of the command line's: the CompileCache whose store it uses.
 WRITER = f"{GROUP}/writer"  # On a CompileCache: the uid of a helper pod that may write whatever its mode.
 WARMS = f"{GROUP}/warms"  # On a warm-up pod: the workload that it stands for. On its volume: the claim.
 RUN = f"{GROUP}/run"  # A label on the Jobs that the command line makes for a while.
@@ -19,9 +19,9 @@ FROM_DEFAULTS = f"{GROUP}/from-defaults"  # A label on the CompileCaches that th
 
 LOADER = "compile-cache-load"
 SIDECAR = "compile-cache-save"
-SEEDER, STUBBER = "compile-cache-seed", "compile-cache-bytecode"  # These two run the model's image.
+SEEDER, BYTECODE_STUBS = "compile-cache-seed", "compile-cache-bytecode"  # These two run the model's image.
 
-CONTAINERS = (SEEDER, LOADER, STUBBER, SIDECAR)  # In their order.
+CONTAINERS = (SEEDER, LOADER, BYTECODE_STUBS, SIDECAR)  # In their order.
 ROOT = "/var/cache/compilecache"
 STATE_FOLDER = ".compilecache"  # In a cache root; ours, and never part of the cache.
 SEED_FOLDER = ".staging-seed"  # Likewise.

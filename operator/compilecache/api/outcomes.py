@@ -12,7 +12,7 @@ Words = Annotated[str, Meta(max_length=300)]
 MAX_MARKERS, MAX_WORKLOADS, RECENT_KEYS = 16, 4, 10
 
 
-class Trouble(StrEnum):
+class ErrorReason(StrEnum):
     """Why a load or a save fell short. These are also the reasons of conditions and Events."""
 
     STORE_FULL = "StoreFull"
@@ -38,7 +38,7 @@ class Trouble(StrEnum):
 
 
 class CacheError(Exception):
-    def __init__(self, reason: Trouble, message: str) -> None:
+    def __init__(self, reason: ErrorReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from compilecache.api.outcomes import Trouble
+from compilecache.api.outcomes import ErrorReason
 from compilecache.api.status import Reason
 
 REMEDIES: dict[str, str] = {
@@ -32,26 +32,28 @@ REMEDIES: dict[str, str] = {
     Reason.VARIABLE_ALREADY_SET: "Remove the variable, set spec.overrideEnv, or leave it out of spec.frameworks.",
     Reason.SIDECAR_DROPPED: "Upgrade the webhook that drops restartPolicy from init containers.",
     Reason.IMAGE_CHANGED: "Name the image by its digest, or change spec.key.salt.",
-    Trouble.STORE_FULL: "Enlarge the volume, or set spec.retention.maxSize below its size.",
-    Trouble.STORE_UNWRITABLE: "Let that uid or those credentials write there, or set spec.mode to ReadOnly.",
-    Trouble.DELETES_DENIED: "Let that uid or those credentials delete there, or the store grows past its maxSize.",
-    Trouble.STORE_UNAVAILABLE: "Check the store's server, and the mount or route to it on the pod's node.",
-    Trouble.BUCKET_NOT_FOUND: "Create the bucket, or correct spec.storage.bucket.",
-    Trouble.ACCESS_DENIED: "Correct the bucket's Secret or workload identity. On the built-in store, replace the pod.",
-    Trouble.CLOCK_SKEW: "Set the clock of the pod's node right. Buckets refuse requests that are some minutes off.",
-    Trouble.UNKNOWN_SETTING: "Correct that key of the Secret in spec.storage.bucket.secretName, or remove it.",
-    Trouble.TIMED_OUT: "Check the store's speed, or raise spec.limits.loadTimeout.",
-    Trouble.LAYER_DAMAGED: "The next save replaces it. If this recurs, check the volume.",
-    Trouble.LAYER_UNTRUSTED: "Purge the key, or add its signer to spec.signing.trustedKeys. Then replace the pods.",
-    Trouble.SIGNING_KEY_UNUSABLE: "Put one Ed25519 private key, as PEM, in the Secret in spec.signing.secretName.",
-    Trouble.FORMAT_TOO_NEW: "A newer release wrote it. Upgrade, or use another spec.storage.subPath.",
-    Trouble.TOO_LARGE: "Add to spec.exclude, or raise spec.limits.podSize and the pod's ephemeral-storage limit.",
-    Trouble.DISK_FULL: "Free disk space on the pod's node.",
-    Trouble.OUT_OF_MEMORY: "Raise spec.agent.resources.limits.memory.",
-    Trouble.UNREADABLE_FILES: "Set runAsUser on the pod, so that the agent runs under the model's uid.",
-    Trouble.HELD_BACK: "The next Ready pod publishes its own. If this one was Ready, see its sidecar's log.",
-    Trouble.LOCAL_ERROR: "See the logs of the pod's containers compile-cache-load and compile-cache-save.",
-    Trouble.INTERNAL_ERROR: "This is a fault in compilecache. Please report it, with the injected containers' logs.",
+    ErrorReason.STORE_FULL: "Enlarge the volume, or set spec.retention.maxSize below its size.",
+    ErrorReason.STORE_UNWRITABLE: "Let that uid or those credentials write there, or set spec.mode to ReadOnly.",
+    ErrorReason.DELETES_DENIED: "Let that uid or those credentials delete there, or the store grows past its maxSize.",
+    ErrorReason.STORE_UNAVAILABLE: "Check the store's server, and the mount or route to it on the pod's node.",
+    ErrorReason.BUCKET_NOT_FOUND: "Create the bucket, or correct spec.storage.bucket.",
+    ErrorReason.ACCESS_DENIED: "Correct the bucket's Secret or workload identity. "
+    "On the built-in store, replace the pod.",
+    ErrorReason.CLOCK_SKEW: "Set the clock of the pod's node right. Buckets refuse requests that are some minutes off.",
+    ErrorReason.UNKNOWN_SETTING: "Correct that key of the Secret in spec.storage.bucket.secretName, or remove it.",
+    ErrorReason.TIMED_OUT: "Check the store's speed, or raise spec.limits.loadTimeout.",
+    ErrorReason.LAYER_DAMAGED: "The next save replaces it. If this recurs, check the volume.",
+    ErrorReason.LAYER_UNTRUSTED: "Purge the key, or add its signer to spec.signing.trustedKeys. Then replace the pods.",
+    ErrorReason.SIGNING_KEY_UNUSABLE: "Put one Ed25519 private key, as PEM, in the Secret in spec.signing.secretName.",
+    ErrorReason.FORMAT_TOO_NEW: "A newer release wrote it. Upgrade, or use another spec.storage.subPath.",
+    ErrorReason.TOO_LARGE: "Add to spec.exclude, or raise spec.limits.podSize and the pod's ephemeral-storage limit.",
+    ErrorReason.DISK_FULL: "Free disk space on the pod's node.",
+    ErrorReason.OUT_OF_MEMORY: "Raise spec.agent.resources.limits.memory.",
+    ErrorReason.UNREADABLE_FILES: "Set runAsUser on the pod, so that the agent runs under the model's uid.",
+    ErrorReason.HELD_BACK: "The next Ready pod publishes its own. If this one was Ready, see its sidecar's log.",
+    ErrorReason.LOCAL_ERROR: "See the logs of the pod's containers compile-cache-load and compile-cache-save.",
+    ErrorReason.INTERNAL_ERROR: "This is a fault in compilecache. "
+    "Please report it, with the injected containers' logs.",
 }
 
 
@@ -71,4 +73,4 @@ def without_repeats(texts: Iterable[str]) -> Iterator[str]:
 
 def known(reason: str) -> str:
     """Reasons come from pods, and become metric labels and condition reasons."""
-    return reason if not reason or reason in REMEDIES else Trouble.INTERNAL_ERROR
+    return reason if not reason or reason in REMEDIES else ErrorReason.INTERNAL_ERROR

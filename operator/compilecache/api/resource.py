@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from compilecache.api import names
-from compilecache.api.fields import Model, doc
+from compilecache.api.fields import ApiStruct, doc
 from compilecache.api.spec import Spec
 from compilecache.api.status import Status
 from compilecache.support.objects import without_nulls
@@ -18,7 +18,7 @@ _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 Ref = tuple[str, str]  # A CompileCache's namespace and name.
 
 
-class Metadata(Model, frozen=True):
+class Metadata(ApiStruct, frozen=True):
     name: str
     namespace: str = "default"
     uid: str = ""
@@ -27,7 +27,7 @@ class Metadata(Model, frozen=True):
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class CompileCache(Model, frozen=True):
+class CompileCache(ApiStruct, frozen=True):
     metadata: Metadata
     spec: Annotated[Spec, doc("The store, and how pods use it. Changes apply to pods that are created afterwards.")] = (
         Spec()

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import field
 
 from compilecache.api.agent_spec import Agent
-from compilecache.api.fields import DNS_LABEL, DNS_NAME, Duration, Model, Size, doc, matching, rule, schema
+from compilecache.api.fields import DNS_LABEL, DNS_NAME, ApiStruct, Duration, Size, doc, matching, rule, schema
 from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, PUBLIC_KEY_PATTERN, REGION_PATTERN
 
 _FEW = schema(maxItems=64)
@@ -33,7 +33,7 @@ ClaimTemplate = Annotated[
 SecretName = Annotated[str, matching(f"({DNS_NAME})?", "must be the name of a Secret in this namespace", 253)]
 
 
-class Bucket(Model, frozen=True):
+class Bucket(ApiStruct, frozen=True):
     url: Annotated[
         str,
         matching(BUCKET_PATTERN, "write s3://bucket/prefix, gs://bucket/prefix or az://container/prefix", 512),
@@ -50,7 +50,7 @@ class Bucket(Model, frozen=True):
     region: Annotated[str, matching(REGION_PATTERN, "write a region like us-east-1", 64), doc("For S3.")] = ""
 
 
-class Storage(Model, frozen=True):
+class Storage(ApiStruct, frozen=True):
     claim_name: Annotated[
         Annotated[str, matching(DNS_NAME, "must be the name of a PersistentVolumeClaim in this namespace", 253)] | None,
         doc("A PersistentVolumeClaim in this namespace that every node can mount."),
@@ -67,7 +67,7 @@ class Storage(Model, frozen=True):
     single_node: Annotated[bool, doc("All pods run on one node, so a ReadWriteOnce claim will do.")] = False
 
 
-class ExtraCache(Model, frozen=True):
+class ExtraCache(ApiStruct, frozen=True):
     name: Annotated[
         str,
         matching(DNS_LABEL, "use lower-case letters, digits and dashes", 63),
@@ -95,7 +95,7 @@ class ExtraCache(Model, frozen=True):
     ] = ""
 
 
-class Seed(Model, frozen=True, kw_only=True):
+class Seed(ApiStruct, frozen=True, kw_only=True):
     source: Annotated[
         str,
         matching(r"(/[-A-Za-z0-9_.+@= ]+)+/?", "write a folder like /root/.cache/vllm", 512),
@@ -111,7 +111,7 @@ class Seed(Model, frozen=True, kw_only=True):
 Factor = Annotated[str, matching(_FACTOR, "name a factor like env:GIT_SHA, arg:--port, volume:logs or image", 256)]
 
 
-class KeyOptions(Model, frozen=True):
+class KeyOptions(ApiStruct, frozen=True):
     salt: Annotated[str, schema(maxLength=256), doc("Change it to start every pod afresh.")] = ""
     ignore: Annotated[
         tuple[Factor, ...], _FEW, doc("Factors that do not change what is compiled, such as env:GIT_SHA or env:DD_*.")
@@ -126,19 +126,19 @@ class KeyOptions(Model, frozen=True):
     ] = False
 
 
-class Limits(Model, frozen=True):
+class Limits(ApiStruct, frozen=True):
     pod_size: Annotated[Size, doc("The largest cache, unpacked, that a pod restores or saves.")] = "20Gi"
     load_timeout: Annotated[Duration, doc("After this long, the pod starts cold.")] = "2m"
 
 
-class Retention(Model, frozen=True):
+class Retention(ApiStruct, frozen=True):
     max_size: Annotated[Size, doc("Past this, the least recently used keys are dropped.")] = "100Gi"
     max_age: Annotated[
         Duration | None, doc("Keys unused for this long are dropped. Read-only use leaves no trace, so it is off.")
     ] = None
 
 
-class Signing(Model, frozen=True):
+class Signing(ApiStruct, frozen=True):
     secret_name: Annotated[
         SecretName, doc("Holds the Ed25519 private key that pods sign with, and trust. Without one, pods only read.")
     ] = ""
@@ -158,7 +158,7 @@ class Signing(Model, frozen=True):
     ] = ()
 
 
-class Spec(Model, frozen=True):
+class Spec(ApiStruct, frozen=True):
     storage: Annotated[
         Storage,
         rule(

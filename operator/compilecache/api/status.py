@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Struct, field
 
-from compilecache.api.fields import Model, Time, doc, schema
+from compilecache.api.fields import ApiStruct, Time, doc, schema
 from compilecache.api.healing import Case
 
 
@@ -44,7 +44,7 @@ class Problem(Struct, frozen=True):
     message: str
 
 
-class Condition(Model, frozen=True):
+class Condition(ApiStruct, frozen=True):
     type: Annotated[str, doc("Ready, StorageReady, Populated or Degraded.")]
     status: Annotated[str, schema(enum=["True", "False", "Unknown"]), doc("Whether it holds.")]
     reason: Annotated[str, doc("The cause, for programs.")]
@@ -53,7 +53,7 @@ class Condition(Model, frozen=True):
     observed_generation: Annotated[int, doc("The generation that it speaks of.")]
 
 
-class Pods(Model, frozen=True):
+class Pods(ApiStruct, frozen=True):
     warm: Annotated[int, doc("Restored a cache, their own key's or an inherited one.")] = 0
     inherited: Annotated[int, doc("Of the warm ones, those that got kernels from another key.")] = 0
     recompiled: Annotated[int, doc("Of the warm ones, those that compiled again what they got.")] = 0
@@ -63,39 +63,39 @@ class Pods(Model, frozen=True):
     not_injected_reasons: Annotated[dict[str, int], doc("The same pods, by reason.")] = field(default_factory=dict)
 
 
-class Store(Model, frozen=True):
+class Store(ApiStruct, frozen=True):
     keys: Annotated[int, doc("Keys that hold layers.")] = 0
     bytes: Annotated[int, doc("The size of all layers, compressed.")] = 0
     size: Annotated[str, doc("The same, for people.")] = "0B"
     last_save_time: Annotated[Time | None, doc("When the newest layer was written, by the store's clock.")] = None
 
 
-class MarkerSeen(Model, frozen=True):
+class MarkerSeen(ApiStruct, frozen=True):
     marker: Annotated[str, doc("The marker that identifies a store.")]
     node: Annotated[str, doc("The node from which it was seen.")]
 
 
-class Sharing(Model, frozen=True):
+class Sharing(ApiStruct, frozen=True):
     markers_seen: Annotated[
         tuple[MarkerSeen, ...], doc("The different markers that pods have seen, the latest last.")
     ] = field(default=(), name="sightings")
     split_time: Annotated[Time | None, doc("When two of them last proved to exist side by side.")] = None
 
 
-class LastSave(Model, frozen=True):
+class LastSave(ApiStruct, frozen=True):
     pod: Annotated[str, doc("The pod that tried it.")]
     time: Annotated[Time, doc("When the operator heard of it.")]
     message: Annotated[str, doc("What happened.")]
     reason: Annotated[str | None, doc("Set if all or part of it failed.")] = None
 
 
-class Recompiled(Model, frozen=True):
+class Recompiled(ApiStruct, frozen=True):
     pod: Annotated[str, doc("One such pod: the latest, for as long as it exists.")]
     message: Annotated[str, doc("Which frameworks did, and the likely cause.")]
     uids: Annotated[tuple[str, ...], doc("Those of all such pods.")] = ()
 
 
-class Pause(Model, frozen=True):
+class Pause(ApiStruct, frozen=True):
     reason: Annotated[str, doc("What pods were stuck on.")]
     message: Annotated[str, doc("The same for people, with the pods to delete.")]
     since: Annotated[Time, doc("When it began.")]
@@ -105,12 +105,12 @@ class Pause(Model, frozen=True):
     )
 
 
-class SilentSidecars(Model, frozen=True):
+class SilentSidecars(ApiStruct, frozen=True):
     count: Annotated[int, doc("Of running pods whose sidecar does not reach the operator.")]
     pods: Annotated[tuple[str, ...], doc("The names of the first 50.")]
 
 
-class Startup(Model, frozen=True):
+class Startup(ApiStruct, frozen=True):
     cold_seconds: Annotated[int | None, doc("Of the latest cold pod.")] = None
     warm_seconds: Annotated[int | None, doc("Of the latest warm pod.")] = None
     seconds_saved: Annotated[
@@ -120,7 +120,7 @@ class Startup(Model, frozen=True):
     last_counted: Annotated[str | None, doc("The uid of the latest pod in these sums, so that it counts once.")] = None
 
 
-class StoredKey(Model, frozen=True):
+class StoredKey(ApiStruct, frozen=True):
     key: Annotated[str, doc("Its id.")]
     workloads: Annotated[tuple[str, ...], doc("The latest that have used it.")] = ()
     image: Annotated[str, doc("The model's.")] = ""
@@ -132,7 +132,7 @@ class StoredKey(Model, frozen=True):
     warm_seconds: Annotated[int | None, doc("Time to Ready of a pod that restored it.")] = None
 
 
-class Status(Model, frozen=True):
+class Status(ApiStruct, frozen=True):
     observed_generation: Annotated[int, doc("The generation that this status speaks of.")] = 0
     conditions: Annotated[
         tuple[Condition, ...],

@@ -37,7 +37,7 @@ def hardware_factors(system: str = "/") -> dict[str, str]:
     return {name: value for name, value in factors.items() if value}
 
 
-def in_words(factors: Mapping[str, str], system: str | None = None) -> str:
+def describe_hardware(factors: Mapping[str, str], system: str | None = None) -> str:
     """Factors hold numbers and hashes. The `system` that they came from also knows names."""
     devices = [device.partition(":") for device in factors.get("accelerator", "").split(",") if device]
     accelerators = [f"{_VENDORS.get(vendor, vendor)} device {number}" for vendor, _, number in devices]

@@ -64,7 +64,7 @@ def key_here(workload: Mapping[str, str], root: str, system: str = "/") -> Key:
     return Key({name: value.encode(errors="backslashreplace").decode() for name, value in factors.items()})
 
 
-def spoken(factor: str) -> str:
+def factor_label(factor: str) -> str:
     """Those that `key.ignore` can name stay as it would name them."""
     return _WORDS.get(factor, factor)
 

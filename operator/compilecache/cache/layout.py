@@ -34,9 +34,9 @@ class UnitRule(Struct, frozen=True):
     reuse: Reuse = Reuse.EXACT_KEY
     graph: bool = False  # Its name leaves out what its operators do, so `reuse` holds only if the user says so.
     hidden_inputs: HiddenInputs | None = None  # Factors that may shape it, and that its name leaves out.
-    product: bool = False  # The result of one compile, which a hit reads.
+    is_result: bool = False  # The result of one compile, which a hit reads.
     outputs: tuple[str, ...] = ()  # If only some of a product's files are that result: parts of their paths.
-    by_agreement: bool = False  # Tuned by all ranks of a group together.
+    tuned_by_all_ranks: bool = False  # Tuned by all ranks of a group together.
     reconciled: str = ""  # A regex for the names of such units that the engine compares between ranks before use.
 
 

@@ -45,7 +45,7 @@ class Rules:
     def may_deadlock(self, unit: Unit) -> bool:
         """If one rank finds its autotune results and another does not, they wait for each other for ever."""
         rule = self.of(unit)
-        return rule.by_agreement and not re.fullmatch(rule.reconciled.encode(), unit.name)
+        return rule.tuned_by_all_ranks and not re.fullmatch(rule.reconciled.encode(), unit.name)
 
     def _owner(self, unit: Unit) -> Owner:
         """The unit that a scan would give its first entry to."""

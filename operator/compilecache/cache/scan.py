@@ -33,7 +33,7 @@ class LocalUnit(Unit, gc=False):
     def outputs(self) -> list[Entry]:
         """Returns the files that a compile has produced. Empty for a unit that is not such a result."""
         parts = [part.encode() for part in self.rule.outputs] or [b""]
-        return [e for e in self.entries if self.rule.product and e.size and any(part in e.path for part in parts)]
+        return [e for e in self.entries if self.rule.is_result and e.size and any(part in e.path for part in parts)]
 
 
 class Tree(Struct):

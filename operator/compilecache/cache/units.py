@@ -55,16 +55,16 @@ class Unit(Struct, gc=False):
         return digest(msgspec.msgpack.encode([(e.path, e.size, e.size and e.mtime, e.target) for e in self.entries]))
 
 
-class Tally(NamedTuple):
+class Totals(NamedTuple):
     size: int
     files: int
     entries: int  # Empty folders too.
 
 
-def tally(units: Iterable[Unit]) -> Tally:
+def totals(units: Iterable[Unit]) -> Totals:
     entries = [entry for unit in units for entry in unit.entries]
     files = [entry.size for entry in entries if not stat.S_ISDIR(entry.mode)]
-    return Tally(sum(files), len(files), len(entries))
+    return Totals(sum(files), len(files), len(entries))
 
 
 def digest(data: bytes | bytearray | memoryview) -> bytes:

@@ -18,7 +18,7 @@ import zstandard
 
 from compilecache.cache.layout import WholeCheck
 from compilecache.cache.units import Entry, Unit, parent
-from compilecache.support.disk import open_unseen, try_lock
+from compilecache.support.disk import open_noatime, try_lock
 
 _ELF_MAGIC = b"\x7fELF"
 _PICKLE_START, _PICKLE_END = b"\x80", b"."
@@ -228,4 +228,4 @@ def _read(root: bytes, path: bytes, size: int = -1) -> bytes:
 
 def _open(root: bytes, path: bytes) -> int:
     """A descriptor, since a file object would double the time that a small file takes."""
-    return open_unseen(b"%s/%s" % (root, path), os.O_RDONLY)
+    return open_noatime(b"%s/%s" % (root, path), os.O_RDONLY)

@@ -4,7 +4,7 @@ import json
 
 from msgspec import Struct
 
-from compilecache.cache.key import Key, spoken
+from compilecache.cache.key import Key, factor_label
 from compilecache.cli.output import say
 from compilecache.cli.templates import key_of_spec
 from compilecache.injection.containers import config_of
@@ -43,7 +43,7 @@ def compare(workloads: list[Workload], as_json: bool) -> int:
         print(json.dumps([dict(zip(("name", "comparedWith", "differs"), row, strict=True)) for row in rows], indent=2))
         return 0
     for name, peer, differs in rows:
-        words = "; ".join(map(spoken, differs))
+        words = "; ".join(map(factor_label, differs))
         verdict = f"differs from {peer} in: {words}" if words else f"has the same key as {peer}"
         print(printable(f"{name} {verdict}", _LONGEST_LINE))
     return 0

@@ -37,7 +37,7 @@ def explain(options: Namespace) -> int:
     except KubectlError as error:
         say(str(error))
         return 1
-    titles, texts = zip(*story(body, cache, events, _counts(kubectl, body)), strict=True)
+    titles, texts = zip(*explanation(body, cache, events, _counts(kubectl, body)), strict=True)
     for title, text in zip(titles, without_repeats(texts), strict=True):
         print(f"{title:14}{printable(text, 2000)}")
     return 0
@@ -56,7 +56,7 @@ def _counts(kubectl: Kubectl, body: PodObject) -> list[str]:
     return [count.describe() for count in counts] or ["none so far, of the kinds that can be counted"]
 
 
-def story(body: PodObject, cache: CompileCache | None, events: list[Event], counts: Sequence[str] = ()) -> _Rows:
+def explanation(body: PodObject, cache: CompileCache | None, events: list[Event], counts: Sequence[str] = ()) -> _Rows:
     pod, annotations, status = summarize(body), body.metadata.annotations, cache.status if cache else Status()
     yield "Pod", f"{pod.namespace}/{pod.name}, on {body.spec.node_name or 'no node yet'}"
     if not cache_name(annotations):

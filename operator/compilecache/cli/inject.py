@@ -7,7 +7,7 @@ from typing import TypeVar
 import yaml
 
 from compilecache.api import names
-from compilecache.api.fields import Model
+from compilecache.api.fields import ApiStruct
 from compilecache.api.resource import CompileCache
 from compilecache.cli import diff
 from compilecache.cli.manifests import Manifest, of_kind, read_manifests
@@ -20,7 +20,7 @@ from compilecache.injection.kinds import Claim, LimitRange, Volume
 from compilecache.support.objects import Object, dig
 from compilecache.support.values import InputError
 
-T = TypeVar("T", bound=Model)
+T = TypeVar("T", bound=ApiStruct)
 
 
 def inject(options: Namespace) -> int:
@@ -53,7 +53,7 @@ def _injected_pods(
     with owner.must_be_valid():
         for role, template in pods_of(owner.body):
             pod = as_its_controller_makes_it(template, owner.body) if to_compare else template
-            admission = injection.inject(pod, _surroundings(pod, objects), installation)
+            admission = injection.inject(pod, _context_of(pod, objects), installation)
             pods[role] = admission.pod
             for warning in admission.warnings + ([] if is_annotated(pod) else [missing_annotation(owner.body, role)]):
                 say(f"{owner.title}: {warning}")
@@ -62,15 +62,15 @@ def _injected_pods(
     return pods
 
 
-def _surroundings(pod: Object, objects: list[Manifest]) -> injection.Surroundings:
+def _context_of(pod: Object, objects: list[Manifest]) -> injection.AdmissionContext:
     def beside(kind: type[T], called: str, name: str | None = None) -> list[T]:
         return [found.parse(kind) for found in of_kind(objects, called, dig(pod, "metadata", "namespace"), name)]
 
     if not (caches := beside(CompileCache, names.KIND, injection.wanted_cache(pod) or "")):
-        return injection.Surroundings(None)
+        return injection.AdmissionContext(None)
     cache, limit_ranges = caches[-1], beside(LimitRange, "LimitRange")
     if not (claims := beside(Claim, "PersistentVolumeClaim", cache.claim_name)):  # Then it is taken to be fine.
-        return injection.Surroundings(cache, None, limit_ranges)
+        return injection.AdmissionContext(cache, None, limit_ranges)
     problem = claim_problem(cache, claims[-1], binds_on_use=True, now=0)
     volumes = beside(Volume, "PersistentVolume", claims[-1].spec.volume_name)
-    return injection.Surroundings(cache, problem, limit_ranges, volume=volumes[-1] if volumes else None)
+    return injection.AdmissionContext(cache, problem, limit_ranges, volume=volumes[-1] if volumes else None)

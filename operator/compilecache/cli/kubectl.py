@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from compilecache.api import names
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import config_of
 from compilecache.injection.kinds import Claim, Event, PodObject
@@ -19,7 +19,7 @@ CLAIM_AWAITS_A_MODEL = "the claim is for a single node and not bound yet, so a m
 
 class KubectlError(CacheError):
     def __init__(self, message: str) -> None:
-        super().__init__(Trouble.STORE_UNAVAILABLE, message)
+        super().__init__(ErrorReason.STORE_UNAVAILABLE, message)
 
 
 def why_not_injected(pod: Object) -> str:

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import yaml
 from msgspec import Struct
 
-from compilecache.api.fields import Model
+from compilecache.api.fields import ApiStruct
 from compilecache.support.objects import Object, dig, listed
 from compilecache.support.quantities import format_size
 from compilecache.support.values import InputError
 
-T = TypeVar("T", bound=Model)
+T = TypeVar("T", bound=ApiStruct)
 
 MAX_FILE_SIZE = 16 << 20
 _MAX_VALUES, _MAX_TEXT = 2_000_000, 2 * MAX_FILE_SIZE  # Aliases can make a small file stand for a huge one.

@@ -38,7 +38,7 @@ class Flag(Struct, frozen=True):
         return value
 
 
-def settled(flags: Sequence[Flag], given: Mapping[str, object]) -> Namespace:
+def resolved(flags: Sequence[Flag], given: Mapping[str, object]) -> Namespace:
     present = {flag.name for flag in flags if given.get(flag.dest) is not None}
     for flag in (flag for flag in flags if {flag.name, flag.instead_of} <= present):
         raise UsageError(f"give {flag.name} or {flag.instead_of}, not both")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from compilecache.cli.flags import COMMANDS, Command
-from compilecache.cli.options import Flag, settled
+from compilecache.cli.options import Flag, resolved
 from compilecache.support.values import UsageError, switch
 
 _FOOTNOTE = "An option can also come from a variable: --size-cap from COMPILECACHE_SIZE_CAP, and so on."
@@ -56,7 +56,7 @@ def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
         raise UsageError(f"unrecognized arguments: {' '.join(extra)}{hint}")
     given = vars(parsed)
     command = COMMANDS[given.pop("chosen")]
-    return command, settled(command.flags, given)
+    return command, resolved(command.flags, given)
 
 
 def _declaration(flag: Flag) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from compilecache.support.progress import Advance, Progress, unseen
+from compilecache.support.progress import Advance, Progress, no_progress
 
 if TYPE_CHECKING:
     import rich.progress
@@ -18,7 +18,7 @@ _AFTER = 0.5
 class Bar:
     def __init__(self) -> None:
         self._shown: rich.progress.Progress | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._ended = False
 
     def step(self, name: str, total: int) -> Advance:
@@ -27,7 +27,7 @@ class Bar:
         def advance(size: int) -> None:
             nonlocal done
             done += size
-            with self._turn:
+            with self._lock:
                 if time.monotonic() - began >= _AFTER and not self._ended:
                     self._shown = self._shown or _started()
                     self._shown.update(self._shown.task_ids[0], description=name, total=total, completed=done)
@@ -35,7 +35,7 @@ class Bar:
         return advance
 
     def end(self) -> None:
-        with self._turn:
+        with self._lock:
             self._ended = True
             if self._shown:
                 self._shown.stop()
@@ -45,7 +45,7 @@ class Bar:
 def progress_bar() -> Iterator[Progress]:
     bar = Bar()
     try:
-        yield bar.step if os.isatty(2) else unseen
+        yield bar.step if os.isatty(2) else no_progress
     finally:
         bar.end()
 

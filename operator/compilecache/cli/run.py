@@ -33,10 +33,10 @@ def run(options: Namespace) -> int:
         return _describe(cache, options, count)
     if not (count or options.same_user) and (words := change_of_user(options.command)):
         return _run_uncached(options.command, words)
-    status = _rehearse(cache, options, count) if count else _run_once(cache, options.command)
+    status = _run_replicas(cache, options, count) if count else _run_once(cache, options.command)
     if status >= 0:
         return status
-    from compilecache.agent.local.keeper import end_by
+    from compilecache.agent.local.supervisor import end_by
 
     return end_by(status)
 
@@ -72,15 +72,15 @@ def _run_once(cache: Cache, command: list[str]) -> int:
         return _not_started(command, error)
 
 
-def _rehearse(cache: Cache, options: Namespace, count: int) -> int:
+def _run_replicas(cache: Cache, options: Namespace, count: int) -> int:
     from compilecache.agent.local.logs import LogFolder
-    from compilecache.agent.local.replicas import Rehearsal
+    from compilecache.agent.local.replicas import ReplicaRunner
 
     fresh = os.path.expanduser(in_cache_folder(f"logs/{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"))
     logs = LogFolder(options.log_dir or fresh, count, options.follow)
     logs.create()
     say(f"logs go to {logs.folder}")
-    return Rehearsal(cache, options.command, logs, say).run()
+    return ReplicaRunner(cache, options.command, logs, say).run()
 
 
 def _describe(cache: Cache, options: Namespace, count: int) -> int:

@@ -4,11 +4,11 @@ import gc
 from argparse import Namespace
 from contextlib import ExitStack
 
-from compilecache.api.outcomes import CacheError, Result, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason, Result
 from compilecache.cli.helper.address import is_in_a_cluster
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
-from compilecache.cli.upkeep import choice_of, conclude
+from compilecache.cli.upkeep import filter_of, finish_with_faults
 from compilecache.store.backends.address import is_registry, open_registry, open_store
 from compilecache.store.backends.interface import Backend
 from compilecache.store.sync import Sync
@@ -46,19 +46,19 @@ def _sync(options: Namespace, source: Backend, target: Backend) -> int:
         mirror=bool(options.delete),
         verify=bool(options.verify),
     )
-    plans = work.plans(choice_of(options))
+    plans = work.plans(filter_of(options))
     layers, size = sum(len(plan.missing) for plan in plans), sum(plan.size for plan in plans)
     if options.max_size is not None and size > options.max_size:
         limit = format_size(options.max_size)
-        raise CacheError(Trouble.TOO_LARGE, f"{format_size(size)} would be copied, and --max-size is {limit}")
+        raise CacheError(ErrorReason.TOO_LARGE, f"{format_size(size)} would be copied, and --max-size is {limit}")
     present = sum(len(plan.present) for plan in plans)
     deleted = layers + present if options.move else sum(name.endswith(".layer") for p in plans for name in p.surplus)
     if options.dry_run:
         faults = [fault for plan in plans for fault in plan.faults]
     else:
         with progress_bar() as progress:
-            faults = work.carry_out(plans, progress)
-        target.publish()
+            faults = work.run(plans, progress)
+        target.commit()
     copy = "would copy" if options.dry_run else "meant to copy" if faults else "copied"
     delete = "deleted" if copy == "copied" else "delete"
     message = f"{copy} {counted(layers, 'layer')} ({format_size(size)})"
@@ -66,4 +66,4 @@ def _sync(options: Namespace, source: Backend, target: Backend) -> int:
         message += f" and {delete} {deleted} from the {'source' if options.move else 'target'}"
     message += f"; the target had {present} already" if present else ""
     result = Result("skipped" if options.dry_run else "synced", files=layers, bytes=size, message=message)
-    return conclude(options, result, faults, deleted=deleted)
+    return finish_with_faults(options, result, faults, deleted=deleted)

@@ -7,12 +7,12 @@ from msgspec import structs
 
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.settings import Settings, keyring
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.cache.key import key_here, spoken
+from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.cache.key import factor_label, key_here
 from compilecache.cli.output import finish, say
 from compilecache.cli.progress import progress_bar
 from compilecache.store.layer.signing import Keyring
-from compilecache.support.progress import Progress, unseen
+from compilecache.support.progress import Progress, no_progress
 
 _OF_THE_MACHINE = ("path", "architecture", "cpu", "accelerator", "driver")
 
@@ -27,15 +27,15 @@ def load(options: Namespace) -> int:
 
 
 def save(options: Namespace) -> int:
-    from compilecache.agent.save import save, tidy
+    from compilecache.agent.save import run_upkeep, save
 
     with progress_bar() as progress:
         cache = _by_id(cache_of(options, progress), options.key, to_save=True)
-        tidy(cache, result := save(cache))
+        run_upkeep(cache, result := save(cache))
     return finish(result, options.json)
 
 
-def cache_of(options: Namespace, progress: Progress = unseen) -> Cache:
+def cache_of(options: Namespace, progress: Progress = no_progress) -> Cache:
     return structs.replace(Settings.from_values(vars(options)).cache(), progress=progress)
 
 
@@ -48,12 +48,12 @@ def _by_id(cache: Cache, name: str, to_save: bool) -> Cache:
     if not (key := Deadline("listing", cache.load_timeout).run(lambda: stored_key(cache.backend, Keyring(), name))):
         return cache
     if key.in_group:
-        raise CacheError(Trouble.LOCAL_ERROR, f"key {name} is a job's, whose ranks each have their own files")
+        raise CacheError(ErrorReason.LOCAL_ERROR, f"key {name} is a job's, whose ranks each have their own files")
     here = key_here({}, str(cache.root)).factors
     differing = sorted(factor for factor in _OF_THE_MACHINE if key.factors.get(factor) != here.get(factor))
-    mismatch = f"key {name} was made with another {' and '.join(map(spoken, differing))}"
+    mismatch = f"key {name} was made with another {' and '.join(map(factor_label, differing))}"
     if differing and to_save:
-        raise CacheError(Trouble.LOCAL_ERROR, f"{mismatch}, so these files may not work for its users")
+        raise CacheError(ErrorReason.LOCAL_ERROR, f"{mismatch}, so these files may not work for its users")
     if differing:
         say(f"{mismatch}, so its files may not work here")
     return structs.replace(cache, key=key, former_key=None)

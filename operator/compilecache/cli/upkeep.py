@@ -10,15 +10,15 @@ from msgspec import structs
 
 from compilecache.agent.clear import clear as clear_root
 from compilecache.agent.root import CacheRoot
-from compilecache.api.outcomes import CacheError, KeyNote, Result, Trouble
-from compilecache.cache.hardware import in_words
+from compilecache.api.outcomes import CacheError, ErrorReason, KeyNote, Result
+from compilecache.cache.hardware import describe_hardware
 from compilecache.cli.output import finish, table
 from compilecache.cli.progress import progress_bar
 from compilecache.cli.transfer import keyring_of
-from compilecache.store import inventory, marker, names, retention, upkeep
+from compilecache.store import identity, inventory, names, retention, upkeep
 from compilecache.store.backends.address import is_url, open_store
 from compilecache.store.backends.interface import Backend
-from compilecache.store.inventory import EVERYTHING, Choice, Holding
+from compilecache.store.inventory import ALL_KEYS, KeyFilter, KeyListing
 from compilecache.store.retention import Retention
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import counted, format_size
@@ -29,56 +29,58 @@ _STARTED = time.monotonic()
 def ls(options: Namespace) -> int:
     if options.cache is not None:
         return _in_the_cluster("ls", options)
-    held = _with_layers(_existing(options.store), choice_of(options))
-    return _report(options, Result("listed", message=_total(held)), held)
+    keys = _with_layers(_existing(options.store), filter_of(options))
+    return _report(options, Result("listed", message=_total(keys)), keys)
 
 
 def verify(options: Namespace) -> int:
     if options.cache is not None:
         return _in_the_cluster("verify", options)
     backend = _existing(options.store)
-    held = _with_layers(backend, choice_of(options))
-    _refuse_a_slip(backend, held, choice_of(options))
+    keys = _with_layers(backend, filter_of(options))
+    _require_a_match(backend, keys, filter_of(options))
     with progress_bar() as progress:
-        faults = list(inventory.faults(backend, keyring_of(options), held, progress))
-    layers = counted(sum(len(holding.layers) for holding in held), "layer")
-    return conclude(options, Result("verified", bytes=_size(held), message=f"read {layers} in {_total(held)}"), faults)
+        faults = list(inventory.faults(backend, keyring_of(options), keys, progress))
+    layers = counted(sum(len(listing.layers) for listing in keys), "layer")
+    return finish_with_faults(
+        options, Result("verified", bytes=_size(keys), message=f"read {layers} in {_total(keys)}"), faults
+    )
 
 
 def prune(options: Namespace) -> int:
     backend, limits = _existing(options.store), Retention(options.max_size, options.max_age)
     before = _with_layers(backend)
     if options.dry_run:  # Reading the store's clock would be a write.
-        doomed = set(retention.expendable([item for held in before for item in held.items], time.time(), limits))
-        after = [structs.replace(held, items=kept) for held in before if (kept := list(set(held.items) - doomed))]
-        after = [held for held in after if held.layers]
+        to_delete = set(retention.items_to_delete([item for key in before for item in key.items], time.time(), limits))
+        after = [structs.replace(key, items=kept) for key in before if (kept := list(set(key.items) - to_delete))]
+        after = [key for key in after if key.layers]
     else:
         upkeep.prune(backend, keyring_of(options), limits)
         after = _with_layers(backend)
-    freed, left = max(0, _size(before) - _size(after)), {held.key for held in after}
+    freed, left = max(0, _size(before) - _size(after)), {listing.key for listing in after}
     message = f"{'would free' if options.dry_run else 'freed'} {format_size(freed)}, leaving {_total(after)}"
     result = Result("skipped" if options.dry_run else "pruned", bytes=freed, message=message)
-    return _report(options, result, [held for held in before if held.key not in left])
+    return _report(options, result, [listing for listing in before if listing.key not in left])
 
 
 def purge(options: Namespace) -> int:
     if options.cache is not None:
         return _in_the_cluster("purge", options)
     backend = _existing(options.store)
-    held = [holding for holding in inventory.holdings(backend, choice_of(options)) if holding.is_in_use]
-    _refuse_a_slip(backend, held, choice_of(options))
-    for holding in held if not options.dry_run else ():
-        inventory.purge(backend, holding)
-    message = f"{'would delete' if options.dry_run else 'deleted'} {_total(held)}"
-    return _report(options, Result("skipped" if options.dry_run else "purged", message=message), held)
+    keys = [listing for listing in inventory.list_keys(backend, filter_of(options)) if listing.is_in_use]
+    _require_a_match(backend, keys, filter_of(options))
+    for listing in keys if not options.dry_run else ():
+        inventory.purge(backend, listing)
+    message = f"{'would delete' if options.dry_run else 'deleted'} {_total(keys)}"
+    return _report(options, Result("skipped" if options.dry_run else "purged", message=message), keys)
 
 
 def clear(options: Namespace) -> int:
     return finish(_timed(clear_root(CacheRoot(options.dir), options.dry_run)), options.json)
 
 
-def choice_of(options: Namespace) -> Choice:
-    return Choice(options.key, options.workload)
+def filter_of(options: Namespace) -> KeyFilter:
+    return KeyFilter(options.key, options.workload)
 
 
 def _in_the_cluster(command: str, options: Namespace) -> int:
@@ -87,7 +89,7 @@ def _in_the_cluster(command: str, options: Namespace) -> int:
     return in_the_cluster(command, options)
 
 
-def conclude(options: Namespace, result: Result, faults: list[CacheError], **more: object) -> int:
+def finish_with_faults(options: Namespace, result: Result, faults: list[CacheError], **more: object) -> int:
     """Any fault makes it an error."""
     if faults:
         message = f"{result.message}, with {counted(len(faults), 'problem')}"
@@ -98,46 +100,46 @@ def conclude(options: Namespace, result: Result, faults: list[CacheError], **mor
     return finish(_timed(result), options.json, problems=problems, **more)
 
 
-def _report(options: Namespace, result: Result, held: list[Holding]) -> int:
+def _report(options: Namespace, result: Result, keys: list[KeyListing]) -> int:
     rows = [
         {
-            "key": holding.key,
-            "generation": holding.generation,
-            "layers": len(holding.layers),
-            "bytes": holding.size,
-            "last_used": timestamp(names.last_use(holding.items)),
-            "factors": holding.factors,
-            "ranks": holding.ranks,
-            **structs.asdict(_described(holding)),
+            "key": listing.key,
+            "generation": listing.generation,
+            "layers": len(listing.layers),
+            "bytes": listing.size,
+            "last_used": timestamp(names.last_use(listing.items)),
+            "factors": listing.factors,
+            "ranks": listing.ranks,
+            **structs.asdict(_described(listing)),
         }
-        for holding in held
+        for listing in keys
     ]
-    if not options.json and held:
+    if not options.json and keys:
         table(
             ["KEY", "WORKLOAD", "SIZE", "LAST USED", "COLD", "WARM", "HARDWARE", "IMAGE"],
-            map(_cells, held),
+            map(_cells, keys),
             folds=False,
         )
-    return finish(_timed(structs.replace(result, bytes=result.bytes or _size(held))), options.json, keys=rows)
+    return finish(_timed(structs.replace(result, bytes=result.bytes or _size(keys))), options.json, keys=rows)
 
 
-def _described(held: Holding) -> KeyNote:
+def _described(listing: KeyListing) -> KeyNote:
     """A key that no pod has described has only its factors."""
-    note, factors = held.note, held.factors
-    image, hardware = note.image or factors.get("image", ""), note.hardware or in_words(factors)
-    return structs.replace(note, workloads=held.workloads, image=image, hardware=hardware)
+    note, factors = listing.note, listing.factors
+    image, hardware = note.image or factors.get("image", ""), note.hardware or describe_hardware(factors)
+    return structs.replace(note, workloads=listing.workloads, image=image, hardware=hardware)
 
 
-def _cells(held: Holding) -> list[object]:
-    note = _described(held)
-    workload = ",".join(note.workloads) or ("" if held.factors else "(unreadable)")
+def _cells(listing: KeyListing) -> list[object]:
+    note = _described(listing)
+    workload = ",".join(note.workloads) or ("" if listing.factors else "(unreadable)")
     times = ("" if seconds is None else f"{seconds:.0f}s" for seconds in (note.cold_seconds, note.warm_seconds))
     image = re.sub(r"(sha256:[0-9a-f]{12})[0-9a-f]{52}", r"\1", note.image)
     cells = (
-        held.key,
+        listing.key,
         workload,
-        format_size(held.size),
-        timestamp(names.last_use(held.items)),
+        format_size(listing.size),
+        timestamp(names.last_use(listing.items)),
         *times,
         note.hardware,
         image,
@@ -150,33 +152,35 @@ def _existing(address: str) -> Backend:
     if is_url(address):
         return backend
     if not os.path.isdir(address):
-        raise CacheError(Trouble.STORE_UNAVAILABLE, f"{backend.location} is not a folder; has anything been saved?")
+        raise CacheError(ErrorReason.STORE_UNAVAILABLE, f"{backend.location} is not a folder; has anything been saved?")
     # A claim has a store for each CompileCache.
     if not _is_a_store(address) and (below := sorted(filter(_is_a_store, glob(f"{escape(address)}/*")))):
-        raise CacheError(Trouble.STORE_UNAVAILABLE, f"{address} is not a store, but these are: {' '.join(below[:10])}")
+        raise CacheError(
+            ErrorReason.STORE_UNAVAILABLE, f"{address} is not a store, but these are: {' '.join(below[:10])}"
+        )
     return backend
 
 
 def _is_a_store(folder: str) -> bool:
-    return any(os.path.isdir(f"{folder}/{name}") for name in (names.KEYS, marker.FOLDER))
+    return any(os.path.isdir(f"{folder}/{name}") for name in (names.KEYS, identity.FOLDER))
 
 
-def _refuse_a_slip(backend: Backend, held: list[Holding], choice: Choice) -> None:
+def _require_a_match(backend: Backend, keys: list[KeyListing], key_filter: KeyFilter) -> None:
     """An empty store is fine, but a wrong address or key must not pass for one."""
-    if not held and not (choice.is_everything and marker.read(backend)):
-        raise CacheError(Trouble.LOCAL_ERROR, inventory.nothing_there(backend, choice))
+    if not keys and not (key_filter.is_everything and identity.read(backend)):
+        raise CacheError(ErrorReason.LOCAL_ERROR, inventory.nothing_there(backend, key_filter))
 
 
-def _with_layers(backend: Backend, choice: Choice = EVERYTHING) -> list[Holding]:
-    return [holding for holding in inventory.holdings(backend, choice) if holding.layers]
+def _with_layers(backend: Backend, key_filter: KeyFilter = ALL_KEYS) -> list[KeyListing]:
+    return [listing for listing in inventory.list_keys(backend, key_filter) if listing.layers]
 
 
-def _size(held: list[Holding]) -> int:
-    return sum(holding.size for holding in held)
+def _size(keys: list[KeyListing]) -> int:
+    return sum(listing.size for listing in keys)
 
 
-def _total(held: list[Holding]) -> str:
-    return f"{counted(len(held), 'key')} ({format_size(_size(held))})"
+def _total(keys: list[KeyListing]) -> str:
+    return f"{counted(len(keys), 'key')} ({format_size(_size(keys))})"
 
 
 def _timed(result: Result) -> Result:

@@ -16,7 +16,7 @@ from compilecache.controller.replica import Replica, TrialRequest
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.copies import is_a_copy, without_injection
-from compilecache.injection.inject import Admission, Surroundings, inject, wanted_cache
+from compilecache.injection.inject import Admission, AdmissionContext, inject, wanted_cache
 from compilecache.injection.kinds import Claim, Metadata
 from compilecache.injection.model import DeclinedError
 from compilecache.support.objects import Object, dig, seconds
@@ -32,57 +32,57 @@ _LOOKUP_TIMEOUT = 2.5  # Within the webhook's own, so that the user gets a warni
 async def admit_pod(replica: Replica, installation: Installation, pod: Object, dry_run: bool) -> Admission:
     pod = without_injection(pod) if is_a_copy(pod, replica.cluster.clock.now()) else pod
     if not (name := wanted_cache(pod)) or config_of(pod):
-        return inject(pod, Surroundings(None), installation)
+        return inject(pod, AdmissionContext(None), installation)
     if dig(pod, "metadata", "annotations", names.REFUSAL) and dig(pod, "metadata", "ownerReferences"):
         return Admission(pod)  # We are asked again about the one that is to go without.
     async with asyncio.timeout(_LOOKUP_TIMEOUT) as lookups:
-        surroundings = await _surroundings(replica, installation, pod["metadata"]["namespace"], name, dry_run)
-        if dry_run and dig(pod, "metadata", "annotations", names.CHECKED):
-            surroundings = await _for_a_helper(replica.cluster, surroundings)
-    admission, refusal = inject(pod, surroundings, installation), ""
+        context = await _context_of(replica, installation, pod["metadata"]["namespace"], name, dry_run)
+        if dry_run and dig(pod, "metadata", "annotations", names.HELPER_FOR):
+            context = await _for_a_helper(replica.cluster, context)
+    admission, refusal = inject(pod, context, installation), ""
     if not (admission.declined or dry_run):
         with suppress(TimeoutError):  # A slow listing of Events must not cost the pod its cache.
             async with asyncio.timeout_at(lookups.when()):
                 refusal = await replica.refusals.of_earlier_pods(Metadata.parse(pod["metadata"]))
     if refusal:
         obstacle = Problem(Reason.POLICY_REFUSED, f"a policy refused the injected pods before it: {refusal}")
-        admission = inject(pod, structs.replace(surroundings, obstacle=obstacle), installation)
+        admission = inject(pod, structs.replace(context, obstacle=obstacle), installation)
         admission.pod["metadata"]["annotations"][names.REFUSAL] = refusal
     metrics.ADMISSIONS.labels(admission.declined.reason if admission.declined else "Injected").inc()
     return admission
 
 
-async def _surroundings(
+async def _context_of(
     replica: Replica, installation: Installation, namespace: str, name: str, dry_run: bool
-) -> Surroundings:
+) -> AdmissionContext:
     cluster = replica.cluster
     cache, claim = _watched_if_usable(cluster, namespace, name) or await _fetched(cluster.kube, namespace, name)
     if not cache and installation.defaults is not None:  # After the wait, in which a user's own may have come.
         try:
             cache = await defaults.create(cluster, installation.defaults, namespace, name, dry_run)
         except DeclinedError as error:
-            return Surroundings(None, error.problem)
+            return AdmissionContext(None, error.problem)
         claim = cluster.claims.get(namespace, cache.claim_name) if cache else None  # If a user's own came after all.
     limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
     if not cache or cache.spec.mode == "Disabled":
-        return Surroundings(cache, None, limit_ranges, quotas)
-    problem, _ = await cluster.judge_storage(cache, claim)
+        return AdmissionContext(cache, None, limit_ranges, quotas)
+    problem, _ = await cluster.check_storage(cache, claim)
     if not problem and (pause := cache.status.paused):
         is_due = pause.next_trial_time and cluster.clock.now() >= seconds(pause.next_trial_time)
         # A dry run shows what the trial would get, and does not spend it.
         if not (is_due and (dry_run or await replica.ask_the_leader(TrialRequest((namespace, name), pause)))):
             problem = Problem(pause.reason, f"injection is paused, because {pause.cause or 'pods were stuck'}")
-    return Surroundings(cache, problem, limit_ranges, quotas, int(cluster.clock.now()), cluster.volume_of(claim))
+    return AdmissionContext(cache, problem, limit_ranges, quotas, int(cluster.clock.now()), cluster.volume_of(claim))
 
 
-async def _for_a_helper(cluster: Cluster, surroundings: Surroundings) -> Surroundings:
+async def _for_a_helper(cluster: Cluster, context: AdmissionContext) -> AdmissionContext:
     """The command line copies our containers from a dry run. A cache that is off or paused must still be purged."""
-    if not (cache := surroundings.cache):
-        return surroundings
+    if not (cache := context.cache):
+        return context
     claim = cluster.claims.get(cache.metadata.namespace, cache.claim_name)
-    problem, _ = await cluster.judge_storage(cache, claim)
+    problem, _ = await cluster.check_storage(cache, claim)
     cache = structs.replace(cache, spec=structs.replace(cache.spec, mode="ReadWrite"))
-    return structs.replace(surroundings, cache=cache, obstacle=problem, volume=cluster.volume_of(claim))
+    return structs.replace(context, cache=cache, obstacle=problem, volume=cluster.volume_of(claim))
 
 
 def _watched_if_usable(cluster: Cluster, namespace: str, name: str) -> _CacheAndClaim | None:
@@ -97,13 +97,13 @@ def _watched_if_usable(cluster: Cluster, namespace: str, name: str) -> _CacheAnd
 
 
 async def _fetched(api: Kube, namespace: str, name: str) -> _CacheAndClaim:
-    cache = await _patiently(api, kube.CACHES.path(namespace, name), CompileCache)
+    cache = await _get_with_retries(api, kube.CACHES.path(namespace, name), CompileCache)
     if not cache or cache.spec.mode == "Disabled" or not cache.claim_name:
         return cache, None
-    return cache, await _patiently(api, kube.CLAIMS.path(namespace, cache.claim_name), Claim)
+    return cache, await _get_with_retries(api, kube.CLAIMS.path(namespace, cache.claim_name), Claim)
 
 
-async def _patiently(api: Kube, path: str, kind: type[T]) -> T | None:
+async def _get_with_retries(api: Kube, path: str, kind: type[T]) -> T | None:
     for pause in _PAUSES:
         if found := await api.get(path, kind):
             return found

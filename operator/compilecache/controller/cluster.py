@@ -7,8 +7,8 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache, Ref
 from compilecache.api.status import Problem, Reason
 from compilecache.controller import kube, metrics
+from compilecache.controller.informer import Index, Informer
 from compilecache.controller.kube import Kube
-from compilecache.controller.mirror import Index, Mirror
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.kinds import Claim, Event, LimitRange, PodObject, Quota, StorageClass, Volume
 from compilecache.injection.summary import Pod, summarize
@@ -23,13 +23,13 @@ class Cluster:
         self.kube = api
         self.clock = clock
         self._namespaces = namespaces
-        self.caches: Mirror[CompileCache] = Mirror(kube.CACHES, CompileCache)
-        self.claims: Mirror[Claim] = Mirror(kube.CLAIMS, Claim)
-        self.limit_ranges: Mirror[LimitRange] = Mirror(kube.LIMIT_RANGES, LimitRange)
-        self.quotas: Mirror[Quota] = Mirror(kube.QUOTAS, Quota)
-        self.volumes: Mirror[Volume] = Mirror(kube.VOLUMES, Volume)
-        self.pods = Mirror(kube.PODS, PodObject, summarize, labels=names.CACHE)
-        self._for_admission: tuple[Mirror[Any], ...] = (
+        self.caches: Informer[CompileCache] = Informer(kube.CACHES, CompileCache)
+        self.claims: Informer[Claim] = Informer(kube.CLAIMS, Claim)
+        self.limit_ranges: Informer[LimitRange] = Informer(kube.LIMIT_RANGES, LimitRange)
+        self.quotas: Informer[Quota] = Informer(kube.QUOTAS, Quota)
+        self.volumes: Informer[Volume] = Informer(kube.VOLUMES, Volume)
+        self.pods = Informer(kube.PODS, PodObject, summarize, labels=names.CACHE)
+        self._for_admission: tuple[Informer[Any], ...] = (
             self.caches,
             self.claims,
             self.limit_ranges,
@@ -46,21 +46,21 @@ class Cluster:
     @property
     def can_admit(self) -> bool:
         """Admission needs no pods, so a replica is Ready however many there are."""
-        return all(mirror.listed.is_set() for mirror in self._for_admission)
+        return all(informer.listed.is_set() for informer in self._for_admission)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for mirror in (*self._for_admission, self.pods):
-                tasks.create_task(mirror.run(self.kube, () if mirror is self.volumes else self._namespaces))
+            for informer in (*self._for_admission, self.pods):
+                tasks.create_task(informer.run(self.kube, () if informer is self.volumes else self._namespaces))
 
     async def until_listed(self) -> None:
-        for mirror in (*self._for_admission, self.pods):
-            await mirror.listed.wait()
+        for informer in (*self._for_admission, self.pods):
+            await informer.listed.wait()
 
     def pods_of(self, ref: Ref) -> list[Pod]:
         return self._pods_by_cache.get(ref)
 
-    async def judge_storage(self, cache: CompileCache, claim: Claim | None) -> tuple[Problem | None, str]:
+    async def check_storage(self, cache: CompileCache, claim: Claim | None) -> tuple[Problem | None, str]:
         """Returns what is wrong with the storage, if anything, and the claim's phase, or WaitForFirstConsumer."""
         if cache.is_built_in and not self._has_store:
             return Problem(Reason.STORE_NOT_ENABLED, "spec.storage names no store, and the built-in one is off"), ""

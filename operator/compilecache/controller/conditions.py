@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from compilecache.api.healing import MEANINGS, State
-from compilecache.api.outcomes import Trouble
+from compilecache.api.outcomes import ErrorReason
 from compilecache.api.remedies import known, with_remedy, without_repeats
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Condition, Problem, Reason, Status
@@ -16,9 +16,9 @@ from compilecache.support.quantities import counted
 from compilecache.support.text import printable
 
 _Verdict = tuple[str, str, str]  # Status, reason, message.
-_STORE_TROUBLE = (
-    *(Trouble.STORE_FULL, Trouble.STORE_UNWRITABLE, Trouble.STORE_UNAVAILABLE),
-    *(Trouble.BUCKET_NOT_FOUND, Trouble.ACCESS_DENIED, Trouble.CLOCK_SKEW, Reason.STORE_NOT_SHARED),
+_STORE_ERRORS = (
+    *(ErrorReason.STORE_FULL, ErrorReason.STORE_UNWRITABLE, ErrorReason.STORE_UNAVAILABLE),
+    *(ErrorReason.BUCKET_NOT_FOUND, ErrorReason.ACCESS_DENIED, ErrorReason.CLOCK_SKEW, Reason.STORE_NOT_SHARED),
 )
 
 
@@ -32,7 +32,7 @@ def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) ->
         *filter(None, [paused, facts.claim_problem, _used_twice(cache, facts)]),
         *seen,
         *_pod_problems(status, facts),
-        *_oversight_problems(status, facts),
+        *_sidecar_and_healing_problems(status, facts),
     ]
     verdicts = {
         "Ready": _ready(cache, storage, paused),
@@ -63,7 +63,7 @@ def _ready(cache: CompileCache, storage: _Verdict, paused: Problem | None) -> _V
 
 
 def _storage(cache: CompileCache, facts: Facts, seen_by_pods: list[Problem]) -> _Verdict:
-    if problem := facts.claim_problem or next((p for p in seen_by_pods if p.reason in _STORE_TROUBLE), None):
+    if problem := facts.claim_problem or next((p for p in seen_by_pods if p.reason in _STORE_ERRORS), None):
         return "False", problem.reason, with_remedy(problem.reason, problem.message)
     if bucket := cache.spec.storage.bucket:  # Only pods have its credentials.
         return "True", "Bucket", f"No pod has reported trouble with {bucket.url}."
@@ -137,7 +137,7 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         yield Problem(Reason.IMAGE_CHANGED, f"Pods {_names(mixed)} share a key, but their tag hides different images")
 
 
-def _oversight_problems(status: Status, facts: Facts) -> Iterator[Problem]:
+def _sidecar_and_healing_problems(status: Status, facts: Facts) -> Iterator[Problem]:
     if silent := status.silent_sidecars:
         yield Problem(
             Reason.SIDECAR_SILENT,
@@ -160,9 +160,9 @@ def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem |
         return None
     last = status.last_save
     mended = last and not last.reason and seconds(last.time) >= pod.loaded_at
-    if mended and pod.load.reason in (Trouble.LAYER_DAMAGED, Trouble.SIGNING_KEY_UNUSABLE, *_STORE_TROUBLE):
+    if mended and pod.load.reason in (ErrorReason.LAYER_DAMAGED, ErrorReason.SIGNING_KEY_UNUSABLE, *_STORE_ERRORS):
         return None
-    outcome = "" if pod.load.reason == Trouble.UNKNOWN_SETTING else " could not load everything"
+    outcome = "" if pod.load.reason == ErrorReason.UNKNOWN_SETTING else " could not load everything"
     return Problem(known(pod.load.reason), f"Pod {pod.name}{outcome}: {pod.load.message}")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct, structs
 
 from compilecache.api import names
-from compilecache.api.agent import Healing, Save
+from compilecache.api.agent import HealingStep, Save
 from compilecache.api.healing import MEANINGS, Case, State
 from compilecache.api.outcomes import Result
 from compilecache.api.remedies import REMEDIES, known, with_remedy
@@ -18,15 +18,15 @@ from compilecache.support.text import printable
 
 _HEALING_REASONS = {
     State.REPORTED: Reason.CACHE_SUSPECT,
-    State.TRYING_COLD: Healing.SET_ASIDE,
-    State.INNOCENT: Healing.CACHE_KEPT,
-    State.KEPT: Healing.CACHE_KEPT,
-    State.SUSPECTED: Healing.CACHE_KEPT,
-    State.QUARANTINED: Healing.QUARANTINED,
+    State.TRYING_COLD: HealingStep.SET_ASIDE,
+    State.INNOCENT: HealingStep.CACHE_KEPT,
+    State.KEPT: HealingStep.CACHE_KEPT,
+    State.SUSPECTED: HealingStep.CACHE_KEPT,
+    State.QUARANTINED: HealingStep.QUARANTINED,
 }
 
 
-class Occasion(Struct, frozen=True):
+class PodEvent(Struct, frozen=True):
     pod: str
     uid: str
     name: str  # Unique within its pod.
@@ -36,15 +36,15 @@ class Occasion(Struct, frozen=True):
     result: Result | None = None  # Of a load or a save.
 
 
-def in_pod(old: Pod | None, pod: Pod) -> Iterator[Occasion]:
+def in_pod(old: Pod | None, pod: Pod) -> Iterator[PodEvent]:
     """What a pod's object shows that it did not show before."""
     old = old or Pod("", "", "", "")
     if pod.not_injected and not old.not_injected and pod.not_injected != Reason.DISABLED:
-        yield Occasion(pod.name, pod.uid, "admission", pod.not_injected, "started without the cache", pod.created)
+        yield PodEvent(pod.name, pod.uid, "admission", pod.not_injected, "started without the cache", pod.created)
     if pod.load and not old.load:
         result = _cleaned(pod.load)
         usual = "Miss" if result.status != "loaded" else "Inherited" if result.inherited_from else "Restored"
-        yield Occasion(pod.name, pod.uid, "load", result.reason or usual, _told(result), pod.loaded_at, result)
+        yield PodEvent(pod.name, pod.uid, "load", result.reason or usual, _message(result), pod.loaded_at, result)
     if pod.last_save and not old.last_save:
         yield of_save(pod, pod.last_save)
     if pod.startup_seconds is not None and old.startup_seconds is None and not old.model.ready_until:
@@ -52,36 +52,36 @@ def in_pod(old: Pod | None, pod: Pod) -> Iterator[Occasion]:
             "StartedWarm" if pod.start == "warm" else "StartedCold",
             f"Ready after {pod.startup_seconds:.0f}s",
         )
-        yield Occasion(pod.name, pod.uid, "start", reason, message, pod.model.up_since + pod.startup_seconds)
+        yield PodEvent(pod.name, pod.uid, "start", reason, message, pod.model.up_since + pod.startup_seconds)
 
 
-def of_save(pod: Pod, save: Save) -> Occasion:
+def of_save(pod: Pod, save: Save) -> PodEvent:
     result = _cleaned(save.result)
     reason = result.reason or ("Saved" if result.status == "saved" else "")
-    return Occasion(pod.name, pod.uid, f"save {save.id}", reason, _told(result), save.at, result)
+    return PodEvent(pod.name, pod.uid, f"save {save.id}", reason, _message(result), save.at, result)
 
 
-def in_healing(old: tuple[Case, ...], new: tuple[Case, ...]) -> Iterator[Occasion]:
+def in_healing(old: tuple[Case, ...], new: tuple[Case, ...]) -> Iterator[PodEvent]:
     before = {case.uid: case.state for case in old}
     for case in new:
         if case.state in _HEALING_REASONS and case.state != before.get(case.uid):
-            yield Occasion(
+            yield PodEvent(
                 case.pod, case.uid, f"healing {case.state}", _HEALING_REASONS[case.state], MEANINGS[case.state]
             )
 
 
-def event(cache: CompileCache, occasion: Occasion, now: float) -> Object:
+def event(cache: CompileCache, pod_event: PodEvent, now: float) -> Object:
     """Its name is a hash of the occasion, so a new leader that repeats an Event adds none."""
-    metadata, reason = cache.metadata, occasion.reason
+    metadata, reason = cache.metadata, pod_event.reason
     about = {**names.TYPE, "name": metadata.name}
-    pod = {"apiVersion": "v1", "kind": "Pod", "name": occasion.pod, "uid": occasion.uid}
+    pod = {"apiVersion": "v1", "kind": "Pod", "name": pod_event.pod, "uid": pod_event.uid}
     return {
-        "metadata": {"name": f"{metadata.name}.{hashed([occasion.uid, occasion.name])}"},
+        "metadata": {"name": f"{metadata.name}.{hashed([pod_event.uid, pod_event.name])}"},
         "involvedObject": about | {"namespace": metadata.namespace, "uid": metadata.uid},
         "related": pod | {"namespace": metadata.namespace},
-        "type": "Warning" if reason in (*REMEDIES, *Healing) else "Normal",
+        "type": "Warning" if reason in (*REMEDIES, *HealingStep) else "Normal",
         "reason": str(reason),
-        "message": with_remedy(reason, f"Pod {occasion.pod}: {occasion.message}"),
+        "message": with_remedy(reason, f"Pod {pod_event.pod}: {pod_event.message}"),
         "source": {"component": "compilecache"},
         "firstTimestamp": timestamp(now),
         "lastTimestamp": timestamp(now),
@@ -98,5 +98,5 @@ def _cleaned(result: Result) -> Result:
     )
 
 
-def _told(result: Result) -> str:
+def _message(result: Result) -> str:
     return f"{result.message} (key {result.key or 'unknown'}, {result.seconds:.2f}s)"

@@ -2,17 +2,17 @@
 
 from msgspec import Struct, field
 
-from compilecache.api.agent import Saving
+from compilecache.api.agent import TimeSaved
 from compilecache.api.outcomes import KeyNote, Result, StoreFigures
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Recompiled, SilentSidecars
 from compilecache.controller.healing import Evidence
 from compilecache.injection.summary import Pod
 
-_MOST_NEWS = 1000  # Of one kind, while status cannot be written.
+_MOST_UPDATES = 1000  # Of one kind, while status cannot be written.
 
 
-class Stuck(Struct, frozen=True):
+class StuckPods(Struct, frozen=True):
     reason: str
     cause: str
     pods: list[str]
@@ -25,7 +25,7 @@ class Facts(Struct):
     claim_problem: Problem | None = None
     claim_phase: str = "Bound"  # Or "Pending", or "WaitForFirstConsumer".
     claim_uid: str = ""
-    stuck: Stuck | None = None
+    stuck: StuckPods | None = None
     agent_image: str = ""
     others_on_its_store: list[CompileCache] = []
     missed_workloads: list[str] = []
@@ -33,7 +33,7 @@ class Facts(Struct):
     healing: Evidence = field(default_factory=lambda: Evidence([]))
 
 
-class News(Struct):
+class Updates(Struct):
     """What has happened since the status was last written."""
 
     saves: list[tuple[str, Result]] = []  # With the pod's name.
@@ -44,19 +44,21 @@ class News(Struct):
     failed: dict[tuple[str, int], Pod] = {}  # For healing's Evidence. By a pod's uid and its count of failures.
     trial_at: float = 0  # When a pod was injected in spite of a pause.
     refusal: str = ""  # A policy's words, once a pod without our containers has got past it.
-    savings: dict[str, Saving] = {}  # By a pod's uid, in the order in which they came.
+    savings: dict[str, TimeSaved] = {}  # By a pod's uid, in the order in which they came.
     notes: dict[str, KeyNote] = {}  # By a key's id. Each sidecar reads only its own.
 
-    def then(self, later: "News") -> "News":
-        return News(
-            (self.saves + later.saves)[-_MOST_NEWS:],
+    def merged_with(self, later: "Updates") -> "Updates":
+        return Updates(
+            (self.saves + later.saves)[-_MOST_UPDATES:],
             later.store or self.store,
             self.startup | later.startup,
-            (self.recompiled + later.recompiled)[-_MOST_NEWS:],
-            (self.markers + later.markers)[-_MOST_NEWS:],
-            dict(sorted((later.failed | self.failed).items(), key=lambda item: item[1].model.failed_at)[-_MOST_NEWS:]),
+            (self.recompiled + later.recompiled)[-_MOST_UPDATES:],
+            (self.markers + later.markers)[-_MOST_UPDATES:],
+            dict(
+                sorted((later.failed | self.failed).items(), key=lambda item: item[1].model.failed_at)[-_MOST_UPDATES:]
+            ),
             later.trial_at or self.trial_at,
             later.refusal or self.refusal,
-            dict(list((self.savings | later.savings).items())[-_MOST_NEWS:]),
-            dict(list((self.notes | later.notes).items())[-_MOST_NEWS:]),
+            dict(list((self.savings | later.savings).items())[-_MOST_UPDATES:]),
+            dict(list((self.notes | later.notes).items())[-_MOST_UPDATES:]),
         )

@@ -32,10 +32,10 @@ def handlers(replica: Replica, installation: Callable[[], Installation]) -> kopf
     async def inject(body: kopf.Body, patch: kopf.Patch, warnings: list[str], dryrun: bool, **_: Any) -> None:
         admission = await admit_pod(replica, installation(), dict(body), dryrun)
         warnings += admission.warnings
-        become(patch, admission.pod)
+        replace_body(patch, admission.pod)
 
     async def annotate(body: kopf.Body, old: kopf.Body | None, patch: kopf.Patch, **_: Any) -> None:
-        become(patch, with_annotated_template(dict(body), dict(old) if old else None))
+        replace_body(patch, with_annotated_template(dict(body), dict(old) if old else None))
 
     handler: Callable[..., Awaitable[None]] = annotate
     for resource in kube.WORKLOADS.values():
@@ -43,7 +43,7 @@ def handlers(replica: Replica, installation: Callable[[], Installation]) -> kopf
     return registry
 
 
-def become(patch: kopf.Patch, wanted: Object) -> None:
+def replace_body(patch: kopf.Patch, wanted: Object) -> None:
     """kopf calls the function on a copy of the object, and answers with the difference."""
 
     def replace(copy: Any) -> None:

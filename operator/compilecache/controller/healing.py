@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, structs
 
-from compilecache.api.agent import Order, Progress
+from compilecache.api.agent import HealingProgress, Order
 from compilecache.api.healing import Case, Failure, Files, State
 from compilecache.injection.summary import Pod
 from compilecache.support.objects import seconds, timestamp
@@ -34,7 +34,7 @@ class Evidence(Struct, frozen=True):
     pods: list[Pod]  # As they are now.
     # A pod as it was at each failure, with the ranks of its group. The next failure, or its deletion, erases that.
     failed: list[Pod] = []
-    progress: Mapping[str, Progress] = {}  # From the sidecars, by the pod's uid.
+    progress: Mapping[str, HealingProgress] = {}  # From the sidecars, by the pod's uid.
 
 
 def advance(cases: Iterable[Case], evidence: Evidence, mode: str, now: float) -> tuple[Case, ...]:
@@ -68,7 +68,7 @@ class _Step:
         self._progress = evidence.progress
         self._mode = mode
         self._now = now
-        self._turned_away: set[str] = set()  # Each failure in a large group would look for room for every rank.
+        self._no_room_for: set[str] = set()  # Each failure in a large group would look for room for every rank.
         self._by_key: dict[str, list[Pod]] = defaultdict(list)
         self._groups: dict[tuple[str, str | None], dict[str, Pod]] = defaultdict(dict)
         for pod in self.pods.values():
@@ -259,7 +259,9 @@ class _Step:
         def has_its_files(pod: Pod) -> bool:
             """A pod that failed twice may have removed them, and the report of that may still be on its way."""
             own = self.cases.get(pod.uid)
-            is_untouched = pod.model.failures < _FAILURES_NEEDED or self._progress.get(pod.uid) == Progress(Order.NONE)
+            is_untouched = pod.model.failures < _FAILURES_NEEDED or self._progress.get(pod.uid) == HealingProgress(
+                Order.NONE
+            )
             return is_untouched and not self._done(pod.uid) and (not own or own.state in _UNTOUCHED)
 
         return any(
@@ -288,18 +290,18 @@ class _Step:
 
     def _make_room(self, pod: Pod) -> bool:
         """Returns whether a new case fits. For a running pod, the newest case that is of no more use gives way."""
-        if len(self.cases) >= MOST_CASES and not pod.finished and pod.uid not in self._turned_away:
-            spent = [case for case in self.cases.values() if self._is_spent(case)]
-            proofs = (case for case in spent if case.state in _PROOFS and case.files.key == _files_of(pod).key)
+        if len(self.cases) >= MOST_CASES and not pod.finished and pod.uid not in self._no_room_for:
+            droppable = [case for case in self.cases.values() if self._can_be_dropped(case)]
+            proofs = (case for case in droppable if case.state in _PROOFS and case.files.key == _files_of(pod).key)
             if first_proof := min(proofs, key=lambda case: case.since, default=None):
-                spent.remove(first_proof)  # This pod may be the one to confirm it.
-            if spent:
-                del self.cases[max(spent, key=lambda case: case.since).uid]
+                droppable.remove(first_proof)  # This pod may be the one to confirm it.
+            if droppable:
+                del self.cases[max(droppable, key=lambda case: case.since).uid]
             else:
-                self._turned_away.add(pod.uid)
+                self._no_room_for.add(pod.uid)
         return len(self.cases) < MOST_CASES
 
-    def _is_spent(self, case: Case) -> bool:
+    def _can_be_dropped(self, case: Case) -> bool:
         if case.state in (State.INNOCENT, State.KEPT, State.SUSPECTED, State.QUARANTINED):
             return self._has_ended(case) or self._done(case.uid) != Order.SET_ASIDE  # Its sidecar has the verdict.
         return case.state == State.RECOVERED or (case.state in _WARM and self._has_ended(case))

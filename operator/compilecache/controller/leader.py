@@ -13,8 +13,8 @@ from compilecache.api.resource import CompileCache, Ref, as_object
 from compilecache.api.status import Pause, Problem, Reason, Recompiled
 from compilecache.controller import events, kube, metrics, stuck
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.events import Occasion
-from compilecache.controller.facts import Facts, News
+from compilecache.controller.events import PodEvent
+from compilecache.controller.facts import Facts, Updates
 from compilecache.controller.healing import Evidence
 from compilecache.controller.kube import ApiError
 from compilecache.controller.queue import WorkQueue
@@ -27,7 +27,7 @@ from compilecache.support.text import printable
 
 log = logging.getLogger(__name__)
 
-_AFTER_A_WRITE, _AFTER_A_LOOK = 1.0, 0.2
+_AFTER_A_WRITE, _AFTER_NO_CHANGE = 1.0, 0.2
 _REVISIT_EVERY = 5.0  # Claims, mounts, sidecars and cold attempts become overdue with no event to say so.
 _FIRST_SWEEP_WITHIN = 30.0
 _EVENT_LIFE = 3600.0
@@ -38,18 +38,20 @@ _EVENTS_AT_ONCE, _EVENT_BACKLOG, _REMEMBERED = 20, 5000, 2000
 class _Pending(Struct):
     """What the leader holds for one CompileCache."""
 
-    stuck_pods: stuck.Finder
-    news: News = field(default_factory=News)
-    events: deque[Occasion] = field(default_factory=lambda: deque(maxlen=_EVENT_BACKLOG))
-    told: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))  # Reports may come twice.
-    surveyed_at: float = 0  # When the listing for the latest figures began.
+    stuck_pods: stuck.StuckPodFinder
+    updates: Updates = field(default_factory=Updates)
+    events: deque[PodEvent] = field(default_factory=lambda: deque(maxlen=_EVENT_BACKLOG))
+    recorded: deque[tuple[str, str]] = field(
+        default_factory=lambda: deque(maxlen=_REMEMBERED)
+    )  # Reports may come twice.
+    listed_at: float = 0  # When the listing for the latest figures began.
     saved_at: float = 0
     trial_granted_for: str | None = None  # A pause's nextTrialTime.
 
     def is_new(self, pod: Pod, name: str) -> bool:
         """Returns True the first time that it is asked about this event of the pod."""
-        if is_new := (pod.uid, name) not in self.told:
-            self.told.append((pod.uid, name))
+        if is_new := (pod.uid, name) not in self.recorded:
+            self.recorded.append((pod.uid, name))
         return is_new
 
 
@@ -59,7 +61,7 @@ class Leader:
         self._agent_image = agent_image
         self._now = cluster.clock.now
         self._queue = WorkQueue()
-        self._pending: dict[Ref, _Pending] = defaultdict(lambda: _Pending(stuck.Finder(cluster)))
+        self._pending: dict[Ref, _Pending] = defaultdict(lambda: _Pending(stuck.StuckPodFinder(cluster)))
         self._sidecars = Sidecars(self._now())
         self._sweeper = Sweeper(cluster, self._swept)
         self._swept_once: set[str] = set()
@@ -82,7 +84,7 @@ class Leader:
                 tasks.create_task(self._queue.run())
                 tasks.create_task(self._sweeper.schedule(lambda namespace: self._queue.add(self._sweep, namespace)))
                 while True:
-                    self._touch(cluster.caches.everything())
+                    self._queue_status(cluster.caches.everything())
                     await asyncio.sleep(_REVISIT_EVERY)
         finally:
             cluster.pods.listeners.remove(self._pod_changed)
@@ -94,24 +96,24 @@ class Leader:
     def take_report(self, pod: Pod, report: Report) -> None:
         ref, now = (pod.namespace, pod.cache), self._now()
         if (known := self._cluster.pods.get(pod.namespace, pod.name)) and known.uid == pod.uid:
-            self._sidecars.note(pod, report, now)
+            self._sidecars.record(pod, report, now)
         if not (cache := self._cluster.caches.get(*ref)):
             return
-        pending, surveyed_at = self._pending[ref], now - report.store_age
+        pending, listed_at = self._pending[ref], now - report.store_age
         # A listing that began before another, or one that found nothing and began before a save, is out of date.
         if (figures := report.store) and pod.uses(cache):
-            pending.news.markers.append((pod.node, figures.markers))
-            pending.news.notes |= {each.key: each.note for each in figures.recent or () if each.note}
-            if surveyed_at >= max(pending.surveyed_at, 0 if figures.keys else pending.saved_at):
-                pending.news.store, pending.surveyed_at = figures, surveyed_at
+            pending.updates.markers.append((pod.node, figures.markers))
+            pending.updates.notes |= {each.key: each.note for each in figures.recent or () if each.note}
+            if listed_at >= max(pending.listed_at, 0 if figures.keys else pending.saved_at):
+                pending.updates.store, pending.listed_at = figures, listed_at
         if (saving := report.saving) and pending.is_new(pod, "saving"):
-            pending.news.savings[pod.uid] = saving
+            pending.updates.savings[pod.uid] = saving
             metrics.count_saving(ref, saving)
         for save in report.saves:
-            self._tell(pod, events.of_save(pod, save))
+            self._record(pod, events.of_save(pod, save))
         for notice in (notice for notice in report.notices if notice.reason == Reason.RECOMPILED):
             message = printable(notice.message, 600)
-            self._tell(pod, Occasion(pod.name, pod.uid, f"notice {notice.id}", notice.reason, message))
+            self._record(pod, PodEvent(pod.name, pod.uid, f"notice {notice.id}", notice.reason, message))
         self._queue.add(self._write_status, ref)
 
     def grant_trial(self, ref: Ref, pause: Pause) -> bool:
@@ -119,7 +121,7 @@ class Leader:
         if self._pending[ref].trial_granted_for == pause.next_trial_time:
             return False
         self._pending[ref].trial_granted_for = pause.next_trial_time
-        self._pending[ref].news.trial_at = self._now()
+        self._pending[ref].updates.trial_at = self._now()
         self._queue.add(self._write_status, ref)
         return True
 
@@ -133,18 +135,18 @@ class Leader:
         if not new:
             return
         old = old if old and old.uid == new.uid else None
-        for occasion in events.in_pod(old, new):
-            if occasion.at > self._now() - _EVENT_LIFE:
-                self._tell(new, occasion)
+        for pod_event in events.in_pod(old, new):
+            if pod_event.at > self._now() - _EVENT_LIFE:
+                self._record(new, pod_event)
         ref = (new.namespace, new.cache)
         if new.refusal and not old and self._cluster.caches.get(*ref):
-            self._pending[ref].news.refusal = new.refusal
+            self._pending[ref].updates.refusal = new.refusal
         has_failed = new.model.failures > (old.model.failures if old else 0)
         if has_failed and not new.leaving and self._cluster.caches.get(*ref):
             group = [new]
             if new.group is not None:
                 group = [pod for pod in self._cluster.pods_of(ref) if (pod.scope, pod.group) == (new.scope, new.group)]
-            failed = self._pending[ref].news.failed
+            failed = self._pending[ref].updates.failed
             for pod in group:
                 if not pod.leaving and (pod.uid, pod.model.failures) not in failed:
                     failed[pod.uid, pod.model.failures] = self._sidecars.with_picked_up_files(pod)
@@ -153,18 +155,18 @@ class Leader:
         if old and (not new or new.metadata.uid != old.metadata.uid):
             self._pending.pop(old.ref, None)
         elif old and new and new.store_location != old.store_location:
-            self._pending[new.ref].news = News()
+            self._pending[new.ref].updates = Updates()
         if not new:
             return
-        self._touch([new])
-        for occasion in events.in_healing(old.status.healing if old else new.status.healing, new.status.healing):
-            metrics.HEALINGS.labels(*new.ref, occasion.reason).inc()
-            self._send_later(new.ref, occasion)
+        self._queue_status([new])
+        for pod_event in events.in_healing(old.status.healing if old else new.status.healing, new.status.healing):
+            metrics.HEALINGS.labels(*new.ref, pod_event.reason).inc()
+            self._send_later(new.ref, pod_event)
 
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         if claim := new or old:
             caches = self._cluster.caches.within(claim.metadata.namespace)
-            self._touch(cache for cache in caches if cache.claim_name == claim.metadata.name)
+            self._queue_status(cache for cache in caches if cache.claim_name == claim.metadata.name)
 
     def _swept(self, namespace: str, before: list[Pod], after: list[Pod]) -> None:
         is_first = namespace not in self._swept_once
@@ -174,44 +176,44 @@ class Leader:
             self._catch_up(pod, since)
         self._swept_once = {namespace, *self._swept_once.intersection(self._sweeper.missed)}
         if before != after or self._sweeper.missed[namespace].workloads:
-            self._touch(self._cluster.caches.within(namespace))
+            self._queue_status(self._cluster.caches.within(namespace))
 
-    def _touch(self, caches: Iterable[CompileCache]) -> None:
+    def _queue_status(self, caches: Iterable[CompileCache]) -> None:
         for cache in caches:
             self._queue.add(self._write_status, cache.ref)
 
     def _catch_up(self, pod: Pod, since: float) -> None:
-        for occasion in events.in_pod(None, pod):
-            if occasion.at >= self._took_over_at:
-                self._tell(pod, occasion)
-            elif occasion.at >= since:
-                self._send_later((pod.namespace, pod.cache), occasion)
+        for pod_event in events.in_pod(None, pod):
+            if pod_event.at >= self._took_over_at:
+                self._record(pod, pod_event)
+            elif pod_event.at >= since:
+                self._send_later((pod.namespace, pod.cache), pod_event)
 
-    def _tell(self, pod: Pod, occasion: Occasion) -> None:
+    def _record(self, pod: Pod, pod_event: PodEvent) -> None:
         """Records an occasion as an Event, in the metrics and as news for the status. A repeat is dropped."""
         if not (cache := self._cluster.caches.get(*(ref := (pod.namespace, pod.cache)))):
             return
-        pending, result = self._pending[ref], occasion.result
-        if occasion.name == "load" and result:
+        pending, result = self._pending[ref], pod_event.result
+        if pod_event.name == "load" and result:
             metrics.count_transfer(ref, "load", result)
-        elif occasion.name == "start" and pod.startup_seconds is not None:
+        elif pod_event.name == "start" and pod.startup_seconds is not None:
             start = "warm" if pod.start == "warm" else "cold"
             metrics.STARTUP.labels(*ref, start).observe(pod.startup_seconds)
-            pending.news.startup[start] = pod.startup_seconds
-        elif (result or occasion.reason == Reason.RECOMPILED) and not pending.is_new(pod, occasion.name):
+            pending.updates.startup[start] = pod.startup_seconds
+        elif (result or pod_event.reason == Reason.RECOMPILED) and not pending.is_new(pod, pod_event.name):
             return
         elif result:
             metrics.count_transfer(ref, "save", result)
             if pod.uses(cache):
-                pending.news.saves.append((pod.name, result))
+                pending.updates.saves.append((pod.name, result))
                 pending.saved_at = self._now() if result.status == "saved" else pending.saved_at
-        elif occasion.reason == Reason.RECOMPILED:
-            pending.news.recompiled.append(Recompiled(pod=pod.name, message=occasion.message, uids=(pod.uid,)))
-        self._send_later(ref, occasion)
+        elif pod_event.reason == Reason.RECOMPILED:
+            pending.updates.recompiled.append(Recompiled(pod=pod.name, message=pod_event.message, uids=(pod.uid,)))
+        self._send_later(ref, pod_event)
 
-    def _send_later(self, ref: Ref, occasion: Occasion) -> None:
-        if occasion.reason and self._cluster.caches.get(*ref):
-            self._pending[ref].events.append(occasion)
+    def _send_later(self, ref: Ref, pod_event: PodEvent) -> None:
+        if pod_event.reason and self._cluster.caches.get(*ref):
+            self._pending[ref].events.append(pod_event)
             self._queue.add(self._send_events, ref)
 
     # The jobs of the queue.
@@ -226,18 +228,18 @@ class Leader:
         if not (cache := self._cluster.caches.get(*ref)):
             return 0
         backlog = self._pending[ref].events
-        for occasion in list(backlog)[:_EVENTS_AT_ONCE]:
+        for pod_event in list(backlog)[:_EVENTS_AT_ONCE]:
             try:
                 await self._cluster.kube.create(
-                    kube.EVENTS.path(ref[0]), events.event(cache, occasion, self._now()), AnyObject
+                    kube.EVENTS.path(ref[0]), events.event(cache, pod_event, self._now()), AnyObject
                 )
-                log.info("pod %s/%s: %s: %s", ref[0], occasion.pod, occasion.reason, occasion.message)
+                log.info("pod %s/%s: %s: %s", ref[0], pod_event.pod, pod_event.reason, pod_event.message)
             except ApiError as error:
                 if error.status in (0, 429) or error.status >= 500:
                     raise
                 if error.status != 409 and "NamespaceTerminating" not in error.causes:
                     log.warning("cannot create an Event: %s", error)
-            if backlog and backlog[0] is occasion:  # Unless an overflow has pushed it out.
+            if backlog and backlog[0] is pod_event:  # Unless an overflow has pushed it out.
                 backlog.popleft()
         if backlog:
             self._queue.add(self._send_events, ref)
@@ -251,13 +253,13 @@ class Leader:
         if has_missed and awaits_sweep:  # Or a new leader would first say that all is well.
             self._queue.add(self._sweep, ref[0])
             self._queue.add(self._write_status, ref)
-            return _AFTER_A_LOOK
+            return _AFTER_NO_CHANGE
         pending = self._pending[ref]
-        news, pending.news = pending.news, News()
+        updates, pending.updates = pending.updates, Updates()
         try:
-            status = derive(cache, await self._facts(cache, news), news, self._now())
+            status = derive(cache, await self._facts(cache, updates), updates, self._now())
             if status == cache.status:
-                return _AFTER_A_LOOK
+                return _AFTER_NO_CHANGE
             body = {
                 **names.TYPE,
                 "metadata": {"name": ref[1], "resourceVersion": cache.metadata.resource_version},
@@ -268,22 +270,22 @@ class Leader:
         except Exception:
             latest = self._cluster.caches.get(*ref)
             if latest and latest.store_location == cache.store_location:
-                pending.news = news.then(pending.news)
+                pending.updates = updates.merged_with(pending.updates)
             raise
 
-    async def _facts(self, cache: CompileCache, news: News) -> Facts:
+    async def _facts(self, cache: CompileCache, updates: Updates) -> Facts:
         cluster, (namespace, name) = self._cluster, cache.ref
         claim = cluster.claims.get(namespace, cache.claim_name)
         refusal = None
         if not claim and cache.spec.storage.claim_template is not None:
             claim, refusal = await self._create_claim(cache)
-        problem, phase = await cluster.judge_storage(cache, claim)
+        problem, phase = await cluster.check_storage(cache, claim)
         # A warm-up may have been sent where no real pod goes, and its own command tells of its trouble.
         real_pods = [pod for pod in cluster.pods_of(cache.ref) if not pod.is_warm_up]
         stuck_pods = await self._pending[cache.ref].stuck_pods.find(cache, claim, real_pods)
         missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(cache.ref)
         on_this_store = [self._sidecars.with_picked_up_files(pod) for pod in pods if pod.load and pod.uses(cache)]
-        failed = [pod for pod in news.failed.values() if pod.uses(cache)]
+        failed = [pod for pod in updates.failed.values() if pod.uses(cache)]
         return Facts(
             pods=pods + [pod for pod in missed.pods if pod.cache == name],
             claim_problem=refusal or problem,

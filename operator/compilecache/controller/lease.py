@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import structs
 
-from compilecache.api.fields import Model
+from compilecache.api.fields import ApiStruct
 from compilecache.controller import kube
 from compilecache.controller.kube import ApiError, Kube
 from compilecache.injection.kinds import AnyObject, Metadata
@@ -21,7 +21,7 @@ _INTERVAL = 2.0
 _GIVE_UP_AFTER, _DURATION = 7.0, 10  # A leader that cannot renew stops well before another may take over.
 
 
-class _Spec(Model, frozen=True):
+class _Spec(ApiStruct, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = _DURATION
     renew_time: str | None = None

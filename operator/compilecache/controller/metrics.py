@@ -6,7 +6,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from compilecache.api.agent import Saving
+from compilecache.api.agent import TimeSaved
 from compilecache.api.outcomes import Result
 from compilecache.api.resource import CompileCache
 
@@ -48,7 +48,7 @@ def count_transfer(labels: tuple[str, str], operation: str, result: Result) -> N
     DURATION.labels(*labels, operation).observe(result.seconds)
 
 
-def count_saving(labels: tuple[str, str], saving: Saving) -> None:
+def count_saving(labels: tuple[str, str], saving: TimeSaved) -> None:
     SECONDS_SAVED.labels(*labels).inc(saving.seconds)
     ACCELERATOR_SECONDS_SAVED.labels(*labels).inc(saving.seconds * saving.accelerators)
 
@@ -57,7 +57,7 @@ def cache_changed(old: CompileCache | None, new: CompileCache | None) -> None:
     if new and not old:  # increase() misses the first step of a series that appears already at one.
         for counter, result in ((LOADS, "loaded"), (LOADS, "miss"), (SAVES, "saved")):
             counter.labels(*new.ref, result, "")
-        count_saving(new.ref, Saving(0))
+        count_saving(new.ref, TimeSaved(0))
     elif old and not new:
         for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, SECONDS_SAVED, ACCELERATOR_SECONDS_SAVED, HEALINGS):
             metric.remove_by_labels({"namespace": old.metadata.namespace, "cache": old.metadata.name})

@@ -11,7 +11,7 @@ from compilecache.controller.kube import ApiError
 from compilecache.controller.replica import PassedOnReport, Replica
 from compilecache.controller.replies import reply_to
 from compilecache.controller.sidecars import PASSED_ON_EVERY
-from compilecache.controller.tokens import Allowance, Identity, RefusedError, Reviews
+from compilecache.controller.tokens import PodIdentity, RateLimit, RefusedError, Reviews
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import Pod, summarize
 from compilecache.support.text import decoded
@@ -20,7 +20,7 @@ from compilecache.support.text import decoded
 class _Sender(Struct):
     """A pod whose token has been reviewed."""
 
-    allowance: Allowance
+    rate_limit: RateLimit
     passed_on: tuple[str, Report] | None = None  # The latest report that a leader took, and which leader.
     passed_on_at: float = 0
 
@@ -30,31 +30,31 @@ class Reports:
         self._replica = replica
         self._cluster = replica.cluster
         self._now = replica.cluster.clock.monotonic
-        self._requests = Allowance(per_second=50, burst=500)  # Those that reports make us send to the API server.
+        self._requests = RateLimit(per_second=50, burst=500)  # Those that reports make us send to the API server.
         self._reviews = Reviews(self._cluster.kube, self._cluster.clock, self._is_watched, self._forget_gone_senders)
-        self._senders: dict[Identity, _Sender] = {}
+        self._senders: dict[PodIdentity, _Sender] = {}
 
     async def receive(self, token: str, body: bytes) -> Reply:
         identity = await self._reviews.identity(token, lambda: self._requests.take(self._now()))
-        sender = self._senders.setdefault(identity, _Sender(Allowance(per_second=1, burst=30)))
-        sender.allowance.take(self._now())
+        sender = self._senders.setdefault(identity, _Sender(RateLimit(per_second=1, burst=30)))
+        sender.rate_limit.take(self._now())
         if not (report := decoded(body, Report)):
             raise RefusedError(HTTPStatus.BAD_REQUEST)
-        sender.allowance.take(self._now(), len(report.saves) + len(report.notices))  # Each may become an Event.
+        sender.rate_limit.take(self._now(), len(report.saves) + len(report.notices))  # Each may become an Event.
         pod = await self._pod(identity, afresh=report.is_leaving)
         if pod.not_injected:
-            pod, report = self._as_a_visitor(pod), Report(store=report.store, store_age=report.store_age)
+            pod, report = self._as_a_helper(pod), Report(store=report.store, store_age=report.store_age)
         recorded = await self._pass_on(sender, pod, report)
         if not recorded and not report.healing and (report.saves or report.notices):
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE)  # The first release's sidecars drop news on any reply.
         reply = reply_to(report, pod, self._cluster.caches.get(pod.namespace, pod.cache), self._cluster.clock.now())
         return structs.replace(reply, recorded=recorded)
 
-    def _as_a_visitor(self, pod: Pod) -> Pod:
+    def _as_a_helper(self, pod: Pod) -> Pod:
         """A helper pod tells what the store holds after a purge or a sync, and nothing else."""
-        if not (cache := self._cluster.caches.get(pod.namespace, pod.visits)):
+        if not (cache := self._cluster.caches.get(pod.namespace, pod.helper_for)):
             raise RefusedError(HTTPStatus.FORBIDDEN)
-        return structs.replace(pod, cache=pod.visits, store=cache.store_location)
+        return structs.replace(pod, cache=pod.helper_for, store=cache.store_location)
 
     async def _pass_on(self, sender: _Sender, pod: Pod, report: Report) -> bool:
         message = (self._replica.election.holder, report)
@@ -68,7 +68,7 @@ class Reports:
             sender.passed_on, sender.passed_on_at = message, self._now()
         return recorded
 
-    async def _pod(self, sender: Identity, afresh: bool) -> Pod:
+    async def _pod(self, sender: PodIdentity, afresh: bool) -> Pod:
         """From the watch, unless that lacks it or may not trail."""
         pod = self._cluster.pods.get(sender.namespace, sender.name)
         is_known = self._is_watched(sender)
@@ -77,11 +77,11 @@ class Reports:
                 self._requests.take(self._now())
                 body = await self._cluster.kube.get(kube.PODS.path(sender.namespace, sender.name), PodObject)
                 pod = summarize(body) if body else pod
-        if not pod or pod.uid != sender.uid or (pod.not_injected and not pod.visits):
+        if not pod or pod.uid != sender.uid or (pod.not_injected and not pod.helper_for):
             raise RefusedError(HTTPStatus.FORBIDDEN)
         return pod
 
-    def _is_watched(self, sender: Identity) -> bool:
+    def _is_watched(self, sender: PodIdentity) -> bool:
         pod = self._cluster.pods.get(sender.namespace, sender.name)
         return bool(pod and pod.uid == sender.uid)
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, structs
 
-from compilecache.api.agent import Healing, Order, PickUp, Progress, Report
+from compilecache.api.agent import HealingProgress, HealingStep, Order, PickUp, Report
 from compilecache.api.outcomes import Result
 from compilecache.api.status import SilentSidecars
 from compilecache.injection.summary import Pod
@@ -10,7 +10,7 @@ from compilecache.injection.summary import Pod
 PASSED_ON_EVERY = 120.0  # A follower passes on a report that holds nothing new this often.
 _FIRST_REPORT_WITHIN, _NEXT_REPORT_WITHIN = 60.0, 300.0
 _NAMED = 50
-_DONE_BY_NOTICE = {Healing.SET_ASIDE: Order.SET_ASIDE, Healing.QUARANTINED: Order.QUARANTINE}
+_DONE_BY_NOTICE = {HealingStep.SET_ASIDE: Order.SET_ASIDE, HealingStep.QUARANTINED: Order.QUARANTINE}
 
 
 class _Heard(Struct):
@@ -22,14 +22,14 @@ class Sidecars:
     def __init__(self, now: float) -> None:
         self._listening_since = now
         self._heard: dict[str, _Heard] = {}  # By the pod's uid, as is the next.
-        self.progress: dict[str, Progress] = {}
+        self.progress: dict[str, HealingProgress] = {}
 
-    def note(self, pod: Pod, report: Report, now: float) -> None:
+    def record(self, pod: Pod, report: Report, now: float) -> None:
         self._heard[pod.uid] = _Heard(now, report.picked_up)
         if progress := report.healing or _told_by_notices(report, now):
             self.progress[pod.uid] = progress
         elif pod.skips_load:
-            self.progress.setdefault(pod.uid, Progress(Order.SET_ASIDE, now))
+            self.progress.setdefault(pod.uid, HealingProgress(Order.SET_ASIDE, now))
 
     def forget(self, uid: str) -> None:
         self._heard.pop(uid, None)
@@ -54,7 +54,7 @@ class Sidecars:
         return SilentSidecars(count=len(found), pods=tuple(found[:_NAMED])) if found else None
 
 
-def _told_by_notices(report: Report, now: float) -> Progress | None:
+def _told_by_notices(report: Report, now: float) -> HealingProgress | None:
     """The first release's sidecars tell each step once. Their silence does not mean that they have their files."""
-    steps = [Healing(notice.reason) for notice in report.notices if notice.reason in tuple(Healing)]
-    return Progress(_DONE_BY_NOTICE.get(steps[-1], Order.STAY_COLD), now) if steps else None
+    steps = [HealingStep(notice.reason) for notice in report.notices if notice.reason in tuple(HealingStep)]
+    return HealingProgress(_DONE_BY_NOTICE.get(steps[-1], Order.STAY_COLD), now) if steps else None

@@ -4,13 +4,13 @@ from collections import Counter
 
 from msgspec import structs
 
-from compilecache.api.outcomes import KeyNote, Result, StoreFigures, Trouble
+from compilecache.api.outcomes import ErrorReason, KeyNote, Result, StoreFigures
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import LastSave, Pods, Reason, Recompiled, Startup, Status, Store, StoredKey
 from compilecache.cache.key import hashed
 from compilecache.controller import healing, sharing, stuck
 from compilecache.controller.conditions import conditions
-from compilecache.controller.facts import Facts, News, Stuck
+from compilecache.controller.facts import Facts, StuckPods, Updates
 from compilecache.injection.summary import Pod
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import format_size
@@ -19,18 +19,20 @@ from compilecache.support.text import printable
 _WORKLOADS_NAMED = 20
 
 
-def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
+def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> Status:
     store_id = hashed([cache.claim_name, facts.claim_uid, cache.store_address])
     cache = structs.replace(cache, status=_of_this_store(cache, store_id))
     old = cache.status
-    last_save, store = old.last_save, _store(news.store) if news.store else old.store
-    for pod, result in news.saves:
+    last_save, store = old.last_save, _store(updates.store) if updates.store else old.store
+    for pod, result in updates.saves:
         last_save = _after(last_save, pod, result, facts.pods, now)
         if result.status == "saved" and store and not store.keys:
             store = None  # Those figures are from before the save, and the report of newer ones may be lost.
-    recompiled = _still_here([*filter(None, [old.recompiled]), *news.recompiled], facts.pods)
+    recompiled = _still_here([*filter(None, [old.recompiled]), *updates.recompiled], facts.pods)
     refused = (
-        Stuck(Reason.POLICY_REFUSED, f"a policy refuses injected pods: {news.refusal}", []) if news.refusal else None
+        StuckPods(Reason.POLICY_REFUSED, f"a policy refuses injected pods: {updates.refusal}", [])
+        if updates.refusal
+        else None
     )
     status = Status(
         observed_generation=cache.metadata.generation,
@@ -39,14 +41,14 @@ def derive(cache: CompileCache, facts: Facts, news: News, now: float) -> Status:
         missed_workloads=tuple(sorted(facts.missed_workloads)[:_WORKLOADS_NAMED]),
         store_id=store_id,
         store=store,
-        keys=_keys(old.keys, news),
-        sharing=sharing.after(cache, news.markers, now),
+        keys=_keys(old.keys, updates),
+        sharing=sharing.after(cache, updates.markers, now),
         last_save=last_save,
         recompiled=recompiled,
-        paused=stuck.pause(cache, facts.stuck or refused, facts.pods, news.trial_at, now),
+        paused=stuck.pause(cache, facts.stuck or refused, facts.pods, updates.trial_at, now),
         silent_sidecars=facts.silent_sidecars,
         healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
-        startup=_startup(old.startup, news),
+        startup=_startup(old.startup, updates),
     )
     return structs.replace(status, conditions=conditions(cache, status, facts, now))
 
@@ -90,10 +92,10 @@ def _store(figures: StoreFigures) -> Store:
     return Store(keys=figures.keys, bytes=figures.bytes, size=format_size(figures.bytes), last_save_time=saved)
 
 
-def _keys(old: tuple[StoredKey, ...], news: News) -> tuple[StoredKey, ...]:
+def _keys(old: tuple[StoredKey, ...], updates: Updates) -> tuple[StoredKey, ...]:
     """A key keeps its description while other keys' pods report."""
-    keys = list(old) if not news.store or news.store.keys else []
-    if news.store and news.store.recent is not None:
+    keys = list(old) if not updates.store or updates.store.keys else []
+    if updates.store and updates.store.recent is not None:
         known = {each.key: each for each in old}
         keys = [
             structs.replace(
@@ -102,9 +104,9 @@ def _keys(old: tuple[StoredKey, ...], news: News) -> tuple[StoredKey, ...]:
                 size=format_size(each.bytes),
                 last_use_time=timestamp(each.last_use),
             )
-            for each in news.store.recent
+            for each in updates.store.recent
         ]
-    return tuple(_described(each, news.notes[each.key]) if each.key in news.notes else each for each in keys)
+    return tuple(_described(each, updates.notes[each.key]) if each.key in updates.notes else each for each in keys)
 
 
 def _described(key: StoredKey, note: KeyNote) -> StoredKey:
@@ -118,14 +120,14 @@ def _described(key: StoredKey, note: KeyNote) -> StoredKey:
     )
 
 
-def _startup(old: Startup, news: News) -> Startup:
-    uids = list(news.savings)
-    if old.last_counted in news.savings:  # The last write worked, and only its answer was lost.
+def _startup(old: Startup, updates: Updates) -> Startup:
+    uids = list(updates.savings)
+    if old.last_counted in updates.savings:  # The last write worked, and only its answer was lost.
         uids = uids[uids.index(old.last_counted) + 1 :]
-    savings = [news.savings[uid] for uid in uids]
+    savings = [updates.savings[uid] for uid in uids]
     return Startup(
-        cold_seconds=round(news.startup["cold"]) if "cold" in news.startup else old.cold_seconds,
-        warm_seconds=round(news.startup["warm"]) if "warm" in news.startup else old.warm_seconds,
+        cold_seconds=round(updates.startup["cold"]) if "cold" in updates.startup else old.cold_seconds,
+        warm_seconds=round(updates.startup["warm"]) if "warm" in updates.startup else old.warm_seconds,
         seconds_saved=old.seconds_saved + round(sum(each.seconds for each in savings)),
         accelerator_seconds_saved=old.accelerator_seconds_saved
         + round(sum(each.seconds * each.accelerators for each in savings)),
@@ -134,7 +136,9 @@ def _startup(old: Startup, news: News) -> Startup:
 
 
 def _after(last: LastSave | None, pod: str, result: Result, pods: list[Pod], now: float) -> LastSave | None:
-    failure = "" if result.reason == Trouble.HELD_BACK else result.reason  # Holding back is no fault of the store's.
+    failure = (
+        "" if result.reason == ErrorReason.HELD_BACK else result.reason
+    )  # Holding back is no fault of the store's.
     if result.status == "saved" or failure:
         return LastSave(pod=pod, time=timestamp(now), message=result.message, reason=failure or None)
     if result.reason:

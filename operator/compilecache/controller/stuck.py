@@ -12,7 +12,7 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Pause, Reason
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.facts import Stuck
+from compilecache.controller.facts import StuckPods
 from compilecache.injection.claims import time_to_bind
 from compilecache.injection.kinds import Claim, Event
 from compilecache.injection.summary import NO_IMAGE, Fault, Pod
@@ -30,14 +30,14 @@ _AFTER_ALL_MOUNTS = ("FailedCreatePodSandBox", "Pulling", "Pulled")
 _NO_DRIVER_YET = re.compile(r"registered CSI drivers|does not contain driver")
 
 
-class Finder:
+class StuckPodFinder:
     """For one CompileCache. A pod's status does not say since when it has been waiting, so the leader notes that."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._failing_since: dict[tuple[str, bool], float] = {}
 
-    async def find(self, cache: CompileCache, claim: Claim | None, pods: list[Pod]) -> Stuck | None:
+    async def find(self, cache: CompileCache, claim: Claim | None, pods: list[Pod]) -> StuckPods | None:
         now = self._cluster.clock.now()
         unstarted = (pod for pod in pods if (pod.fault or not pod.load) and not (pod.leaving or pod.not_injected))
         pods = sorted(unstarted, key=lambda pod: (pod.created, pod.name))
@@ -54,23 +54,23 @@ class Finder:
         stranded = [pod.name for pod in pods if pod.unscheduled and pod.uid in lasting]
         if stranded and (volume := self._cluster.volume_of(claim)) and volume.is_tied_to_nodes:
             cause = f"claim {cache.claim_name} cannot be mounted on the nodes that have room"
-            return Stuck(Reason.VOLUME_UNREACHABLE, cause, stranded)
+            return StuckPods(Reason.VOLUME_UNREACHABLE, cause, stranded)
         mounting = [pod for pod in pods if pod.mounting and now - pod.created > _MOUNT_FAILS_FOR]
         for pod in mounting[:_PODS_ASKED_ABOUT]:
             if _cannot_mount(await self._cluster.events_about(pod.namespace, pod.uid), claim.spec.volume_name, now):
                 cause = f"claim {cache.claim_name} does not mount"
-                return Stuck(Reason.VOLUME_UNMOUNTABLE, cause, [pod.name for pod in mounting])
+                return StuckPods(Reason.VOLUME_UNMOUNTABLE, cause, [pod.name for pod in mounting])
         return None
 
-    async def _on_our_containers(self, pods: list[Pod], lasting: set[str], now: float) -> Stuck | None:
+    async def _on_our_containers(self, pods: list[Pod], lasting: set[str], now: float) -> StuckPods | None:
         failing = [(pod, fault) for pod in pods if (fault := _lasting_fault(pod, pod.uid in lasting, now))]
         stuck = [pod.name for pod, _ in failing]
         for pod, fault in failing[:_PODS_ASKED_ABOUT]:
             if _is_excused(fault, await self._cluster.events_about(pod.namespace, pod.uid)):
                 continue
             if fault.reason in NO_IMAGE:
-                return Stuck(Reason.AGENT_IMAGE_UNAVAILABLE, "the agent's image cannot be pulled", stuck)
-            return Stuck(Reason.AGENT_FAILING, f"container {fault.container} fails ({fault.reason})", stuck)
+                return StuckPods(Reason.AGENT_IMAGE_UNAVAILABLE, "the agent's image cannot be pulled", stuck)
+            return StuckPods(Reason.AGENT_FAILING, f"container {fault.container} fails ({fault.reason})", stuck)
         return None
 
 
@@ -96,12 +96,12 @@ def _lasting_fault(pod: Pod, has_lasted: bool, now: float) -> Fault | None:
     return pod.fault if has_lasted or is_looping else None
 
 
-def _on_an_unbound_claim(cache: CompileCache, claim: Claim | None, pods: list[Pod], now: float) -> Stuck | None:
+def _on_an_unbound_claim(cache: CompileCache, claim: Claim | None, pods: list[Pod], now: float) -> StuckPods | None:
     # A pod may also wait for a GPU, with a claim that will bind once it has one.
     chosen = claim and claim.metadata.annotations.get("volume.kubernetes.io/selected-node")
     overdue = (pod for pod in pods if now - pod.created > time_to_bind(claim))
     stuck = [pod.name for pod in overdue if chosen or _WAITS_FOR_A_VOLUME.search(pod.unscheduled)]
-    return Stuck(Reason.CLAIM_UNBOUND, f"claim {cache.claim_name} gets no volume", stuck) if stuck else None
+    return StuckPods(Reason.CLAIM_UNBOUND, f"claim {cache.claim_name} gets no volume", stuck) if stuck else None
 
 
 def _cannot_mount(events: list[Event], volume: str, now: float) -> bool:
@@ -115,7 +115,7 @@ def _cannot_mount(events: list[Event], volume: str, now: float) -> bool:
     return bool(times) and max(times) - min(times) >= _MOUNT_FAILS_FOR
 
 
-def pause(cache: CompileCache, stuck: Stuck | None, pods: list[Pod], trial_at: float, now: float) -> Pause | None:
+def pause(cache: CompileCache, stuck: StuckPods | None, pods: list[Pod], trial_at: float, now: float) -> Pause | None:
     """It outlasts the stuck pods, or their replacements would be stuck in turn."""
     old = cache.status.paused
     if stuck:

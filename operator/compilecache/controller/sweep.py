@@ -79,7 +79,7 @@ class Sweeper:
             for workload in await self._annotated(resource.path(namespace)):
                 metadata = workload.metadata
                 if (verdict := earlier.checked.get(version := (metadata.uid, metadata.resource_version))) is None:
-                    self._pay()
+                    self._count_request()
                     body = await self._cluster.kube.get(resource.path(namespace, metadata.name), Object)
                     verdict = bool(body and missed_its_template(body))
                 missed.checked[version] = verdict
@@ -89,9 +89,9 @@ class Sweeper:
     async def _annotated(self, path: str, **selectors: str) -> list[AnyObject]:
         found = []
         async for page in self._cluster.kube.pages(path, metadata_only=True, **selectors):
-            self._pay()
+            self._count_request()
             found += [item for item in page.read(AnyObject) if cache_name(item.metadata.annotations)]
         return found
 
-    def _pay(self) -> None:
+    def _count_request(self) -> None:
         self._paid_until = max(self._paid_until, self._cluster.clock.monotonic()) + 1 / _REQUESTS_PER_SECOND

@@ -21,7 +21,7 @@ class RefusedError(Exception):
         self.status = status
 
 
-class Allowance(Struct):
+class RateLimit(Struct):
     """A token bucket."""
 
     per_second: float
@@ -36,7 +36,7 @@ class Allowance(Struct):
         self.used += amount
 
 
-class Identity(Struct, frozen=True):
+class PodIdentity(Struct, frozen=True):
     """A pod's."""
 
     namespace: str
@@ -63,15 +63,15 @@ class Reviews:
     """Remembers which pod each token belongs to, so that the API server is asked once for a token."""
 
     def __init__(
-        self, api: Kube, clock: Clock, exists: Callable[[Identity], bool], on_expiry: Callable[[], None]
+        self, api: Kube, clock: Clock, exists: Callable[[PodIdentity], bool], on_expiry: Callable[[], None]
     ) -> None:
         """Every ten minutes it forgets the tokens of pods that no longer `exist`, and calls `on_expiry`."""
         self._kube, self._now = api, clock.monotonic
         self._exists, self._on_expiry = exists, on_expiry
-        self._reviewed: dict[str, tuple[Identity, float]] = {}  # By a token's hash, with the time of its review.
+        self._reviewed: dict[str, tuple[PodIdentity, float]] = {}  # By a token's hash, with the time of its review.
         self._next_expiry = Timer(clock)
 
-    async def identity(self, token: str, before_request: Callable[[], None]) -> Identity:
+    async def identity(self, token: str, before_request: Callable[[], None]) -> PodIdentity:
         """Raises RefusedError or ApiError. `before_request` may refuse the request to the API server."""
         if self._next_expiry.due:
             self._expire()
@@ -92,7 +92,7 @@ class Reviews:
         self._on_expiry()
 
 
-async def _review(api: Kube, token: str) -> Identity:
+async def _review(api: Kube, token: str) -> PodIdentity:
     asked = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
     verdict = (await api.create(kube.TOKEN_REVIEWS.path(), asked, _TokenReview)).status
     account = verdict.user.username.split(":")
@@ -100,4 +100,4 @@ async def _review(api: Kube, token: str) -> Identity:
     valid = verdict.authenticated and names.TOKEN_AUDIENCE in verdict.audiences
     if not (valid and name and uid and account[:2] == ["system", "serviceaccount"]):
         raise RefusedError(HTTPStatus.UNAUTHORIZED)
-    return Identity(account[2], name[0], uid[0])
+    return PodIdentity(account[2], name[0], uid[0])

@@ -80,7 +80,7 @@ _VALUES_TAKEN = {name: 1 for engine in ENGINES for name in engine.options.split(
 _VARIABLES = re.compile("|".join(name.replace("*", ".*") for engine in ENGINES for name in engine.variables.split()))
 
 
-class Harmless:
+class HarmlessSettings:
     """What stays out of one container's key. It applies whatever the image, since engines are often wrapped."""
 
     def __init__(self, launch: str, counted: tuple[str, ...]) -> None:

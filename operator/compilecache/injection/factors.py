@@ -14,7 +14,7 @@ from compilecache.cache.key import hashed, matches_any
 from compilecache.cache.rank import holds_the_rank, labels_with_a_rank
 from compilecache.injection.arguments import argument_factors
 from compilecache.injection.device import device_of
-from compilecache.injection.engines import Harmless
+from compilecache.injection.engines import HarmlessSettings
 from compilecache.injection.generated import Generated, without_addresses
 from compilecache.injection.model import field_read_by, limit_factors
 from compilecache.support.objects import Object, dig, listed, mapped
@@ -41,7 +41,7 @@ class Factors:
             for container in listed(pod, "spec", "initContainers")
             if not self._generated.has("init_containers", container["name"])
         ]
-        values = self._process(model, Harmless("\n".join(launch), options.count)) | limit_factors(model)
+        values = self._process(model, HarmlessSettings("\n".join(launch), options.count)) | limit_factors(model)
         values |= self._volumes([model, *init_containers, *self._sidecars])
         # KServe's own webhook turns this into an init container, but after ours has run.
         if address := dig(pod, "metadata", "annotations", KSERVE_MODEL_ADDRESS):
@@ -65,7 +65,7 @@ class Factors:
     def _without_ignored(self, values: Object) -> Object:
         return {name: value for name, value in values.items() if not self._is_ignored(name)}
 
-    def _process(self, container: Object, harmless: Harmless | None = None) -> Object:
+    def _process(self, container: Object, harmless: HarmlessSettings | None = None) -> Object:
         def left_out(flag: str) -> int | None:
             is_generated = self._generated.has("options", flag.removeprefix("--").replace("_", "-"))
             if is_generated and not matches_any(f"arg:{flag}", self._options.count):
@@ -145,7 +145,7 @@ def _image(reference: str) -> str:
     return reference.rpartition("@")[2]
 
 
-def _without_harmless_variables(values: Object, harmless: Harmless) -> Object:
+def _without_harmless_variables(values: Object, harmless: HarmlessSettings) -> Object:
     """One that a counted factor refers to, as in `--model $(NAME)`, still counts."""
     counted = {n: value for n, value in values.items() if not (n.startswith("env:") and harmless.has_variable(n[4:]))}
     referred_to = {f"env:{name}" for name in _VARIABLE_REFERENCE.findall(str(list(counted.values())))}

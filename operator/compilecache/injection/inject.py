@@ -21,8 +21,8 @@ from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
 from compilecache.injection.kinds import LimitRange, Quota, Volume
 from compilecache.injection.model import DeclinedError, accelerator_count, all_containers, has_probe, model_of
+from compilecache.injection.reinvocation import adjust_to_other_webhooks
 from compilecache.injection.resources import budget, check_room
-from compilecache.injection.second_look import refit
 from compilecache.injection.workloads import workload_of
 from compilecache.store.layer.signing import public_keys
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named, without_nulls
@@ -31,7 +31,7 @@ from compilecache.support.quantities import format_size, parse_duration, parse_s
 _LARGEST_POD = 1 << 20  # As JSON. etcd holds half as much again, which leaves room for the status.
 
 
-class Surroundings(Struct, frozen=True):
+class AdmissionContext(Struct, frozen=True):
     """What the pod's namespace holds."""
 
     cache: CompileCache | None
@@ -52,15 +52,15 @@ def wanted_cache(pod: Object) -> str | None:
     return cache_name(mapped(pod, "metadata", "annotations"))
 
 
-def inject(original: Object, surroundings: Surroundings, installation: Installation) -> Admission:
+def inject(original: Object, context: AdmissionContext, installation: Installation) -> Admission:
     if not (name := wanted_cache(original)):
         written = dig(original, "metadata", "annotations", names.CACHE)
         return Admission(original, [f"no compile cache: {written!r} is not a CompileCache's name"] if written else [])
     pod = _labelled(original, name)
     if config := containers.config_of(pod):
-        return Admission(pod, refit(pod, config))
+        return Admission(pod, adjust_to_other_webhooks(pod, config))
     try:
-        return Admission(pod, _add_cache(pod, _usable_cache(name, surroundings), surroundings, installation))
+        return Admission(pod, _add_cache(pod, _usable_cache(name, context), context, installation))
     except DeclinedError as error:
         pod = _labelled(original, name)
         pod["metadata"]["labels"][names.NOT_INJECTED] = str(error.problem.reason)
@@ -78,8 +78,8 @@ def _labelled(original: Object, name: str) -> Object:
     return pod
 
 
-def _usable_cache(name: str, surroundings: Surroundings) -> CompileCache:
-    cache, obstacle = surroundings.cache, surroundings.obstacle
+def _usable_cache(name: str, context: AdmissionContext) -> CompileCache:
+    cache, obstacle = context.cache, context.obstacle
     if cache and cache.spec.mode == "Disabled":
         raise DeclinedError(Reason.DISABLED, f"CompileCache {name} is Disabled")
     if obstacle:
@@ -89,33 +89,33 @@ def _usable_cache(name: str, surroundings: Surroundings) -> CompileCache:
     return cache
 
 
-def _add_cache(pod: Object, cache: CompileCache, surroundings: Surroundings, installation: Installation) -> list[str]:
+def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, installation: Installation) -> list[str]:
     model = model_of(pod)
     _check_supported(pod, model, cache)
     plan = variables.planned(pod, model, cache.spec)
-    context = security.security_context(pod, model, as_object(cache.spec.agent.security_context) or {})
-    config = _config(pod, model, cache, plan, context)
-    config = structs.replace(
-        config, admitted=(name_of(pod), surroundings.now), workload=workload_of(pod, surroundings.now)
-    )
+    agent_security = security.security_context(pod, model, as_object(cache.spec.agent.security_context) or {})
+    config = _config(pod, model, cache, plan, agent_security)
+    config = structs.replace(config, admitted=(name_of(pod), context.now), workload=workload_of(pod, context.now))
     if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
         config = structs.replace(config, skips_load=True)
-    resources = budget(pod, model, cache.spec.agent.resources, surroundings.limit_ranges)
-    check_room(pod, resources, surroundings.limit_ranges, surroundings.quotas)
+    resources = budget(pod, model, cache.spec.agent.resources, context.limit_ranges)
+    check_room(pod, resources, context.limit_ranges, context.quotas)
     warnings = list(_warnings(pod, model, cache, config))
 
-    volumes.ask_for_its_mounter(pod, surroundings.volume)
+    volumes.ask_for_its_mounter(pod, context.volume)
     mounts, access = volumes.add_volumes(pod, cache, config.read_only), agent_access(model, cache)
-    shared = access | {"securityContext": context, "volumeMounts": mounts + access["volumeMounts"]}
+    shared = access | {"securityContext": agent_security, "volumeMounts": mounts + access["volumeMounts"]}
     containers.add_agents(pod, installation, config, shared, resources)
     append(model, "volumeMounts", mounts[0])
     variables.set_variables(model, plan.variables)
     if cache.spec.seed:
         _insert_before(
-            pod, names.LOADER, model_image.seeder(model, cache.spec.seed, config.size_cap, mounts[0], resources.loader)
+            pod,
+            names.LOADER,
+            model_image.seed_container(model, cache.spec.seed, config.size_cap, mounts[0], resources.loader),
         )
     if cache.spec.bytecode and BYTECODE.variables(names.ROOT).items() <= plan.variables.items():
-        _insert_before(pod, names.SIDECAR, model_image.stubber(model, resources.loader))
+        _insert_before(pod, names.SIDECAR, model_image.bytecode_container(model, resources.loader))
     if len(msgspec.json.encode(pod["spec"])) > _LARGEST_POD:
         raise DeclinedError(Reason.POD_UNSUPPORTED, f"its spec would be larger than {format_size(_LARGEST_POD)}")
     return warnings
@@ -166,10 +166,10 @@ def _check_supported(pod: Object, model: Object, cache: CompileCache) -> None:
     raise DeclinedError(Reason.POD_UNSUPPORTED, cause)
 
 
-def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, context: Object) -> PodConfig:
+def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, agent_security: Object) -> PodConfig:
     spec = cache.spec
-    is_closed = volumes.lists_as_read_only(pod, cache.claim_name)
-    read_only = cache.only_reads or (is_closed and volumes.has_fs_group(pod))
+    is_listed_read_only = volumes.lists_as_read_only(pod, cache.claim_name)
+    read_only = cache.only_reads or (is_listed_read_only and volumes.has_fs_group(pod))
     bare = without_nulls(pod), without_nulls(model)
     factors = (found := Factors(*bare, spec.key)).hashes()
     former = dict.fromkeys(factors) | first_release.workload_factors(*bare, spec.key)
@@ -187,13 +187,13 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, 
         max_size=parse_size(spec.retention.max_size),
         max_age=parse_duration(spec.retention.max_age) if spec.retention.max_age else None,
         read_only=read_only,
-        opened_claim=is_closed and not read_only,
+        opened_claim=is_listed_read_only and not read_only,
         exclude=spec.exclude,
         folders=tuple(extra.name for extra in spec.extra_caches),
         rank_labels=found.rank_labels,
         is_alone=dig(pod, "metadata", "annotations", f"{LWS}/size") == "1",
         former_rank_labels=first_release.rank_labels(model, spec.key),
-        any_uid=security.may_differ_in_uid(pod, model, context),
+        any_uid=security.may_differ_in_uid(pod, model, agent_security),
         model_user=security.user_of(pod, mapped(model, "securityContext")),
         given_security=tuple(as_object(spec.agent.security_context) or ()),
         await_ready=has_probe(pod, model),

@@ -2,21 +2,21 @@
 
 from msgspec import field
 
-from compilecache.api.fields import Model
+from compilecache.api.fields import ApiStruct
 from compilecache.support.objects import seconds
 
 Time = str | None
 Amounts = dict[str, str | float]
 
 
-class Owner(Model, frozen=True):
+class Owner(ApiStruct, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
 
 
-class Metadata(Model, frozen=True):
+class Metadata(ApiStruct, frozen=True):
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -33,34 +33,34 @@ class Metadata(Model, frozen=True):
         return next((owner for owner in self.owner_references if owner.controller), Owner())
 
 
-class AnyObject(Model, frozen=True):
+class AnyObject(ApiStruct, frozen=True):
     metadata: Metadata = Metadata()
 
 
-class Variable(Model, frozen=True):
+class Variable(ApiStruct, frozen=True):
     name: str
     value: str = ""
 
 
-class Present(Model, frozen=True):
+class Present(ApiStruct, frozen=True):
     """For a field of which only its presence matters."""
 
 
-class Container(Model, frozen=True):
+class Container(ApiStruct, frozen=True):
     name: str
     env: tuple[Variable, ...] = ()
     restart_policy: str = ""
     readiness_probe: Present | None = None
 
 
-class PodSpec(Model, frozen=True):
+class PodSpec(ApiStruct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
     restart_policy: str = ""
 
 
-class StateDetails(Model, frozen=True):
+class StateDetails(ApiStruct, frozen=True):
     """Of a container that is waiting, running or terminated."""
 
     reason: str = ""
@@ -70,13 +70,13 @@ class StateDetails(Model, frozen=True):
     finished_at: Time = None
 
 
-class ContainerState(Model, frozen=True):
+class ContainerState(ApiStruct, frozen=True):
     waiting: StateDetails | None = None
     running: StateDetails | None = None
     terminated: StateDetails | None = None
 
 
-class ContainerStatus(Model, frozen=True):
+class ContainerStatus(ApiStruct, frozen=True):
     name: str
     ready: bool = False
     restart_count: int = 0
@@ -85,14 +85,14 @@ class ContainerStatus(Model, frozen=True):
     last_state: ContainerState = ContainerState()
 
 
-class PodCondition(Model, frozen=True):
+class PodCondition(ApiStruct, frozen=True):
     type: str
     status: str
     message: str = ""
     last_transition_time: Time = None
 
 
-class PodStatus(Model, frozen=True):
+class PodStatus(ApiStruct, frozen=True):
     phase: str = ""
     reason: str = ""
     conditions: tuple[PodCondition, ...] = ()
@@ -112,14 +112,14 @@ class PodObject(AnyObject, frozen=True):
     status: PodStatus = PodStatus()
 
 
-class ClaimSpec(Model, frozen=True):
+class ClaimSpec(ApiStruct, frozen=True):
     access_modes: tuple[str, ...] = ()
     storage_class_name: str | None = None
     volume_mode: str = ""
     volume_name: str = ""
 
 
-class ClaimStatus(Model, frozen=True):
+class ClaimStatus(ApiStruct, frozen=True):
     access_modes: tuple[str, ...] = ()
     phase: str = "Pending"
 
@@ -129,11 +129,11 @@ class Claim(AnyObject, frozen=True):
     status: ClaimStatus = ClaimStatus()
 
 
-class Driver(Model, frozen=True):
+class Driver(ApiStruct, frozen=True):
     driver: str = ""
 
 
-class VolumeSpec(Model, frozen=True):
+class VolumeSpec(ApiStruct, frozen=True):
     csi: Driver = Driver()
     node_affinity: Present | None = None
 
@@ -150,12 +150,12 @@ class StorageClass(AnyObject, frozen=True):
     volume_binding_mode: str = ""
 
 
-class Taint(Model, frozen=True):
+class Taint(ApiStruct, frozen=True):
     key: str
     effect: str
 
 
-class NodeSpec(Model, frozen=True):
+class NodeSpec(ApiStruct, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
@@ -164,14 +164,14 @@ class Node(AnyObject, frozen=True):
     spec: NodeSpec = NodeSpec()
 
 
-class Limit(Model, frozen=True):
+class Limit(ApiStruct, frozen=True):
     type: str = ""
     min: Amounts = field(default_factory=dict)
     max: Amounts = field(default_factory=dict)
     max_limit_request_ratio: Amounts = field(default_factory=dict)
 
 
-class LimitRangeSpec(Model, frozen=True):
+class LimitRangeSpec(ApiStruct, frozen=True):
     limits: tuple[Limit, ...] | None = None
 
 
@@ -179,22 +179,22 @@ class LimitRange(AnyObject, frozen=True):
     spec: LimitRangeSpec = LimitRangeSpec()
 
 
-class QuotaStatus(Model, frozen=True):
+class QuotaStatus(ApiStruct, frozen=True):
     hard: Amounts = field(default_factory=dict)
     used: Amounts = field(default_factory=dict)
 
 
-class Scope(Model, frozen=True):
+class Scope(ApiStruct, frozen=True):
     scope_name: str
     operator: str = "Exists"
     values: tuple[str, ...] = ()
 
 
-class ScopeSelector(Model, frozen=True):
+class ScopeSelector(ApiStruct, frozen=True):
     match_expressions: tuple[Scope, ...] = ()
 
 
-class QuotaSpec(Model, frozen=True):
+class QuotaSpec(ApiStruct, frozen=True):
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector = ScopeSelector()
 
@@ -204,11 +204,11 @@ class Quota(AnyObject, frozen=True):
     status: QuotaStatus = QuotaStatus()
 
 
-class Reference(Model, frozen=True):
+class Reference(ApiStruct, frozen=True):
     uid: str = ""
 
 
-class Series(Model, frozen=True):
+class Series(ApiStruct, frozen=True):
     last_observed_time: Time = None
 
 

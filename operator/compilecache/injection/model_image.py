@@ -23,25 +23,27 @@ _OF_THE_MODEL = ("image", "imagePullPolicy", "securityContext")
 _NO_GPUS = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}  # Images set it to "all".
 
 
-def seeder(model: Object, seeds: tuple[Seed, ...], size_cap: int, root_mount: Object, resources: Object) -> Object:
+def seed_container(
+    model: Object, seeds: tuple[Seed, ...], size_cap: int, root_mount: Object, resources: Object
+) -> Object:
     pairs = [path for seed in seeds for path in (seed.source, seed.to)]
     command = ["sh", "-c", _COPY, "-", f"{names.ROOT}/{names.SEED_FOLDER}", str(size_cap >> 10), *pairs]
     own = {"name": names.SEEDER, "command": command, "env": [_NO_GPUS], "volumeMounts": [root_mount]}
     return _like(model, _OF_THE_MODEL, own | {"resources": resources})
 
 
-def stubber(model: Object, resources: Object) -> Object:
+def bytecode_container(model: Object, resources: Object) -> Object:
     """It must find the modules that the model will, so it has the same variables and volumes."""
     env = [variable for variable in listed(model, "env") if variable["name"] != _NO_GPUS["name"]]
     command = bytecode_stubs.command(str(next(iter(listed(model, "command")), "")))
-    own = {"name": names.STUBBER, "command": command, "env": [*env, _NO_GPUS], "resources": resources}
+    own = {"name": names.BYTECODE_STUBS, "command": command, "env": [*env, _NO_GPUS], "resources": resources}
     return _like(model, (*_OF_THE_MODEL, "workingDir", "envFrom", "volumeMounts"), own)
 
 
 def follow_the_model(pod: Object, model: Object) -> None:
     """For after another webhook has changed it."""
     for container in listed(pod, "spec", "initContainers"):
-        if container.get("name") in (names.SEEDER, names.STUBBER):
+        if container.get("name") in (names.SEEDER, names.BYTECODE_STUBS):
             container |= _like(model, _OF_THE_MODEL, {})
 
 

@@ -48,7 +48,11 @@ def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[Lim
     rules, given = _rules(limit_ranges, "Container"), as_object(wanted)
     if _Bounds.of(rules, "memory").most < _LEAST_MEMORY:
         raise DeclinedError(Reason.LIMIT_RANGE_EXCEEDED, "a LimitRange allows less than the agent's 128Mi of memory")
-    planned = _within_the_pods(pod, rules) if _has_any(pod["spec"]) else _beside_the_model(pod, model, given, rules)
+    planned = (
+        _from_pod_resources(pod, rules)
+        if _has_any(pod["spec"])
+        else _from_container_resources(pod, model, given, rules)
+    )
     # A limit on our containers alone would become the whole pod's.
     request, limit = (
         _amount(given[part].get(_DISK) or (dig(model, "resources", part, _DISK) and _FOR_LOGS[part])) for part in _PARTS
@@ -67,7 +71,7 @@ def disk_limit(pod: Object) -> float:
     return max([sum(limits(long_running_containers(pod))), *limits(listed(pod, "spec", "initContainers"))])
 
 
-def _beside_the_model(pod: Object, model: Object, given: Object, rules: list[Limit]) -> Budget:
+def _from_container_resources(pod: Object, model: Object, given: Object, rules: list[Limit]) -> Budget:
     containers, planned = all_containers(pod), Budget({}, {})
     guaranteed = all(_is_guaranteed(container, kind) for container in containers for kind in _KINDS)
     sidecar = _GUARANTEED_SIDECAR if guaranteed else _SIDECAR if any(map(_has_any, containers)) else {}
@@ -98,7 +102,7 @@ def _share_cores(resources: Object, bounds: _Bounds) -> None:
         _put(resources, "cpu", cores, cores, bounds)
 
 
-def _within_the_pods(pod: Object, rules: list[Limit]) -> Budget:
+def _from_pod_resources(pod: Object, rules: list[Limit]) -> Budget:
     """Our containers share a pod's own budget. They name none, unless a LimitRange would fill in its defaults."""
     resources: Object = {}
     for kind in _KINDS if rules else ():

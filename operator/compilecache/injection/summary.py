@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig, Save, config_text
-from compilecache.api.outcomes import Result, Trouble
+from compilecache.api.outcomes import ErrorReason, Result
 from compilecache.api.resource import CompileCache, cache_name, valid_name
 from compilecache.api.status import Reason
 from compilecache.cache.groups import group_index, scope_of
@@ -17,7 +17,7 @@ from compilecache.injection.model import PROBE_PROXY
 from compilecache.support.objects import seconds
 from compilecache.support.text import decoded
 
-_UNREADABLE = Result("error", reason=Trouble.INTERNAL_ERROR, message="the loader left no result; see its log")
+_UNREADABLE = Result("error", reason=ErrorReason.INTERNAL_ERROR, message="the loader left no result; see its log")
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable")
 _STARTING = ("", "PodInitializing", "ContainerCreating")
 _LOADER_OVERDUE_AFTER = 60.0  # Past its own timeout.
@@ -68,7 +68,7 @@ class Pod(Struct, frozen=True):
     owner: str = ""  # Its controller's uid.
     not_injected: str = ""  # A Reason.
     refusal: str = ""  # What a policy said to its injected forerunners.
-    visits: str = ""  # Of a helper pod: the CompileCache whose store it uses.
+    helper_for: str = ""  # Of a helper pod: the CompileCache whose store it uses.
     store: tuple[str, str] = ("", "")  # Its claim and its address.
     read_only: bool = False
     uncached: dict[str, str] = {}
@@ -123,7 +123,7 @@ def without_cache(metadata: Metadata) -> Pod:
         seconds(metadata.creation_timestamp),
         owner=metadata.controller.uid,
         refusal=metadata.annotations.get(names.REFUSAL, "")[:1000] if reason == Reason.POLICY_REFUSED else "",
-        visits=valid_name(metadata.annotations.get(names.CHECKED)) or "",
+        helper_for=valid_name(metadata.annotations.get(names.HELPER_FOR)) or "",
         not_injected=reason if reason and reason in set(Reason) else Reason.WEBHOOK_MISSED,
     )
 
@@ -183,7 +183,7 @@ def fault_of(status: ContainerStatus) -> Fault | None:
 
 def _crash_in_the_models_image(pod: PodObject) -> Fault | None:
     """As for want of a shell. That the image cannot be pulled is the model's own trouble."""
-    faults = (fault_of(pod.status.container(name)) for name in (names.SEEDER, names.STUBBER))
+    faults = (fault_of(pod.status.container(name)) for name in (names.SEEDER, names.BYTECODE_STUBS))
     return next((fault for fault in faults if fault and fault.crashes), None)
 
 

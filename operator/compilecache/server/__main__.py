@@ -6,8 +6,8 @@ import logging
 from compilecache.controller.certificates import Certificates
 from compilecache.controller.config import Config
 from compilecache.controller.kube import in_this_cluster
+from compilecache.server.authorizer import Authorizer
 from compilecache.server.disk import Disk
-from compilecache.server.gate import Gate
 from compilecache.server.serving import serve
 from compilecache.support.clock import Clock
 from compilecache.support.heap import share_one_heap
@@ -20,11 +20,11 @@ async def main() -> None:
     config = Config.from_environment()
     logging.basicConfig(level=logging.DEBUG if config.debug else logging.INFO)
     async with in_this_cluster() as api, asyncio.TaskGroup() as tasks:
-        certificates, gate = Certificates(api, config), Gate(api, config.namespaces, Clock())
-        disk = Disk(_DATA, int(parse_quantity(config.store_size)), gate.tenants)
+        certificates, authorizer = Certificates(api, config), Authorizer(api, config.namespaces, Clock())
+        disk = Disk(_DATA, int(parse_quantity(config.store_size)), authorizer.tenants)
         renewing = tasks.create_task(certificates.keep_current())
         addresses = [("", config.port), ("", config.metrics_port)]
-        await serve(disk, gate, certificates.context, lambda: bool(certificates.authority), addresses)
+        await serve(disk, authorizer, certificates.context, lambda: bool(certificates.authority), addresses)
         renewing.cancel()
 
 

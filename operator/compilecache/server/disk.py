@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from compilecache.server import metrics
-from compilecache.server.shares import Group, Holds, Shares, groups
+from compilecache.server.shares import Contents, FileGroup, Shares, file_groups
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import Blob
 from compilecache.support import disk
@@ -129,18 +129,20 @@ class Disk:
 
     def _make_room(self, name: str, size: int) -> None:
         writer, spared = _namespace_of(name), os.path.dirname(name)
-        candidates = [group for group in groups(self._recount()) if group.folder != spared]
-        candidates += [Group(_namespace_of(to), path, Holds.UPLOAD, []) for path, (to, _) in self._uploads.items()]
+        candidates = [group for group in file_groups(self._recount()) if group.folder != spared]
+        candidates += [
+            FileGroup(_namespace_of(to), path, Contents.UPLOAD, []) for path, (to, _) in self._uploads.items()
+        ]
         shares = self._shares(writer)
-        for group in shares.victims(candidates):
-            is_surplus = group.holds == Holds.KEY and shares.is_over(group.namespace)
+        for group in shares.eviction_order(candidates):
+            is_surplus = group.contents == Contents.KEY and shares.is_over(group.namespace)
             if self._room >= size + (self.capacity * _FREED_AHEAD if is_surplus else 0):
                 break
-            if group.holds == Holds.UPLOAD:
+            if group.contents == Contents.UPLOAD:
                 self._discard(group.folder)
             for blob in group.blobs:
                 self._delete(blob.name)
-            metrics.DROPPED_KEYS.labels(group.namespace).inc(group.holds == Holds.KEY)
+            metrics.DROPPED_KEYS.labels(group.namespace).inc(group.contents == Contents.KEY)
         if self._room < size:
             self._refused_until[writer] = time.monotonic() + _REFUSAL_HOLDS_FOR
 

@@ -20,8 +20,8 @@ from compilecache.api.outcomes import CacheError
 from compilecache.controller.kube import ApiError
 from compilecache.controller.tokens import RefusedError
 from compilecache.server import metrics
+from compilecache.server.authorizer import Authorizer
 from compilecache.server.disk import Disk, Upload
-from compilecache.server.gate import Gate
 from compilecache.store.backends.interface import Blob, byte_range
 
 log = logging.getLogger(__name__)
@@ -35,9 +35,9 @@ _WRONG_KIND = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST)  # A file where a fold
 
 
 class Routes:
-    def __init__(self, disk: Disk, gate: Gate) -> None:
+    def __init__(self, disk: Disk, authorizer: Authorizer) -> None:
         self._disk = disk
-        self._gate = gate
+        self._authorizer = authorizer
         self._reads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_READS_AT_ONCE))
         self._uploads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_UPLOADS_AT_ONCE))
         # Apart from the reads' threads and from each other, since any write may wait for the disk.
@@ -71,7 +71,7 @@ class Routes:
             raise place.http_exception
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         writes = request.method in ("PUT", "DELETE")
-        await self._gate.check(token, request.remote or "", place["namespace"], place["folder"], writes)
+        await self._authorizer.check(token, request.remote or "", place["namespace"], place["folder"], writes)
         if "name" in place and not _NAME.fullmatch(place["name"]):
             raise RefusedError(HTTPStatus.BAD_REQUEST, "that is not a name in a store")
 

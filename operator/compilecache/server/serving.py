@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from compilecache.controller.listeners import listening, probes
 from compilecache.server import metrics
+from compilecache.server.authorizer import Authorizer
 from compilecache.server.disk import Disk
-from compilecache.server.gate import Gate
 from compilecache.server.routes import Routes
 
 _IDLE_CONNECTIONS_LAST, _TIME_TO_FINISH = 5.0, 10.0
@@ -19,14 +19,18 @@ _TLS_BUFFER = 32 << 10
 
 
 async def serve(
-    disk: Disk, gate: Gate, tls: ssl.SSLContext, has_certificate: Callable[[], bool], addresses: list[tuple[str, int]]
+    disk: Disk,
+    authorizer: Authorizer,
+    tls: ssl.SSLContext,
+    has_certificate: Callable[[], bool],
+    addresses: list[tuple[str, int]],
 ) -> None:
     """Until SIGTERM. An empty host stands for all addresses."""
 
     def why_unready() -> str:
         if not has_certificate():
             return "there is no certificate yet"
-        return "" if gate.is_ready else "the cluster's CompileCaches and pods have not been listed yet"
+        return "" if authorizer.is_ready else "the cluster's CompileCaches and pods have not been listed yet"
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stop.set)
@@ -34,10 +38,10 @@ async def serve(
     asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER  # Each connection takes 256 KiB otherwise.
     metrics.CAPACITY.set_function(lambda: disk.capacity)
     metrics.REGISTRY.register(metrics.UseCollector(lambda: disk.used))
-    apps = Routes(disk, gate).application(), probes(why_unready, metrics.REGISTRY)
+    apps = Routes(disk, authorizer).application(), probes(why_unready, metrics.REGISTRY)
     timeouts = {"keepalive_timeout": _IDLE_CONNECTIONS_LAST, "shutdown_timeout": _TIME_TO_FINISH}
     async with asyncio.TaskGroup() as tasks:
-        watching = tasks.create_task(gate.run())
+        watching = tasks.create_task(authorizer.run())
         async with listening(apps, addresses, tls, **timeouts):
             await stop.wait()
         watching.cancel()

@@ -10,31 +10,31 @@ from compilecache.store import names, retention
 from compilecache.store.backends.interface import Blob
 
 
-class Holds(Enum):
+class Contents(Enum):
     KEY = auto()  # Layers, and what goes with them.
     UPLOAD = auto()  # A file that has not arrived whole.
     RECORDS = auto()  # Small ones, such as of purges, or what we do not know.
 
 
-class Group(Struct, frozen=True):
+class FileGroup(Struct, frozen=True):
     """Files of one folder that go together. Their names begin with the namespace and the store."""
 
     namespace: str
     folder: str
-    holds: Holds
+    contents: Contents
     blobs: list[Blob]
 
 
-def groups(blobs: list[Blob]) -> list[Group]:
+def file_groups(blobs: list[Blob]) -> list[FileGroup]:
     """The least recently used first."""
-    found: dict[tuple[str, str, Holds], list[Blob]] = defaultdict(list)
+    found: dict[tuple[str, str, Contents], list[Blob]] = defaultdict(list)
     for blob in blobs:
         namespace, _, name = blob.name.split("/", 2)
         kind = next((item.kind for item in names.items([Blob(name, 0, 0)])), None)
-        holds = Holds.KEY if kind in retention.EVICTABLE else Holds.RECORDS
-        group = found[namespace, blob.name.rpartition("/")[0], holds]
+        contents = Contents.KEY if kind in retention.EVICTABLE else Contents.RECORDS
+        group = found[namespace, blob.name.rpartition("/")[0], contents]
         group.insert(0 if kind == names.Kind.COMPLETE else len(group), blob)  # No marker may outlive its layers.
-    everything = (Group(*place, own) for place, own in found.items())
+    everything = (FileGroup(*place, own) for place, own in found.items())
     return sorted(everything, key=lambda group: max(blob.mtime for blob in group.blobs))
 
 
@@ -50,18 +50,18 @@ class Shares:
     def most_for_the_writer(self) -> int:
         return self._capacity - sum(min(self._used[other], self._share) for other in self._sharing - {self._writer})
 
-    def victims(self, candidates: list[Group]) -> Iterator[Group]:
+    def eviction_order(self, candidates: list[FileGroup]) -> Iterator[FileGroup]:
         """The caller drops each before it asks for the next."""
         kept = []
         for group in candidates:
-            if group.holds == Holds.KEY and self.is_over(group.namespace):
+            if group.contents == Contents.KEY and self.is_over(group.namespace):
                 yield group
             else:
                 kept.append(group)
-        for holds in (Holds.UPLOAD, Holds.RECORDS):
-            of_others = (group for group in kept if group.holds == holds and group.namespace != self._writer)
+        for contents in (Contents.UPLOAD, Contents.RECORDS):
+            of_others = (group for group in kept if group.contents == contents and group.namespace != self._writer)
             yield from (group for group in of_others if self.is_over(group.namespace))
-        yield from (group for group in kept if group.holds == Holds.KEY and group.namespace == self._writer)
+        yield from (group for group in kept if group.contents == Contents.KEY and group.namespace == self._writer)
 
     def is_over(self, namespace: str) -> bool:
         return self._used[namespace] > (self._share if namespace in self._sharing else 0)

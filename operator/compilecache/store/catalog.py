@@ -32,7 +32,7 @@ class Catalog(Struct):
     listed_at: float  # When all keys were last listed, by the store's clock.
     keys: dict[str, Summary] = {}
 
-    def note(self, key_id: str, items: list[Item]) -> None:
+    def update(self, key_id: str, items: list[Item]) -> None:
         known = self.keys.pop(key_id, None)
         if layers := names.unmerged_layers(items):
             used = names.last_use(layers + [item for item in items if item.kind == Kind.USED])

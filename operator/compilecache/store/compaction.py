@@ -6,16 +6,16 @@ from itertools import accumulate
 
 from msgspec import structs
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.key import Key
 from compilecache.store import idleness, merge, names
 from compilecache.store.backends.interface import VanishedError
+from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.layer import format
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.writer import LayerWriter, compress
 from compilecache.store.names import Item, Kind
-from compilecache.store.shelf import Shelf, View
 from compilecache.store.space import SpaceWatch
 from compilecache.support.threads import on_all_cpus
 
@@ -64,20 +64,20 @@ def worth_merging(layers: list[Layer]) -> list[Layer]:
     return largest_first[kept:]
 
 
-def compact(shelf: Shelf, *, thorough: bool = False, is_full: bool = False) -> None:
+def compact(key_folder: KeyFolder, *, thorough: bool = False, is_full: bool = False) -> None:
     """The shared layers, and those of each rank, are merged apart.
 
     Unless it is `thorough`, it reads no index where the listing shows no need. `is_full` says that a saver had no room.
     """
-    for rank in sorted({item.rank for item in shelf.items() if item.kind == Kind.LAYER}):
-        own = Shelf(shelf.backend, shelf.keyring, shelf.key_id, [rank])
+    for rank in sorted({item.rank for item in key_folder.items() if item.kind == Kind.LAYER}):
+        own = KeyFolder(key_folder.backend, key_folder.keyring, key_folder.key_id, [rank])
         # Looks again after each round: a saver that found the lease taken has left its layer to us.
         for _ in range(_ROUNDS):
             items = own.items()
             if not (thorough or may_need_compaction(items)):
                 break
-            lease = names.fixed(shelf.key_id, names.newest_generation(items), Kind.LEASE, rank)
-            with shelf.backend.lease(lease) as granted:  # Retention removes a dead holder's.
+            lease = names.fixed(key_folder.key_id, names.newest_generation(items), Kind.LEASE, rank)
+            with key_folder.backend.lease(lease) as granted:  # Retention removes a dead holder's.
                 is_done = not (granted and _merge_once(own, rank, is_full))
             if is_done and (not granted or _layers(own.items()) == _layers(items)):
                 break
@@ -87,23 +87,25 @@ def _layers(items: list[Item]) -> set[str]:
     return {item.name for item in items if item.kind == Kind.LAYER}
 
 
-def _merge_once(shelf: Shelf, rank: str, is_full: bool) -> bool:
+def _merge_once(key_folder: KeyFolder, rank: str, is_full: bool) -> bool:
     """Returns whether there was anything to merge."""
-    view = shelf.view()
-    everyone, is_sound = list(view.layers), not shelf.remove_damaged(view) and not view.failures
-    view = _narrowed(shelf, view, everyone, [x for x in view.layers if shelf.keyring.may_rewrite(x.signature)])
+    view = key_folder.view()
+    everyone, is_intact = list(view.layers), not key_folder.remove_damaged(view) and not view.failures
+    view = _narrowed(
+        key_folder, view, everyone, [x for x in view.layers if key_folder.keyring.may_rewrite(x.signature)]
+    )
     dropped: set[bytes] | None = None
     # Votes add up only over all layers. And all of a job's ranks must keep their graphs, or none.
-    if is_sound and view.layers == everyone and view.layers and not Key(view.layers[0].manifest.factors).in_group:
+    if is_intact and view.layers == everyone and view.layers and not Key(view.layers[0].manifest.factors).in_group:
         units = merge.winners(view.layers).values()
-        dropped = idleness.expendable(units, view.idleness, _size_cap(view.layers), is_full)
+        dropped = idleness.units_to_drop(units, view.idleness, _size_cap(view.layers), is_full)
     if not (sources := view.layers if dropped else worth_merging(view.layers)):
         return False
     dropped = dropped if len(sources) == len(everyone) else None
     try:
-        _replace(shelf, _narrowed(shelf, view, view.layers, sources), rank, dropped)
+        _replace(key_folder, _narrowed(key_folder, view, view.layers, sources), rank, dropped)
     except CacheError as error:
-        if not isinstance(error, VanishedError) and error.reason != Trouble.LAYER_DAMAGED:
+        if not isinstance(error, VanishedError) and error.reason != ErrorReason.LAYER_DAMAGED:
             raise
     return True
 
@@ -113,58 +115,60 @@ def _size_cap(layers: list[Layer]) -> int:
     return max(layer.manifest.size_cap for layer in layers)
 
 
-def _narrowed(shelf: Shelf, view: View, opened: list[Layer], wanted: list[Layer]) -> View:
+def _narrowed(key_folder: KeyFolder, view: View, opened: list[Layer], wanted: list[Layer]) -> View:
     """A view's layers have lost the units that others win, so a part of them must be opened anew."""
     if len(wanted) == len(opened):
         return view
     for layer in opened:
         layer.units = []  # Before they are read again.
-    return shelf.view_of(sorted(layer.name for layer in wanted), view.generation)
+    return key_folder.view_of(sorted(layer.name for layer in wanted), view.generation)
 
 
-def _replace(shelf: Shelf, sources: View, rank: str, dropped: set[bytes] | None) -> None:
+def _replace(key_folder: KeyFolder, sources: View, rank: str, dropped: set[bytes] | None) -> None:
     """The output holds all that stays of its sources, so it rests on no layer that another compactor may delete."""
     if not sources.layers:
         return
-    merger = shelf.add_verified(sources.generation, _merged(shelf, sources, dropped), rank)
+    replacement = key_folder.add_verified(sources.generation, _merged(key_folder, sources, dropped), rank)
     # It may not have left this node yet, and other nodes may still list only its sources.
-    stays = shelf.backend.is_fuse_mount()
+    stays = key_folder.backend.is_fuse_mount()
     for layer in sources.layers:
         try:
             if not stays:
-                shelf.backend.delete(layer.name)
+                key_folder.backend.delete(layer.name)
                 continue
         except CacheError as error:  # Unmarked, it would be merged again after every save.
-            if error.reason != Trouble.STORE_UNWRITABLE:
+            if error.reason != ErrorReason.STORE_UNWRITABLE:
                 raise
-        shelf.backend.mark(names.merged(layer.name, merger))
+        key_folder.backend.mark(names.merged(layer.name, replacement))
 
 
-def _merged(shelf: Shelf, view: View, dropped: set[bytes] | None) -> Iterator[bytes]:
+def _merged(key_folder: KeyFolder, view: View, dropped: set[bytes] | None) -> Iterator[bytes]:
     """`dropped` is None if the key has other layers too."""
     sources, generation = view.layers, view.generation
     kept = {name: unit for name, unit in merge.winners(sources).items() if name not in (dropped or ())}
-    votes = view.idleness if dropped is None else idleness.settled(view.idleness, kept, dropped)
+    votes = view.idleness if dropped is None else idleness.carried_over(view.idleness, kept, dropped)
     plan = merge.by_layer(sources, kept)
     units = [unit for _, chosen in plan for unit in chosen]
     starts = list(accumulate((unit.size for unit in units), initial=0))
     if starts[-1] > format.MAX_BYTES or sum(len(unit.entries) for unit in units) > format.MAX_FILES:
-        raise CacheError(Trouble.TOO_LARGE, f"the layers of key {shelf.key_id} together exceed the limits of one")
-    writer = LayerWriter(Key(sources[0].manifest.factors), generation, shelf.keyring, _size_cap(sources))
-    space = SpaceWatch.of_store(shelf.backend, starts[-1])
+        raise CacheError(
+            ErrorReason.TOO_LARGE, f"the layers of key {key_folder.key_id} together exceed the limits of one"
+        )
+    writer = LayerWriter(Key(sources[0].manifest.factors), generation, key_folder.keyring, _size_cap(sources))
+    space = SpaceWatch.of_store(key_folder.backend, starts[-1])
     yield writer.header()
-    for frame in on_all_cpus(compress, _refilled_frames(shelf, plan)):
+    for frame in on_all_cpus(compress, _refilled_frames(key_folder, plan)):
         space.before_writing(frame.size, len(frame.data))
         yield writer.frame(frame)
     moved = (structs.replace(unit, start=start) for unit, start in zip(units, starts, strict=False))
     yield writer.footer(moved, merge.folders(sources), votes)
 
 
-def _refilled_frames(shelf: Shelf, plan: list[tuple[Layer, list[StoredUnit]]]) -> Iterator[bytearray]:
+def _refilled_frames(key_folder: KeyFolder, plan: list[tuple[Layer, list[StoredUnit]]]) -> Iterator[bytearray]:
     buffer = bytearray()
     for layer, units in plan:
         wanted = dict(layer.pieces(units))
-        with shelf.suspecting(layer):
+        with key_folder.marking_damage(layer):
             # Also frames that we take nothing from: what goes is read whole.
             for number, raw in enumerate(layer.contents()):
                 for piece in wanted.get(number, ()):

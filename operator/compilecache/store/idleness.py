@@ -28,19 +28,21 @@ def was_dropped(name: bytes, idleness: Idleness) -> bool:
     return idleness.get(id_of(name), 0) > DROPPED // 2
 
 
-def of(name: bytes, idleness: Idleness) -> int:
+def score(name: bytes, idleness: Idleness) -> int:
     """For a unit that the store holds. The first release may have put it back without subtracting DROPPED."""
     return (idleness.get(id_of(name), 0) + DROPPED // 2) % DROPPED - DROPPED // 2
 
 
-def fitting(units: Iterable[StoredUnit], idleness: Idleness, size: int, graphs_first: bool = False) -> list[StoredUnit]:
+def most_useful(
+    units: Iterable[StoredUnit], idleness: Idleness, size: int, graphs_first: bool = False
+) -> list[StoredUnit]:
     """The most useful ones that fit: those that pods read, then those compiled under this key, then the newest."""
     rules = Rules()
 
     def order(unit: StoredUnit) -> tuple[bool, int, int, int, bytes]:
         newest = max(entry.mtime for entry in unit.entries)
         is_vital = graphs_first and rules.of(unit).graph
-        return not is_vital, of(unit.name, idleness), unit.age, -newest, unit.name
+        return not is_vital, score(unit.name, idleness), unit.age, -newest, unit.name
 
     chosen = []
     for together in _by_ranks(sorted(units, key=order)):
@@ -50,24 +52,24 @@ def fitting(units: Iterable[StoredUnit], idleness: Idleness, size: int, graphs_f
     return chosen
 
 
-def expendable(units: Collection[StoredUnit], idleness: Idleness, size_cap: int, is_full: bool) -> set[bytes]:
+def units_to_drop(units: Collection[StoredUnit], idleness: Idleness, size_cap: int, is_full: bool) -> set[bytes]:
     """Whatever is past the cap. And idle units, once room is short or they are most of the key."""
     kept = list(units)
     if idleness:
-        groups = (group for group in _by_ranks(units) if any(of(unit.name, idleness) < IDLE for unit in group))
+        groups = (group for group in _by_ranks(units) if any(score(unit.name, idleness) < IDLE for unit in group))
         in_use = [unit for group in groups for unit in group]
         kept = in_use if is_full or 2 * _size(in_use) < _size(units) else kept
     if 0 < size_cap < _size(kept):
-        kept = fitting(kept, idleness, size_cap)
+        kept = most_useful(kept, idleness, size_cap)
     return {unit.name for unit in units}.difference(unit.name for unit in kept)
 
 
-def settled(idleness: Idleness, kept: Collection[bytes], dropped: Iterable[bytes]) -> Idleness:
+def carried_over(idleness: Idleness, kept: Collection[bytes], dropped: Iterable[bytes]) -> Idleness:
     """For a layer that replaces all of a key's. Old reads must not keep a unit for ever."""
     present = {id_of(name) for name in kept}
     gone = [unit for unit, votes in idleness.items() if votes > DROPPED // 2 and unit not in present]
     gone += map(id_of, dropped)
-    votes = {id_of(name): min(max(votes, READ), IDLE) for name in kept if (votes := of(name, idleness))}
+    votes = {id_of(name): min(max(votes, READ), IDLE) for name in kept if (votes := score(name, idleness))}
     return dict.fromkeys(gone[-_MOST_REMEMBERED:], DROPPED) | votes
 
 

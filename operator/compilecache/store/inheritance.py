@@ -8,25 +8,25 @@ from itertools import islice
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError
-from compilecache.cache.first_release import overlooked
+from compilecache.cache.first_release import unrecorded_factors
 from compilecache.cache.hardware import without_patch_levels
 from compilecache.cache.key import Key
 from compilecache.cache.rank import holds_the_rank, holds_the_size
 from compilecache.cache.rules import Rules, has_gpu_code, is_the_drivers
-from compilecache.cache.units import tally
+from compilecache.cache.units import totals
 from compilecache.store import catalog, merge, names
 from compilecache.store.backends.interface import Backend
+from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.reader import read_manifest
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
-from compilecache.store.shelf import Shelf
 from compilecache.support.threads import in_order
 
 _MOST_COMPARED = 4  # Each costs a read of its indexes.
-_NEVER_CROSSED = {"architecture", "accelerator", "driver", "device", "path", "salt"}
+_MUST_MATCH = {"architecture", "accelerator", "driver", "device", "path", "salt"}
 _NAMES_THE_MODEL = re.compile(r"command|positional|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
-_MOST_CARRIED = 1.75
+_MOST_INHERITED = 1.75
 _FAR_LARGER = 2
 
 
@@ -35,22 +35,30 @@ class NearKey(Struct, frozen=True):
     differs: tuple[str, ...]  # The names of factors.
     unused: tuple[str, ...] = ()  # Those among them that describe hardware which the pod's results do not depend on.
     has_accelerator: bool = False
-    overlooked: tuple[str, ...] = ()  # Factors that may differ too, although the first release's keys do not show it.
+    unrecorded_factors: tuple[
+        str, ...
+    ] = ()  # Factors that may differ too, although the first release's keys do not show it.
 
     @property
     def relevant(self) -> tuple[str, ...]:
-        return (*(name for name in self.differs if name not in self.unused), *self.overlooked)
+        return (*(name for name in self.differs if name not in self.unused), *self.unrecorded_factors)
 
     @property
-    def may_pass_on(self) -> bool:
+    def is_inheritable(self) -> bool:
         crossed = set(self.differs) - set(self.unused)
-        return _NEVER_CROSSED.isdisjoint(crossed) and (self.has_accelerator or "cpu" not in crossed)
+        return _MUST_MATCH.isdisjoint(crossed) and (self.has_accelerator or "cpu" not in crossed)
 
     @property
     def distance(self) -> tuple[bool, ...]:
         """Coarse, so that among keys that are about as near, the one with the most to give is taken."""
         is_other_model = any(map(_NAMES_THE_MODEL.fullmatch, self.relevant))
-        return not self.may_pass_on, "cpu" in self.differs, "image" in self.differs, is_other_model, bool(self.relevant)
+        return (
+            not self.is_inheritable,
+            "cpu" in self.differs,
+            "image" in self.differs,
+            is_other_model,
+            bool(self.relevant),
+        )
 
     def valid_units(self, units: Units, rules: Rules, *, graphs: bool) -> Units:
         """Everything but the driver's cache, if this is the same workload. Otherwise what may be inherited."""
@@ -84,12 +92,12 @@ def nearest_key(
     """What the first release stored is compared with `former`, since that release hashed its factors differently."""
 
     def near(other: Key) -> NearKey:
-        ways = [compared(key, other)] + ([compared(former, other, overlooked(key, former))] if former else [])
+        ways = [compared(key, other)] + ([compared(former, other, unrecorded_factors(key, former))] if former else [])
         return min(ways, key=lambda it: len(it.differs))
 
-    def size_on_offer(candidate: NearKey) -> int:
-        units = merge.winners(Shelf(backend, keyring, candidate.key.id).view().layers)
-        return tally(candidate.valid_units(units, rules, graphs=graphs).values()).size
+    def inheritable_size(candidate: NearKey) -> int:
+        units = merge.winners(KeyFolder(backend, keyring, candidate.key.id).view().layers)
+        return totals(candidate.valid_units(units, rules, graphs=graphs).values()).size
 
     def nearest_first(others: Iterable[Key]) -> list[NearKey]:
         return sorted(map(near, others), key=lambda it: (it.distance, len(it.differs)))
@@ -99,17 +107,19 @@ def nearest_key(
         hinted = nearest_first(other for other in others if other.factors)[: 2 * _MOST_COMPARED]
         found = list(islice((it for it in hinted if stored_key(backend, keyring, it.key.id)), _MOST_COMPARED))
     else:
-        shelves = names.by_key(names.everything(backend))
-        shelves.pop(key.id, None)
-        recent = sorted(shelves.values(), key=names.last_use, reverse=True)[: catalog.KEYS_DESCRIBED]
+        listings = names.by_key(names.everything(backend))
+        listings.pop(key.id, None)
+        recent = sorted(listings.values(), key=names.last_use, reverse=True)[: catalog.KEYS_DESCRIBED]
         found = nearest_first(filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8)))
-    givers = [candidate for candidate in found[:_MOST_COMPARED] if candidate.may_pass_on]
-    offers = [(giver, size) for giver in givers if (size := size_on_offer(giver))] if len(givers) > 1 else []
-    if not offers:
+    sources = [candidate for candidate in found[:_MOST_COMPARED] if candidate.is_inheritable]
+    candidates = (
+        [(source, size) for source in sources if (size := inheritable_size(source))] if len(sources) > 1 else []
+    )
+    if not candidates:
         return next(iter(found), None)
     # Only a far larger offer beats a closer or newer key. Or the one with the most stale files would always win.
-    largest = max(size for giver, size in offers if giver.distance == offers[0][0].distance)
-    return next(giver for giver, size in offers if size * _FAR_LARGER >= largest)
+    largest = max(size for source, size in candidates if source.distance == candidates[0][0].distance)
+    return next(source for source, size in candidates if size * _FAR_LARGER >= largest)
 
 
 def stored_key(backend: Backend, keyring: Keyring, key_id: str) -> Key | None:
@@ -135,9 +145,9 @@ def without_stale_units(units: Units) -> Units:
     frameworks: dict[str, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
     for unit in units.values():
         frameworks[unit.framework][unit.age].append(unit)
-    passed_on: Units = {}
+    kept: Units = {}
     for by_age in frameworks.values():
         sizes = [sum(unit.size for unit in group) for group in by_age.values()]
-        ages = by_age if sum(sizes) <= _MOST_CARRIED * max(sizes) else [min(by_age)]
-        passed_on |= {unit.name: unit for age in ages for unit in by_age[age]}
-    return passed_on
+        ages = by_age if sum(sizes) <= _MOST_INHERITED * max(sizes) else [min(by_age)]
+        kept |= {unit.name: unit for age in ages for unit in by_age[age]}
+    return kept

@@ -10,49 +10,49 @@ from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError
 from compilecache.store import names
+from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.names import Item, Kind
-from compilecache.store.shelf import Shelf, View
 
 HONOURED_FOR = 120.0  # After that, its saver may be dead.
 _RELIED_ON_FOR = 15.0  # By a saver that will not come back.
 _CONTENT_DIGITS, _TIME_DIGITS = 16, 12
 
 
-class Queue(Struct, frozen=True):
+class QueuePosition(Struct, frozen=True):
     has_new_layers: bool = False  # Since the saver's view, so the store may have its files by now.
     ahead: int = 0
     ahead_with_the_same: int = 0
 
 
 class Intent:
-    def __init__(self, shelf: Shelf, view: View, rank: str, content: str, now: float) -> None:
+    def __init__(self, key_folder: KeyFolder, view: View, rank: str, content: str, now: float) -> None:
         """`content` is equal for savers of the same units. Our own time orders what the store's clock cannot."""
-        self._shelf = shelf
+        self._key_folder = key_folder
         self._rank = rank
         self._seen = set(view.named(Kind.LAYER))
         self._content = content[:_CONTENT_DIGITS]
         self.token = names.new_token()  # Also names the layer, which ends the intent where it cannot be deleted.
         label = f"{self._content}{int(now * 1000):0{_TIME_DIGITS}x}"
-        self._name = names.unique(shelf.key_id, view.generation, Kind.INTENT, rank, label, self.token)
+        self._name = names.unique(key_folder.key_id, view.generation, Kind.INTENT, rank, label, self.token)
         self._is_marked = False
 
     def announce(self) -> None:
         with suppress(CacheError):  # Writing the layer names whatever is wrong.
-            self._shelf.backend.mark(self._name)
+            self._key_folder.backend.mark(self._name)
             self._is_marked = True
 
     def withdraw(self) -> None:
         """Raises CacheError, which shows that the store allows no deletes."""
         if self._is_marked:
             self._is_marked = False
-            self._shelf.backend.delete(self._name)
+            self._key_folder.backend.delete(self._name)
 
-    def queue(self, waited: float) -> Queue:
-        items = [item for item in self._shelf.items() if item.rank == self._rank]
+    def queue(self, waited: float) -> QueuePosition:
+        items = [item for item in self._key_folder.items() if item.rank == self._rank]
         layers = [item for item in items if item.kind == Kind.LAYER]
         has_new_layers = any(layer.name not in self._seen for layer in layers)
         if not (own := next((item for item in items if item.name == self._name), None)):
-            return Queue(has_new_layers)
+            return QueuePosition(has_new_layers)
         done = {layer.label for layer in layers}
         ahead = [
             item
@@ -63,7 +63,7 @@ class Intent:
             and item.label[_CONTENT_DIGITS + _TIME_DIGITS :] not in done
         ]
         recent = (item for item in ahead if own.blob.mtime - item.blob.mtime < _RELIED_ON_FOR)
-        return Queue(has_new_layers, len(ahead), sum(item.label.startswith(self._content) for item in recent))
+        return QueuePosition(has_new_layers, len(ahead), sum(item.label.startswith(self._content) for item in recent))
 
 
 def _place(intent: Item) -> tuple[float, str]:

@@ -8,15 +8,15 @@ from msgspec import Struct
 from compilecache.api.outcomes import CacheError, KeyNote
 from compilecache.store import catalog, inheritance, names, notes
 from compilecache.store.backends.interface import Backend, VanishedError
+from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
+from compilecache.store.membership import keys_of_the_same_jobs
 from compilecache.store.names import Item, Kind
-from compilecache.store.roster import keys_of_the_same_jobs
-from compilecache.store.shelf import Shelf
 from compilecache.support.progress import Progress
 from compilecache.support.threads import in_order
 
 
-class Holding(Struct):
+class KeyListing(Struct):
     """One key. Its factors are empty if no layer would tell them."""
 
     key: str
@@ -51,7 +51,7 @@ class Holding(Struct):
         return names.total_size(item for item in self.items if item.kind != Kind.NOTE)
 
 
-class Choice(Struct, frozen=True):
+class KeyFilter(Struct, frozen=True):
     """Which keys a command is for. Either part stands for all keys of the same job."""
 
     key: str | None = None  # A key's id, a rank's, or the name that was given with --key.
@@ -61,62 +61,62 @@ class Choice(Struct, frozen=True):
     def is_everything(self) -> bool:
         return self.key is None and self.workload is None
 
-    def takes(self, held: Holding) -> bool:
-        is_the_key = self.key is None or self.key in (held.key, held.factors.get("name"), *held.ranks)
-        return is_the_key and self.workload in (None, *held.workloads)
+    def matches(self, keys: KeyListing) -> bool:
+        is_the_key = self.key is None or self.key in (keys.key, keys.factors.get("name"), *keys.ranks)
+        return is_the_key and self.workload in (None, *keys.workloads)
 
 
-EVERYTHING = Choice()
+ALL_KEYS = KeyFilter()
 
 
-def holdings(backend: Backend, choice: Choice = EVERYTHING) -> list[Holding]:
+def list_keys(backend: Backend, key_filter: KeyFilter = ALL_KEYS) -> list[KeyListing]:
     """The most recently used first."""
 
-    def holding(items: list[Item]) -> Holding:
+    def listing(items: list[Item]) -> KeyListing:
         key = inheritance.key_of(backend, Keyring(), items)
-        return Holding(items[0].key_id, key.factors if key else {}, items, notes.read(backend, items))
+        return KeyListing(items[0].key_id, key.factors if key else {}, items, notes.read(backend, items))
 
     items = names.everything(backend)
     by_use = sorted(names.by_key(items).values(), key=names.last_use, reverse=True)
-    held = list(in_order(holding, by_use, threads=8))
-    if choice.is_everything:
-        return held
-    wanted = keys_of_the_same_jobs(items, {each.key for each in held if choice.takes(each)})
-    return [each for each in held if each.key in wanted]
+    keys = list(in_order(listing, by_use, threads=8))
+    if key_filter.is_everything:
+        return keys
+    wanted = keys_of_the_same_jobs(items, {each.key for each in keys if key_filter.matches(each)})
+    return [each for each in keys if each.key in wanted]
 
 
-def nothing_there(backend: Backend, choice: Choice) -> str:
-    key = "" if choice.key is None else f" under the key {choice.key!r}"
-    workload = "" if choice.workload is None else f" of the workload {choice.workload!r}"
-    return f"{backend.location} holds no cache{key}{workload}" + ("" if choice.is_everything else "; see `ls`")
+def nothing_there(backend: Backend, key_filter: KeyFilter) -> str:
+    key = "" if key_filter.key is None else f" under the key {key_filter.key!r}"
+    workload = "" if key_filter.workload is None else f" of the workload {key_filter.workload!r}"
+    return f"{backend.location} holds no cache{key}{workload}" + ("" if key_filter.is_everything else "; see `ls`")
 
 
-def faults(backend: Backend, keyring: Keyring, held: list[Holding], progress: Progress) -> Iterator[CacheError]:
+def faults(backend: Backend, keyring: Keyring, keys: list[KeyListing], progress: Progress) -> Iterator[CacheError]:
     """Reads every layer whole, and changes nothing."""
-    layers = [item for holding in held for item in holding.layers]
+    layers = [item for listing in keys for item in listing.layers]
     advance = progress("verifying", names.total_size(layers))
     for item in layers:
         try:
             with suppress(VanishedError):
-                Shelf(backend, keyring, item.key_id).open(item.name, item.generation).verify()
+                KeyFolder(backend, keyring, item.key_id).open(item.name, item.generation).verify()
         except CacheError as error:
             yield error
         advance(item.blob.size)
 
 
-def purge(backend: Backend, holding: Holding) -> None:
+def purge(backend: Backend, listing: KeyListing) -> None:
     """The new generation comes first. Without it, running pods would put the same files straight back."""
-    shelf = Shelf(backend, Keyring(), holding.key, ranks=None)
+    key_folder = KeyFolder(backend, Keyring(), listing.key, ranks=None)
     try:
-        shelf.start_generation(holding.generation + 1)
+        key_folder.start_generation(listing.generation + 1)
     except CacheError:  # A full store has no room for it yet.
-        _remove_older(shelf, holding.generation + 1, spared=Kind.GENERATION)
-        shelf.start_generation(holding.generation + 1)
-    _remove_older(shelf, holding.generation + 1)
+        _remove_older(key_folder, listing.generation + 1, spared=Kind.GENERATION)
+        key_folder.start_generation(listing.generation + 1)
+    _remove_older(key_folder, listing.generation + 1)
     catalog.discard(backend)
 
 
-def _remove_older(shelf: Shelf, generation: int, spared: Kind | None = None) -> None:
-    for item in shelf.items():
+def _remove_older(key_folder: KeyFolder, generation: int, spared: Kind | None = None) -> None:
+    for item in key_folder.items():
         if item.generation < generation and item.kind not in (spared, Kind.MEMBER):
-            shelf.backend.delete(item.name)
+            key_folder.backend.delete(item.name)

@@ -44,7 +44,7 @@ class Union:
             self._folders[folder.path] = max(folder, self._folders.get(folder.path, folder), key=_recency)
         layer.units, layer.folders, self._last = [], [], layer
 
-    def hand_back(self) -> None:
+    def assign_to_layers(self) -> None:
         for unit in sorted(self._units.values(), key=attrgetter("start")):
             self._holders[unit.name].units.append(unit)
         if self._last:

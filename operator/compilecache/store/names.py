@@ -96,8 +96,8 @@ def suspect(layer_name: str) -> str:
     return f"{layer_name}.{Kind.SUSPECT}"
 
 
-def merged(source: str, merger: str) -> str:
-    return f"{source.rpartition('-')[0]}-{short_hash(source.encode())}{short_hash(merger.encode())}.{Kind.MERGED}"
+def merged(source: str, replacement: str) -> str:
+    return f"{source.rpartition('-')[0]}-{short_hash(source.encode())}{short_hash(replacement.encode())}.{Kind.MERGED}"
 
 
 class Merge(NamedTuple):

@@ -11,10 +11,10 @@ from compilecache.store.names import Item, Kind, Merge
 # A live writer moves its file's time with every frame, and a live lease is refreshed every few seconds.
 _ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 300, Kind.INTENT: 3600, Kind.LEASE: 300}
 # Longer than a write-back mount takes to upload a layer, and than another node keeps a listing.
-_MERGED_OUTLAST = 900
+_MERGED_LAYERS_STAY = 900
 # Not generation markers: they keep old files from coming back.
 EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED, Kind.NOTE)
-_MEMBERS_OUTLAST = 30 * 86400  # Their key. They tell the job's other keys that its graphs have gone.
+_MEMBERS_STAY = 30 * 86400  # Their key. They tell the job's other keys that its graphs have gone.
 
 
 class Retention(Struct, frozen=True):
@@ -22,44 +22,44 @@ class Retention(Struct, frozen=True):
     max_age: float | None = None
 
 
-def expendable(items: list[Item], now: float | None, retention: Retention, spared_key: str = "") -> list[Item]:
+def items_to_delete(items: list[Item], now: float | None, retention: Retention, spared_key: str = "") -> list[Item]:
     """Leftovers, old generations, and the least recently used keys. Without `now`, nothing goes by age."""
 
     def older_than(mtime: float, age: float | None) -> bool:
         return now is not None and age is not None and now - mtime > age
 
-    doomed = [item for item in items if older_than(item.blob.mtime, _ABANDONED_AFTER.get(item.kind))]
-    mergers = names.merges(items)
-    doomed += _outlasted(items, mergers, lambda item: older_than(item.blob.mtime, _MERGED_OUTLAST))
-    merged = {source for _, source, _ in mergers}  # They go soon, so no other key has to make room for them.
+    to_delete = [item for item in items if older_than(item.blob.mtime, _ABANDONED_AFTER.get(item.kind))]
+    merges = names.merges(items)
+    to_delete += _expired_merges(items, merges, lambda item: older_than(item.blob.mtime, _MERGED_LAYERS_STAY))
+    merged = {source for _, source, _ in merges}  # They go soon, so no other key has to make room for them.
     live: dict[str, list[Item]] = defaultdict(list)
     for key_id, own in names.by_key(items).items():
         newest = names.newest_generation(own)
         for item in own:
             if item.kind in EVICTABLE:
-                (live[key_id] if item.generation >= newest else doomed).append(item)
+                (live[key_id] if item.generation >= newest else to_delete).append(item)
 
     members = (item for item in items if item.kind == Kind.MEMBER and item.key_id not in live)
-    doomed += [item for item in members if older_than(item.blob.mtime, _MEMBERS_OUTLAST)]
+    to_delete += [item for item in members if older_than(item.blob.mtime, _MEMBERS_STAY)]
 
     sizes = {key_id: names.total_size(item for item in own if item not in merged) for key_id, own in live.items()}
     total = sum(sizes.values())
     for key_id, own in sorted(live.items(), key=lambda pair: names.last_use(pair[1])):
         too_big = retention.max_size is not None and total > retention.max_size
         if key_id != spared_key and (too_big or older_than(names.last_use(own), retention.max_age)):
-            doomed += sorted(own, key=lambda item: item.kind != Kind.COMPLETE)  # No marker may outlive its layers.
+            to_delete += sorted(own, key=lambda item: item.kind != Kind.COMPLETE)  # No marker may outlive its layers.
             total -= sizes[key_id]
-    return doomed
+    return to_delete
 
 
-def _outlasted(items: list[Item], mergers: list[Merge], is_old: Callable[[Item], bool]) -> list[Item]:
+def _expired_merges(items: list[Item], merges: list[Merge], is_old: Callable[[Item], bool]) -> list[Item]:
     """Merged layers whose merger has lasted, and then their markers. Also markers whose layers have gone."""
     suspects = {item.name for item in items if item.kind == Kind.SUSPECT}
     due = [
         (marker, source)
-        for marker, source, merger in mergers
-        if is_old(merger) and names.suspect(merger.name) not in suspects
+        for marker, source, replacement in merges
+        if is_old(replacement) and names.suspect(replacement.name) not in suspects
     ]
-    in_use = {marker for marker, _, _ in mergers}
+    in_use = {marker for marker, _, _ in merges}
     stray = [item for item in items if item.kind == Kind.MERGED and item not in in_use and is_old(item)]
     return [source for _, source in due] + [marker for marker, _ in due] + stray

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend
 from compilecache.support.quantities import format_size
 
@@ -11,7 +11,7 @@ _CHECK_EVERY = 32 << 20
 
 
 class SpaceWatch:
-    def __init__(self, place: str, free_bytes: Callable[[], int | None], total: int, reason: Trouble) -> None:
+    def __init__(self, place: str, free_bytes: Callable[[], int | None], total: int, reason: ErrorReason) -> None:
         self._place = place
         self._free_bytes = free_bytes
         self._total = total
@@ -20,7 +20,7 @@ class SpaceWatch:
 
     @classmethod
     def of_store(cls, backend: Backend, total: int) -> "SpaceWatch":
-        return cls(backend.location, backend.free_bytes, total, Trouble.STORE_FULL)
+        return cls(backend.location, backend.free_bytes, total, ErrorReason.STORE_FULL)
 
     def before_writing(self, size: int, stored_size: int) -> None:
         """`size` of the total is about to be written as `stored_size` bytes. The rest is taken to shrink alike."""

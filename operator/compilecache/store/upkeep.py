@@ -6,33 +6,33 @@ from contextlib import suppress
 from msgspec import structs
 
 from compilecache.api.outcomes import CacheError, KeyFigures, StoreFigures
-from compilecache.store import catalog, marker, names, notes, retention
+from compilecache.store import catalog, identity, names, notes, retention
 from compilecache.store.backends.interface import Backend
 from compilecache.store.catalog import Catalog
 from compilecache.store.compaction import compact, may_need_compaction
 from compilecache.store.inheritance import key_of
+from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
 from compilecache.store.retention import Retention
-from compilecache.store.shelf import Shelf
 
 _CLOCK_KEY = "0" * 16
 _LIST_ALL_EVERY = 6 * 3600.0  # Where there is a catalog. That finds leftovers, and the keys of the first release.
 _EVICTED_AT_ONCE = 8
 
 
-def after_save(shelf: Shelf, limits: Retention, is_too_large: bool = False) -> bool:
+def after_save(key_folder: KeyFolder, limits: Retention, is_too_large: bool = False) -> bool:
     """Spares the saver's own key, which is in use whatever its size. Returns whether the store's figures may differ."""
     try:
-        if compacted := is_too_large or may_need_compaction(shelf.items()):
+        if compacted := is_too_large or may_need_compaction(key_folder.items()):
             # Reading the store's clock raises if deletes are denied. A compaction could then free nothing.
-            _listed_with_the_time(shelf.backend, shelf.key_id, list)
-            compact(shelf, thorough=is_too_large, is_full=is_too_large)
+            _listed_with_the_time(key_folder.backend, key_folder.key_id, list)
+            compact(key_folder, thorough=is_too_large, is_full=is_too_large)
     finally:
         has_changed = (
-            _expire_by_catalog(shelf, limits)
-            if shelf.backend.is_fuse_mount()
-            else expire(shelf.backend, limits, shelf.key_id)
+            _expire_by_catalog(key_folder, limits)
+            if key_folder.backend.is_fuse_mount()
+            else expire(key_folder.backend, limits, key_folder.key_id)
         )
     return compacted or has_changed
 
@@ -43,7 +43,7 @@ def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     errors = []
     for key_id in names.by_key(names.everything(backend)):
         try:
-            compact(Shelf(backend, keyring, key_id, ranks=None), thorough=True)
+            compact(KeyFolder(backend, keyring, key_id, ranks=None), thorough=True)
         except CacheError as error:  # The other keys may still shrink.
             errors.append(error)
     catalog.discard(backend)
@@ -56,13 +56,13 @@ def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
     return len(_apply(backend, items, now, limits, spared_key)) < len(items)
 
 
-def survey(backend: Backend, described: Collection[str] | None = ()) -> StoreFigures:
+def store_figures(backend: Backend, described: Collection[str] | None = ()) -> StoreFigures:
     """Reads the notes of the keys in `described`, or with None those of all recent keys."""
     known = catalog.read(backend)[0] if backend.is_fuse_mount() else None
     listed = {} if known else names.by_key(names.everything(backend))
     known = known or Catalog(0)
     for key_id, items in listed.items():
-        known.note(key_id, items)
+        known.update(key_id, items)
 
     def with_note(each: KeyFigures) -> KeyFigures:
         if described is not None and each.key not in described:
@@ -70,7 +70,7 @@ def survey(backend: Backend, described: Collection[str] | None = ()) -> StoreFig
         return structs.replace(each, note=notes.read(backend, listed.get(each.key) or names.of_key(backend, each.key)))
 
     figures = known.figures()
-    return structs.replace(figures, markers=marker.read(backend), recent=tuple(map(with_note, figures.recent or ())))
+    return structs.replace(figures, markers=identity.read(backend), recent=tuple(map(with_note, figures.recent or ())))
 
 
 def _listed_with_the_time(
@@ -92,28 +92,28 @@ def _apply(
     backend: Backend, items: list[Item], now: float | None, limits: Retention, spared_key: str = ""
 ) -> list[Item]:
     """Returns what is left."""
-    doomed = dict.fromkeys(retention.expendable(items, now, limits, spared_key))
-    for item in doomed:
+    to_delete = dict.fromkeys(retention.items_to_delete(items, now, limits, spared_key))
+    for item in to_delete:
         backend.delete(item.name)
-    return [item for item in items if item not in doomed]
+    return [item for item in items if item not in to_delete]
 
 
-def _expire_by_catalog(shelf: Shelf, limits: Retention) -> bool:
+def _expire_by_catalog(key_folder: KeyFolder, limits: Retention) -> bool:
     """Lists our own key, and those that are next to go."""
-    backend = shelf.backend
+    backend = key_folder.backend
     known, versions = catalog.read(backend)
-    own, now = _listed_with_the_time(backend, shelf.key_id, lambda: names.of_key(backend, shelf.key_id))
+    own, now = _listed_with_the_time(backend, key_folder.key_id, lambda: names.of_key(backend, key_folder.key_id))
     if known and now and 0 <= now - known.listed_at < _LIST_ALL_EVERY:
-        listed = {shelf.key_id: _apply(backend, own, now, Retention())}
-        known.note(shelf.key_id, listed[shelf.key_id])
-        _evict(backend, known, now, limits, shelf.key_id)
+        listed = {key_folder.key_id: _apply(backend, own, now, Retention())}
+        known.update(key_folder.key_id, listed[key_folder.key_id])
+        _evict_oldest(backend, known, now, limits, key_folder.key_id)
     else:
-        listed = names.by_key(_apply(backend, names.everything(backend), now, limits, shelf.key_id))
+        listed = names.by_key(_apply(backend, names.everything(backend), now, limits, key_folder.key_id))
         known = Catalog(
             now or 0, {key: summary for key, summary in known.keys.items() if key in listed} if known else {}
         )
         for key_id, items in listed.items():
-            known.note(key_id, items)
+            known.update(key_id, items)
     for key_id in listed.keys() & known.by_use()[: catalog.KEYS_DESCRIBED]:
         if not known.keys[key_id].factors and (key := key_of(backend, Keyring(), listed[key_id])):
             known.keys[key_id].factors = key.factors
@@ -121,7 +121,7 @@ def _expire_by_catalog(shelf: Shelf, limits: Retention) -> bool:
     return True
 
 
-def _evict(backend: Backend, known: Catalog, now: float, limits: Retention, spared_key: str) -> None:
+def _evict_oldest(backend: Backend, known: Catalog, now: float, limits: Retention, spared_key: str) -> None:
     """A load leaves no trace in the catalog, so a key goes only if its own listing shows no later use."""
     for _ in range(_EVICTED_AT_ONCE):
         if not (oldest := next((key_id for key_id in reversed(known.by_use()) if key_id != spared_key), None)):
@@ -130,6 +130,6 @@ def _evict(backend: Backend, known: Catalog, now: float, limits: Retention, spar
         too_big = limits.max_size is not None and known.size > limits.max_size
         if not (too_big or (limits.max_age is not None and now - last_use > limits.max_age)):
             return
-        known.note(oldest, items := names.of_key(backend, oldest))
+        known.update(oldest, items := names.of_key(backend, oldest))
         if oldest in known.keys and known.keys[oldest].last_use <= last_use + 1:  # A mount may round a time later.
-            known.note(oldest, _apply(backend, items, now, Retention(max_size=0)))
+            known.update(oldest, _apply(backend, items, now, Retention(max_size=0)))

@@ -49,7 +49,7 @@ def keeps_access_times(folder: bytes) -> bool:
     return False
 
 
-def open_unseen(path: str | bytes, flags: int) -> int:
+def open_noatime(path: str | bytes, flags: int) -> int:
     """Like os.open, but reads leave the access time alone. That is only allowed to the file's owner."""
     try:
         return os.open(path, flags | _NO_ACCESS_TIME)
@@ -59,7 +59,7 @@ def open_unseen(path: str | bytes, flags: int) -> int:
 
 def open_models_file(path: bytes) -> BinaryIO:
     """Opens a file for reading without changing its access time, and without blocking if it is a pipe."""
-    return open(path, "rb", opener=lambda name, flags: open_unseen(name, flags | os.O_NONBLOCK))
+    return open(path, "rb", opener=lambda name, flags: open_noatime(name, flags | os.O_NONBLOCK))
 
 
 def write_all(fd: int, data: bytes | memoryview) -> None:

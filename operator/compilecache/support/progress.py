@@ -6,5 +6,5 @@ Advance = Callable[[int], None]  # By so many bytes.
 Progress = Callable[[str, int], Advance]  # Begins a step, with its name and its total.
 
 
-def unseen(step: str, total: int) -> Advance:
+def no_progress(step: str, total: int) -> Advance:
     return lambda size: None

@@ -3,7 +3,7 @@
 import pytest
 
 from compilecache.agent import ranks
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.key import Key
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.retention import Retention
@@ -46,7 +46,7 @@ def test_if_one_rank_saved_no_graphs_none_gets_any_until_it_has(fleet, keys, los
 def test_a_rank_that_has_started_without_graphs_holds_none_back_unless_it_fails_to_save_some(fleet, keys):
     def full(operation, *_):
         if operation == "put":
-            raise CacheError(Trouble.STORE_FULL, "no room")
+            raise CacheError(ErrorReason.STORE_FULL, "no room")
 
     launcher, *workers = start(fleet, keys)
     ranks.record_if_without_graphs(launcher.cache)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from compilecache.agent.save import save, tidy
+from compilecache.agent.save import run_upkeep, save
 from compilecache.cache.key import Key, hashed
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
@@ -70,7 +70,7 @@ def test_256_ranks_that_save_at_once_store_their_kernels_about_once(fleet, tmp_p
     pods = [fleet.pod(files, key=key(number)) for number in range(256)]
     results = [save(pod.using(backend=sees_no_other).cache) for pod in pods]
     assert len(fleet.layers) == 256
-    tidy(pods[0].cache, results[0])
+    run_upkeep(pods[0].cache, results[0])
     assert stored_bytes(fleet) <= 1.2 * stored_bytes(one)
     assert files.keys() <= start(fleet, [key(255)])[0].files.keys()
 

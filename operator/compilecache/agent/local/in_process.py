@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.local.variables import ALREADY_SET, Gap, variables_for
+from compilecache.agent.local.variables import ALREADY_SET, Uncached, variables_for
 from compilecache.cache.frameworks import FRAMEWORKS
 
 _TOO_LATE = "ImportedFirst"
@@ -29,7 +29,7 @@ _INDUCTORS_OWN = re.compile(r"(TORCHINDUCTOR|TRITON)_CACHE_DIR=.*/torchinductor_
 _ours: dict[str, str] = {}
 
 
-def point_compilers_at(cache: Cache) -> list[Gap]:
+def point_compilers_at(cache: Cache) -> list[Uncached]:
     users_own = {
         name: value
         for name, value in os.environ.items()
@@ -38,12 +38,12 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
     if (folder := _jax_folder()) and folder != _ours.get(_JAX_FOLDER):
         users_own[_JAX_FOLDER] = folder
     # What this process may yet import stands in for a command.
-    variables, gaps = variables_for(cache, users_own, [name for name in _ENGINES if find_spec(name)])
+    variables, uncached = variables_for(cache, users_own, [name for name in _ENGINES if find_spec(name)])
     changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
     for name, (module, lost) in _READ_AT_IMPORT.items():
         if name in changed and module in sys.modules:
             del changed[name]
-            gaps.append(Gap(_TOO_LATE, f"{lost} is not cached, because {module} was imported first"))
+            uncached.append(Uncached(_TOO_LATE, f"{lost} is not cached, because {module} was imported first"))
     if not variables:
         _stop_caching()
     os.environ.update(changed)
@@ -52,10 +52,10 @@ def point_compilers_at(cache: Cache) -> list[Gap]:
         tempfile.tempdir = None
     if "jax" in sys.modules and _JAX_FOLDER in changed:
         _tell_jax(changed)
-    return gaps
+    return uncached
 
 
-def pointed_away(cache: Cache) -> list[Gap]:
+def pointed_away(cache: Cache) -> list[Uncached]:
     """The caches that this process has moved out of the root since the load."""
     now = {**os.environ, _JAX_FOLDER: _jax_folder() or ""} if "jax" in sys.modules else os.environ
     root = f"{cache.root}/"
@@ -66,7 +66,7 @@ def pointed_away(cache: Cache) -> list[Gap]:
         if _ours.get(name, "").startswith(root) and not now.get(name, "").startswith(root)
     }
     return [
-        Gap(ALREADY_SET, f"{framework} is not cached, because {name} was changed after the load")
+        Uncached(ALREADY_SET, f"{framework} is not cached, because {name} was changed after the load")
         for framework, name in moved.items()
     ]
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 
 SUMMARY = "summary.json"
 
@@ -32,7 +32,9 @@ class LogFolder:
         with suppress(FileExistsError):
             os.makedirs(self.folder)
         if taken := sorted(filter(_OURS.fullmatch, os.listdir(self.folder))):
-            raise CacheError(Trouble.LOCAL_ERROR, f"{self.folder} holds {taken[0]} already; choose another --log-dir")
+            raise CacheError(
+                ErrorReason.LOCAL_ERROR, f"{self.folder} holds {taken[0]} already; choose another --log-dir"
+            )
         for log in self._shown:
             open(self.path(*log), "xb").close()
 
@@ -55,7 +57,7 @@ class LogFolder:
                     output.write(b"[%d] %s\n" % (index, line.removesuffix(b"\n")))
         output.flush()
 
-    def last_words(self, index: int) -> str:
+    def last_error_line(self, index: int) -> str:
         with suppress(OSError), open(self.path(index, "stderr"), "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - 1000))
             return file.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -14,12 +14,12 @@ from typing import Literal
 from msgspec import Struct, field, structs
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.local.keeper import END_EVERYTHING
 from compilecache.agent.local.logs import LogFolder
-from compilecache.agent.local.run import handling, kept, loaded_and_saved
+from compilecache.agent.local.run import handling, loaded_and_saved, supervised
+from compilecache.agent.local.supervisor import END_EVERYTHING
 from compilecache.agent.local.variables import variables_for
 from compilecache.api.outcomes import CacheError, Result
-from compilecache.support.progress import unseen
+from compilecache.support.progress import no_progress
 from compilecache.support.threads import Task
 
 _GRACE_PERIOD = 10.0
@@ -55,14 +55,14 @@ def replica_variables(index: int, count: int) -> dict[str, str]:
     return {"COMPILECACHE_REPLICA_INDEX": str(index), "COMPILECACHE_REPLICA_COUNT": str(count)}
 
 
-class Rehearsal:
+class ReplicaRunner:
     def __init__(self, cache: Cache, command: Sequence[str], logs: LogFolder, say: Callable[[str], None]) -> None:
-        self._cache = structs.replace(cache, progress=unseen)
+        self._cache = structs.replace(cache, progress=no_progress)
         self._logs = logs
         self._say = say
         replicas = [Replica(n, logs.path(n, "stdout"), logs.path(n, "stderr")) for n in range(logs.count)]
         self._summary = Summary(list(command), cache.key.id, False, replicas)
-        self._turn = threading.RLock()  # A signal's handler may take it again.
+        self._lock = threading.RLock()  # A signal's handler may take it again.
         self._stopping = threading.Event()
         self._status = 0
 
@@ -72,8 +72,8 @@ class Rehearsal:
             if obstacle := self._obstacle():
                 self._say(f"the replicas share one cache root, because this system allows no private ones ({obstacle})")
             self._summary.private_caches = not obstacle
-            lives = [Task(partial(self._live, replica)) for replica in self._summary.replicas]
-            while not all(life.wait(0) for life in lives):
+            tasks = [Task(partial(self._run_replica, replica)) for replica in self._summary.replicas]
+            while not all(task.wait(0) for task in tasks):
                 self._logs.follow()
                 time.sleep(_TICK)
             self._logs.finish(self._summary)
@@ -86,11 +86,11 @@ class Rehearsal:
             os.makedirs(self._cache.root.state, exist_ok=True)
         except OSError as error:
             return f"{self._cache.root}: {error.strerror}"
-        trial = kept(["/bin/sh", "-c", ":"], os.fsdecode(self._cache.root.state), str(self._cache.root))
+        trial = supervised(["/bin/sh", "-c", ":"], os.fsdecode(self._cache.root.state), str(self._cache.root))
         done = subprocess.run(trial, capture_output=True, text=True, stdin=subprocess.DEVNULL, start_new_session=True)
         return (done.stderr.split(": ", 2)[-1].strip() or "the trial failed") if done.returncode else ""
 
-    def _live(self, replica: Replica) -> None:
+    def _run_replica(self, replica: Replica) -> None:
         def tell(result: Result) -> None:
             if replica.load:
                 replica.saves.append(result)
@@ -110,12 +110,12 @@ class Rehearsal:
 
     def _command(self, replica: Replica, cache: Cache, private: str) -> int:
         root = str(self._cache.root)
-        variables, gaps = variables_for(cache, os.environ, self._summary.command, root)
-        for gap in gaps if replica.index == 0 else ():
-            self._say(gap.message)
+        variables, uncached = variables_for(cache, os.environ, self._summary.command, root)
+        for part in uncached if replica.index == 0 else ():
+            self._say(part.message)
         with open(replica.stdout, "ab") as stdout, open(replica.stderr, "ab") as stderr:
             child = subprocess.Popen(
-                kept(self._summary.command, private, root),
+                supervised(self._summary.command, private, root),
                 env=os.environ | variables | replica_variables(replica.index, self._logs.count),
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
@@ -131,21 +131,21 @@ class Rehearsal:
         return waiting.result()
 
     def _ended(self, replica: Replica, status: int, cause: str = "") -> None:
-        with self._turn:
+        with self._lock:
             replica.exit_code = status
             if self._stopping.is_set():
                 return
             replica.state = "failed" if status else "succeeded"
             if status:
                 how = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
-                message = ": ".join(filter(None, [how, cause or self._logs.last_words(replica.index)]))
+                message = ": ".join(filter(None, [how, cause or self._logs.last_error_line(replica.index)]))
                 self._summary.state, self._summary.first_error = "failed", Failure(replica.index, status, message)
                 self._status = status if status > 0 else 128 - status
                 self._stopping.set()
                 self._say(f"replica {replica.index} {message}")
 
     def _interrupt(self, number: int) -> None:
-        with self._turn:
+        with self._lock:
             if not self._stopping.is_set():
                 self._summary.state, self._status = "interrupted", -number
                 self._stopping.set()

@@ -13,8 +13,8 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
 from compilecache.agent.local.variables import variables_for
-from compilecache.agent.publishing import Moment, Workload
-from compilecache.agent.save import tidy
+from compilecache.agent.publishing import Phase, WorkloadState
+from compilecache.agent.save import run_upkeep
 from compilecache.api.outcomes import Result
 from compilecache.support.threads import Task
 
@@ -35,10 +35,10 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
             signal.signal(number, signal.SIG_DFL)
 
     with ExitStack() as until_saved, loaded_and_saved(cache, tell):
-        variables, gaps = variables_for(cache, os.environ, command)
-        for gap in gaps:
-            warn(gap.message)
-        child = subprocess.Popen(kept(command), env=os.environ | variables, close_fds=False)
+        variables, uncached = variables_for(cache, os.environ, command)
+        for part in uncached:
+            warn(part.message)
+        child = subprocess.Popen(supervised(command), env=os.environ | variables, close_fds=False)
         until_saved.enter_context(handling(_FORWARDED, on_signal))
         return child.wait()
 
@@ -54,16 +54,16 @@ def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
             return
         ended = threading.Event()
 
-        def save(moment: Moment) -> None:
-            result = life.save(Workload.UNCHECKED, moment)
+        def save(phase: Phase) -> None:
+            result = life.save(WorkloadState.UNCHECKED, phase)
             if result.status != "skipped" or result.reason:
                 tell(result)
-            tidy(cache, result)
+            run_upkeep(cache, result)
 
         def save_as_it_goes() -> None:
             while not ended.wait(life.interval):
-                if life.is_save_due(Workload.UNCHECKED, Moment.RUNNING):
-                    save(Moment.RUNNING)
+                if life.is_save_due(WorkloadState.UNCHECKED, Phase.RUNNING):
+                    save(Phase.RUNNING)
 
         saving = Task(save_as_it_goes)
         try:
@@ -71,13 +71,13 @@ def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
         finally:
             ended.set()
         saving.wait()
-        save(Moment.ENDED)
+        save(Phase.ENDED)
 
 
-def kept(command: Sequence[str], private: str = "", root: str = "") -> list[str]:
-    """The command under keeper.py, which explains the arguments."""
-    keeper = os.path.join(os.path.dirname(__file__), "keeper.py")
-    prefix = [sys.executable, "-I", "-S", keeper, str(os.getpid()), private, root] if sys.platform == "linux" else []
+def supervised(command: Sequence[str], private: str = "", root: str = "") -> list[str]:
+    """The command under supervisor.py, which explains the arguments."""
+    script = os.path.join(os.path.dirname(__file__), "supervisor.py")
+    prefix = [sys.executable, "-I", "-S", script, str(os.getpid()), private, root] if sys.platform == "linux" else []
     return [*prefix, *command]
 
 

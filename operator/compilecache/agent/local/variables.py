@@ -9,7 +9,7 @@ from msgspec import Struct
 from compilecache.agent import bytecode, ownership
 from compilecache.agent.cache import Cache
 from compilecache.agent.local import temp
-from compilecache.api.outcomes import Trouble
+from compilecache.api.outcomes import ErrorReason
 from compilecache.cache import bytecode_stubs
 from compilecache.cache.environment import Environment, environment
 from compilecache.cache.frameworks import BYTECODE, TEMP, chosen
@@ -17,7 +17,7 @@ from compilecache.cache.frameworks import BYTECODE, TEMP, chosen
 ALREADY_SET = "VariableAlreadySet"
 
 
-class Gap(Struct, frozen=True):
+class Uncached(Struct, frozen=True):
     """Something that goes uncached."""
 
     reason: str
@@ -33,10 +33,12 @@ def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], ro
 
 def variables_for(
     cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = ""
-) -> tuple[dict[str, str], list[Gap]]:
+) -> tuple[dict[str, str], list[Uncached]]:
     """Also makes the folders that must exist. `root` is where the process sees the cache root, if elsewhere."""
     if not ownership.is_ours(cache):
-        return {}, [Gap(Trouble.LOCAL_ERROR, f"running without a cache, because {cache.root} holds another key's")]
+        return {}, [
+            Uncached(ErrorReason.LOCAL_ERROR, f"running without a cache, because {cache.root} holds another key's")
+        ]
     plan = planned(cache, present, command, root)
     if "TMPDIR" in plan.variables and not temp.prepare(plan.variables["TMPDIR"], root or str(cache.root)):
         del plan.variables["TMPDIR"]
@@ -46,11 +48,11 @@ def variables_for(
             if BYTECODE.folders.keys() <= plan.variables.keys():
                 _prepare_bytecode(cache, {**present, **BYTECODE.variables(str(cache.root))}, command[0])
             causes = (f"{name} is not cached, because {variable} is set" for name, variable in plan.uncached.items())
-            return plan.variables, [Gap(ALREADY_SET, cause) for cause in causes]
+            return plan.variables, [Uncached(ALREADY_SET, cause) for cause in causes]
     except OSError:
         pass
     cause = f"running without a cache, because {cache.root} is not a folder that you may write to"
-    return {}, [Gap(Trouble.LOCAL_ERROR, cause)]
+    return {}, [Uncached(ErrorReason.LOCAL_ERROR, cause)]
 
 
 def _prepare_bytecode(cache: Cache, variables: dict[str, str], program: str) -> None:

@@ -86,7 +86,7 @@ def log(what: str, details: msgspec.Struct) -> None:
         os.write(sys.stdout.fileno(), msgspec.json.encode({"event": what, **msgspec.structs.asdict(details)}) + b"\n")
 
 
-def pass_on(result: Result) -> None:
+def write_load_result(result: Result) -> None:
     with suppress(OSError):
         os.makedirs(names.STATE, exist_ok=True)
         with open(_LOAD_RESULT, "wb") as file:
@@ -102,7 +102,7 @@ def loaded_at(cache: Cache) -> int:
     return modified_at(os.path.join(cache.root.state, _LOADED.encode()))
 
 
-def leave(message: msgspec.Struct) -> None:
+def write_termination_message(message: msgspec.Struct) -> None:
     """The kubelet puts this in the pod's status, where the operator finds it even if it is down now."""
     with suppress(OSError), open("/dev/termination-log", "wb") as file:
         file.write(msgspec.json.encode(message))

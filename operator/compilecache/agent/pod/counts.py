@@ -14,7 +14,7 @@ _Results = dict[tuple[str, str], set[bytes]]  # By framework and kind.
 _WRITTEN_HERE_WITHIN = 1_000_000_000
 
 
-class Tally:
+class ResultCounter:
     def __init__(self, cache: Cache, loaded_at: int) -> None:
         """`loaded_at` is when the load ended, as a file's time."""
         self._cache = cache

@@ -10,15 +10,15 @@ from compilecache.cache.key import hashed
 from compilecache.support.text import read_text
 
 
-def is_in_the_way() -> bool:
+def is_plain_init_container() -> bool:
     if not ((contact := operator_contact()) and contact.maybe_plain):
         return False
     # Only a real sidecar is started twice in one sandbox.
     sandbox = [os.readlink("/proc/self/ns/ipc"), read_text("/proc/sys/kernel/random/boot_id")]
-    marker = f"{STATE}/started-in-{hashed(sandbox)}"
-    started_before = os.path.exists(marker)
+    started_flag = f"{STATE}/started-in-{hashed(sandbox)}"
+    started_before = os.path.exists(started_flag)
     with suppress(OSError):
-        os.makedirs(marker)
+        os.makedirs(started_flag)
     for _ in attempts():
         with suppress(UnreachableError):
             return not post(Report()).is_sidecar

@@ -9,12 +9,12 @@ from compilecache.api.names import STATE
 from compilecache.support.threads import Task
 
 _SOCKET = f"{STATE}/drain"
-_PATIENCE = 10
+_TIMEOUT = 10
 
 
-def announce(patience: float = _PATIENCE) -> None:
+def announce(timeout: float = _TIMEOUT) -> None:
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(patience)
+        connection.settimeout(timeout)
         connection.connect(_SOCKET)
         connection.recv(1)
 

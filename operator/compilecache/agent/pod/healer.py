@@ -9,9 +9,9 @@ from msgspec import structs
 from compilecache.agent import seed
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.clear import remove_caches
-from compilecache.agent.pod.follow import Follower
+from compilecache.agent.pod.live_sharing import LiveSharing
 from compilecache.agent.ranks import Group
-from compilecache.api.agent import Order, PodConfig, Progress
+from compilecache.api.agent import HealingProgress, Order, PodConfig
 from compilecache.support.text import decoded, read_text
 
 _LONGEST_COLD_ATTEMPT = 3600.0  # Nothing is saved during one, so it must end even if the operator never answers.
@@ -29,8 +29,8 @@ class Healer:
         self._config = config
         self._cache = cache
         self._path = os.fsdecode(cache.root.state) + "/healing"  # Progress outlives the sidecar's process there.
-        first = Progress(Order.SET_ASIDE, cache.clock.now()) if config.skips_load else Progress()
-        self._progress = decoded(read_text(self._path), Progress) or first
+        first = HealingProgress(Order.SET_ASIDE, cache.clock.now()) if config.skips_load else HealingProgress()
+        self._progress = decoded(read_text(self._path), HealingProgress) or first
 
     @property
     def awaits_verdict(self) -> bool:
@@ -42,7 +42,7 @@ class Healer:
         """The store may still hold the files that the model failed on."""
         return self.awaits_verdict or self._progress.done == Order.STAY_COLD
 
-    def progress(self) -> Progress:
+    def progress(self) -> HealingProgress:
         if self._config.await_ready or not self.awaits_verdict:
             return self._progress
         now, units = self._cache.clock.now(), self._cache.root.scan(self._cache.exclude).units.values()
@@ -60,14 +60,14 @@ class Healer:
                 # The store still has the files. A second copy here could get the pod evicted for its disk use.
                 remove_caches(cache.root, keep_folders=True)
                 with suppress(OSError):
-                    seed.plant(cache)  # A cold pod has those too.
+                    seed.link_seeds(cache)  # A cold pod has those too.
         elif order == Order.QUARANTINE:
             Deadline("quarantine", cache.load_timeout).run(lambda: self._quarantine(bad_generation))
             cache.write_ledger({})  # Every file here is the cold attempt's own.
         elif order == Order.RESTORE:
             # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.
-            Follower(cache, graphs=not cache.key.in_group).pick_up()
-        self._progress = Progress(Order(order), cache.clock.now())
+            LiveSharing(cache, graphs=not cache.key.in_group).pick_up()
+        self._progress = HealingProgress(Order(order), cache.clock.now())
         with suppress(OSError), open(self._path, "wb") as file:
             file.write(msgspec.json.encode(self._progress))
         return True
@@ -75,4 +75,4 @@ class Healer:
     def _quarantine(self, bad_generation: int) -> None:
         if self._cache.key.in_group:
             Group(self._cache).quarantine_other_keys(bad_generation)
-        self._cache.shelf.start_generation(bad_generation + 1)
+        self._cache.key_folder.start_generation(bad_generation + 1)

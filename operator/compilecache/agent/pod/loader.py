@@ -24,7 +24,7 @@ def _seeded(config: PodConfig, cache: Cache) -> str:
     if not config.seeds:
         return ""
     try:
-        notes = [f"seeded {counted(seed.plant(cache), 'file')} from the image"]
+        notes = [f"seeded {counted(seed.link_seeds(cache), 'file')} from the image"]
     except (OSError, MemoryError) as error:
         notes = [f"could not seed: {failure(error).message}"]
     missing = [source for source, target in config.seeds if not _has_entries(f"{cache.root}/{SEED_FOLDER}/{target}")]
@@ -41,8 +41,8 @@ def main() -> None:
     gc.disable()
     config, cache = container.set_up(until_the_end=False)
     result = load_unless_skipped(config, cache).with_note(_seeded(config, cache))
-    container.pass_on(result)
-    container.leave(result)
+    container.write_load_result(result)
+    container.write_termination_message(result)
     container.log("load", result)
     for folder in config.folders:
         with suppress(OSError):

@@ -19,7 +19,7 @@ from compilecache.api.agent import PodConfig, Report
 from compilecache.api.outcomes import Result
 from compilecache.api.status import Reason
 from compilecache.cache.key import Key
-from compilecache.store import marker
+from compilecache.store import identity
 from compilecache.store.backends.address import is_url
 from compilecache.store.names import KEYS
 
@@ -46,7 +46,7 @@ def _read(cache: Cache, name: str) -> Result:
 
 def _remove(cache: Cache, _: str) -> Result:
     def remove() -> Result:
-        for blob in cache.backend.blobs(KEYS) + cache.backend.blobs(marker.FOLDER):
+        for blob in cache.backend.blobs(KEYS) + cache.backend.blobs(identity.FOLDER):
             cache.backend.delete(blob.name)
         if not is_url(cache.backend.location) and os.path.exists(cache.backend.location):
             shutil.rmtree(cache.backend.location)
@@ -95,5 +95,5 @@ if __name__ == "__main__":
         result = main(*sys.argv[1:])
     except Exception as error:
         result = failure(error)
-    container.leave(result)
+    container.write_termination_message(result)
     os._exit(0)  # Without waiting for a thread on a hung mount.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from compilecache.agent.pod.connection import BusyError, UnreachableError
-from compilecache.agent.publishing import Workload
-from compilecache.api.agent import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save, Saving
+from compilecache.agent.publishing import WorkloadState
+from compilecache.api.agent import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save, TimeSaved
 from compilecache.support.clock import Clock, Timer
 
 Post = Callable[[Report], Reply]
@@ -17,7 +17,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
 _FIRST_ANSWER_WITHIN, _NEXT_ANSWER_WITHIN = 30.0, 120.0
 
 
-class Note(Struct):
+class LogMessage(Struct):
     message: str
 
 
@@ -27,11 +27,11 @@ class Reporter:
         self._log = log
         self.saves: list[Save] = []
         self.notices: list[Notice] = []
-        self.saving: Saving | None = None
+        self.saving: TimeSaved | None = None
         self._was_ready = False
         self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
         self._pause = _SHORTEST_PAUSE
-        self._trouble = ""
+        self._failure = ""
 
     @property
     def has_news(self) -> bool:
@@ -42,11 +42,11 @@ class Reporter:
         return not self._rest.due
 
     @property
-    def workload(self) -> Workload:
+    def workload(self) -> WorkloadState:
         """What the answers so far say of a model that has a probe."""
         if self._was_ready:
-            return Workload.WORKS
-        return Workload.UNKNOWN if self._answer_expiry.due else Workload.UNPROVEN
+            return WorkloadState.WORKS
+        return WorkloadState.UNKNOWN if self._answer_expiry.due else WorkloadState.UNPROVEN
 
     def send(self, report: Report) -> Reply | None:
         """Adds the saves, the notices and the saving to a report. They are kept until the leader has them."""
@@ -68,13 +68,13 @@ class Reporter:
     def _ask(self, report: Report) -> Reply | None:
         """Logs when the outcome changes, and not at each attempt."""
         try:
-            reply, trouble = self._post(report), ""
+            reply, failure = self._post(report), ""
         except BusyError:  # As after a restart in a large cluster. Its answer is worth the wait.
             self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
             return None
         except UnreachableError as error:
-            reply, trouble = None, f"cannot reach the operator, so nothing is reported or healed: {error}"
-        if trouble != self._trouble:
-            self._log("operator", Note(trouble or "the operator answers again"))
-        self._trouble = trouble
+            reply, failure = None, f"cannot reach the operator, so nothing is reported or healed: {error}"
+        if failure != self._failure:
+            self._log("operator", LogMessage(failure or "the operator answers again"))
+        self._failure = failure
         return reply

@@ -1,7 +1,7 @@
 """torch.compile, Triton and JAX."""
 
 from compilecache.cache import hidden_inputs, whole
-from compilecache.cache.frameworks.declaration import ANY_IMAGE, SAME_IMAGE, About, Framework
+from compilecache.cache.frameworks.declaration import ANY_IMAGE, SAME_IMAGE, DocsRow, Framework
 from compilecache.cache.layout import Companion, Layout, UnitRule
 
 TRITON = Layout(
@@ -12,7 +12,7 @@ TRITON = Layout(
             write_once=True,
             reuse=ANY_IMAGE,
             hidden_inputs=hidden_inputs.of_triton_kernel,
-            product=True,
+            is_result=True,
         ),
     )
 )
@@ -22,9 +22,9 @@ TRITON = Layout(
 INDUCTOR = TRITON.under("triton/*/") + Layout(
     units=(
         # Each cold run gives the same graph a new file name, so it is the folder that counts.
-        UnitRule("fxgraph/*/*/", whole.pickles, reuse=ANY_IMAGE, graph=True, product=True),
+        UnitRule("fxgraph/*/*/", whole.pickles, reuse=ANY_IMAGE, graph=True, is_result=True),
         UnitRule("aotautograd/*/", whole.pickles, reuse=ANY_IMAGE, graph=True),
-        UnitRule("??/*.so", whole.inductor_binary, write_once=True, reuse=SAME_IMAGE, product=True),
+        UnitRule("??/*.so", whole.inductor_binary, write_once=True, reuse=SAME_IMAGE, is_result=True),
         UnitRule("??/*.best_config", whole.json_files, reuse=SAME_IMAGE),
         UnitRule("??/*", whole.renamed_into_place, write_once=True, reuse=SAME_IMAGE),
     )
@@ -38,20 +38,20 @@ JAX = Layout(
             write_once=True,
             reuse=ANY_IMAGE,
             hidden_inputs=hidden_inputs.of_jax_entry,
-            product=True,
+            is_result=True,
         ),
     ),
     companions=(Companion("*-atime", "*-cache"),),
 )
 
-EXTENSIONS = Layout(units=(UnitRule("*/", whole.torch_extension, product=True, outputs=(".so",)),))
+EXTENSIONS = Layout(units=(UnitRule("*/", whole.torch_extension, is_result=True, outputs=(".so",)),))
 
 COMPILERS = (
     Framework(
         "inductor",
         {"TORCHINDUCTOR_CACHE_DIR": ""},
         INDUCTOR,
-        About(
+        DocsRow(
             "A graph's folder, a file, or a header with its `.gch` under `TMPDIR`",
             "Its pickles end; no lock is held on a library",
             "kernels and the header: the same image",
@@ -63,7 +63,7 @@ COMPILERS = (
         "triton",
         {"TRITON_CACHE_DIR": ""},
         TRITON,
-        About(
+        DocsRow(
             "A kernel's folder",
             "It has its group file and all that this lists, and none is cut short",
             "Inductor's: any image; others: across flags",
@@ -74,7 +74,7 @@ COMPILERS = (
     Framework(
         "triton-autotuning",
         {},
-        about=About(
+        docs=DocsRow(
             "A result's folder, among Triton's", "Its JSON parses", "across flags", "running it, on a made-up GPU"
         ),
         settings={"TRITON_CACHE_AUTOTUNING": "1"},
@@ -86,7 +86,7 @@ COMPILERS = (
         "jax",
         {"JAX_COMPILATION_CACHE_DIR": ""},
         JAX,
-        About(
+        DocsRow(
             "An entry, with its `-atime`",
             "Its compressed stream ends; with a size cap, it has its `-atime`",
             "any image, but not into a new size cap",
@@ -98,7 +98,7 @@ COMPILERS = (
         "extensions",
         {"TORCH_EXTENSIONS_DIR": ""},
         EXTENSIONS,
-        About("A top-level folder", "It has a library, and its build is over", checked="running it"),
+        DocsRow("A top-level folder", "It has a library, and its build is over", checked="running it"),
         defaults=("~/.cache/torch_extensions",),
     ),
 )

@@ -11,7 +11,7 @@ SAME_IMAGE, ANY_IMAGE = Reuse.SAME_IMAGE, Reuse.ANY_IMAGE
 RENAMED = "It has been renamed into place"
 
 
-class About(Struct, frozen=True):
+class DocsRow(Struct, frozen=True):
     """Its row in docs/frameworks.md."""
 
     unit: str = ""
@@ -24,7 +24,7 @@ class Framework(Struct, frozen=True):
     name: str
     folders: Mapping[str, str]  # Variable -> the folder that it names, relative to the framework's own.
     layout: Layout = Layout()
-    about: About = About()
+    docs: DocsRow = DocsRow()
     settings: Mapping[str, str] = {}  # Variables that make the cache more useful, but that it can do without.
     overrides: Mapping[str, str] = {}  # Variables that it needs, whatever the process had.
     value: str = "{dir}"  # What a variable holds around its folder.

@@ -2,7 +2,7 @@
 
 from compilecache.cache import whole
 from compilecache.cache.frameworks.compilers import INDUCTOR, JAX
-from compilecache.cache.frameworks.declaration import SAME_IMAGE, About, Framework
+from compilecache.cache.frameworks.declaration import SAME_IMAGE, DocsRow, Framework
 from compilecache.cache.frameworks.kernel_libraries import DEEP_GEMM, autotune_sets
 from compilecache.cache.layout import Layout, UnitRule
 
@@ -15,7 +15,7 @@ SERVING_ENGINE = DEEP_GEMM.under("deep_gemm/") + Layout(
             "torch_compile_cache/*/rank_*/",
             whole.compiled_rank,
             graph=True,
-            product=True,
+            is_result=True,
             outputs=("/artifact_", "/fxgraph/"),
         ),
     ),
@@ -33,7 +33,7 @@ VLLM = (
         never=("dummy_cache/", "assets/", "modelinfos/tmp*"),
         units=(
             # In 0.13 it lies one folder higher.
-            UnitRule("**/torch_aot_compile/*/rank_*/model", whole.pickles, graph=True, product=True),
+            UnitRule("**/torch_aot_compile/*/rank_*/model", whole.pickles, graph=True, is_result=True),
             # Each holds a hash of its model's source file, which vLLM checks. Base classes are not in it.
             UnitRule("modelinfos/*.json", whole.json_files, reuse=SAME_IMAGE),
             UnitRule("*/**/*.json", whole.json_files),
@@ -57,7 +57,7 @@ ENGINES = (
         "vllm",
         {"VLLM_CACHE_ROOT": "", "VLLM_XLA_CACHE_PATH": "xla_cache"},
         VLLM,
-        About(
+        DocsRow(
             "A compiled `model`, or a rank's folder; Inductor's, JAX's and DeepGEMM's as elsewhere",
             "The model's pickle ends; a rank's index parses, and its artifacts exist",
             "kernels and `modelinfos/`: the same image",
@@ -69,7 +69,7 @@ ENGINES = (
         "sglang",
         {"SGLANG_CACHE_DIR": "", "SGLANG_JIT_CACHE_DIR": "jit", "SGLANG_DG_CACHE_DIR": "deep_gemm"},
         SGLANG,
-        About(
+        DocsRow(
             "A rank's folder, or a JIT build",
             "As for vLLM; a build has `sgl_deps.json`",
             "JIT builds and DeepGEMM: the same image",

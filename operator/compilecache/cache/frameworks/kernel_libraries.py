@@ -1,20 +1,20 @@
 """Libraries that build their GPU kernels when they are first called."""
 
 from compilecache.cache import hidden_inputs, whole
-from compilecache.cache.frameworks.declaration import RENAMED, SAME_IMAGE, About, Framework
+from compilecache.cache.frameworks.declaration import RENAMED, SAME_IMAGE, DocsRow, Framework
 from compilecache.cache.layout import Companion, Layout, UnitRule
 
 DEEP_GEMM = Layout(
     never=("tmp/",),
     units=(
-        UnitRule("cache/*/", whole.has("kernel.cu", "kernel.cubin"), write_once=True, reuse=SAME_IMAGE, product=True),
+        UnitRule("cache/*/", whole.has("kernel.cu", "kernel.cubin"), write_once=True, reuse=SAME_IMAGE, is_result=True),
     ),
 )
 
 TILELANG = Layout(
     never=("tmp/", "**/*.staging.*"),
     units=(
-        UnitRule("**/kernels/*/", whole.renamed_into_place, reuse=SAME_IMAGE, product=True),
+        UnitRule("**/kernels/*/", whole.renamed_into_place, reuse=SAME_IMAGE, is_result=True),
         UnitRule("**/autotuner/*/", whole.renamed_into_place),
         UnitRule("**/cuda-binaries/*/", whole.renamed_into_place),
     ),
@@ -25,7 +25,7 @@ CUTE_DSL = Layout(units=(UnitRule("cute_dsl_*", whole.renamed_into_place, write_
 
 def autotune_sets(*folders: str, reconciled: str = "") -> Layout:
     """Each of these folders holds what all ranks tuned in one run. Files of two runs would set the ranks at odds."""
-    rules = (UnitRule(folder, whole.json_files, by_agreement=True, reconciled=reconciled) for folder in folders)
+    rules = (UnitRule(folder, whole.json_files, tuned_by_all_ranks=True, reconciled=reconciled) for folder in folders)
     return Layout(units=tuple(rules))
 
 
@@ -53,7 +53,7 @@ FLASHINFER = (
                 whole.flashinfer_module,
                 reuse=SAME_IMAGE,
                 hidden_inputs=hidden_inputs.of_flashinfer_module,
-                product=True,
+                is_result=True,
                 outputs=(".so", ".cubin"),
             ),
         ),
@@ -71,7 +71,7 @@ _TENSORRT_LLM = r"tensorrt[-_]?llm|trtllm-(serve|llmapi|bench|eval|python)|dynam
 def _compiled_file(pattern: str) -> UnitRule:
     """Its name covers the library's source and the kernel's arguments, but not what Python saw at import."""
     return UnitRule(
-        pattern, whole.renamed_into_place, reuse=SAME_IMAGE, hidden_inputs=hidden_inputs.seen_at_import, product=True
+        pattern, whole.renamed_into_place, reuse=SAME_IMAGE, hidden_inputs=hidden_inputs.seen_at_import, is_result=True
     )
 
 
@@ -79,10 +79,10 @@ HUMMING = Layout(
     units=(
         UnitRule("launcher/*/*/"),
         *(UnitRule(f"{helper}/*/") for helper in ("nvrtc_compile", "cubin_patcher", "device_info")),
-        UnitRule("?" * 32 + "/", whole.has("kernel.cubin"), reuse=SAME_IMAGE, product=True, outputs=(".cubin",)),
+        UnitRule("?" * 32 + "/", whole.has("kernel.cubin"), reuse=SAME_IMAGE, is_result=True, outputs=(".cubin",)),
     )
 )
-TVM_FFI = Layout(units=(UnitRule("*/", whole.ninja_build, product=True, outputs=(".so", ".o")),))
+TVM_FFI = Layout(units=(UnitRule("*/", whole.ninja_build, is_result=True, outputs=(".so", ".o")),))
 
 
 KERNEL_LIBRARIES = (
@@ -91,7 +91,7 @@ KERNEL_LIBRARIES = (
         "flashinfer",
         {"FLASHINFER_WORKSPACE_BASE": ""},
         FLASHINFER,
-        About(
+        DocsRow(
             "A module with its generated sources; the autotune files of one run",
             "It has a library or only cubins, and no lock is held",
             "modules of ninja or of cubins: the same image",
@@ -104,31 +104,31 @@ KERNEL_LIBRARIES = (
         "deepgemm",
         {"DG_JIT_CACHE_DIR": ""},
         DEEP_GEMM,
-        About("A kernel's folder", "It has its `.cu` and `.cubin`", "the same image", "its source"),
+        DocsRow("A kernel's folder", "It has its `.cu` and `.cubin`", "the same image", "its source"),
         defaults=("~/.deep_gemm",),
     ),
     Framework(
         "tilelang",
         {"TILELANG_CACHE_DIR": ""},
         TILELANG,
-        About("A kernel's folder", RENAMED, "the same image", "its source, 0.1.16"),
+        DocsRow("A kernel's folder", RENAMED, "the same image", "its source, 0.1.16"),
         defaults=("~/.tilelang/cache",),
     ),
     Framework(
-        "cutedsl", {"CUTE_DSL_CACHE_DIR": ""}, CUTE_DSL, About("A file", RENAMED, "the same image", "its source")
+        "cutedsl", {"CUTE_DSL_CACHE_DIR": ""}, CUTE_DSL, DocsRow("A file", RENAMED, "the same image", "its source")
     ),
     Framework(
         "flashattention",
         {"FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": ""},
         Layout(units=(_compiled_file("**/*.o"),)),
-        About("An object file", RENAMED, "across flags", "compiling for an H100, 4.0.0b43"),
+        DocsRow("An object file", RENAMED, "across flags", "compiling for an H100, 4.0.0b43"),
         settings={"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"},
     ),
     Framework(
         "quack",
         {"QUACK_CACHE_DIR": ""},
         Layout(units=(_compiled_file("*/*.o"), UnitRule("*/*.json", whole.json_files))),
-        About(
+        DocsRow(
             "An object file, or an autotune result", RENAMED, "kernels: across flags", "compiling for an H100, 0.6.5"
         ),
         defaults=("~/.quack/cache",),
@@ -138,7 +138,7 @@ KERNEL_LIBRARIES = (
         "humming",
         {"HUMMING_CACHE_DIR": ""},
         HUMMING,
-        About(
+        DocsRow(
             "A kernel's folder, or a helper's",
             "A kernel has its `.cubin`",
             "kernels: the same image",
@@ -151,7 +151,7 @@ KERNEL_LIBRARIES = (
         "tvm-ffi",
         {"TVM_FFI_CACHE_DIR": ""},
         TVM_FFI,
-        About("A module's folder", "Its build is over", checked="running it, 0.1.16"),
+        DocsRow("A module's folder", "Its build is over", checked="running it, 0.1.16"),
         defaults=("~/.cache/tvm-ffi",),
     ),
 )

@@ -1,22 +1,22 @@
 """Python's own bytecode, and the compilers of numerical Python."""
 
 from compilecache.cache import whole
-from compilecache.cache.frameworks.declaration import RENAMED, SAME_IMAGE, About, Framework
+from compilecache.cache.frameworks.declaration import RENAMED, SAME_IMAGE, DocsRow, Framework
 from compilecache.cache.layout import Companion, Layout, UnitRule
 
 # An index names its entries by numbers, which mean something else to another pod's index.
 NUMBA = Layout(
-    units=(UnitRule("*/*.nbi", whole.numba_function, product=True, outputs=(".nbc",)),),
+    units=(UnitRule("*/*.nbi", whole.numba_function, is_result=True, outputs=(".nbc",)),),
     companions=(Companion("*/*.py*.*.nbc", "*/*.py*.nbi"),),
 )
 WARP = Layout(
-    units=(UnitRule("*/wp_*/", whole.warp_module, product=True, outputs=(".o", ".cubin", ".ptx")),),
+    units=(UnitRule("*/wp_*/", whole.warp_module, is_result=True, outputs=(".o", ".cubin", ".ptx")),),
 )
 CUPY = Layout(
     never=("tmp*",),
     units=(
-        UnitRule("*.cubin", whole.renamed_into_place, product=True),
-        UnitRule("*.hsaco", whole.renamed_into_place, product=True),
+        UnitRule("*.cubin", whole.renamed_into_place, is_result=True),
+        UnitRule("*.hsaco", whole.renamed_into_place, is_result=True),
     ),
 )
 
@@ -25,7 +25,7 @@ NUMERICAL = (
         "numba",
         {"NUMBA_CACHE_DIR": ""},
         NUMBA,
-        About(
+        DocsRow(
             "A function's `.nbi` with its `.nbc` files", "Its last write was of an entry", checked="running it, 0.68.1"
         ),
         off_because="Numba freezes globals and other files' functions into an entry, and never notices a change. "
@@ -35,14 +35,14 @@ NUMERICAL = (
         "warp",
         {"WARP_CACHE_PATH": ""},
         WARP,
-        About("A module's folder", "It has a binary and its `.meta`", checked="running it, 1.20.1"),
+        DocsRow("A module's folder", "It has a binary and its `.meta`", checked="running it, 1.20.1"),
         defaults=("~/.cache/warp",),
     ),
     Framework(
         "cupy",
         {"CUPY_CACHE_DIR": ""},
         CUPY,
-        About("A file", RENAMED, checked="its source, 14.3.0"),
+        DocsRow("A file", RENAMED, checked="its source, 14.3.0"),
         defaults=("~/.cupy/kernel_cache",),
     ),
 )

@@ -1,35 +1,39 @@
 """The caches of accelerators' own drivers and compilers."""
 
 from compilecache.cache import whole
-from compilecache.cache.frameworks.declaration import RENAMED, About, Framework
+from compilecache.cache.frameworks.declaration import RENAMED, DocsRow, Framework
 from compilecache.cache.layout import Layout, UnitRule
 
 # A failed compile is cached too, as a folder without a result.
 NEURON = Layout(
-    units=(UnitRule("neuronxcc-*/MODULE_*/", whole.has("model.done", "model.neff"), product=True, outputs=(".neff",)),)
+    units=(
+        UnitRule("neuronxcc-*/MODULE_*/", whole.has("model.done", "model.neff"), is_result=True, outputs=(".neff",)),
+    )
 )
-COMGR = Layout(never=("llvmcache.timestamp",), units=(UnitRule("llvmcache-*", whole.renamed_into_place, product=True),))
+COMGR = Layout(
+    never=("llvmcache.timestamp",), units=(UnitRule("llvmcache-*", whole.renamed_into_place, is_result=True),)
+)
 
 VENDORS = (
     Framework(
         "cuda",
         {"CUDA_CACHE_PATH": ""},
         Layout(units=(UnitRule(""),)),
-        About("The whole folder, since its index is undocumented", "Nothing is writing to it", checked="neither"),
+        DocsRow("The whole folder, since its index is undocumented", "Nothing is writing to it", checked="neither"),
         defaults=("~/.nv/ComputeCache",),
     ),
     Framework(
         "neuron",
         {"NEURON_COMPILE_CACHE_URL": ""},
         NEURON,
-        About("A module's folder", "It has `model.done` and `model.neff`", checked="its documentation"),
+        DocsRow("A module's folder", "It has `model.done` and `model.neff`", checked="its documentation"),
         off_because="Images often hold precompiled modules, or name a bucket of them in that variable.",
         defaults=("/var/tmp/neuron-compile-cache",),
     ),
     Framework(
         "miopen",
         {"MIOPEN_CUSTOM_CACHE_DIR": "kernels", "MIOPEN_USER_DB_PATH": "tuning"},
-        about=About("A database with its journal, or a file", "Nothing is writing to it", checked="its source"),
+        docs=DocsRow("A database with its journal, or a file", "Nothing is writing to it", checked="its source"),
         off_because="It hides the tuning that an image holds, which decides the kernels that run.",
         defaults=("~/.cache/miopen", "~/.config/miopen"),
     ),
@@ -37,7 +41,7 @@ VENDORS = (
         "comgr",
         {"AMD_COMGR_CACHE_DIR": ""},
         COMGR,
-        About("A file", RENAMED, checked="its source"),
+        DocsRow("A file", RENAMED, checked="its source"),
         defaults=("~/.cache/comgr",),
     ),
 )

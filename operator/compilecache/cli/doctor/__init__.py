@@ -10,9 +10,9 @@ import msgspec
 from compilecache.api.resource import CompileCache
 from compilecache.cli.doctor.admission import Admissions
 from compilecache.cli.doctor.checks import Check, failed, passed, skipped
+from compilecache.cli.doctor.node_probes import NodeProbes
 from compilecache.cli.doctor.nodes import node_checks
 from compilecache.cli.doctor.pods import ProbePods
-from compilecache.cli.doctor.tour import Tour
 from compilecache.cli.kubectl import CACHES, Kubectl, KubectlError, unwind_on_signals
 from compilecache.cli.output import say
 from compilecache.support.objects import listed
@@ -67,4 +67,4 @@ def _checks(kubectl: Kubectl, cache: CompileCache, options: Namespace) -> Genera
         return
     say("starting pods, which may take a minute")
     pods = ProbePods(kubectl, *admissions.admitted, options.wait)
-    yield from node_checks(Tour(kubectl, cache, pods), cache.only_reads)
+    yield from node_checks(NodeProbes(kubectl, cache, pods), cache.only_reads)

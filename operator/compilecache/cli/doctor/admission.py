@@ -7,7 +7,7 @@ from compilecache.api.remedies import REMEDIES
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.cli.doctor.checks import Check, failed, passed, skipped
-from compilecache.cli.helper.spec import stand_in_pods
+from compilecache.cli.helper.spec import sample_pods
 from compilecache.cli.kubectl import Kubectl, KubectlError, why_not_injected
 from compilecache.injection.containers import config_of
 from compilecache.support.objects import Object, mapped
@@ -24,7 +24,7 @@ class Admissions:
     def __init__(self, kubectl: Kubectl, cache: CompileCache, service_account: str, labels: dict[str, str]) -> None:
         self._kubectl = kubectl
         self._cache = cache
-        self._pods = stand_in_pods(cache, _NAME, labels, serviceAccountName=service_account)
+        self._pods = sample_pods(cache, _NAME, labels, serviceAccountName=service_account)
         self.admitted: tuple[Object, Object] | None = None  # A pod as we wrote it, and as it came out injected.
 
     def checks(self) -> Iterator[Check]:

@@ -6,8 +6,8 @@ from compilecache.api.outcomes import Result
 from compilecache.api.remedies import REMEDIES
 from compilecache.api.status import Reason
 from compilecache.cli.doctor.checks import Check, failed, passed, skipped
-from compilecache.cli.doctor.pods import Outcome
-from compilecache.cli.doctor.tour import UNKNOWN_ARCHITECTURE, Tour
+from compilecache.cli.doctor.node_probes import UNKNOWN_ARCHITECTURE, NodeProbes
+from compilecache.cli.doctor.pods import ProbeResult
 from compilecache.cli.kubectl import CLAIM_AWAITS_A_MODEL
 from compilecache.cli.output import say
 
@@ -17,41 +17,41 @@ _REMEDIES = REMEDIES | {
 _NOT_STARTED = "Mend what that names, or raise --wait if it only takes longer."
 
 
-def node_checks(tour: Tour, only_reads: bool) -> Iterator[Check]:
+def node_checks(probes: NodeProbes, only_reads: bool) -> Iterator[Check]:
     try:
-        tour.run()
+        probes.run()
     finally:
-        for cause in (left := tour.clean_up()):
+        for cause in (left := probes.clean_up()):
             say(cause)  # Also if we were interrupted.
-    for architecture in dict(tour.outcomes):
-        yield _agent(architecture, [outcome for other, outcome in tour.outcomes if other == architecture])
-    yield from _store(tour, only_reads)
-    yield _reports([outcome for _, outcome in tour.outcomes])
+    for architecture in dict(probes.outcomes):
+        yield _agent(architecture, [outcome for other, outcome in probes.outcomes if other == architecture])
+    yield from _store(probes, only_reads)
+    yield _reports([outcome for _, outcome in probes.outcomes])
     if left:
         yield failed("clean-up", "; ".join(left), "Delete that by hand. Savers need the right to delete, too.")
     else:
         yield passed("clean-up", "our pods and our file are gone")
 
 
-def _store(tour: Tour, only_reads: bool) -> Iterator[Check]:
-    if tour.avoids_the_claim:
+def _store(probes: NodeProbes, only_reads: bool) -> Iterator[Check]:
+    if probes.avoids_the_claim:
         yield skipped("store", CLAIM_AWAITS_A_MODEL)
         return
-    written = tour.writer and tour.writer.store
-    if tour.writer and written:
-        yield _check("store: write", written, tour.writer.node, "saved a file")
+    written = probes.writer and probes.writer.store
+    if probes.writer and written:
+        yield _check("store: write", written, probes.writer.node, "saved a file")
     else:
         yield skipped("store: write", "this CompileCache only reads" if only_reads else "the agent did not run")
     if written and written.status == "error":
         yield skipped("store: read", "nothing was written")
-    elif not tour.readers:
+    elif not probes.readers:
         yield skipped("store: read", "the agent ran on no second node")
     else:
         done = "listed the store" if only_reads else "loaded it"
-        yield from (_check("store: read", reader.store, reader.node, done) for reader in tour.readers if reader.store)
+        yield from (_check("store: read", reader.store, reader.node, done) for reader in probes.readers if reader.store)
 
 
-def _agent(architecture: str, outcomes: list[Outcome]) -> Check:
+def _agent(architecture: str, outcomes: list[ProbeResult]) -> Check:
     for outcome in outcomes:
         if problem := outcome.problem:
             where = f"{architecture}, on {outcome.node}" if outcome.node else architecture
@@ -64,7 +64,7 @@ def _agent(architecture: str, outcomes: list[Outcome]) -> Check:
     return passed("agent", f"it runs on {architecture}{note}")
 
 
-def _reports(outcomes: list[Outcome]) -> Check:
+def _reports(outcomes: list[ProbeResult]) -> Check:
     checks = [_check("reports", o.report, o.node, "reached the operator") for o in outcomes if o.report]
     worst = max(checks, key=lambda check: check.status == "failed", default=None)
     return worst or skipped("reports", "the agent did not run")

@@ -19,12 +19,12 @@ from compilecache.support.text import decoded
 
 _STORE, _REPORT = "store", "report"
 _PROBE = "compilecache.agent.pod.probe"
-_BETWEEN_LOOKS = 1.0
+_POLL_INTERVAL = 1.0
 _FAULT_LASTS = 20.0  # The kubelet has tried again by then.
 NOT_STARTED = "NotStarted"
 
 
-class Outcome(Struct, frozen=True):
+class ProbeResult(Struct, frozen=True):
     node: str
     problem: Problem | None = None  # Why the agent did not run to its end.
     store: Result | None = None
@@ -33,14 +33,14 @@ class Outcome(Struct, frozen=True):
 
 
 class ProbePods:
-    def __init__(self, kubectl: Kubectl, bare: Object, injected: Object, patience: float) -> None:
+    def __init__(self, kubectl: Kubectl, bare: Object, injected: Object, timeout: float) -> None:
         self._kubectl = kubectl
         self._bare, self._injected = bare, injected
-        self._patience = patience
+        self._timeout = timeout
         self.name = f"doctor-{os.urandom(4).hex()}"  # Of this run's store, and of the cache that its pods' label names.
         self._created: list[str] = []
 
-    def run(self, step: str, placement: Object, waits_for_a_node: bool = True) -> Outcome:
+    def run(self, step: str, placement: Object, waits_for_a_node: bool = True) -> ProbeResult:
         """The step "none" leaves the store alone. The pod is deleted afterwards, so a quota needs room for only one."""
         self._created.append(name := f"compilecache-{self.name}-{len(self._created)}")
         created = None
@@ -48,7 +48,7 @@ class ProbePods:
             created = self._kubectl.create(self._pod(name, step, placement))
             return self._outcome(name, waits_for_a_node)
         except KubectlError as error:
-            return Outcome("", Problem(NOT_STARTED, str(error)), has_no_step_run=not created)
+            return ProbeResult("", Problem(NOT_STARTED, str(error)), has_no_step_run=not created)
         finally:
             with suppress(KubectlError):  # `remove` tries again, and tells.
                 self._kubectl.delete(f"pod/{name}", "--grace-period=1", "--timeout=30s")
@@ -70,27 +70,29 @@ class ProbePods:
             container["volumeMounts"] = [m for m in container["volumeMounts"] if m["mountPath"] != names.STORE_MOUNT]
         pod = helper_pod(self._bare, self._injected, self.name, store, report)
         pod["metadata"]["name"] = name
-        pod["spec"] |= placement | {"activeDeadlineSeconds": int(self._patience) + 60}  # In case we are killed.
+        pod["spec"] |= placement | {"activeDeadlineSeconds": int(self._timeout) + 60}  # In case we are killed.
         return pod
 
-    def _outcome(self, name: str, waits_for_a_node: bool) -> Outcome:
-        started = well_at = time.monotonic()
+    def _outcome(self, name: str, waits_for_a_node: bool) -> ProbeResult:
+        started = last_ok_at = time.monotonic()
         while True:
             pod, now = PodObject.parse(self._kubectl.get(f"pod/{name}")), time.monotonic()
             statuses = [pod.status.container(_STORE), pod.status.container(_REPORT)]
             store, report = map(_result, statuses)
             problem = next(filter(None, map(_problem, statuses)), None)
-            well_at = well_at if problem else now
-            patience = self._patience if waits_for_a_node or pod.spec.node_name else _FAULT_LASTS
+            last_ok_at = last_ok_at if problem else now
+            timeout = self._timeout if waits_for_a_node or pod.spec.node_name else _FAULT_LASTS
             has_failed = pod.status.phase == "Failed"
-            if report or has_failed or now - well_at > _FAULT_LASTS or now - started > patience:
+            if report or has_failed or now - last_ok_at > _FAULT_LASTS or now - started > timeout:
                 problem = problem or (None if report else Problem(NOT_STARTED, self._obstacle(pod)))
-                return Outcome(pod.spec.node_name, problem, store, report, not (store or _may_be_midway(statuses[0])))
-            time.sleep(_BETWEEN_LOOKS)
+                return ProbeResult(
+                    pod.spec.node_name, problem, store, report, not (store or _may_be_midway(statuses[0]))
+                )
+            time.sleep(_POLL_INTERVAL)
 
     def _obstacle(self, pod: PodObject) -> str:
         cause = self._kubectl.latest_warning(pod.metadata.uid) or pod.status.phase
-        return f"its pod did not finish in {self._patience:g}s: {cause}"
+        return f"its pod did not finish in {self._timeout:g}s: {cause}"
 
 
 def _result(status: ContainerStatus) -> Result | None:
@@ -108,6 +110,6 @@ def _problem(status: ContainerStatus) -> Problem | None:
     if not (fault := fault_of(status)):
         return None
     details = status.state.terminated or status.state.waiting
-    last_words = details.message.strip().splitlines()[-1:] if details else []
+    last_line = details.message.strip().splitlines()[-1:] if details else []
     reason = Reason.AGENT_IMAGE_UNAVAILABLE if fault.reason in NO_IMAGE else Reason.AGENT_FAILING
-    return Problem(reason, ": ".join([fault.reason, *last_words]))
+    return Problem(reason, ": ".join([fault.reason, *last_line]))

@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import ExitStack
 
 from compilecache.cli.helper import address
-from compilecache.cli.helper.pod import Visit, helper
+from compilecache.cli.helper.pod import HelperOptions, helper
 from compilecache.store.backends.interface import Backend
 from compilecache.support.values import UsageError
 
@@ -17,17 +17,17 @@ def in_the_cluster(command: str, options: Namespace) -> int:
     arguments = [f"--{name}={given[name]}" for name in ("key", "workload") if given[name] is not None]
     arguments += [f"--{name.replace('_', '-')}" for name in ("json", "dry_run") if given.get(name)]
     arguments += [f"--trusted-key={keys}" for keys in given.get("trusted_key", ())]
-    visit = Visit(
+    helper_options = HelperOptions(
         options.cache, options.namespace, options.context, options.service_account, dict(options.label), options.uid
     )
-    with helper(visit, writes=command == "purge" and not options.dry_run) as pod:
+    with helper(helper_options, writes=command == "purge" and not options.dry_run) as pod:
         return pod.run(command, *arguments)
 
 
 def open_in_the_cluster(stack: ExitStack, place: str, options: Namespace, writes: bool) -> Backend:
     """It lasts as long as the stack. The options of an address beat the flags."""
     namespace, name, own = address.parse(place)
-    visit = Visit(
+    helper_options = HelperOptions(
         name,
         namespace,
         own.get("context", options.context),
@@ -35,4 +35,4 @@ def open_in_the_cluster(stack: ExitStack, place: str, options: Namespace, writes
         dict(options.label),
         int(own["uid"]) if "uid" in own else options.uid,
     )
-    return stack.enter_context(stack.enter_context(helper(visit, writes)).store())
+    return stack.enter_context(stack.enter_context(helper(helper_options, writes)).store())

@@ -12,7 +12,7 @@ from msgspec import Struct
 from compilecache.api import names
 from compilecache.api.resource import CompileCache, valid_name
 from compilecache.cli.helper.relay import Pipes, RelayedBackend
-from compilecache.cli.helper.spec import helper_container, helper_pod, stand_in_pods
+from compilecache.cli.helper.spec import helper_container, helper_pod, sample_pods
 from compilecache.cli.kubectl import (
     CACHES,
     CLAIM_AWAITS_A_MODEL,
@@ -33,7 +33,7 @@ _NAME, _CONTAINER, _INSIDE = "compilecache-helper", "helper", "compilecache.cli.
 _TIME_TO_START, _OUTLIVES_US_BY = 180.0, 120.0
 
 
-class Visit(Struct, frozen=True):
+class HelperOptions(Struct, frozen=True):
     """A CompileCache, and how a pod gets to its store. What is not given is as in a pod that uses it now."""
 
     cache: str
@@ -81,28 +81,28 @@ class Helper:
 
 
 @contextmanager
-def helper(visit: Visit, writes: bool) -> Iterator[Helper]:
+def helper(given: HelperOptions, writes: bool) -> Iterator[Helper]:
     """After writes, it has the operator bring the status up to date. Raises KubectlError."""
     unwind_on_signals()
-    kubectl = Kubectl(visit.namespace, visit.context)
-    if not (cache := kubectl.cache(visit.cache) if valid_name(visit.cache) else None):
-        raise KubectlError(f"there is no CompileCache {visit.cache!r} in {visit.namespace or 'this namespace'}")
+    kubectl = Kubectl(given.namespace, given.context)
+    if not (cache := kubectl.cache(given.cache) if valid_name(given.cache) else None):
+        raise KubectlError(f"there is no CompileCache {given.cache!r} in {given.namespace or 'this namespace'}")
     if not cache.status.agent_image:
-        raise KubectlError(f"no operator has written the status of CompileCache {visit.cache}")
-    job = {"metadata": {"generateName": f"{_NAME}-"}, "spec": {"template": _template(kubectl, cache, visit, writes)}}
+        raise KubectlError(f"no operator has written the status of CompileCache {given.cache}")
+    job = {"metadata": {"generateName": f"{_NAME}-"}, "spec": {"template": _template(kubectl, cache, given, writes)}}
     with TemporaryJob(kubectl, job, _OUTLIVES_US_BY) as running, ExitStack() as stack:
         pod = _started(running).metadata
         if writes and cache.is_built_in and not cache.writes:
-            stack.enter_context(_let_in(kubectl, cache, pod.uid))
+            stack.enter_context(_allowed_to_write(kubectl, cache, pod.uid))
         yield (found := Helper(kubectl, cache, pod.name))
         if writes:
             found.run("report")
 
 
-def _template(kubectl: Kubectl, cache: CompileCache, visit: Visit, writes: bool) -> Object:
-    stand_in, injected = _admitted(kubectl, cache, visit)
+def _template(kubectl: Kubectl, cache: CompileCache, given: HelperOptions, writes: bool) -> Object:
+    sample, injected = _admitted(kubectl, cache, given)
     container = helper_container(agents_of(injected)[1], _CONTAINER, _INSIDE, "idle")
-    pod = helper_pod(stand_in, injected, f"helper-{os.urandom(4).hex()}", container)
+    pod = helper_pod(sample, injected, f"helper-{os.urandom(4).hex()}", container)
     for mount in (mount for mount in container["volumeMounts"] if mount["mountPath"] == names.STORE_MOUNT):
         mount["readOnly"] = not writes
     for volume in (volume for volume in pod["spec"]["volumes"] if writes and "persistentVolumeClaim" in volume):
@@ -110,30 +110,30 @@ def _template(kubectl: Kubectl, cache: CompileCache, visit: Visit, writes: bool)
     return {"metadata": pod["metadata"], "spec": pod["spec"]}
 
 
-def _admitted(kubectl: Kubectl, cache: CompileCache, visit: Visit) -> tuple[Object, Object]:
+def _admitted(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> tuple[Object, Object]:
     """A stand-in that the namespace admits, and the same once it is injected."""
     name, cause = cache.metadata.name, ""
-    for stand_in in stand_in_pods(cache, _NAME, visit.labels, **_like_its_users(kubectl, cache, visit)).values():
+    for sample in sample_pods(cache, _NAME, given.labels, **_access_fields(kubectl, cache, given)).values():
         try:
-            injected = kubectl.dry_run(stand_in, {names.CACHE: name, names.CHECKED: name})
+            injected = kubectl.dry_run(sample, {names.CACHE: name, names.HELPER_FOR: name})
         except KubectlError as error:
             cause = str(error)
             continue
         if config_of(injected):
-            return stand_in, injected
+            return sample, injected
         cause = why_not_injected(injected)
     raise KubectlError(f"cannot make a pod for CompileCache {name}: {cause}")
 
 
-def _like_its_users(kubectl: Kubectl, cache: CompileCache, visit: Visit) -> Object:
+def _access_fields(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> Object:
     """The fields of a pod's spec that decide what it may do in the store."""
     users = sorted(kubectl.injected_pods(cache), key=lambda pod: dig(pod, "status", "phase") == "Running")
     user = users[-1] if users else {}
     own = mapped(user, "spec", "securityContext") | (mapped(agents_of(user)[0], "securityContext") if user else {})
     ids = {name: own[name] for name in ("runAsUser", "runAsGroup", "supplementalGroups") if own.get(name)}
     spec: Object = {
-        "serviceAccountName": visit.service_account or dig(user, "spec", "serviceAccountName") or "default",
-        "securityContext": ids | ({} if visit.uid is None else {"runAsUser": visit.uid}),
+        "serviceAccountName": given.service_account or dig(user, "spec", "serviceAccountName") or "default",
+        "securityContext": ids | ({} if given.uid is None else {"runAsUser": given.uid}),
         "nodeSelector": {"kubernetes.io/os": "linux"},
     }
     if cache.spec.storage.single_node and (node := dig(user, "spec", "nodeName")):
@@ -161,7 +161,7 @@ def _started(job: TemporaryJob) -> PodObject:
 
 
 @contextmanager
-def _let_in(kubectl: Kubectl, cache: CompileCache, uid: str) -> Iterator[None]:
+def _allowed_to_write(kubectl: Kubectl, cache: CompileCache, uid: str) -> Iterator[None]:
     """The built-in store takes no writes for a CompileCache that only reads, except from the pod that it names."""
 
     def name(writer: str | None) -> None:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.agent.cache import failure
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend, Blob, VanishedError
 
 _METHODS = ("blobs", "read", "put", "mark", "delete", "free_bytes")
@@ -21,7 +21,7 @@ _LARGEST_MESSAGE = 1 << 30
 
 class _Answer(Struct):
     value: Any = None
-    reason: Trouble | None = None  # Then `value` is the message.
+    reason: ErrorReason | None = None  # Then `value` is the message.
     has_vanished: bool = False
 
 
@@ -47,7 +47,7 @@ class RelayedBackend(Backend):
     def __init__(self, location: str, pipes: Pipes) -> None:
         self.location = location
         self._pipes = pipes
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def blobs(self, folder: str) -> list[Blob]:
         return msgspec.convert(self._ask("blobs", folder), list[Blob])
@@ -69,7 +69,7 @@ class RelayedBackend(Backend):
         return free
 
     def _ask(self, method: str, *arguments: object, chunks: Iterable[bytes] | None = None) -> Any:
-        with self._turn:
+        with self._lock:
             self._send(msgspec.msgpack.encode([method, *arguments]))
             if chunks is not None:
                 self._stream(chunks)
@@ -103,7 +103,7 @@ class RelayedBackend(Backend):
             raise self._lost() from None
 
     def _lost(self) -> CacheError:
-        return CacheError(Trouble.STORE_UNAVAILABLE, f"the connection to the pod for {self.location} broke")
+        return CacheError(ErrorReason.STORE_UNAVAILABLE, f"the connection to the pod for {self.location} broke")
 
 
 def serve(backend: Backend, pipes: Pipes) -> None:
@@ -118,7 +118,7 @@ def serve(backend: Backend, pipes: Pipes) -> None:
                 answer = _Answer(call(*arguments, chunks) if chunks else call(*arguments))
             except Exception as error:
                 result = failure(error)
-                answer = _Answer(result.message, Trouble(result.reason), isinstance(error, VanishedError))
+                answer = _Answer(result.message, ErrorReason(result.reason), isinstance(error, VanishedError))
             with suppress(CacheError):
                 for _ in chunks or ():  # What a failed put has left unread.
                     pass
@@ -129,4 +129,4 @@ def _chunks(pipes: Pipes) -> Iterator[bytes]:
     while (message := pipes.receive())[:1] == _MORE:
         yield message[1:]
     if message != _END:
-        raise CacheError(Trouble.LOCAL_ERROR, "the sender gave up")
+        raise CacheError(ErrorReason.LOCAL_ERROR, "the sender gave up")

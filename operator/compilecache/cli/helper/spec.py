@@ -26,7 +26,7 @@ _MODELS: dict[str, Object] = {
 }
 
 
-def stand_in_pods(cache: CompileCache, name: str, labels: dict[str, str], **spec: object) -> dict[str, Object]:
+def sample_pods(cache: CompileCache, name: str, labels: dict[str, str], **spec: object) -> dict[str, Object]:
     """By their description. They have no annotation yet."""
     # It never passes its probe, so that no Service that its labels match sends it requests.
     own = {"name": "model", "image": cache.status.agent_image, "readinessProbe": {"tcpSocket": {"port": 1}}}
@@ -47,14 +47,14 @@ def helper_container(agent: Object, name: str, module: str, *arguments: str) -> 
     return kept | {"name": name, "command": command, "terminationMessagePolicy": "FallbackToLogsOnError"}
 
 
-def helper_pod(stand_in: Object, injected: Object, label: str, *containers: Object) -> Object:
+def helper_pod(sample: Object, injected: Object, label: str, *containers: Object) -> Object:
     """All containers but the last are init containers. `label` must be the name of no CompileCache."""
-    pod, annotations = cloned(stand_in), mapped(injected, "metadata", "annotations")
+    pod, annotations = cloned(sample), mapped(injected, "metadata", "annotations")
     mounted = {mount["name"] for container in containers for mount in listed(container, "volumeMounts")}
     asked = {GCS_FUSE_SIDECAR: annotations[GCS_FUSE_SIDECAR]} if GCS_FUSE_SIDECAR in annotations else {}
     pod["metadata"] = {
         "labels": pod["metadata"]["labels"] | {names.CACHE: label},  # As a NetworkPolicy may ask for.
-        "annotations": asked | {names.CHECKED: annotations[names.CACHE]},
+        "annotations": asked | {names.HELPER_FOR: annotations[names.CACHE]},
     }
     pod["spec"] |= {
         "initContainers": list(containers[:-1]),

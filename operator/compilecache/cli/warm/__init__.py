@@ -16,7 +16,7 @@ from compilecache.cli.manifests import Manifest, of_kind, read_manifests
 from compilecache.cli.output import say
 from compilecache.cli.temporary_job import TemporaryJob
 from compilecache.cli.warm import checks
-from compilecache.cli.warm.outcome import NotStartedError, Outcome, RefusedError, WarmUpError
+from compilecache.cli.warm.outcome import CannotWarmError, NotStartedError, WarmUpError, WarmUpResult
 from compilecache.cli.warm.plan import plan, template_of, wants_a_cache
 from compilecache.cli.warm.warm_up import WarmUp
 from compilecache.injection.copies import name_of
@@ -49,7 +49,7 @@ def _wants_a_cache(manifest: Manifest) -> bool:
         return wants_a_cache(manifest.body)
 
 
-def _outcomes(workloads: list[Manifest], manifests: list[Manifest], options: Namespace) -> Iterator[Outcome]:
+def _outcomes(workloads: list[Manifest], manifests: list[Manifest], options: Namespace) -> Iterator[WarmUpResult]:
     """One after another, so that one spare accelerator will do."""
     for workload in workloads:
         for selector in options.node_selector or [{}]:
@@ -58,15 +58,17 @@ def _outcomes(workloads: list[Manifest], manifests: list[Manifest], options: Nam
                 outcome = _warm(workload, manifests, selector, options)
             except (WarmUpError, KubectlError, InputError) as error:
                 log = error.log.splitlines() if isinstance(error, WarmUpError) else []
-                outcome = Outcome("refused" if isinstance(error, RefusedError) else "failed", str(error), log=log)
+                outcome = WarmUpResult(
+                    "refused" if isinstance(error, CannotWarmError) else "failed", str(error), log=log
+                )
             seconds = round(time.monotonic() - started, 1)
             yield structs.replace(outcome, workload=workload.title, node_selector=selector, seconds=seconds)
 
 
-def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str], options: Namespace) -> Outcome:
+def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str], options: Namespace) -> WarmUpResult:
     namespace = dig(workload.body, "metadata", "namespace") or options.namespace
     if options.namespace not in (None, namespace):
-        raise RefusedError(f"it is for the namespace {namespace}, and not for {options.namespace}")
+        raise CannotWarmError(f"it is for the namespace {namespace}, and not for {options.namespace}")
     kubectl = Kubectl(namespace, options.context)
     with workload.must_be_valid():
         name = wanted_cache(template_of(workload.body)) or ""
@@ -79,14 +81,14 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
         planned = plan(workload.body, services, selector, dict(options.label), live.spec.key.rank_label if live else "")
     pod, config = checks.admitted(kubectl, planned)
     if live and planned.size == 1 and not options.exec and (key := checks.key_in_use(kubectl, live, pod, config)):
-        return Outcome("warm", f"key {key} is warm already, and in use", keys=[key])
+        return WarmUpResult("warm", f"key {key} is warm already, and in use", keys=[key])
     if options.dry_run:
-        return Outcome("planned", f"would run {counted(planned.size, 'pod')}")
+        return WarmUpResult("planned", f"would run {counted(planned.size, 'pod')}")
 
     def show(text: str) -> None:
         say(f"{_title(workload.title, selector)}: {text}")
 
-    def attempt() -> Outcome:
+    def attempt() -> WarmUpResult:
         with TemporaryJob(kubectl, planned.job, options.orphan_timeout) as job:
             if planned.peers:
                 kubectl.create(_owned_by(job, planned.peers))
@@ -108,7 +110,7 @@ def _title(workload: str, selector: dict[str, str]) -> str:
     return f"{workload} on {','.join(map('='.join, selector.items()))}" if selector else workload
 
 
-def _show(outcome: Outcome) -> None:
+def _show(outcome: WarmUpResult) -> None:
     title = _title(outcome.workload, outcome.node_selector)
     print(printable(f"{title}: {outcome.status}: {outcome.message} ({outcome.seconds:.0f}s)", 2000), flush=True)
     for line in outcome.log:

@@ -4,11 +4,11 @@ from msgspec import structs
 
 from compilecache.api.agent import PodConfig
 from compilecache.api.resource import CompileCache
-from compilecache.cache.key import Key, spoken
+from compilecache.cache.key import Key, factor_label
 from compilecache.cli.kubectl import Kubectl, why_not_injected
 from compilecache.cli.templates import key_of_spec
-from compilecache.cli.warm.outcome import RefusedError
-from compilecache.cli.warm.plan import Plan
+from compilecache.cli.warm.outcome import CannotWarmError
+from compilecache.cli.warm.plan import WarmUpPlan
 from compilecache.injection.containers import config_of
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import summarize
@@ -21,13 +21,13 @@ def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
         return
     name = coming.metadata.name
     if not live:
-        raise RefusedError(f"CompileCache {name} is not in the cluster yet; apply it first")
-    before, after = _deciding(live), _deciding(structs.replace(live, spec=coming.spec))
+        raise CannotWarmError(f"CompileCache {name} is not in the cluster yet; apply it first")
+    before, after = _key_settings(live), _key_settings(structs.replace(live, spec=coming.spec))
     if changed := [part for part in before if before[part] != after[part]]:
-        raise RefusedError(f"the manifests change {min(changed)} in CompileCache {name}; apply that first")
+        raise CannotWarmError(f"the manifests change {min(changed)} in CompileCache {name}; apply that first")
 
 
-def _deciding(cache: CompileCache) -> dict[str, object]:
+def _key_settings(cache: CompileCache) -> dict[str, object]:
     """What decides where a pod looks, and what it saves."""
     spec = cache.spec
     return {
@@ -44,15 +44,17 @@ def _deciding(cache: CompileCache) -> dict[str, object]:
     }
 
 
-def admitted(kubectl: Kubectl, plan: Plan) -> tuple[Object, PodConfig]:
+def admitted(kubectl: Kubectl, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
     """The warm-up pod as the webhooks leave it, if it has the real ones' key."""
     (pod, config, key), (_, _, real_key) = (_injected(kubectl, each) for each in (plan.pod, plan.real_pod))
     if real_key.in_group and not dig(plan.job, "spec", "completionMode"):
-        raise RefusedError("its pods are ranks of a group, and find each other by names that a copy would not have")
+        raise CannotWarmError("its pods are ranks of a group, and find each other by names that a copy would not have")
     if differing := key.differences(real_key):
-        raise RefusedError(f"a warm-up would differ from the real pods in: {'; '.join(map(spoken, differing))}")
+        raise CannotWarmError(
+            f"a warm-up would differ from the real pods in: {'; '.join(map(factor_label, differing))}"
+        )
     if config.read_only:
-        raise RefusedError("its CompileCache only reads. Warm one that writes, and `sync` from that")
+        raise CannotWarmError("its CompileCache only reads. Warm one that writes, and `sync` from that")
     return pod, config
 
 
@@ -69,7 +71,7 @@ def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodCo
 
 def _injected(kubectl: Kubectl, pod: Object) -> tuple[Object, PodConfig, Key]:
     if not (config := config_of(answer := kubectl.dry_run(pod))):
-        raise RefusedError(f"its pods would get no cache: {why_not_injected(answer)}")
+        raise CannotWarmError(f"its pods would get no cache: {why_not_injected(answer)}")
     return answer, config, key_of_spec(answer, config)
 
 

@@ -13,7 +13,7 @@ class WarmUpError(Exception):
         self.log = log
 
 
-class RefusedError(WarmUpError):
+class CannotWarmError(WarmUpError):
     """No pod was started."""
 
 
@@ -21,7 +21,7 @@ class NotStartedError(WarmUpError):
     """The node's runtime could not start a container, which may pass."""
 
 
-class Outcome(Struct, frozen=True):
+class WarmUpResult(Struct, frozen=True):
     status: Literal["warmed", "warm", "planned", "refused", "failed"]
     message: str
     workload: str = ""

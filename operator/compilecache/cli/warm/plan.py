@@ -8,7 +8,7 @@ from msgspec import Struct
 from compilecache.api import names
 from compilecache.cache.controllers import JOB_INDEX, POD_INDEX
 from compilecache.cli.templates import as_its_controller_makes_it, is_annotated, missing_annotation, pods_of
-from compilecache.cli.warm.outcome import RefusedError
+from compilecache.cli.warm.outcome import CannotWarmError
 from compilecache.injection.copies import name_of
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, without_nulls
 
@@ -28,7 +28,7 @@ _OF_ITS_TOOLS = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by")  
 _OF_A_LIVE_JOB = re.compile(r"(batch\.kubernetes\.io/)?(job-name|controller-uid)")
 
 
-class Plan(Struct):
+class WarmUpPlan(Struct):
     job: Object
     real_pod: Object  # As the workload's controller would make it.
     pod: Object  # As the Job would make it.
@@ -48,25 +48,27 @@ def template_of(workload: Object) -> Object:
         why = _WHY_NOT.get(
             kind, "its controller adds to its pods what counts in their keys, and joins them by its name"
         )
-        raise RefusedError(
+        raise CannotWarmError(
             f"a {kind} of {group} cannot be warmed, since {why}. Run it once elsewhere, and `sync` its cache"
         )
     if not (pods and is_annotated(pods[0])):
-        raise RefusedError(missing_annotation(workload, "spec.template"))
+        raise CannotWarmError(missing_annotation(workload, "spec.template"))
     template: Object = without_nulls(pods[0])
     return template
 
 
 def plan(
     workload: Object, services: list[Object], selector: dict[str, str], labels: dict[str, str], rank_label: str
-) -> Plan:
+) -> WarmUpPlan:
     """`services` are the namespace's, and then the manifests'. Raises RefusedError."""
     template, name = template_of(workload), name_of(workload).rstrip("-")
     own = mapped(workload, "spec", "jobTemplate", "spec") or mapped(workload, "spec")
     is_indexed = workload["kind"] in _JOBS and own.get("completionMode") == "Indexed"
     size = int(own.get("completions") or 1) if is_indexed else 1
     if size > (own.get("parallelism") or 1):
-        raise RefusedError(f"its {size} indexes have a key each and do not run at once, so that would be the whole Job")
+        raise CannotWarmError(
+            f"its {size} indexes have a key each and do not run at once, so that would be the whole Job"
+        )
     pod = {"metadata": _metadata(template, name), "spec": _spec(template, workload, selector)}
     job_spec = {"completionMode": "Indexed", "completions": size, "parallelism": size} if is_indexed else {}
     job_labels = {
@@ -83,9 +85,11 @@ def plan(
         pod["spec"].pop("subdomain", None)
     kept = {rank_label, *re.findall(r"metadata\.labels\['(.+?)'\]", json.dumps(pod["spec"]))}
     others = [service for service in services if not peers or name_of(service) != name_of(peers)]
-    _hide(pod, workload, others, kept | mapped(peers, "spec", "selector").keys(), labels, name if peers else "")
+    _remove_selector_labels(
+        pod, workload, others, kept | mapped(peers, "spec", "selector").keys(), labels, name if peers else ""
+    )
     index = {JOB_INDEX: "0"} if is_indexed else {}
-    return Plan(
+    return WarmUpPlan(
         job,
         _next_replica(template, workload)
         if workload["kind"] == "StatefulSet"
@@ -130,18 +134,20 @@ def _peers(workload: Object, pod: Object, services: list[Object]) -> Object | No
     if not (subdomain := pod["spec"].get("subdomain")):
         return None
     if workload["kind"] != "Job" or not dig(workload, "metadata", "name"):
-        raise RefusedError("its pods find each other by a name that is not known yet")
+        raise CannotWarmError("its pods find each other by a name that is not known yet")
     if not (found := next((service for service in services if name_of(service) == subdomain), None)):
-        raise RefusedError(f"its pods find each other through the Service {subdomain}, which is nowhere to be found")
+        raise CannotWarmError(f"its pods find each other through the Service {subdomain}, which is nowhere to be found")
     if dig(found, "spec", "clusterIP") != "None":
-        raise RefusedError(f"its pods need the Service {subdomain}, which is not headless and would send them traffic")
+        raise CannotWarmError(
+            f"its pods need the Service {subdomain}, which is not headless and would send them traffic"
+        )
     if dig(found, "spec", "publishNotReadyAddresses"):
         return found
     pod["spec"]["readinessGates"].remove(_NEVER_READY)  # Or they would have no addresses.
     return found
 
 
-def _hide(
+def _remove_selector_labels(
     pod: Object, workload: Object, services: list[Object], kept: set[str], given: dict[str, str], job_name: str
 ) -> None:
     """Takes away the labels by which others know the real pods. One that the pod itself reads stays."""
@@ -158,7 +164,7 @@ def _hide(
     is_gated = _NEVER_READY in pod["spec"]["readinessGates"]
     for service, selector in zip(services, selectors, strict=True):
         if selects(selector, labels) and (dig(service, "spec", "publishNotReadyAddresses") or not is_gated):
-            raise RefusedError(f"the Service {name_of(service)} would send it traffic, by labels that it needs")
+            raise CannotWarmError(f"the Service {name_of(service)} would send it traffic, by labels that it needs")
 
 
 def _next_replica(template: Object, stateful_set: Object) -> Object:

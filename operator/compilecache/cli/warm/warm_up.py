@@ -15,17 +15,17 @@ from compilecache.api.outcomes import Result, ResultCount
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.sidecar_log import SidecarLog
 from compilecache.cli.temporary_job import TemporaryJob
-from compilecache.cli.warm.outcome import NotStartedError, Outcome, WarmUpError
-from compilecache.cli.warm.plan import Plan
+from compilecache.cli.warm.outcome import NotStartedError, WarmUpError, WarmUpResult
+from compilecache.cli.warm.plan import WarmUpPlan
 from compilecache.injection.containers import agent_command
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import NO_IMAGE, Pod, summarize
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.threads import Task
 
-_BETWEEN_LOOKS, _BETWEEN_REMINDERS = 1.0, 60.0
-_HOPELESS = (*NO_IMAGE, "CreateContainerConfigError")
-_HOPELESS_AFTER = 45.0  # The kubelet has tried again by then. Also how long the API server may be out of reach.
+_POLL_INTERVAL, _BETWEEN_REMINDERS = 1.0, 60.0
+_FATAL_REASONS = (*NO_IMAGE, "CreateContainerConfigError")
+_GIVE_UP_AFTER = 45.0  # The kubelet has tried again by then. Also how long the API server may be out of reach.
 _QUIET = 45.0  # For a server without a probe. More than the sidecar ever waits for a file to settle.
 _LOG_LINES = 30
 
@@ -35,7 +35,7 @@ class WarmUp:
         self,
         kubectl: Kubectl,
         job: TemporaryJob,
-        plan: Plan,
+        plan: WarmUpPlan,
         config: PodConfig,
         timeout: float,
         show: Callable[[str], None],
@@ -44,22 +44,22 @@ class WarmUp:
         self._timeout, self._started = timeout, time.monotonic()
         self._show = show
         self._shown, self._shown_at = "", 0.0
-        self._well_at = self._last_save_at = self._started
+        self._last_ok_at = self._last_save_at = self._started
         self._saves_seen = -1
         self._has_seen_a_pod = False
 
-    def run(self, command: str | None) -> Outcome:
+    def run(self, command: str | None) -> WarmUpResult:
         """Raises WarmUpError or KubectlError."""
         while True:
-            pods = self._look()
+            pods = self._poll()
             states = [summarize(pod) for pod in pods]
             keys = [state.load.key for state in states if state.load]
             if not command and self._plan.size == 1 and states and self._is_warm(states[0]):
-                return Outcome("warm", f"key {keys[0]} is warm already", keys=keys)
+                return WarmUpResult("warm", f"key {keys[0]} is warm already", keys=keys)
             if len(pods) == self._plan.size and all(self._is_done(pod, command) for pod in pods):
                 break
             self._progress(self._stage(pods))
-            time.sleep(_BETWEEN_LOOKS)
+            time.sleep(_POLL_INTERVAL)
         ready_after = max((state.startup_seconds or 0 for state in states), default=0)
         if command:
             self._execute(command, pods[0])
@@ -82,12 +82,12 @@ class WarmUp:
     def _timed_out(self, stage: str, log: str = "") -> WarmUpError:
         return WarmUpError(f"timed out after {self._timeout:g}s, while {stage}", log)
 
-    def _look(self) -> list[PodObject]:
+    def _poll(self) -> list[PodObject]:
         """Raises if the warm-up has failed."""
         try:
             pods = self._job.pods()
         except KubectlError:
-            if time.monotonic() - self._well_at > _HOPELESS_AFTER:
+            if time.monotonic() - self._last_ok_at > _GIVE_UP_AFTER:
                 raise
             return []
         for pod in pods:
@@ -96,8 +96,8 @@ class WarmUp:
             raise WarmUpError("its pod was deleted or evicted")
         self._has_seen_a_pod = bool(pods)
         if not (obstacle := self._obstacle(pods)):
-            self._well_at = time.monotonic()
-        elif time.monotonic() - self._well_at > _HOPELESS_AFTER:
+            self._last_ok_at = time.monotonic()
+        elif time.monotonic() - self._last_ok_at > _GIVE_UP_AFTER:
             raise WarmUpError(f"its pod cannot start: {obstacle}")
         if not self._remaining:
             log = self._tail(pods[0], self._config.container) if pods else ""
@@ -122,7 +122,7 @@ class WarmUp:
         """One that is unlikely to pass. A pod that is not scheduled may be waiting for a new node."""
         statuses = (s for pod in pods for s in pod.status.init_container_statuses + pod.status.container_statuses)
         waits = (status.state.waiting for status in statuses)
-        for waiting in (each for each in waits if each and each.reason in _HOPELESS):
+        for waiting in (each for each in waits if each and each.reason in _FATAL_REASONS):
             return f"{waiting.reason}: {waiting.message}"
         return "" if pods else self._job.obstacle(None)
 
@@ -220,7 +220,7 @@ def _found_its_key(state: Pod) -> bool:
     return bool(state.load and state.load.is_a_hit and not state.load.reason)
 
 
-def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> Outcome:
+def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> WarmUpResult:
     for log in logs:
         last = log.last_save or Result("error", message="the sidecar's log ends before its last save")
         if last.status == "error" or last.reason:
@@ -234,7 +234,7 @@ def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> Out
         f"built {built}" if built else "",
         f"saved {counted(files, 'file')} ({format_size(size)})" if files else "nothing new was compiled",
     ]
-    return Outcome("warmed", "; ".join(filter(None, parts)), keys=keys, files=files, bytes=size, counts=counts)
+    return WarmUpResult("warmed", "; ".join(filter(None, parts)), keys=keys, files=files, bytes=size, counts=counts)
 
 
 def _summed(counts: list[ResultCount]) -> list[ResultCount]:

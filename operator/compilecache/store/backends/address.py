@@ -26,12 +26,12 @@ def is_url(address: str) -> bool:
     return bool(re.match(r"\w+://", address))
 
 
-def open_store(address: str, patience: float | None = None) -> Backend:
+def open_store(address: str, timeout: float | None = None) -> Backend:
     """Touches nothing yet. Raises ValueError for a URL that cannot be a store's.
 
-    Its timeouts and retries fit into `patience` seconds.
+    Its timeouts and retries fit into `timeout` seconds.
     """
-    outage = min(LONGEST_OUTAGE, patience / 2) if patience else LONGEST_OUTAGE
+    outage = min(LONGEST_OUTAGE, timeout / 2) if timeout else LONGEST_OUTAGE
     if not is_url(address):
         return Retrying(FolderBackend(address), outage, Clock())
     if is_registry(address):
@@ -45,7 +45,7 @@ def open_store(address: str, patience: float | None = None) -> Backend:
     from compilecache.store.backends.bucket import BucketBackend
     from compilecache.store.backends.bucket_access import Access
 
-    return Retrying(BucketBackend(Access.parse(address), patience, outage), outage, Clock())
+    return Retrying(BucketBackend(Access.parse(address), timeout, outage), outage, Clock())
 
 
 def open_registry(address: str, pushes: bool = False) -> "RegistryBackend":

@@ -16,18 +16,18 @@ from compilecache.support.threads import Task
 
 _PART_SIZE = REPLAYED_SIZE
 _SMALL = 256 << 10
-_PATIENCE = 240.0
+_TIMEOUT = 240.0
 _SIZES_KEPT = 10_000
 _EXPECTED = (BaseError, OSError, ValueError, NotImplementedError)
 
 
 class BucketBackend(Backend):
-    def __init__(self, access: Access, patience: float | None, outage: float) -> None:
+    def __init__(self, access: Access, timeout: float | None, outage: float) -> None:
         self.location = access.url
         self._access = access
-        patience = min(patience or _PATIENCE, 3600)
-        whole = max(10, patience / 3)
-        self._brief = Timeouts(min(max(1, patience / 6), 15), whole)
+        timeout = min(timeout or _TIMEOUT, 3600)
+        whole = max(10, timeout / 3)
+        self._brief = Timeouts(min(max(1, timeout / 6), 15), whole)
         self._for_uploads = Timeouts(whole, whole)  # No answer to an upload begins before the upload has ended.
         self._for_parts = Timeouts(whole, whole, retry_for=outage)  # Only obstore still holds a part.
         self._clients: dict[Timeouts, tuple[dict[str, str], Client]] = {}

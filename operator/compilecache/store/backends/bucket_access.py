@@ -10,7 +10,7 @@ from msgspec import Struct
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, REGION_PATTERN
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.clouds import CLOUDS, Cloud
 
 Client = S3Store | GCSStore | AzureStore
@@ -106,7 +106,7 @@ class Access(Struct, frozen=True):
             cause = f"has an empty {odd[0]}, or characters in it that cannot be right"
         else:
             return found
-        raise CacheError(Trouble.ACCESS_DENIED, f"the Secret or folder at {folder} {cause}")
+        raise CacheError(ErrorReason.ACCESS_DENIED, f"the Secret or folder at {folder} {cause}")
 
     def client(self, settings: dict[str, str], timeouts: Timeouts) -> Client:
         cloud = self._cloud
@@ -141,7 +141,7 @@ def _is_usable(name: str, value: str) -> bool:
 
 
 def _unreadable(error: OSError) -> CacheError:
-    return CacheError(Trouble.ACCESS_DENIED, f"cannot read {error.filename}: {error.strerror}")
+    return CacheError(ErrorReason.ACCESS_DENIED, f"cannot read {error.filename}: {error.strerror}")
 
 
 def _implied_for_azure(settings: dict[str, str]) -> dict[str, str]:

@@ -2,17 +2,17 @@
 
 import re
 
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import PassingError
+from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.store.backends.interface import TransientError
 
-_PASSING_FAULTS = {
+_TRANSIENT_FAULTS = {
     "TimedOut|Timeout": "did not answer in time",
     "ConnectionRefused": "refused the connection",
     "IncompleteMessage|UnexpectedEof|ConnectionReset|BrokenPipe": "closed the connection",
     "dns error": "has a name that cannot be looked up",
     "Unreachable": "cannot be reached",
 }
-_LASTING_FAULTS = {
+_PERMANENT_FAULTS = {
     "UnknownIssuer": "has a certificate from an unknown authority; give that as ca.crt",
     "InvalidCertificate": "has a certificate that is not valid for it",
 }
@@ -27,32 +27,32 @@ def diagnosis(action: str, place: str, text: str) -> CacheError:
     status, code = int(answer[1]) if answer else 0, "".join(re.findall(r"<Code>(\w+)</Code>", summary)[:1])
     cause = f"the server answered {status}{answer[2]} {code}".strip() if answer else _network_fault(summary, details)
     if status:
-        may_pass = status in (408, 429) or (status >= 500 and status not in (501, 507)) or code == "RequestTimeout"
+        is_transient = status in (408, 429) or (status >= 500 and status not in (501, 507)) or code == "RequestTimeout"
     else:
-        may_pass = bool(re.search(r"HttpError|reqwest::Error", details) and not _named(_LASTING_FAULTS, details))
+        is_transient = bool(re.search(r"HttpError|reqwest::Error", details) and not _named(_PERMANENT_FAULTS, details))
     if re.search(_CLOCK_SKEW, summary + details):
-        reason, cause = Trouble.CLOCK_SKEW, f"this machine's clock is too far from the server's: {cause}"
+        reason, cause = ErrorReason.CLOCK_SKEW, f"this machine's clock is too far from the server's: {cause}"
     elif re.search(_IDENTITY_SERVICE, summary):
         # A new node's metadata server also refuses, until it has heard of the pod.
-        reason, may_pass = Trouble.ACCESS_DENIED, may_pass or status in (403, 404)
+        reason, is_transient = ErrorReason.ACCESS_DENIED, is_transient or status in (403, 404)
         cause = f"no credentials were given, and the cloud's identity service gave none: {cause}"
     else:
         reason = _reason(action, status, code)
-    return (PassingError if may_pass else CacheError)(reason, f"cannot {action} {place}: {cause}")
+    return (TransientError if is_transient else CacheError)(reason, f"cannot {action} {place}: {cause}")
 
 
-def _reason(action: str, status: int, code: str) -> Trouble:
+def _reason(action: str, status: int, code: str) -> ErrorReason:
     if status == 404 and code != "NoSuchUpload":
-        return Trouble.BUCKET_NOT_FOUND
+        return ErrorReason.BUCKET_NOT_FOUND
     if status == 507 or re.search("Quota|Full", code):
-        return Trouble.STORE_FULL
+        return ErrorReason.STORE_FULL
     if status in (401, 403) or re.search("Token|Authoriz|Authentic", code):
-        return Trouble.STORE_UNWRITABLE if action in ("write", "delete") else Trouble.ACCESS_DENIED
-    return Trouble.STORE_UNAVAILABLE
+        return ErrorReason.STORE_UNWRITABLE if action in ("write", "delete") else ErrorReason.ACCESS_DENIED
+    return ErrorReason.STORE_UNAVAILABLE
 
 
 def _network_fault(summary: str, details: str) -> str:
-    host, fault = re.search(r"https?://[^/\s]+", summary), _named(_LASTING_FAULTS | _PASSING_FAULTS, details)
+    host, fault = re.search(r"https?://[^/\s]+", summary), _named(_PERMANENT_FAULTS | _TRANSIENT_FAULTS, details)
     return f"{host[0]} {fault}" if host and fault else summary
 
 

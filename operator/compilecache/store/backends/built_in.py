@@ -16,8 +16,8 @@ import msgspec
 
 from compilecache.api import names
 from compilecache.api.agent import STORES_PATH, OperatorContact
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import Backend, Blob, PassingError, VanishedError
+from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.store.backends.interface import Backend, Blob, TransientError, VanishedError
 from compilecache.store.backends.lease import lease_by_creating
 from compilecache.support import tls
 from compilecache.support.text import printable, read_text
@@ -29,12 +29,12 @@ _ADDRESS = re.compile(
 _TIME_TO_CONNECT, _TIME_TO_ANSWER, _TIME_FOR_AN_UPLOAD = 3.0, 15.0, 120.0
 _REUSED_WITHIN = 2.0  # Well before the server closes an idle connection.
 _READS_AT_ONCE = 2  # Each connection costs the server memory.
-_TROUBLES = {
-    HTTPStatus.UNAUTHORIZED: Trouble.ACCESS_DENIED,
-    HTTPStatus.FORBIDDEN: Trouble.ACCESS_DENIED,
-    HTTPStatus.METHOD_NOT_ALLOWED: Trouble.STORE_UNWRITABLE,
-    HTTPStatus.INSUFFICIENT_STORAGE: Trouble.STORE_FULL,
-    HTTPStatus.BAD_REQUEST: Trouble.STORE_UNAVAILABLE,
+_REASONS = {
+    HTTPStatus.UNAUTHORIZED: ErrorReason.ACCESS_DENIED,
+    HTTPStatus.FORBIDDEN: ErrorReason.ACCESS_DENIED,
+    HTTPStatus.METHOD_NOT_ALLOWED: ErrorReason.STORE_UNWRITABLE,
+    HTTPStatus.INSUFFICIENT_STORAGE: ErrorReason.STORE_FULL,
+    HTTPStatus.BAD_REQUEST: ErrorReason.STORE_UNAVAILABLE,
 }
 
 
@@ -50,12 +50,12 @@ class BuiltInBackend(Backend):
         self._reads = threading.BoundedSemaphore(_READS_AT_ONCE)
 
     def blobs(self, folder: str) -> list[Blob]:
-        found = msgspec.json.decode(self._ask("list", "GET", folder, "list")[1], type=list[Blob])
+        found = msgspec.json.decode(self._request("list", "GET", folder, "list")[1], type=list[Blob])
         return [Blob(blob.name.removeprefix(self._inner), blob.size, blob.mtime) for blob in found]
 
     def read(self, name: str, offset: int, size: int) -> bytes:
         with self._reads:
-            return self._ask("read", "GET", name, query=f"?offset={offset}&size={size}")[1]
+            return self._request("read", "GET", name, query=f"?offset={offset}&size={size}")[1]
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
         """The server discards a body that breaks off."""
@@ -73,21 +73,21 @@ class BuiltInBackend(Backend):
         self._create(name)
 
     def delete(self, name: str) -> None:
-        self._ask("delete", "DELETE", name)
+        self._request("delete", "DELETE", name)
 
     def free_bytes(self) -> int | None:
         """The server makes room for this much, by dropping older keys."""
         with suppress(CacheError):
-            return int(self._ask("measure", "GET", "", "room")[1])
+            return int(self._request("measure", "GET", "", "room")[1])
         return None
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         return lease_by_creating(self, name, self._create)
 
     def _create(self, name: str) -> bool:
-        return self._ask("write", "PUT", name)[0] == HTTPStatus.CREATED
+        return self._request("write", "PUT", name)[0] == HTTPStatus.CREATED
 
-    def _ask(self, action: str, method: str, name: str, part: str = "blobs", query: str = "") -> tuple[int, bytes]:
+    def _request(self, action: str, method: str, name: str, part: str = "blobs", query: str = "") -> tuple[int, bytes]:
         with self._connection(action, name, _TIME_TO_ANSWER) as connection:
             with self._errors(action, name):
                 connection.request(method, self._url(name, part) + query, headers=self._headers())
@@ -101,8 +101,8 @@ class BuiltInBackend(Backend):
         if status == HTTPStatus.NOT_FOUND and action == "read":
             raise VanishedError(name)
         message = f"cannot {action} {self.location}/{name}: {printable(body.decode(errors='replace'), 300)}"
-        trouble = next((trouble for code, trouble in _TROUBLES.items() if code == status), None)
-        raise CacheError(trouble, message) if trouble else PassingError(Trouble.STORE_UNAVAILABLE, message)
+        reason = next((reason for code, reason in _REASONS.items() if code == status), None)
+        raise CacheError(reason, message) if reason else TransientError(ErrorReason.STORE_UNAVAILABLE, message)
 
     def _url(self, name: str, part: str = "blobs") -> str:
         return f"{self._path}/{part}/{quote(self._inner + name)}" if name else f"{self._path}/{part}"
@@ -115,7 +115,7 @@ class BuiltInBackend(Backend):
         written = read_text(f"{self._pod}/operator") or os.environ.get(names.OPERATOR_VARIABLE)
         if not written or not (contact := msgspec.json.decode(written, type=OperatorContact)).store_host:
             cause = "it can be reached only from the containers that are injected while the chart has store.enabled"
-            raise CacheError(Trouble.STORE_UNAVAILABLE, f"{self.location}: {cause}")
+            raise CacheError(ErrorReason.STORE_UNAVAILABLE, f"{self.location}: {cause}")
         return contact, tls.trusting(contact.ca)
 
     @contextmanager
@@ -151,8 +151,8 @@ class BuiltInBackend(Backend):
         try:
             yield
         except (OSError, http.client.HTTPException) as error:
-            kind = CacheError if isinstance(error, SSLCertVerificationError) else PassingError
-            raise kind(Trouble.STORE_UNAVAILABLE, f"cannot {action} {self.location}/{name}: {error}") from error
+            kind = CacheError if isinstance(error, SSLCertVerificationError) else TransientError
+            raise kind(ErrorReason.STORE_UNAVAILABLE, f"cannot {action} {self.location}/{name}: {error}") from error
 
 
 def _sent(connection: http.client.HTTPConnection, *pieces: bytes) -> bool:

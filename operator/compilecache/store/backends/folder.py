@@ -10,15 +10,15 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import Backend, Blob, PassingError, VanishedError
+from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.store.backends.interface import Backend, Blob, TransientError, VanishedError
 from compilecache.store.backends.lease import lease_by_creating
 from compilecache.support import disk
 
 _PART, _DONE = ".part", ".done"
 _GONE = (errno.ENOENT, errno.ESTALE)
 _UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EPERM, errno.EXDEV, errno.EACCES)
-_PASSING = (errno.EIO, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.EHOSTDOWN)
+_TRANSIENT = (errno.EIO, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.EHOSTDOWN)
 _ATTEMPTS = 5
 
 
@@ -160,13 +160,13 @@ class FolderBackend(Backend):
             yield
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                reason = Trouble.STORE_FULL
+                reason = ErrorReason.STORE_FULL
             elif action in ("write", "delete") and error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
-                reason = Trouble.STORE_UNWRITABLE
+                reason = ErrorReason.STORE_UNWRITABLE
             else:
-                reason = Trouble.STORE_UNAVAILABLE
+                reason = ErrorReason.STORE_UNAVAILABLE
             cause = error.strerror or error
-            kind = PassingError if error.errno in _PASSING else CacheError
+            kind = TransientError if error.errno in _TRANSIENT else CacheError
             raise kind(reason, f"cannot {action} {self._path(name)} as uid {os.getuid()}: {cause}") from error
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 
 
 class Blob(Struct, frozen=True):
@@ -19,10 +19,10 @@ class VanishedError(CacheError):
     """Something that was listed is gone: a compactor or retention got there first."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(Trouble.STORE_UNAVAILABLE, f"{name} was removed from the store while it was being read")
+        super().__init__(ErrorReason.STORE_UNAVAILABLE, f"{name} was removed from the store while it was being read")
 
 
-class PassingError(CacheError):
+class TransientError(CacheError):
     """The same request may well work in a moment."""
 
 
@@ -62,7 +62,7 @@ class Backend(Protocol):
         """For what is not worth a wait."""
         return self
 
-    def publish(self) -> None:
+    def commit(self) -> None:
         """For a place that shows changes only when it is told that they are complete."""
         return
 

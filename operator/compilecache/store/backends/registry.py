@@ -1,7 +1,7 @@
 """A store as one artifact in an OCI registry, for `sync` to carry it. No pod runs on one.
 
 Each of our layers is a layer of the artifact, byte for byte. Its config lists all names, the empty markers among them.
-Changes upload blobs at once, and move the tag only at `publish`.
+Changes upload blobs at once, and move the tag only at `commit`.
 """
 
 import hashlib
@@ -16,8 +16,8 @@ from typing import IO, Annotated
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import Backend, Blob, PassingError, VanishedError, byte_range
+from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.store.backends.interface import Backend, Blob, TransientError, VanishedError, byte_range
 from compilecache.store.backends.registry_client import MANIFEST_TYPE, RegistryClient
 from compilecache.store.backends.retry import LONGEST_OUTAGE, Retries
 from compilecache.support.clock import Clock
@@ -73,13 +73,13 @@ class RegistryBackend(Backend):
     def read(self, name: str, offset: int, size: int) -> bytes:
         if not (file := self._files.get(name)):
             raise VanishedError(name)
-        self._turn_to(name)
+        self._drop_other_keys_copies(name)
         start, end = byte_range(offset, size, file.size)
         return self._range(file.layer, start, end) if file.layer and start < end else b""
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
-        """It is read back from our copy: a registry checks its digest, and need not serve it before `publish`."""
-        self._turn_to(name)
+        """It is read back from our copy: a registry checks its digest, and need not serve it before `commit`."""
+        self._drop_other_keys_copies(name)
         content = _spooled(chunks)
         layer = structs.replace(self._uploaded(_LAYER_TYPE, content), annotations={_TITLE: name})
         self._local[layer.digest] = content
@@ -93,7 +93,7 @@ class RegistryBackend(Backend):
         """From the artifact. The registry collects blobs that nothing names."""
         self._has_changed |= bool(self._files.pop(name, None))
 
-    def publish(self) -> None:
+    def commit(self) -> None:
         if not self._has_changed:
             return
         files = dict(sorted(self._files.items()))
@@ -114,7 +114,9 @@ class RegistryBackend(Backend):
                 raise ValueError(f"it is {config.media_type if config else 'a list of images'}")
             times = msgspec.json.decode(self._range(config, 0, config.size), type=_Config).times
         except ValueError as error:
-            raise CacheError(Trouble.STORE_UNAVAILABLE, f"{self.location} is not a compile cache: {error}") from None
+            raise CacheError(
+                ErrorReason.STORE_UNAVAILABLE, f"{self.location} is not a compile cache: {error}"
+            ) from None
         layers = {layer.annotations.get(_TITLE): layer for layer in manifest.layers}
         return {name: _File(mtime, layers.get(name)) for name, mtime in times.items()}
 
@@ -124,7 +126,7 @@ class RegistryBackend(Backend):
         upload = partial(self._retried, partial(self._client.put_blob, digest, content))
         try:
             upload()
-        except PassingError:  # A long one may have used up the time for retries by itself.
+        except TransientError:  # A long one may have used up the time for retries by itself.
             upload()
         return _Descriptor(media_type, digest, content.seek(0, io.SEEK_END))
 
@@ -141,7 +143,7 @@ class RegistryBackend(Backend):
         self._local[blob.digest].seek(start)
         return self._local[blob.digest].read(end - start)
 
-    def _turn_to(self, name: str) -> None:
+    def _drop_other_keys_copies(self, name: str) -> None:
         """Drops the copies of another key's blobs, so that a whole store need not fit the temporary folder."""
         with self._lock:
             if (folder := name.rpartition("/")[0]) != self._local_folder:

@@ -19,8 +19,8 @@ from requests.adapters import HTTPAdapter
 from requests.auth import AuthBase, HTTPBasicAuth
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, parse_dict_header
 
-from compilecache.api.outcomes import CacheError, Trouble
-from compilecache.store.backends.interface import PassingError
+from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.store.backends.interface import TransientError
 from compilecache.support.text import printable
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
@@ -55,7 +55,7 @@ class _LoopbackOnly(HTTPAdapter):
     def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
         if not _is_loopback(url := request.url or ""):
             raise CacheError(
-                Trouble.STORE_UNAVAILABLE, f"the registry sends us to plain HTTP on {urlsplit(url).hostname}"
+                ErrorReason.STORE_UNAVAILABLE, f"the registry sends us to plain HTTP on {urlsplit(url).hostname}"
             )
         return super().send(request, *arguments, **options)
 
@@ -174,15 +174,17 @@ class RegistryClient:
         try:
             found = load_config().resolve_authconfig(self._host) or {}
         except (DockerException, ValueError) as error:
-            raise CacheError(Trouble.ACCESS_DENIED, f"cannot read Docker's credentials: {error}") from error
+            raise CacheError(ErrorReason.ACCESS_DENIED, f"cannot read Docker's credentials: {error}") from error
         return {name.lower(): value for name, value in found.items() if value}
 
     def _refusal(self, response: requests.Response) -> CacheError:
         status = response.status_code
         message = f"{self.location} answered {status} {response.reason}: {printable(response.text.strip(), 300)}"
         if status in (401, 403):
-            return CacheError(Trouble.ACCESS_DENIED, f"{message}; log in with `docker login {self._host}`")
-        return (PassingError if status == 429 or status >= 500 else CacheError)(Trouble.STORE_UNAVAILABLE, message)
+            return CacheError(ErrorReason.ACCESS_DENIED, f"{message}; log in with `docker login {self._host}`")
+        return (TransientError if status == 429 or status >= 500 else CacheError)(
+            ErrorReason.STORE_UNAVAILABLE, message
+        )
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -190,9 +192,9 @@ class RegistryClient:
             yield
         except requests.exceptions.SSLError as error:
             message = f"{self.location} has no TLS that we trust; add ?ca=FILE for a private authority: {error}"
-            raise CacheError(Trouble.STORE_UNAVAILABLE, message) from error
+            raise CacheError(ErrorReason.STORE_UNAVAILABLE, message) from error
         except requests.RequestException as error:
-            raise PassingError(Trouble.STORE_UNAVAILABLE, f"cannot reach {self.location}: {error}") from error
+            raise TransientError(ErrorReason.STORE_UNAVAILABLE, f"cannot reach {self.location}: {error}") from error
 
 
 def _is_loopback(url: str) -> bool:

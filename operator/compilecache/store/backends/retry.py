@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from typing import TypeVar
 
-from compilecache.store.backends.interface import Backend, Blob, PassingError
+from compilecache.store.backends.interface import Backend, Blob, TransientError
 from compilecache.support.clock import Clock
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Retries:
             started = self._clock.monotonic()
             try:
                 answer = request()
-            except PassingError:
+            except TransientError:
                 since = self._failing_since
                 since = self._failing_since = started if since is None else since
                 if (left := since + self._seconds - self._clock.monotonic()) <= 0:

@@ -12,7 +12,7 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry, digest
 from compilecache.store.backends.interface import Backend
@@ -52,7 +52,7 @@ class Layer:
     def __init__(self, backend: Backend, keyring: Keyring, name: str, key_id: str, generation: int) -> None:
         self._backend = backend
         self.name = name
-        footer, index, self.units = self._patiently(lambda: self._open(keyring, key_id, generation))
+        footer, index, self.units = self._with_retries(lambda: self._open(keyring, key_id, generation))
         self.manifest, self.signature = footer.manifest, footer.signature
         self.identity = footer.checksum, footer.signature  # Equal for copies.
         self.frames = index.frames
@@ -66,7 +66,7 @@ class Layer:
     def content(self, frame: Frame, fetched: bytes, into: memoryview | None = None) -> memoryview:
         with suppress(ValueError, zstandard.ZstdError):
             return _decompress(frame, fetched, into)
-        return self._patiently(lambda: _decompress(frame, self._stored(frame), into))
+        return self._with_retries(lambda: _decompress(frame, self._stored(frame), into))
 
     def contents(self) -> Iterator[memoryview]:
         return (self.content(*fetched) for fetched in self.fetch(range(len(self.frames))))
@@ -80,7 +80,7 @@ class Layer:
         yield format.HEADER.pack(format.MAGIC, format.VERSION)
         for frame, fetched in self.fetch(range(len(self.frames))):
             if digest(fetched) != frame.checksum:
-                fetched = self._patiently(partial(self._sound, frame))
+                fetched = self._with_retries(partial(self._read_checked, frame))
             yield fetched
         for offset in range(self.manifest.index.offset, size, _SPAN_SIZE):
             yield self._backend.read(self.name, offset, _SPAN_SIZE)
@@ -126,12 +126,12 @@ class Layer:
             excess = f"an index past the limit of {format_size(format.MAX_INDEX_SIZE)}"
         else:
             return
-        raise CacheError(Trouble.TOO_LARGE, f"{self.name} holds {excess}")
+        raise CacheError(ErrorReason.TOO_LARGE, f"{self.name} holds {excess}")
 
     def _stored(self, frame: Frame) -> bytes:
         return self._backend.read(self.name, frame.offset, frame.stored_size)
 
-    def _sound(self, frame: Frame) -> bytes:
+    def _read_checked(self, frame: Frame) -> bytes:
         _decompress(frame, stored := self._stored(frame))
         return stored
 
@@ -141,7 +141,7 @@ class Layer:
             data = self._backend.read(self.name, start, span[-1].offset + span[-1].stored_size - start)
         return [(frame, data[frame.offset - start : frame.offset - start + frame.stored_size]) for frame in span]
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
         """A network mount can return wrong bytes once. It is damage only if every read shows it."""
         for pause in _PAUSES:
             time.sleep(pause)
@@ -149,7 +149,7 @@ class Layer:
                 return attempt()
             except (ValueError, RecursionError, zstandard.ZstdError) as error:
                 cause = str(error)
-        raise CacheError(Trouble.LAYER_DAMAGED, f"{self.name} is damaged: {cause}")
+        raise CacheError(ErrorReason.LAYER_DAMAGED, f"{self.name} is damaged: {cause}")
 
 
 def _spans(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
@@ -170,7 +170,7 @@ def read_manifest(backend: Backend, keyring: Keyring, name: str) -> Manifest:
     try:
         return _footer(backend, keyring, name, backend.read(name, -_TAIL_SIZE, _TAIL_SIZE)).manifest
     except (ValueError, RecursionError) as error:
-        raise CacheError(Trouble.LAYER_DAMAGED, f"{name} is damaged: {error}") from error
+        raise CacheError(ErrorReason.LAYER_DAMAGED, f"{name} is damaged: {error}") from error
 
 
 def _footer(backend: Backend, keyring: Keyring, name: str, tail: bytes) -> _Footer:
@@ -194,7 +194,7 @@ def _refuse_newer_format(backend: Backend, name: str) -> None:
     magic, version = format.HEADER.unpack(header.ljust(format.HEADER.size, b"\0"))
     if magic == format.MAGIC and version > format.VERSION:
         raise CacheError(
-            Trouble.FORMAT_TOO_NEW,
+            ErrorReason.FORMAT_TOO_NEW,
             f"{name} has format version {version}, and this release reads up to {format.VERSION}",
         )
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from compilecache.api.names import PUBLIC_KEY_PATTERN
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -62,7 +62,7 @@ class Keyring(Struct, frozen=True):
             fault = "has a signature that does not match it"
         else:
             return
-        raise CacheError(Trouble.LAYER_UNTRUSTED, f"{name} {fault}")
+        raise CacheError(ErrorReason.LAYER_UNTRUSTED, f"{name} {fault}")
 
 
 def public_keys(text: str) -> list[str]:
@@ -99,7 +99,7 @@ def _read_private_key(path: str) -> "Ed25519PrivateKey":
         cause = str(error.strerror)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         cause = "it is encrypted, or not as `openssl genpkey -algorithm ed25519` writes one"
-    raise CacheError(Trouble.SIGNING_KEY_UNUSABLE, f"cannot use the signing key at {path}: {cause}")
+    raise CacheError(ErrorReason.SIGNING_KEY_UNUSABLE, f"cannot use the signing key at {path}: {cause}")
 
 
 def _private_pem(path: str) -> bytes:

@@ -27,7 +27,7 @@ def compress(raw: bytes | bytearray | memoryview) -> Compressed:
     return Compressed(data, len(raw), digest(data))
 
 
-def sealed(manifest: bytes, keyring: Keyring) -> bytes:
+def with_trailer(manifest: bytes, keyring: Keyring) -> bytes:
     """With its trailer."""
     signature = keyring.sign(manifest)
     return manifest + format.TRAILER.pack(
@@ -68,7 +68,7 @@ class LayerWriter:
                 self._key.factors, self._generation, len(index.entries), total, self._place(packed), self._size_cap
             )
         )
-        return packed.data + sealed(manifest, self._keyring)
+        return packed.data + with_trailer(manifest, self._keyring)
 
     def _place(self, frame: Compressed) -> Frame:
         placed = Frame(self.stored_size, len(frame.data), frame.size, frame.checksum)

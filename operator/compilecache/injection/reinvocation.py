@@ -11,7 +11,7 @@ from compilecache.support.objects import Object, listed, made, mapped, named
 from compilecache.support.quantities import format_size
 
 
-def refit(pod: Object, config: PodConfig) -> list[str]:
+def adjust_to_other_webhooks(pod: Object, config: PodConfig) -> list[str]:
     """Returns warnings."""
     _repair_sidecar(pod)
     if not (model := named(listed(pod, "spec", "containers"), config.container)):

@@ -23,14 +23,14 @@ T = TypeVar("T")
 _FIRST_RETRY, _LAST_RETRY = 1.0, 30.0
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     def __init__(
-        self, resource: Resource, kind: type, keep: Callable[[Any], T] = lambda same: same, labels: str = ""
+        self, resource: Resource, kind: type, transform: Callable[[Any], T] = lambda same: same, labels: str = ""
     ) -> None:
-        """Objects are read as `kind`, and `keep` reduces each to what is worth its memory."""
+        """Objects are read as `kind`, and `transform` reduces each to what is worth its memory."""
         self._resource = resource
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(kind)
-        self._keep = keep
+        self._transform = transform
         self._labels = labels
         self._objects: dict[str, dict[str, T]] = defaultdict(dict)
         self.listeners: list[Callable[[T | None, T | None], None]] = []  # They get an object before and after.
@@ -70,7 +70,7 @@ class Mirror(Generic[T]):
                 async for change in api.watch(self._resource.path(namespace), version, self._labels):
                     version = (metadata := _metadata(change.object)).resource_version
                     if change.type != "BOOKMARK":
-                        kept = None if change.type == "DELETED" else self._kept(change.object, metadata)
+                        kept = None if change.type == "DELETED" else self._transformed(change.object, metadata)
                         self._set(metadata.namespace, metadata.name, kept)
                 pause = _FIRST_RETRY
             except ApiError as error:
@@ -93,14 +93,14 @@ class Mirror(Generic[T]):
             for item in page.items or ():
                 metadata = _metadata(item)
                 gone.discard((metadata.namespace, metadata.name))
-                self._set(metadata.namespace, metadata.name, self._kept(item, metadata))
+                self._set(metadata.namespace, metadata.name, self._transformed(item, metadata))
         for space, name in sorted(gone):
             self._set(space, name, None)
         return page.metadata.resource_version
 
-    def _kept(self, body: Raw, metadata: Metadata) -> T | None:
+    def _transformed(self, body: Raw, metadata: Metadata) -> T | None:
         try:
-            return self._keep(self._decoder.decode(body))
+            return self._transform(self._decoder.decode(body))
         except Exception:  # One user's object must not stop the operator for all.
             log.exception("cannot read %s", self._resource.path(metadata.namespace, metadata.name))
             return None
@@ -121,10 +121,10 @@ class Mirror(Generic[T]):
 class Index(Generic[K, T]):
     """A mirror's objects by a property of theirs. Those for which it is empty are left out."""
 
-    def __init__(self, mirror: Mirror[T], key_of: Callable[[T], K], uid_of: Callable[[T], str]) -> None:
+    def __init__(self, informer: Informer[T], key_of: Callable[[T], K], uid_of: Callable[[T], str]) -> None:
         self._key_of, self._uid_of = key_of, uid_of
         self._objects: dict[K, dict[str, T]] = defaultdict(dict)
-        mirror.listeners.append(self._changed)
+        informer.listeners.append(self._changed)
 
     def get(self, key: K) -> list[T]:
         return list(self._objects.get(key, {}).values())

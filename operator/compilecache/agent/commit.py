@@ -10,8 +10,8 @@ from compilecache.agent import promote
 from compilecache.agent.root import Record, Vote
 from compilecache.agent.stage import Staged, Stager
 from compilecache.agent.unpack import folders_of, permissions
-from compilecache.api.outcomes import Result, Trouble
-from compilecache.cache.units import Entry, short_hash, tally
+from compilecache.api.outcomes import ErrorReason, Result
+from compilecache.cache.units import Entry, short_hash, totals
 from compilecache.store import merge
 from compilecache.support.quantities import counted, format_size
 
@@ -36,11 +36,11 @@ def commit(stager: Stager, staged: Staged, generation: int, *, inherited: bool =
 
 
 def restored(staged: Staged, verb: str, generation: int) -> Result:
-    size, files, _ = tally(staged.units)
+    size, files, _ = totals(staged.units)
     message = f"{verb} {counted(files, 'file')} ({format_size(size)})" if files else "every file is here already"
     contents = short_hash(b"".join(sorted(unit.digest for unit in staged.units)))
     result = Result("loaded", files=files, bytes=size, message=message, generation=generation, contents=contents)
     if not staged.left_out:
         return result
     note = f"left out {format_size(staged.left_out)} that would pass the size cap"
-    return result.with_note(note, Trouble.TOO_LARGE)
+    return result.with_note(note, ErrorReason.TOO_LARGE)

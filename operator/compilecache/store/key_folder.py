@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct, structs
 
-from compilecache.api.outcomes import CacheError, Trouble
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.idleness import Idleness
@@ -22,7 +22,7 @@ _OF_ALL_RANKS = (Kind.USED, Kind.GENERATION, Kind.NOTE)
 
 
 class View(Struct):
-    """The newest generation of a key, at one moment. Unless it is `whole`, a layer has only the units that it wins."""
+    """The newest generation of a key, at one moment. Unless it is `all_units`, a layer has only the units that it wins."""
 
     generation: int
     layers: list[Layer]
@@ -34,7 +34,7 @@ class View(Struct):
         return [item.name for item in self.items if item.kind == kind]
 
 
-class Shelf:
+class KeyFolder:
     """It sees the layers of `ranks`, in which "" stands for the shared ones. With None it sees all."""
 
     def __init__(self, backend: Backend, keyring: Keyring, key_id: str, ranks: Collection[str] | None = ("",)) -> None:
@@ -52,27 +52,31 @@ class Shelf:
         seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind in _OF_ALL_RANKS]
         return names.newest_generation(items), seen
 
-    def view(self, skip: Collection[str] = (), whole: bool = False) -> View:
+    def view(self, skip: Collection[str] = (), all_units: bool = False) -> View:
         for _ in range(RELISTINGS):
-            view = self._view(skip, whole)
+            view = self._view(skip, all_units)
             if not any(isinstance(error, VanishedError) for error in view.failures.values()):
                 break
         return view
 
-    def _view(self, skip: Collection[str], whole: bool) -> View:
+    def _view(self, skip: Collection[str], all_units: bool) -> View:
         """A merged layer is left out, unless the one that holds it will not open."""
         generation, items = self._listing()
         current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, generation) and i.name not in skip]
-        holders = {source.name: merger.name for _, source, merger in names.merges(items) if not whole}
+        replacements = {
+            source.name: replacement.name for _, source, replacement in names.merges(items) if not all_units
+        }
         failures: dict[str, CacheError] = {}
         while True:
-            sound = [name for name in current if name not in failures]
-            view = self.view_of([name for name in sound if holders.get(name) not in sound], generation, whole)
+            readable = [name for name in current if name not in failures]
+            view = self.view_of(
+                [name for name in readable if replacements.get(name) not in readable], generation, all_units
+            )
             failures |= view.failures
-            if view.failures.keys().isdisjoint(holders.values()):
+            if view.failures.keys().isdisjoint(replacements.values()):
                 return structs.replace(view, failures=failures, items=items)
 
-    def view_of(self, layer_names: list[str], generation: int, whole: bool = False) -> View:
+    def view_of(self, layer_names: list[str], generation: int, all_units: bool = False) -> View:
         view, union = View(generation, [], {}, []), Union()
 
         def attempt(name: str) -> Layer | CacheError:
@@ -88,9 +92,9 @@ class Shelf:
             view.layers.append(opened)
             view.idleness |= {unit: view.idleness.get(unit, 0) + votes for unit, votes in opened.idleness.items()}
             opened.idleness = {}
-            if len(layer_names) > 1 and not whole:
+            if len(layer_names) > 1 and not all_units:
                 union.add(opened)
-        union.hand_back()
+        union.assign_to_layers()
         return view
 
     def open(self, name: str, generation: int) -> Layer:
@@ -107,18 +111,18 @@ class Shelf:
         try:
             self.open(name, generation).verify()
         except CacheError as error:
-            if error.reason == Trouble.LAYER_DAMAGED:  # Otherwise another saver may have read it, and rely on it.
+            if error.reason == ErrorReason.LAYER_DAMAGED:  # Otherwise another saver may have read it, and rely on it.
                 self.backend.delete(name)
             raise
         return name
 
     @contextmanager
-    def suspecting(self, layer: Layer) -> Iterator[None]:
+    def marking_damage(self, layer: Layer) -> Iterator[None]:
         """For reading a layer's frames. Damage that shows is left for the next saver to deal with."""
         try:
             yield
         except CacheError as error:
-            if error.reason == Trouble.LAYER_DAMAGED:
+            if error.reason == ErrorReason.LAYER_DAMAGED:
                 self.mark_suspect(layer.name)
             raise
 
@@ -145,7 +149,7 @@ class Shelf:
             except CacheError as error:
                 view.layers.remove(layer)
                 view.failures[layer.name] = error
-        damaged = {name: error for name, error in view.failures.items() if error.reason == Trouble.LAYER_DAMAGED}
+        damaged = {name: error for name, error in view.failures.items() if error.reason == ErrorReason.LAYER_DAMAGED}
         undecided = {names.suspect(name) for name in view.failures if name not in damaged}
         incomplete = {names.fixed(self.key_id, view.generation, Kind.COMPLETE, names.rank_of(name)) for name in damaged}
         stale = incomplete.intersection(view.named(Kind.COMPLETE))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
-from compilecache.cli.doctor.pods import Outcome, ProbePods
+from compilecache.cli.doctor.pods import ProbePods, ProbeResult
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.injection.kinds import Node
 from compilecache.support.objects import Object, dig, listed
@@ -12,20 +12,20 @@ from compilecache.support.objects import Object, dig, listed
 UNKNOWN_ARCHITECTURE = "any node"
 
 
-class Tour:
+class NodeProbes:
     def __init__(self, kubectl: Kubectl, cache: CompileCache, pods: ProbePods) -> None:
         self._kubectl = kubectl
         self._cache = cache
         self._pods = pods
         self._single_node = cache.spec.storage.single_node
         self._removal: Object | None = None  # Where a pod can remove what may have been written.
-        self.outcomes: list[tuple[str, Outcome]] = []  # With the architecture.
-        self.writer: Outcome | None = None
+        self.outcomes: list[tuple[str, ProbeResult]] = []  # With the architecture.
+        self.writer: ProbeResult | None = None
         # Mounting it would tie it to a node of our choice.
         self.avoids_the_claim = self._single_node and not self._is_bound()
 
     @property
-    def readers(self) -> list[Outcome]:
+    def readers(self) -> list[ProbeResult]:
         return [outcome for _, outcome in self.outcomes if outcome.store and outcome is not self.writer]
 
     def run(self) -> None:
@@ -56,7 +56,7 @@ class Tour:
             left.append(f"pods with the label {names.CACHE}={self._pods.name} are left: {error}")
         return left
 
-    def _run_on(self, nodes: list[Node]) -> Outcome:
+    def _run_on(self, nodes: list[Node]) -> ProbeResult:
         placement = _placement(nodes)
         if self.avoids_the_claim or self._cache.only_reads or self.writer:
             step = "none" if self.avoids_the_claim else "list" if self._cache.only_reads else "read"
@@ -107,7 +107,7 @@ def _by_name(operator: str, nodes: list[str]) -> Object:
     }
 
 
-def _failure(outcome: Outcome) -> str:
+def _failure(outcome: ProbeResult) -> str:
     if outcome.store:
         return outcome.store.message if outcome.store.reason else ""
     return outcome.problem.message if outcome.problem else "the agent left no result"

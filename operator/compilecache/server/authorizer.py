@@ -9,9 +9,9 @@ from msgspec import Struct
 from compilecache.api import names
 from compilecache.api.resource import CompileCache, valid_name
 from compilecache.controller import kube
+from compilecache.controller.informer import Informer
 from compilecache.controller.kube import Kube
-from compilecache.controller.mirror import Mirror
-from compilecache.controller.tokens import Allowance, Identity, RefusedError, Reviews
+from compilecache.controller.tokens import PodIdentity, RateLimit, RefusedError, Reviews
 from compilecache.injection.kinds import AnyObject
 from compilecache.support.clock import Clock
 
@@ -23,22 +23,24 @@ class _Pod(Struct, frozen=True):
 
 def _pod_of(body: AnyObject) -> _Pod:
     metadata = body.metadata
-    return _Pod(metadata.uid, valid_name(metadata.annotations.get(names.CHECKED) or metadata.labels.get(names.CACHE)))
+    return _Pod(
+        metadata.uid, valid_name(metadata.annotations.get(names.HELPER_FOR) or metadata.labels.get(names.CACHE))
+    )
 
 
-class Gate:
+class Authorizer:
     def __init__(self, api: Kube, namespaces: tuple[str, ...], clock: Clock) -> None:
         self._kube = api
         self._namespaces = namespaces
         self._now = clock.monotonic
-        self._caches: Mirror[CompileCache] = Mirror(kube.CACHES, CompileCache)
-        self._pods = Mirror(kube.PODS, AnyObject, _pod_of, labels=names.CACHE)
+        self._caches: Informer[CompileCache] = Informer(kube.CACHES, CompileCache)
+        self._pods = Informer(kube.PODS, AnyObject, _pod_of, labels=names.CACHE)
         self._reviews = Reviews(api, clock, self._is_watched, on_expiry=self._reset_limits)
-        self._by_pod: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=200, burst=2000))
-        self._by_namespace: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=1000, burst=20_000))
+        self._by_pod: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=200, burst=2000))
+        self._by_namespace: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=1000, burst=20_000))
         # Requests that we send to the API server for callers. One address cannot use up all of them.
-        self._lookups = Allowance(per_second=100, burst=1000)
-        self._lookups_by_address: dict[str, Allowance] = defaultdict(lambda: Allowance(per_second=5, burst=300))
+        self._lookups = RateLimit(per_second=100, burst=1000)
+        self._lookups_by_address: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=5, burst=300))
 
     @property
     def is_ready(self) -> bool:
@@ -48,7 +50,7 @@ class Gate:
         return self._caches.namespaces()
 
     async def run(self) -> None:
-        await asyncio.gather(*(mirror.run(self._kube, self._namespaces) for mirror in (self._caches, self._pods)))
+        await asyncio.gather(*(informer.run(self._kube, self._namespaces) for informer in (self._caches, self._pods)))
 
     async def check(self, token: str, address: str, namespace: str, folder: str, writes: bool) -> None:
         """Raises RefusedError, or ApiError."""
@@ -60,10 +62,10 @@ class Gate:
         cache = await self._cache_of(caller, address)
         if (namespace, folder) != (caller.namespace, cache.built_in_folder):
             raise RefusedError(HTTPStatus.FORBIDDEN, f"that is not the store of CompileCache {cache.metadata.name}")
-        if writes and not cache.writes and not await self._is_let_in(caller, cache, address):
+        if writes and not cache.writes and not await self._is_named_writer(caller, cache, address):
             raise RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, f"CompileCache {cache.metadata.name} may only read")
 
-    async def _cache_of(self, caller: Identity, address: str) -> CompileCache:
+    async def _cache_of(self, caller: PodIdentity, address: str) -> CompileCache:
         """What the watches lack may be a moment old."""
         namespace = caller.namespace
         if self._namespaces and namespace not in self._namespaces:
@@ -82,7 +84,7 @@ class Gate:
             raise RefusedError(HTTPStatus.FORBIDDEN, f"there is no CompileCache {pod.cache}")
         return cache
 
-    async def _is_let_in(self, caller: Identity, cache: CompileCache, address: str) -> bool:
+    async def _is_named_writer(self, caller: PodIdentity, cache: CompileCache, address: str) -> bool:
         """Whoever may edit a CompileCache could change its mode, and so may name a helper pod that writes to it."""
         if cache.metadata.annotations.get(names.WRITER) == caller.uid:
             return True
@@ -94,10 +96,10 @@ class Gate:
         self._lookups_by_address[address].take(self._now())
         self._lookups.take(self._now())
 
-    def _is_watched(self, caller: Identity) -> bool:
+    def _is_watched(self, caller: PodIdentity) -> bool:
         pod = self._pods.get(caller.namespace, caller.name)
         return bool(pod and pod.uid == caller.uid)
 
     def _reset_limits(self) -> None:
-        for allowances in (self._by_pod, self._by_namespace, self._lookups_by_address):
-            allowances.clear()
+        for rate_limits in (self._by_pod, self._by_namespace, self._lookups_by_address):
+            rate_limits.clear()

@@ -1,6 +1,6 @@
 """Stands between `run` and its command on Linux, so that nothing the command has started outlives a killed `run`.
 
-    keeper.py PARENT PRIVATE ROOT COMMAND...
+    supervisor.py PARENT PRIVATE ROOT COMMAND...
 
 With PRIVATE, the command sees that folder at ROOT. With ROOT, the command's end is also that of its descendants.
 This is a script and imports nothing of ours, since its start-up is added to the command's.
@@ -42,7 +42,7 @@ def _mount_over(private: str, root: str) -> None:
     _call("mount", os.fsencode(private), os.fsencode(root), None, _MS_BIND, None)
 
 
-def _become(command: list[str], mask: set[int | signal.Signals]) -> None:
+def _exec(command: list[str], mask: set[int | signal.Signals]) -> None:
     _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python has had them ignored.
         signal.signal(number, signal.SIG_DFL)
@@ -52,27 +52,27 @@ def _become(command: list[str], mask: set[int | signal.Signals]) -> None:
     os.execvp(command[0], command)
 
 
-def _take_no_name() -> None:
+def _hide_command_line() -> None:
     """So that no `pkill -f` picks us, and a signal from a stranger is one that the whole group got."""
     try:
         with open("/proc/self/stat") as file:
             start, end = map(int, file.read().rpartition(")")[2].split()[45:47])
     except (OSError, ValueError):
         return
-    ctypes.memmove(start, b"keeper".ljust(end - start, b"\0"), end - start)
+    ctypes.memmove(start, b"supervisor".ljust(end - start, b"\0"), end - start)
 
 
 def _wait_for(child: int, parent: int) -> int:
-    overheard: dict[int, float] = {}
-    while (told := signal.sigwaitinfo(signal.valid_signals())).si_signo != END_EVERYTHING:
-        if told.si_signo == signal.SIGCHLD:
+    sent_to_the_group: dict[int, float] = {}
+    while (received := signal.sigwaitinfo(signal.valid_signals())).si_signo != END_EVERYTHING:
+        if received.si_signo == signal.SIGCHLD:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == child:
                     return os.waitstatus_to_exitcode(ended[1])
-        elif told.si_pid != parent:  # The command has it already, and `run` is about to pass on its own copy.
-            overheard[told.si_signo] = time.monotonic()
-        elif time.monotonic() - overheard.pop(told.si_signo, -1) > 1 or os.getpgid(child) != os.getpgrp():
-            os.kill(child, told.si_signo)
+        elif received.si_pid != parent:  # The command has it already, and `run` is about to pass on its own copy.
+            sent_to_the_group[received.si_signo] = time.monotonic()
+        elif time.monotonic() - sent_to_the_group.pop(received.si_signo, -1) > 1 or os.getpgid(child) != os.getpgrp():
+            os.kill(child, received.si_signo)
     _end_descendants()
     return -signal.SIGKILL
 
@@ -108,7 +108,7 @@ def _main(parent: str, private: str, root: str, *command: str) -> int:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        _take_no_name()
+        _hide_command_line()
         if private:
             _mount_over(private, root)
         _call("prctl", _PR_SET_CHILD_SUBREAPER, 1)
@@ -116,7 +116,7 @@ def _main(parent: str, private: str, root: str, *command: str) -> int:
         if os.getppid() != int(parent):
             return 1
         if not (child := os.fork()):
-            _become(list(command), mask)
+            _exec(list(command), mask)
     except OSError as error:
         print(f"compilecache: cannot run {repr(command[0])[1:-1]}: {error.strerror}", file=sys.stderr, flush=True)
         return 127 if isinstance(error, FileNotFoundError) else 126

@@ -38,7 +38,7 @@ class _Start(Struct, frozen=True):
     marker: str
 
 
-class Roster:
+class Membership:
     """The ranks that start with one of them, as that one sees them when it loads."""
 
     def __init__(self, items: list[Item], own: Rank) -> None:

@@ -6,18 +6,18 @@ from contextlib import suppress
 
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.restored import commit, restored
+from compilecache.agent.commit import commit, restored
 from compilecache.agent.stage import Stager
-from compilecache.api.outcomes import Result, Trouble
+from compilecache.api.outcomes import ErrorReason, Result
 from compilecache.cache.scan import Tree
-from compilecache.cache.units import tally
+from compilecache.cache.units import totals
 from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.names import Kind
 
 INTERVAL = 20.0
 
 
-class Follower:
+class LiveSharing:
     def __init__(self, cache: Cache, *, graphs: bool = True) -> None:
         self._cache = cache
         self._graphs = graphs
@@ -29,13 +29,13 @@ class Follower:
 
     def _pick_up(self) -> Result:
         cache, deadline = self._cache, Deadline("load", self._cache.load_timeout)
-        layers = {item.name for item in deadline.run(cache.shelf.items) if item.kind == Kind.LAYER}
+        layers = {item.name for item in deadline.run(cache.key_folder.items) if item.kind == Kind.LAYER}
         if layers <= self._seen:
             return Result("skipped")
         with cache.root.locked(deadline.remaining), promote.staging_area(cache.root) as folder:
             stager = Stager(cache, cache.root.scan_with_seeds(), folder, deadline)
             staged = deadline.run(
-                lambda: stager.stage(cache.shelf, lambda u: self._wanted(u, stager.local), self._seen)
+                lambda: stager.stage(cache.key_folder, lambda u: self._wanted(u, stager.local), self._seen)
             )
             if staged.units:
                 begun = cache.root.scan_with_seeds().units  # Again, since a compiler may have started on one meanwhile.
@@ -44,7 +44,7 @@ class Follower:
                 staged.units = [unit for unit in staged.units if unit.name not in begun]
                 commit(stager, staged, staged.view.generation)
         self._seen = layers - {
-            name for name, e in staged.view.failures.items() if e.reason == Trouble.STORE_UNAVAILABLE
+            name for name, e in staged.view.failures.items() if e.reason == ErrorReason.STORE_UNAVAILABLE
         }
         return restored(staged, "picked up", staged.view.generation) if staged.units else Result("skipped")
 
@@ -54,7 +54,7 @@ class Follower:
         new = ((unit, rules.of(unit)) for name, unit in units.items() if name not in local.units)
         wanted = {unit.name: unit for unit, rule in new if rule.reuse and (self._graphs or not rule.graph)}
         if wanted:
-            size, _, entries = tally([*wanted.values(), *local.units.values()])
+            size, _, entries = totals([*wanted.values(), *local.units.values()])
             self._cache.check_limits(size, entries)
         return wanted
 

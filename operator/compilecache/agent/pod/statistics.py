@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.pod import container
-from compilecache.agent.pod.counts import Tally
+from compilecache.agent.pod.counts import ResultCounter
+from compilecache.agent.pod.recompiles import RecompileCheck
 from compilecache.agent.pod.reporter import Log, Reporter
-from compilecache.agent.pod.usage import Usage
-from compilecache.agent.publishing import Workload
-from compilecache.api.agent import Counts, Notice, PodConfig, Saving
+from compilecache.agent.publishing import WorkloadState
+from compilecache.api.agent import Counts, Notice, PodConfig, TimeSaved
 from compilecache.api.outcomes import CacheError, KeyNote, Result, ResultCount
 from compilecache.api.status import Reason
-from compilecache.cache.hardware import in_words
+from compilecache.cache.hardware import describe_hardware
 from compilecache.store import notes
 from compilecache.support.clock import Timer
 from compilecache.support.text import printable
@@ -21,70 +21,70 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 15.0, 900.0  # Between counts. Reads give no othe
 _NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
 
 
-class Account:
+class Statistics:
     def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, reporter: Reporter, log: Log) -> None:
         self._config, self._cache, self._reporter, self._log = config, cache, reporter, log
-        self._usage = Usage(cache) if loaded and loaded.files else None
-        self._tally = Tally(cache, container.loaded_at(cache))
+        self._recompile_check = RecompileCheck(cache) if loaded and loaded.files else None
+        self._counter = ResultCounter(cache, container.loaded_at(cache))
         self._counts: list[ResultCount] | None = None
         self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
         self._is_warm = bool(loaded and loaded.is_a_hit)
         self._lost_seconds = loaded.seconds if loaded and loaded.status == "error" else 0
         self._has_recompiled = False
         self._seconds: float | None = None  # To Ready.
-        self._settled = cache.root.state + b"/start-settled"  # It outlives the sidecar's process.
-        self._has_news, self._next_note = self._is_warm, Timer(cache.clock)
+        self._counted_flag = cache.root.state + b"/start-settled"  # It outlives the sidecar's process.
+        self._note_is_outdated, self._next_note = self._is_warm, Timer(cache.clock)
 
     @property
     def awaits_the_start(self) -> bool:
         """Without a probe, a model is Ready before it has compiled, and its time says nothing."""
-        return self._config.await_ready and self._seconds is None and not os.path.exists(self._settled)
+        return self._config.await_ready and self._seconds is None and not os.path.exists(self._counted_flag)
 
     def started_after(self, seconds: float | None) -> None:
         if seconds is not None and self.awaits_the_start:
-            self._seconds, self._has_news = round(min(seconds, 1e6), 1), True
+            self._seconds, self._note_is_outdated = round(min(seconds, 1e6), 1), True
             self._next_count.set(0)
 
     def saved(self, result: Result) -> None:
         if result.status == "saved":
-            self._has_news = True
+            self._note_is_outdated = True
             self._next_count.set(0)
 
     def forget_the_load(self) -> None:
         """After a cold attempt, nothing that was restored is left to judge."""
-        self._usage = None
+        self._recompile_check = None
 
-    def judge(self, workload: Workload, has_had_time_to_start: bool) -> None:
+    def check_for_recompiles(self, workload: WorkloadState, has_had_time_to_start: bool) -> None:
         """Call it before each save. It reports a framework that has compiled again what it was given."""
-        usage = None if has_had_time_to_start and not self._config.await_ready else self._usage
+        check = None if has_had_time_to_start and not self._config.await_ready else self._recompile_check
         with suppress(OSError, CacheError):  # No reason to go without the save.
-            if usage and (found := usage.recompiled()):
+            if check and (found := check.recompiled()):
                 notice = Notice(os.urandom(8).hex(), Reason.RECOMPILED, found[:1000])
                 self._log("notice", notice)
                 self._reporter.notices.append(notice)
-                usage, self._has_recompiled = None, True
-        self._usage = None if workload == Workload.WORKS else usage
+                check, self._has_recompiled = None, True
+        self._recompile_check = None if workload == WorkloadState.WORKS else check
 
-    def keep(self, workload: Workload, has_had_time_to_start: bool) -> bool:
+    def update(self, workload: WorkloadState, has_had_time_to_start: bool) -> bool:
         """Does what is due. Returns whether the key's note may have changed."""
         if self._next_count.due:
             self._next_count.set(self._pause)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             self._count()
-        if not (self._has_news and self._next_note.due) or workload == Workload.UNPROVEN:
+        if not (self._note_is_outdated and self._next_note.due) or workload == WorkloadState.UNPROVEN:
             return False
         if self._seconds is not None:  # The verdict decides the saving, and no save may have asked for it yet.
-            self.judge(workload, has_had_time_to_start)
+            self.check_for_recompiles(workload, has_had_time_to_start)
         return self._write_the_note()
 
     def close(self) -> None:
         self._count()
-        if self._has_news:
+        if self._note_is_outdated:
             self._write_the_note()
 
     def _count(self) -> None:
         with suppress(OSError, CacheError):
-            if (counts := self._tally.counts()) != self._counts:
+            if (counts := self._counter.counts()) != self._counts:
                 self._counts = counts
                 self._log("counts", Counts(counts))
 
@@ -92,10 +92,10 @@ class Account:
         cache = self._cache
 
         def write() -> KeyNote:
-            items = cache.shelf.items()
+            items = cache.key_folder.items()
             if not cache.read_only:
                 with suppress(CacheError):  # A store that is full still has the cold time.
-                    return notes.add(cache.backend, items, self._news())
+                    return notes.add(cache.backend, items, self._own_note())
             return notes.read(cache.backend, items)
 
         try:
@@ -103,23 +103,23 @@ class Account:
         except CacheError:  # Loads and saves report what is wrong with the store.
             self._next_note.set(_NOTE_AGAIN_AFTER)
             return False
-        self._has_news = False
-        if self._seconds is not None and not os.path.exists(self._settled):
-            os.mkdir(self._settled)
-            if self._has_gained and not self._config.is_warm_up and note.cold_seconds is not None:
-                self._reporter.saving = Saving(max(0, note.cold_seconds - self._seconds), self._config.accelerators)
+        self._note_is_outdated = False
+        if self._seconds is not None and not os.path.exists(self._counted_flag):
+            os.mkdir(self._counted_flag)
+            if self._has_saved_time and not self._config.is_warm_up and note.cold_seconds is not None:
+                self._reporter.saving = TimeSaved(max(0, note.cold_seconds - self._seconds), self._config.accelerators)
         return not cache.read_only
 
     @property
-    def _has_gained(self) -> bool:
+    def _has_saved_time(self) -> bool:
         return self._is_warm and not self._has_recompiled
 
-    def _news(self) -> KeyNote:
+    def _own_note(self) -> KeyNote:
         config = self._config
         return KeyNote(
             (printable(config.workload, 300),) if config.workload else (),
             printable(config.image, 300),
-            printable(in_words(self._cache.key.factors, "/"), 300),
+            printable(describe_hardware(self._cache.key.factors, "/"), 300),
             cold_seconds=None if self._is_warm or self._seconds is None else max(0, self._seconds - self._lost_seconds),
-            warm_seconds=self._seconds if self._has_gained else None,
+            warm_seconds=self._seconds if self._has_saved_time else None,
         )

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from compilecache.agent import relocation
 from compilecache.agent.cache import Cache
-from compilecache.agent.pod import vllm_notes
+from compilecache.agent.pod import vllm_factors
 from compilecache.agent.root import is_inherited, is_unchanged
 from compilecache.cache.scan import LocalUnit
 from compilecache.support.disk import keeps_access_times, modified_at
@@ -12,7 +12,7 @@ from compilecache.support.disk import keeps_access_times, modified_at
 _MOST = 0.8
 
 
-class Usage:
+class RecompileCheck:
     """Make one before the first save, while the ledger holds only what was restored."""
 
     def __init__(self, cache: Cache) -> None:
@@ -71,5 +71,5 @@ class Usage:
 
     def _change_of_key(self, units: list[LocalUnit]) -> str:
         restored, new = ([unit for unit in units if unit.name in names] for names in (self._restored, self._new))
-        changed = vllm_notes.changed_factors(self._cache.root.path, restored, new)
+        changed = vllm_factors.changed_factors(self._cache.root.path, restored, new)
         return "its own key changed" + (f" in {', '.join(changed[:5])}" if changed else "")
