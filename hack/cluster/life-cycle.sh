@@ -14,7 +14,8 @@ cmd_up() {
   mkdir "$RUN/log"
   cd "$RUN"
   (umask 077 && make_credentials) 2>log/openssl.log
-  env -i PATH="$PATH" CLUSTER_DIR="$CLUSTER_DIR" CLUSTER_NODES="$CLUSTER_NODES" \
+  # GOGC trades memory for the CPU time that Kubernetes' own programs would take from the pods.
+  env -i PATH="$PATH" GOGC=400 CLUSTER_DIR="$CLUSTER_DIR" CLUSTER_NODES="$CLUSTER_NODES" \
     setsid -f "$SELF" _namespaces </dev/null &>log/init.log
   await test -e ready
   echo "cluster: up in ${SECONDS}s; 'kill -9 $(<pid)' stops everything"

@@ -44,7 +44,7 @@ class Fleet:
         pod = {"volumes": volumes, "securityContext": {"runAsUser": 1000}}
         spec = self.space.stand_in(container, pod, MODEL=model or f"m{self.dice.randrange(MODELS)}")
         at_once = {"rollingUpdate": {"maxSurge": "100%"}}
-        count = replicas or self.dice.randint(2, 4)
+        count = replicas or self.dice.randint(3, 6)
         self.space.apply(manifests.workload("Deployment", name, spec, name, replicas=count, strategy=at_once))
 
     def some_cache(self):

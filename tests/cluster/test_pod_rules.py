@@ -6,7 +6,7 @@ from compilecache.injection.containers import config_of
 from hack.testbed import manifests
 from hack.testbed.admission import admitted, later_webhook, policy, start_neighbour
 from hack.testbed.cluster import eventually
-from hack.testbed.space import is_injected, is_ready, load_result, new_space
+from hack.testbed.space import Space, is_injected, is_ready, load_result, new_space
 
 LOCKED_DOWN = {
     "allowPrivilegeEscalation": False,
@@ -20,11 +20,11 @@ LOCKED_DOWN = {
 NOT_ROOT = "c.?securityContext.?runAsUser.orValue(1) != 0"
 
 
-def cold_then_warm(space, spec):
-    cold, said = space.start("cold", spec)
+def cold_then_warm(space, spec, start=Space.start):
+    cold, said = start(space, "cold", spec)
     assert said == ["built a"]
     space.await_event("Saved", cold)
-    warm, said = space.start("warm", spec)
+    warm, said = start(space, "warm", spec)
     assert said == ["hit a"]
     # The restored folders must take new files, too.
     space.kubectl("exec", "warm", "--", "sh", "-c", "echo x > $TORCHINDUCTOR_CACHE_DIR/ab/b && mktemp")
@@ -169,9 +169,21 @@ def test_pod_level_resources_under_a_limit_range_with_defaults(space):
     cold_then_warm(space, spec)
 
 
+def start_once_injected(space, name, spec):
+    """A huge pod costs the webhook half a CPU second. Beside compilers on two cores, that can pass its timeout."""
+
+    def is_created_injected():
+        if not (injected := is_injected(space.cluster.create("pods", space.name, manifests.pod(name, spec)))):
+            space.cluster.delete("pods", space.name, name, "?gracePeriodSeconds=0")
+        return injected
+
+    eventually(is_created_injected, interval=5)
+    return space.serving(name)
+
+
 def test_a_pod_with_5000_variables_and_one_that_refers_to_ours(space):
     space.with_cache()
     variables = {f"SOME_SETTING_{n}": n for n in range(5000)} | {"DUMP_TO": "$(TRITON_CACHE_DIR)/dump"}
-    cold_then_warm(space, space.stand_in(**variables))
+    cold_then_warm(space, space.stand_in(**variables), start_once_injected)
     said = space.kubectl("exec", "warm", "--", "printenv", "DUMP_TO").stdout
     assert said == "/var/cache/compilecache/triton/dump\n"
