@@ -68,8 +68,8 @@ def crowd(server, count):
         patch.object(Buffers, "take", lambda _: None),
         patch.object(Unpacker, "_make", lambda *_: None),
         patch.object(Unpacker, "_finish", lambda *_: None),
-        patch("compilecache.agent.load.settle", lambda *_, **__: None),
-        patch("compilecache.agent.load._MARKER_PATIENCE", 600),
+        patch("compilecache.agent.load.commit", lambda *_, **__: None),
+        patch("compilecache.agent.load._MARKER_TIMEOUT", 600),
         ThreadPoolExecutor(count) as threads,
     ):
         list(threads.map(loader, range(count)))

@@ -9,8 +9,8 @@ from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem
 from compilecache.cli.doctor.node_probes import NodeProbes
 from compilecache.cli.doctor.nodes import node_checks
+from compilecache.cli.doctor.pods import ProbeResult
 from compilecache.cli.kubectl import KubectlError
-from compilecache.library import Outcome
 from hack.testbed import manifests
 
 GPU = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
@@ -21,7 +21,7 @@ def node(name, architecture, *taints):
 
 
 def worked(on):
-    return Outcome(on, store=Result("saved"), report=Result("verified"))
+    return ProbeResult(on, store=Result("saved"), report=Result("verified"))
 
 
 class Cluster:
@@ -50,7 +50,7 @@ class Cluster:
 
 
 def test_each_architecture_gets_a_pod_and_one_that_cannot_run_the_agent_is_named():
-    junk = Outcome("arm", Problem("AgentFailing", "exec format error"), has_no_step_run=True)
+    junk = ProbeResult("arm", Problem("AgentFailing", "exec format error"), has_no_step_run=True)
     nodes = [node("a", "amd64"), node("b", "amd64"), node("arm", "arm64", GPU)]
     cluster = Cluster(nodes, worked("a"), junk, worked("b"), worked("a"))
     assert (cluster.checks(), cluster.steps) == ([("agent", "failed")], ["write", "read", "read", "remove"])
@@ -58,12 +58,12 @@ def test_each_architecture_gets_a_pod_and_one_that_cannot_run_the_agent_is_named
 
 
 def test_a_single_node_is_no_failure_even_if_nodes_may_not_be_listed():
-    cluster = Cluster([], worked("a"), Outcome("", Problem("NotStarted", "no node fits")), worked("a"))
+    cluster = Cluster([], worked("a"), ProbeResult("", Problem("NotStarted", "no node fits")), worked("a"))
     assert cluster.checks() == [("store: read", "skipped")]
 
 
 def test_what_may_have_been_written_is_removed_when_no_result_comes():
-    cluster = Cluster([node("a", "amd64")], Outcome("", Problem("NotStarted", "connection refused")), worked("a"))
+    cluster = Cluster([node("a", "amd64")], ProbeResult("", Problem("NotStarted", "connection refused")), worked("a"))
     assert (("agent", "failed") in cluster.checks(), cluster.steps) == (True, ["write", "remove"])
 
 

@@ -47,7 +47,9 @@ def test_each_replica_has_its_own_logs_and_cache_and_the_next_ones_get_the_union
 
 
 def test_where_private_folders_are_not_allowed_it_says_so_and_goes_on(rehearsal, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr("compilecache.agent.local.replicas.Rehearsal._obstacle", lambda self: "unshare: not permitted")
+    monkeypatch.setattr(
+        "compilecache.agent.local.replicas.ReplicaRunner._obstacle", lambda self: "unshare: not permitted"
+    )
     assert main(rehearsal("true")) == 0
     assert "share one cache root" in capfd.readouterr().err
     assert summary(tmp_path / "logs")["private_caches"] is False

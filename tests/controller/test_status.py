@@ -78,7 +78,7 @@ def test_pods_that_inherited_or_compiled_again_are_counted_among_the_warm_while_
     a, b = (Updates(recompiled=[Recompiled(pod=name, message="why", uids=(name,))]) for name in "ab")
     status = after(pods, a, b, b)
     assert (status.pods.warm, status.pods.inherited, status.pods.recompiled) == (3, 1, 2)
-    assert after(pods, a.then(b)).recompiled == status.recompiled
+    assert after(pods, a.merged_with(b)).recompiled == status.recompiled
 
     same_name = structs.replace(pods[1], uid="new")
     later = derive(structs.replace(CACHE, status=status), Facts([pods[0], same_name]), Updates(), 0)

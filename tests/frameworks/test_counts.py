@@ -25,12 +25,12 @@ def as_a_pod(machine):
         pod.load()
         (machine.root / "tmp").mkdir(exist_ok=True)
         (loaded := machine.root / ".compilecache/loaded").touch()
-        run.totals = counts.Tally(pod.cache, modified_at(bytes(loaded)))
+        run.counter = counts.ResultCounter(pod.cache, modified_at(bytes(loaded)))
         env = machine.env | machine.variables(temp=f"{machine.root}/tmp")
         output = subprocess.check_output([sys.executable, PROGRAMS / program, *map(str, sizes)], env=env)
-        before = run.totals.counts()
+        before = run.counter.counts()
         pod.save()
-        assert run.totals.counts() == before
+        assert run.counter.counts() == before
         ours = {(count.framework, count.kind): (count.restored, count.used, count.built) for count in before}
         return [json.loads(line) for line in output.splitlines()], ours
 

@@ -59,7 +59,7 @@ def test_a_private_authority_is_trusted_only_if_given(s3, tmp_path):
 @pytest.mark.parametrize(("fault", "cause"), [("hang", "did not answer in time"), ("drop", "closed the connection")])
 def test_a_server_that_fails_is_named_and_then_used_again(s3, proxy, tmp_path, fault, cause):
     url = s3.url(endpoint=proxy.endpoint)
-    pod = Fleet(tmp_path, url).pod(kernels("a"), backend=open_store(url, patience=2))
+    pod = Fleet(tmp_path, url).pod(kernels("a"), backend=open_store(url, timeout=2))
     proxy.fault = lambda *_: fault
     for result in (pod.load(), pod.save()):
         assert (result.reason, cause in result.message) == ("StoreUnavailable", True), result.message
@@ -131,7 +131,7 @@ def test_a_pods_identity_is_exchanged_for_credentials(s3, tmp_path, monkeypatch)
 
 def test_no_credentials_at_all_is_named(s3, tmp_path):
     url = s3.url().partition("&credentials")[0]  # conftest.py gives a dead service.
-    result = Fleet(tmp_path, url).pod(backend=open_store(url, patience=2)).load()
+    result = Fleet(tmp_path, url).pod(backend=open_store(url, timeout=2)).load()
     assert (result.reason, "no credentials were given" in result.message) == ("AccessDenied", True)
 
 
@@ -140,7 +140,7 @@ def test_a_request_that_stalls_once_is_tried_again(s3, proxy, tmp_path, method):
     url, stalled = s3.url(endpoint=proxy.endpoint), []
     pod = Fleet(tmp_path, url).pod(kernels("a"))
     proxy.fault = lambda data, _: data.startswith(method) and not stalled and (stalled.append(1) or "hang")
-    assert (pod.using(backend=open_store(url, patience=12)).save().status, stalled) == ("saved", [1])
+    assert (pod.using(backend=open_store(url, timeout=12)).save().status, stalled) == ("saved", [1])
 
 
 def test_the_environment_neither_adds_to_given_keys_nor_redirects_them(s3, proxy, tmp_path, monkeypatch):

@@ -218,7 +218,7 @@ def test_killed_at_any_point_it_loses_nothing_that_it_acknowledged(tmp_path):
 
 def test_while_it_is_down_a_pod_starts_cold_and_saves_later(server, tmp_path):
     server.kill()
-    pod = Fleet(tmp_path, server.address()).pod(backend=open_store(server.address(), patience=1))
+    pod = Fleet(tmp_path, server.address()).pod(backend=open_store(server.address(), timeout=1))
     assert (pod.load().reason, pod.write(kernels("a")).save().reason) == ("StoreUnavailable", "StoreUnavailable")
     server.start()
     assert pod.using(backend=open_store(server.address())).save().status == "saved"

@@ -45,7 +45,7 @@ def test_two_mounts_share_compact_and_have_their_leftovers_collected(s3, tmp_pat
         pod = save_layers(on("a"), MAX_LAYERS + 1)
         eventually(lambda: on("b").warm_pod(read_only=True).files == pod.files)
         assert len(pod.cache.key_folder.view().layers) < MAX_LAYERS
-        monkeypatch.setattr(retention, "_MERGED_OUTLAST", -60)
+        monkeypatch.setattr(retention, "_MERGED_LAYERS_STAY", -60)
         pod.write(kernels("last", 1)).save()
         eventually(lambda: on("b").warm_pod(read_only=True).files == pod.files)
 

@@ -1,4 +1,4 @@
-"""Bytecode that Python would check only by a time and a size is never kept. cache/bytecode_stubs.py has the rest."""
+"""Keeps out of the cache the bytecode that Python checks only by a time and a size. See cache/bytecode_stubs.py."""
 
 import os
 from contextlib import suppress
@@ -13,7 +13,10 @@ _FOLDER = f"{BYTECODE.name}/".encode()
 
 
 def replace_unchecked(cache: Cache) -> None:
-    """Its module had no stub. It gets one that is saved, so that the next process writes what can be kept."""
+    """Replaces each new .pyc file that is not checked by hash with a stub.
+
+    Its module had no stub. This stub is saved, so the next pod's Python writes a file that can be kept.
+    """
     root = cache.root
     if not os.path.isdir(b"%s/%s" % (root.path, _FOLDER)):
         return
@@ -32,5 +35,5 @@ def _replace_if_unchecked(path: bytes, mtime: int) -> None:
     if flags != CHECKED_BY_HASH:
         with open(path + b".new", "xb") as stub:
             stub.write(magic + CHECKED_BY_HASH + bytes(9))  # One byte more than the stubs that are not saved.
-        os.utime(stub.name, ns=(mtime, mtime))  # Or it would have to go quiet anew.
+        os.utime(stub.name, ns=(mtime, mtime))  # A new time would restart the wait for quiet.
         os.replace(stub.name, path)

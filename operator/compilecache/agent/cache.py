@@ -40,10 +40,11 @@ class Cache(Struct, frozen=True):
     inherit_graphs: bool = False
     former_key: Key | None = None  # What the first release called this key.
     job: str = "0" * 16  # In a group: equal for the ranks that work together.
-    any_uid: bool = False  # Opens restored files to all, for a private root whose user's uid is not known.
-    confined: bool = False  # We can see secrets that whoever writes to the root cannot.
+    any_uid: bool = False  # Makes restored files writable by all, for a private root whose user's uid is not known.
+    # Set if we can read secrets that the root's writer cannot. Then no link may lead a save out of the root.
+    confined: bool = False
     exclude: tuple[str, ...] = ()
-    frameworks: tuple[str, ...] | None = None  # For a local process, as is the next.
+    frameworks: tuple[str, ...] | None = None  # This and `bytecode` are for a local process only.
     bytecode: bool = False
     size_cap: int = 20 << 30  # Of one key's files, unpacked.
     retention: Retention = Retention()
@@ -76,7 +77,7 @@ class Cache(Struct, frozen=True):
             raise CacheError(ErrorReason.TOO_LARGE, f"the cache comes to {entries:,} files; the limit is {MAX_FILES:,}")
 
     def reported(self, work: Callable[[], Result]) -> Result:
-        """Turns whatever goes wrong into a result, since no failure of ours may reach the workload."""
+        """Runs the work, and turns any error into a result, since no failure of ours may reach the workload."""
         started = time.monotonic()
         try:
             result = work()
@@ -105,7 +106,7 @@ def failure(error: Exception) -> Result:
 
 
 class Deadline:
-    """Holds even when the store hangs in a system call: the work runs on a thread that we can walk away from."""
+    """A time limit that holds even when the store hangs in a system call, since the work runs on another thread."""
 
     def __init__(self, what: str, seconds: float) -> None:
         self._end = time.monotonic() + seconds
@@ -128,7 +129,7 @@ class Deadline:
         return task.result()
 
     def check(self) -> None:
-        """For the work to call between steps, so that it stops once nobody waits for it."""
+        """Raises once the caller of `run` has stopped waiting. The work calls it between steps."""
         if self._abandoned.is_set():
             raise self._expired
 

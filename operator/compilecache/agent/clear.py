@@ -31,7 +31,7 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
 
 
 def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
-    """TMPDIR also holds the files of whatever is running, so only Inductor's header goes from there."""
+    """Empties the root. Of TMPDIR only Inductor's header goes, since running programs keep their files there."""
     folders = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path) if name != TEMP.name.encode()}
     for path in (folders - {root.state, os.path.join(root.path, names.SEED_FOLDER.encode())}) | header_folders(root):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""What follows once staged files have been moved into the root: their record, and the result."""
+"""The last step of a load: moves staged files into the root, records them, and describes them."""
 
 import os
 import stat

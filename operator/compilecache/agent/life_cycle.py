@@ -41,7 +41,7 @@ class LifeCycle:
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Enter it after the load. It keeps other keys out of the root, and brings vLLM its kernels."""
+        """Keeps other keys out of the root during the block, and links vLLM's kernels. Enter it after the load."""
         with ownership.held(self._cache):
             stopped = relocation.start(self._cache)
             try:
@@ -50,7 +50,7 @@ class LifeCycle:
                 stopped.set()
 
     def is_save_due(self, workload: WorkloadState, phase: Phase) -> bool:
-        """Looks at the root, and never at the store."""
+        """Whether the root has changed and gone quiet, or a retry is due. It never reads the store."""
         cache, timing = self._cache, timing_for(workload, phase)
         if not timing:
             if self._next_bytecode_check.due:
@@ -87,21 +87,24 @@ class LifeCycle:
         return result
 
     def forget(self) -> None:
-        """Compares with the store again at the next look, in case the store has lost something."""
+        """Makes the next check compare the root with the store again, in case the store has lost something."""
         self._saved = 0
 
     def _replace_unchecked_bytecode(self) -> None:
-        """Also before anything is published, since a model that restarts would read it."""
+        """Also runs while nothing may be published, since a model that restarts would read that bytecode."""
         self._next_bytecode_check.set(_FOLDER_CHECK_EVERY)
         with suppress(MemoryError):  # A save reports it.
             bytecode.replace_unchecked(self._cache)
 
     def _schedule_scans(self, tree: Tree, root_time: int, scan_every: float) -> None:
-        """A large root is scanned rarely. In between, its folders' times show a new file at a fraction of the cost."""
+        """Sets the time of the next scan.
+
+        A large root is scanned rarely. In between, its folders' times show a new file at a fraction of the cost.
+        """
         root, is_large = self._cache.root.path, scan_every > _FOLDER_CHECK_EVERY
         self._next_scan.set(2 * scan_every if is_large else 0)
         self._scans_in_a_row += is_large
-        slower = 2 ** min(max(0, self._scans_in_a_row - 2), 10)  # For a root that never comes to rest.
+        slower = 2 ** min(max(0, self._scans_in_a_row - 2), 10)  # Backs off while a large root keeps changing.
         self.interval = max(_SHORTEST_INTERVAL, min(scan_every, _FOLDER_CHECK_EVERY * slower))
         watched = (folder for folder in tree.folders.values() if is_large and folder.path != TEMP.name.encode())
         self._folder_times = {root: root_time} | {b"%s/%s" % (root, folder.path): folder.mtime for folder in watched}

@@ -30,7 +30,7 @@ def load(cache: Cache, *, replace: bool = False) -> Result:
 
 
 def preview(cache: Cache, *, replace: bool = False) -> Result:
-    """What a load would find under its own key. It writes nothing."""
+    """Says what a load would find under its own key. It writes nothing."""
 
     def look() -> Result:
         view = Deadline("load", cache.load_timeout).run(cache.key_folder.view)
@@ -49,7 +49,8 @@ def _load(cache: Cache, replace: bool) -> Result:
         cache.root.refuse_home_or_checkout()
     deadline = Deadline("load", cache.load_timeout)
     group = deadline.run(lambda: Group(cache)) if cache.key.in_group else None
-    joining = Task(group.join) if group and not cache.read_only else None  # At once, for the ranks that follow.
+    # At once, so that the ranks that load later see this one.
+    joining = Task(group.join) if group and not cache.read_only else None
     with cache.root.locked(deadline.remaining):
         with promote.staging_area(cache.root) as folder:
             note = ownership.take_over(cache)
@@ -68,7 +69,7 @@ def _load(cache: Cache, replace: bool) -> Result:
         has_failed = is_empty and not missed
         if group and not has_failed:
             found = add_for_a_rank(cache, group, own.view, found, deadline, missed=missed)
-    if not cache.read_only:  # The files are in place, whatever becomes of this.
+    if not cache.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
         timeout = min(deadline.remaining, _MARKER_TIMEOUT)
         for task in filter(None, (Task(lambda: _leave_markers(cache, own.view, found)), joining)):
             task.wait(timeout)
@@ -76,7 +77,7 @@ def _load(cache: Cache, replace: bool) -> Result:
 
 
 def _holds_nothing(own: Staged, group: Group | None) -> bool:
-    """Nothing staged may also mean that the root has it all."""
+    """Whether the key has nothing for this pod. If nothing was staged, the root may also have it all already."""
     if own.units:
         return False
     return not (group.own_units(merge.winners(own.view.layers)) if group else own.view.layers)
@@ -87,7 +88,7 @@ def _leave_markers(cache: Cache, view: View, found: Found) -> None:
         if error.reason == ErrorReason.LAYER_DAMAGED:
             cache.key_folder.mark_suspect(name)
     record_if_unreadable(cache, view)
-    # A purge must see a key that was filled from another, or we would put back what was purged.
+    # A key that was filled from another is marked too. Otherwise a purge would miss it, and we would undo the purge.
     if view.layers or found.source_folder or cache.key.in_group:
         cache.key_folder.mark_used(view)
     if found.source_folder and found.staged:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.pack import Candidate, Packer
+from compilecache.agent.root import Ledger, Record
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry
 from compilecache.store import identity
@@ -12,6 +13,7 @@ from compilecache.store.key_folder import View
 from compilecache.store.layer.format import MAX_BYTES, StoredUnit
 from compilecache.store.layer.writer import LayerWriter
 from compilecache.store.space import SpaceWatch
+from compilecache.support.threads import Task
 
 
 class _NothingLeftError(Exception):
@@ -27,6 +29,7 @@ class NewLayer:
         self.rank = key.id if key != key.shared else ""
         self._writer = LayerWriter(key, view.generation, cache.keyring, min(cache.size_cap, MAX_BYTES))
         self.packer = Packer(cache.root.path, cache.confined)
+        self._records: Task[Ledger] | None = None
 
     def upload(
         self, units: Iterator[Candidate], folders: dict[bytes, Entry], deadline: Deadline, token: str
@@ -40,6 +43,10 @@ class NewLayer:
             return []
         return self.packer.packed
 
+    def records(self) -> Ledger:
+        """Returns the ledger's records of the units that were uploaded."""
+        return self._records.result() if self._records else {}
+
     def _chunks(self, units: Iterator[Candidate], folders: dict[bytes, Entry], space: SpaceWatch) -> Iterator[bytes]:
         advance = self._cache.progress("saving", self._size)
         yield self._writer.header()
@@ -50,6 +57,10 @@ class NewLayer:
         if not (self._votes or any(unit.files for unit in self.packer.packed)):
             raise _NothingLeftError
         yield self._writer.footer(self.packer.packed, folders, self._votes | self._revived())
+        self._records = Task(self._make_records)  # While the store makes the layer durable, which takes no CPU.
+
+    def _make_records(self) -> Ledger:
+        return {unit.name: Record.of(unit, self._view.generation) for unit in self.packer.packed}
 
     def _revived(self) -> Idleness:
         known = self._view.idleness

@@ -59,7 +59,7 @@ def _take_from(source: NearKey, stager: Stager, group: Group | None) -> Found | 
 
     def pick(units: Units) -> Units:
         valid = source.valid_units(units, cache.root.rules, graphs=cache.inherit_graphs)
-        if group:  # Only its former key is one that every rank is sure to look at.
+        if group:  # Graphs come only from the former key, since that is the one key that all ranks are sure to read.
             valid = group.safe_units(valid, graphs=source.key == cache.former_key)
         return without_stale_units(valid) if source.relevant else valid
 
@@ -78,7 +78,10 @@ def _take_from(source: NearKey, stager: Stager, group: Group | None) -> Found | 
 
 
 def add_for_a_rank(cache: Cache, group: Group, own: View, found: Found, deadline: Deadline, *, missed: bool) -> Found:
-    """A rank's key fills as soon as one rank saves, so a hit does not mean that no other key has more to give."""
+    """Adds what the rank's former key and its job's other keys have.
+
+    A rank's key fills as soon as one rank saves, so even after a hit the other keys may have more.
+    """
     sources = []
     # After a miss, the former key has been tried already.
     if group.incomplete and not missed and own.generation == 1 and (former := _former_key(cache)):

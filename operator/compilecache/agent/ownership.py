@@ -21,7 +21,7 @@ from compilecache.support.text import shown
 
 
 def take_over(cache: Cache) -> str:
-    """For a load, with the root's lock held. Sets aside what other keys have left, and returns a note if it did."""
+    """Sets aside what other keys have left, and returns a note if it did. A load calls it with the root's lock held."""
     root, moved = cache.root, False
     if others := _idle_other_keys(cache):
         moved = _set_aside(root)
@@ -32,7 +32,10 @@ def take_over(cache: Cache) -> str:
 
 
 def register_saver(cache: Cache) -> int | None:
-    """For a save, with the root's lock held. Returns when another key last used the root: older files are not ours."""
+    """Records this key's use of the root, and returns when another key last used it.
+
+    Files that are older than that are not ours. A save calls it with the root's lock held.
+    """
     others = _idle_other_keys(cache)
     _touch(own_file(cache))
     return max((os.stat(path).st_mtime_ns for path in others), default=None)
@@ -60,26 +63,29 @@ def held(cache: Cache) -> Iterator[None]:
     finally:
         if fd is not None:
             with suppress(OSError):
-                if try_lock(fd):  # We are the last.
+                if try_lock(fd):  # No other process of this key is using the root.
                     os.truncate(own_file(cache), 0)
             os.close(fd)
 
 
 def _idle_other_keys(cache: Cache) -> list[bytes]:
-    """Their files, brought up to date. Raises CacheError if one of them is still using the root."""
+    """Returns the files of the other keys that have used the root. Raises CacheError if one is still using it."""
     _record_the_first_releases_use(cache)
     for path in (others := _other_keys(cache)):
         with open(path, "rb") as file:
             if not try_lock(file.fileno()):
                 cause = f"{cache.root} is in use under another key; give each key a folder of its own"
                 raise CacheError(ErrorReason.LOCAL_ERROR, cause)
-            if file.read(1):  # It was killed, and any file up to now may be its own.
+            if file.read(1):  # Its process was killed, so any file up to now may be that key's.
                 os.truncate(path, 0)
     return others
 
 
 def _record_the_first_releases_use(cache: Cache) -> None:
-    """It left only ledgers, whose names do not tell another key from another store. So they count as another key."""
+    """Records an unknown key if the first release has used this root.
+
+    That release left only ledgers, and a ledger's name does not tell another key from the same key in another store.
+    """
     root = cache.root
     scopes = [structs.replace(cache, key=key).ledger_scope for key in (cache.key, cache.former_key) if key]
     ours = {root.ledger_path(scope) for scope in (*scopes, SEEDED)}
@@ -95,7 +101,11 @@ def _other_keys(cache: Cache) -> list[bytes]:
 
 
 def _set_aside(root: CacheRoot) -> bool:
-    """The frameworks' folders, and elsewhere only what was saved or restored: the rest may be the user's own."""
+    """Moves another key's files out of the way, and returns whether there were any.
+
+    It takes the frameworks' folders. Elsewhere it takes only what was saved or restored, since the rest may be the
+    user's.
+    """
     frameworks = {name.encode() for name in FRAMEWORKS}.intersection(os.listdir(root.path))
     folders = {b"%s/%s" % (root.path, name) for name in frameworks} | header_folders(root)
     recorded = {name for ledger in root.state_paths(b"ledger") for name in read_ledger_at(ledger)}

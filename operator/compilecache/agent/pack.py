@@ -27,10 +27,11 @@ class Candidate(Struct, gc=False):
     unit: LocalUnit
     revision: int
     age: int
+    size: int
 
 
 class Packer:
-    """The stream holds the units back to back. One that changed keeps its place there, but is not in `packed`."""
+    """Reads units into frames, back to back. A unit that changed keeps its place there, but is not in `packed`."""
 
     def __init__(self, root: bytes, confined: bool = False) -> None:
         self._prefix = root + b"/"
@@ -108,17 +109,17 @@ class Packer:
 
 
 def _has_holes(info: os.stat_result) -> bool:
-    """Small files may lie in their inode, and take no block either."""
+    """Whether the file is sparse. The margin is for small files, which may lie in their inode and take no block."""
     return info.st_size - 512 * info.st_blocks > 8192
 
 
 def _content_digest(unit: Unit, piece_digests: list[bytes]) -> bytes:
-    """It only tells versions apart, and vouches for nothing. BLAKE3 would take a tenth of a save."""
+    """Returns a hash that only tells versions apart, and vouches for nothing. BLAKE3 would take a tenth of a save."""
     return xxh3_128_digest(msgpack.encode(([(e.path, e.size, e.target) for e in unit.entries], piece_digests)))
 
 
 def _pieces(unit: Unit) -> Iterator[tuple[Entry, int, int]]:
-    """A file, and an offset and a size within it."""
+    """Yields each file's pieces, as the file, an offset and a size."""
     for entry in unit.entries:
         for offset in range(0, entry.size, PIECE_SIZE):
             yield entry, offset, min(PIECE_SIZE, entry.size - offset)

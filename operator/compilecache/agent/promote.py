@@ -17,9 +17,9 @@ _COMPLETE = b"/complete"
 
 @contextmanager
 def staging_area(root: CacheRoot) -> Iterator[bytes]:
-    """Names a folder on the root's own mount. Call it with the lock held: it first settles what killed loads left."""
+    """Yields a path to stage in, on the root's own mount. Hold the lock: it first finishes what killed loads left."""
     for leftover in root.state_paths(b"staging"):
-        with suppress(OSError):  # One that was killed between two renames may have parted a unit.
+        with suppress(OSError):  # A load that was killed between two renames may have left half of a unit in the root.
             _move(_missing(leftover + _COMPLETE, root.path), [])
         remove_tree(leftover)
     path = root.new_folder(b"staging")
@@ -62,7 +62,10 @@ def replace(staging: bytes, root: CacheRoot) -> None:
 
 
 def _missing(source: bytes, target: bytes) -> Iterator[Move]:
-    """The fewest renames that bring over what the target lacks. In order, since JAX needs an entry's time first."""
+    """Yields the fewest renames that bring over what the target lacks.
+
+    JAX needs an entry's time first, so they are sorted.
+    """
     pending = [(source + b"/" + name, target + b"/" + name) for name in os.listdir(source) if name != STATE_FOLDER]
     for old, new in pending:
         if not os.path.lexists(new):

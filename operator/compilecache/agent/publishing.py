@@ -40,14 +40,17 @@ class Timing(Struct, frozen=True):
     quiet: float = 0  # How long a unit must have gone without a write.
     running: bool = False  # The compilers may be at work, so a unit with no check of its own needs longer.
     on_contention: OnContention = OnContention.WAIT
-    is_starting: bool = False  # The workload may yet read what it has left unread.
+    is_starting: bool = False  # The workload is still starting, so it is too early to vote on what it has not read.
 
 
 AT_REST = Timing()  # Nothing is compiling.
 
 
 def timing_for(workload: WorkloadState, phase: Phase) -> Timing | None:
-    """A workload that can show that it works publishes once it has. Returns None while nothing may be published."""
+    """Returns the waits that apply to a save, or None while nothing may be published.
+
+    A workload that can show that it works publishes once it has.
+    """
     if workload == WorkloadState.UNPROVEN:
         return None
     usual = {Phase.RUNNING: _QUIET, Phase.DRAINING: _DRAIN_QUIET, Phase.ENDED: 0}[phase]
@@ -85,7 +88,7 @@ class Decision(Enum):
 
 
 class UnitFacts(Struct, gc=False):
-    """What is known of a local unit. The facts that cost a read default to no objection until they are looked up."""
+    """What is known of a local unit. A fact that costs a read has a harmless default until it is looked up."""
 
     generation: int  # The key's.
     record: Record | None = None  # The stored version that the unit descends from.
@@ -102,7 +105,7 @@ class UnitFacts(Struct, gc=False):
 
     @property
     def revision(self) -> int:
-        """The one that it would be published as."""
+        """The revision that the unit would be published as."""
         return max(1, self.record.revision + self.has_changed) if self.record else 1
 
 

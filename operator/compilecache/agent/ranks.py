@@ -16,7 +16,7 @@ from compilecache.store.layer.format import Units
 from compilecache.store.membership import Membership, Rank
 from compilecache.store.names import Item, Kind
 
-_MOST_OTHER_KEYS = 8  # The largest. A job has one for each spec that its pods have.
+_MOST_OTHER_KEYS = 8  # A job has a key for each spec that its pods have. Only the largest are read.
 
 
 class Group:
@@ -26,7 +26,7 @@ class Group:
         self._cache = cache
         self._membership = Membership(names.everything(cache.backend), _rank(cache))
         self.size, self.incomplete = len(self._membership.ranks), len(self._membership.incomplete)
-        # Workers that only read would leave no trace.
+        # Workers that only read leave no markers, so a read-only head cannot know that it is alone.
         self.is_alone = may_be_alone(cache.key.factors["rank"]) and not (self._membership.has_others or cache.read_only)
 
     def join(self) -> None:
@@ -38,7 +38,7 @@ class Group:
         return self.safe_units(units, graphs=not self.incomplete)
 
     def safe_units(self, units: Units, *, graphs: bool) -> Units:
-        """Leaves out what this rank must not have unless all have it."""
+        """Leaves out the units that this rank must not have unless all ranks have theirs."""
         if self.is_alone:
             return units
         rules = self._cache.root.rules
@@ -46,14 +46,17 @@ class Group:
         return safe if graphs else {name: unit for name, unit in safe.items() if not rules.of(unit).graph}
 
     def other_keys(self) -> list[NearKey]:
-        """Those of the ranks with another spec, such as the leader."""
+        """Returns the keys of the job's ranks with another spec, such as the leader."""
         cache, own = self._cache, self._cache.key.shared
         listings = sorted((self._membership.keys[key_id] for key_id in self._membership.other_keys), key=_shared_size)
         keys = filter(None, (key_of(cache.backend, cache.keyring, items) for items in listings[-_MOST_OTHER_KEYS:]))
         return [compared(own, key) for key in keys if key.may_use_accelerator == own.may_use_accelerator]
 
     def quarantine_other_keys(self, bad_generation: int) -> None:
-        """They have copies of our kernels. Only the first rank to quarantine its own key does this."""
+        """Starts a new generation of the job's other keys, which have copies of our kernels.
+
+        Only the first rank does it.
+        """
         cache, keys = self._cache, self._membership.keys
         if names.newest_generation(keys[cache.key.shared.id]) > bad_generation:
             return
@@ -62,7 +65,7 @@ class Group:
 
 
 def by_key(cache: Cache, candidates: list[Candidate]) -> list[tuple[Key, list[Candidate]]]:
-    """The key that each unit is stored under. Shared kernels come first, so that no graph is ever without them."""
+    """Groups the units by the key that they are stored under. Shared kernels come first, so no graph lacks them."""
     if not (key := cache.key).in_group:
         return [(key, candidates)]
     shared, own, drivers = list[Candidate](), list[Candidate](), list[Candidate]()
@@ -79,11 +82,12 @@ def graphs_in(tree: Tree) -> set[bytes]:
 
 
 def record_graphs(cache: Cache, generation: int, items: list[Item], local: set[bytes], stored: set[bytes]) -> None:
-    """For after a save, whether or not it worked. Tells the other ranks whether this one would find its graphs."""
+    """Tells the other ranks whether this one would find its graphs. Call it after each save, also a failed one."""
     marker, own = _complete_marker(cache, generation), _rank(cache)
     is_marked = any(item.name == marker for item in items)
     with suppress(CacheError):
-        if not any(item.kind == Kind.MEMBER and Rank.of(item) == own for item in items):  # Its load has failed.
+        # Its load failed before it could join.
+        if not any(item.kind == Kind.MEMBER and Rank.of(item) == own for item in items):
             cache.backend.mark(own.new_marker())
         if local and local.issubset(stored) and not is_marked:
             cache.backend.mark(marker)
@@ -92,7 +96,7 @@ def record_graphs(cache: Cache, generation: int, items: list[Item], local: set[b
 
 
 def record_if_unreadable(cache: Cache, view: View) -> None:
-    """For after a load, as when layers have come to need a signature. Until this rank saves again, it has no graphs."""
+    """Marks this rank as without graphs if none of its layers is trusted, as after signing was turned on."""
     rank = cache.key.of_rank.id
     untrusted = (name for name, error in view.failures.items() if error.reason == ErrorReason.LAYER_UNTRUSTED)
     if rank in map(names.rank_of, untrusted) and rank not in (names.rank_of(layer.name) for layer in view.layers):
@@ -100,7 +104,7 @@ def record_if_unreadable(cache: Cache, view: View) -> None:
 
 
 def record_if_without_graphs(cache: Cache) -> None:
-    """For when the model has started. A rank that has no graph by then, such as a launcher, holds back no other."""
+    """Marks a rank that has started without a graph, such as a launcher, as complete. Then it holds back no other."""
     if not graphs_in(cache.root.scan(cache.exclude)):
         cache.backend.mark(_complete_marker(cache, names.newest_generation(cache.key_folder.items())))
 

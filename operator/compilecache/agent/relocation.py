@@ -29,13 +29,13 @@ _INTERVAL = 0.2
 
 
 def split(path: bytes) -> tuple[bytes, bytes]:
-    """A path's hash folder and the rest of it. For a path that lies in none, the former is empty."""
+    """Splits a path into vLLM's hash folder and the rest. For a path outside those folders, the first part is empty."""
     match = _IN_A_HASH_FOLDER.fullmatch(path)
     return (match[1], match[2]) if match else (b"", path)
 
 
 def folders_in_use(units: Iterable[Unit], ledger: Ledger) -> dict[bytes, bool]:
-    """For each hash folder, whether it holds more than was inherited."""
+    """Returns, for each hash folder, whether it holds more than was inherited."""
     in_use: dict[bytes, bool] = defaultdict(bool)
     for unit in units:
         if unit.name.startswith(_PARENT) and (folder := split(unit.name)[0]) and unit.files:
@@ -44,7 +44,7 @@ def folders_in_use(units: Iterable[Unit], ledger: Ledger) -> dict[bytes, bool]:
 
 
 def start(cache: Cache) -> threading.Event:
-    """Call it after the load. It watches on a thread until the returned event is set, if there is anything to link."""
+    """Watches for new hash folders on a thread, until the returned event is set. Call it after the load."""
     stopped, relocator = threading.Event(), Relocator(cache)
 
     def watch() -> None:
@@ -63,7 +63,7 @@ class Relocator:
         self.known_folders = {split(name)[0] for name in cache.read_ledger()} - {b""}
 
     def fill_new_folders(self) -> None:
-        """Unless there is a new folder, this is one listing."""
+        """Links the kernels into each new hash folder. If there is none, it costs one listing."""
         listing = os.listdir(b"%s/%s" % (self._cache.root.path, _PARENT))
         for folder in {b"%s/%s" % (_PARENT, name) for name in listing} - self.known_folders:
             self.known_folders.add(folder)
@@ -77,20 +77,23 @@ class Relocator:
             os.mkdir(staging)
             for name in sources.keys() - local.keys():
                 linked = self._link(sources[name], folder, staging)
-                # As its source: inherited if that was, and void if the key is purged.
+                # The link takes its source's record, so it too counts as inherited, and as purged after a purge.
                 ledger[name] = structs.replace(ledger[sources[name].name], fingerprint=linked.fingerprint())
             promote.add_missing(staging, root)
             self._cache.write_ledger(ledger)
 
     def _may_move(self, unit: LocalUnit, ledger: Ledger) -> bool:
-        """Only what is as it was restored or saved, and so is whole. Triton's kernels name their folder, and stay."""
+        """Whether a unit may be linked.
+
+        It must be unchanged, and so whole. Triton's kernels name their folder, and stay.
+        """
         folder, rest = split(unit.name)
         if not (folder and unit.rule.reuse) or rest.startswith(b"/inductor_cache/triton/"):
             return False
         return is_unchanged(unit, ledger) and (self._cache.inherit_graphs or not unit.rule.graph)
 
     def _link(self, unit: Unit, folder: bytes, staging: bytes) -> Unit:
-        """Hard links take no room, and no time."""
+        """Hard-links a unit into the staging folder, and returns it as it will be in `folder`."""
         files = [entry for entry in unit.entries if stat.S_ISREG(entry.mode)]
         moved = [structs.replace(entry, path=folder + split(entry.path)[1]) for entry in files]
         for parent in sorted(ancestors(entry.path for entry in moved)):

@@ -46,7 +46,7 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
 
     @classmethod
     def never_stored(cls, generation: int) -> "Record":
-        """For a unit that was compiled here while the store held another pod's version of it."""
+        """Returns the record of a unit that was compiled here while the store held another pod's version of it."""
         return cls(generation, revision=0, digest=b"", fingerprint=b"", age=0)
 
 
@@ -78,7 +78,7 @@ class CacheRoot:
         return os.fsdecode(self.path)
 
     def scan(self, exclude: Sequence[str] = ()) -> Tree:
-        """Without the units that are still as the model's image seeded them. Every pod has those."""
+        """Scans the root, and leaves out the units that are still as the image seeded them. Every pod has those."""
         tree = scan(self.path, exclude, self.extras)
         for name, record in self.read_ledger(SEEDED).items():
             if (unit := tree.units.get(name)) and unit.fingerprint() == record.fingerprint:
@@ -86,14 +86,14 @@ class CacheRoot:
         return tree
 
     def scan_with_seeds(self) -> Tree:
-        """For what adds units, which must not mix with those."""
+        """Scans the whole root. A load needs this, so that it mixes no stored unit with a seeded one."""
         return scan(self.path, (), self.extras)
 
     @contextmanager
     def locked(self, timeout: float = 120) -> Iterator[None]:
         """Keeps two of our processes from working on one root. Compilers know nothing of it."""
         os.makedirs(self.state, exist_ok=True)
-        # The folder itself, which any uid can open. And not with filelock, whose import is a fifth of a small load.
+        # It locks the folder itself, which any uid can open. Importing filelock would take a fifth of a small load.
         fd, deadline = os.open(self.state, os.O_RDONLY), time.monotonic() + timeout
         try:
             while not try_lock(fd):
@@ -107,7 +107,11 @@ class CacheRoot:
             os.close(fd)
 
     def refuse_home_or_checkout(self) -> None:
-        """For before it is emptied. ~/src, with vllm and triton in it, looks much like a cache root."""
+        """Raises if the root is too dangerous to empty.
+
+        For before it is emptied. ~/src, with vllm and triton in it, looks much like a cache root./src, with vllm and
+        triton in it, looks much like a cache root.
+        """
         real, home = os.path.realpath(str(self)), os.path.realpath(os.path.expanduser("~"))
         children = os.listdir(real) if os.path.isdir(real) else []
         if (home + "/").startswith(real.rstrip("/") + "/") or any(
@@ -119,7 +123,7 @@ class CacheRoot:
 
     @contextmanager
     def private_root(self) -> Iterator["CacheRoot"]:
-        """One that lasts for the block. It is locked meanwhile, to tell it from those of killed processes."""
+        """Yields a root that lasts for the block. It is locked meanwhile, to tell it from those of killed processes."""
         with self.locked():
             self.remove_abandoned_roots()
             fd = os.open(path := self.new_folder(b"replica"), os.O_RDONLY)

@@ -12,7 +12,7 @@ from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.new_layer import NewLayer
 from compilecache.agent.pack import Candidate
 from compilecache.agent.publishing import AT_REST, Decision, OnContention, Timing
-from compilecache.agent.root import Ledger, Record
+from compilecache.agent.root import Ledger
 from compilecache.agent.selection import Selection, stored_versions
 from compilecache.agent.turn import Turn, await_turn
 from compilecache.agent.votes import as_idleness, votes_on
@@ -32,12 +32,12 @@ _LOOKS_AGAIN = 3
 
 
 def save(cache: Cache, timing: Timing = AT_REST) -> Result:
-    """Leaves units that may still be unfinished for a later save."""
+    """Publishes the root's new and changed units. Those that may be unfinished are left for a later save."""
     return cache.reported(lambda: _save(cache, timing))
 
 
 def run_upkeep(cache: Cache, after: Result) -> bool:
-    """Compaction and retention, if a save gave cause for them. Returns whether the store's figures may differ."""
+    """Runs compaction and retention, if the save gave cause. Returns whether the store's figures may have changed."""
 
     def upkeep_if_due() -> bool:
         is_too_large = after.reason == ErrorReason.TOO_LARGE
@@ -93,7 +93,10 @@ class _Attempt:
         self._undeletable: CacheError | None = None
 
     def publish(self, may_look_again: bool) -> Result | None:
-        """Returns None if another saver has added to the key meanwhile, so that it is worth comparing again."""
+        """Uploads the layers.
+
+        Returns None if another saver has added to the key, so that it is worth comparing again.
+        """
         cache, view = self._cache, self._view
         try:
             for key, candidates in ranks.by_key(cache, self._selection.candidates):
@@ -101,17 +104,17 @@ class _Attempt:
                 if turn == Turn.LOOK_AGAIN:
                     return None
                 if turn == Turn.LATER and self._timing.on_contention == OnContention.DEFER:
-                    break  # A rank's graphs come after the shared kernels.
+                    break  # A rank's graphs must not be stored before the shared kernels.
         finally:
             if cache.key.in_group:
                 saved = self._stored_graphs | {unit.name for unit in self._published}
                 ranks.record_graphs(cache, view.generation, view.items, self._graphs, saved)
-        self._deadline.check()  # Past it, the root's lock is no longer ours.
-        self._ledger |= {unit.name: Record.of(unit, view.generation) for unit in self._published}
+        self._deadline.check()  # Past the deadline, the root's lock is no longer ours.
         cache.write_ledger(self._ledger)
         if self._too_large:
             raise self._too_large
-        if not self._selection.candidates and not cache.key.in_group:  # Others have pushed it past the cap.
+        # Other savers may have pushed the key past the cap.
+        if not self._selection.candidates and not cache.key.in_group:
             cache.check_limits(self._selection.total_size, self._selection.total_entries)
         return self._result()
 
@@ -121,20 +124,21 @@ class _Attempt:
         units = _unless_only_folders(selection.finished_units(candidates, self._timing, writers, cache.clock.now()))
         try:
             if units:
-                cache.check_limits(selection.total_size, selection.total_entries)  # Or it could not be loaded whole.
-        except CacheError as error:  # Other ranks' kernels must not cost this one its graphs. Votes still make room.
+                # A larger key could not be loaded whole.
+                cache.check_limits(selection.total_size, selection.total_entries)
+        except CacheError as error:  # Go on: this rank's own graphs may still fit, and votes may make room.
             self._too_large, units = self._too_large or error, None
             selection.withdraw(candidates)
         if not (units or self._votes):
             return Turn.NOW
-        size = totals(candidate.unit for candidate in candidates).size if units else 0
+        size = sum(candidate.size for candidate in candidates) if units else 0
         layer = NewLayer(cache, key, self._view, size, as_idleness(self._votes))
         content = hashed(sorted((candidate.unit.name, candidate.revision) for candidate in candidates))
         intent = Intent(cache.key_folder, self._view, layer.rank, content, cache.clock.now())
         intent.announce()
         try:
             turn = await_turn(cache, intent, size, self._timing.on_contention, self._deadline, may_look_again)
-            # An intent that cannot be deleted would hold others back, and only its layer can end it.
+            # If the intent cannot be deleted, we upload anyway. It would hold others back until its layer appears.
             if turn != Turn.NOW and self._withdraw(intent):
                 selection.unfinished[Decision.CROWDED] += len(candidates)
                 return turn
@@ -142,6 +146,7 @@ class _Attempt:
         finally:
             self._withdraw(intent)
         self._ledger |= {name: structs.replace(self._ledger[name], vote=vote) for name, vote in self._votes.items()}
+        self._ledger |= layer.records()
         selection.unreadable += layer.packer.unreadable
         return Turn.NOW
 
@@ -168,7 +173,7 @@ def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
 
 
 def _unless_only_folders(candidates: Iterator[Candidate]) -> Iterator[Candidate] | None:
-    """Empty folders ride along, but are not worth a layer."""
+    """Returns the candidates, or None if all are empty folders. Those are saved with files, but get no layer alone."""
     first = []
     for candidate in candidates:
         first.append(candidate)

@@ -11,7 +11,10 @@ from compilecache.cache.scan import scan
 
 
 def link_seeds(cache: Cache) -> int:
-    """Returns how many files it added. They are links, so that healing can clear the root and plant them again."""
+    """Links the seeds into the root, and returns how many files it added.
+
+    The copies stay, so that healing can do it again.
+    """
     root = cache.root
     if not os.path.isdir(source := os.path.join(root.path, SEED_FOLDER.encode())):
         return 0
@@ -27,7 +30,10 @@ def link_seeds(cache: Cache) -> int:
 
 
 def _add_all(source: bytes, root: bytes, left_out: set[bytes]) -> int:
-    """Not only units: downloads, which are never saved, are needed most. After a failure, no file is left."""
+    """Adds every file but those left out, and returns their number. After a failure it leaves none.
+
+    It does not go by units, since downloads are needed too and are never part of one.
+    """
     added = []
     try:
         for folder, folders, files in os.walk(source):
@@ -43,7 +49,7 @@ def _add_all(source: bytes, root: bytes, left_out: set[bytes]) -> int:
 
 
 def _add(source: bytes, target: bytes) -> bool:
-    """Returns whether that was a file."""
+    """Makes one folder, symbolic link or hard link. Returns whether it was a file."""
     mode = os.lstat(source).st_mode
     if stat.S_ISDIR(mode):
         os.mkdir(target)

@@ -4,6 +4,7 @@ import math
 import stat
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -13,7 +14,7 @@ from compilecache.agent.publishing import AT_REST, Decision, Timing, UnitFacts, 
 from compilecache.agent.root import Ledger, Record, is_inherited
 from compilecache.cache.frameworks import SQLITE_JOURNALS
 from compilecache.cache.scan import LocalUnit, Tree
-from compilecache.cache.units import Unit, ancestors, totals
+from compilecache.cache.units import Unit, ancestors
 from compilecache.cache.whole import is_whole
 from compilecache.cache.writers import Writers
 from compilecache.store import idleness
@@ -42,13 +43,16 @@ def stored_versions(stored: Units, ledger: Ledger, generation: int) -> dict[byte
 
 
 class Selection:
-    """Making one also brings the ledger up to date on the units that the store has already."""
+    """The units that a save may publish.
+
+    Making one also updates the ledger for the units that the store has already.
+    """
 
     def __init__(self, root: bytes, tree: Tree, stored: dict[bytes, StoredVersion], ledger: Ledger, view: View) -> None:
         self._root = root
         self._idleness = view.idleness
         self._ledger = ledger
-        self._facts: dict[bytes, UnitFacts] = {}  # Of the units on offer.
+        self._facts: dict[bytes, UnitFacts] = {}  # Of the candidates.
         self.unreadable = list(tree.unreadable)
         self.unfinished = Counter[Decision]()
         unlisted = {folder + b"/" for folder in ancestors(tree.unreadable)}
@@ -58,26 +62,27 @@ class Selection:
             facts.is_listed = not unlisted or unlisted.isdisjoint(_folders(unit))
             if self._counted(decide(facts, AT_REST)):
                 self._facts[name] = facts
-                candidates.append(Candidate(unit, facts.revision, self._age(unit, facts)))
+                candidates.append(Candidate(unit, facts.revision, self._age(unit, facts), unit.size))
         self.candidates = _without_unused_vllm_folders(candidates, tree, ledger)
-        new_size, _, new_entries = totals(candidate.unit for candidate in self.candidates)
         # What a loader would restore afterwards.
         replaced = {candidate.unit.name for candidate in self.candidates}
         kept = [version for name, version in stored.items() if name not in replaced]
-        self.total_size = new_size + sum(version.size for version in kept)
-        self.total_entries = new_entries + sum(version.entry_count for version in kept)
+        self.total_size = sum(candidate.size for candidate in self.candidates) + sum(version.size for version in kept)
+        self.total_entries = _entry_count(self.candidates) + sum(version.entry_count for version in kept)
 
     def finished_units(
         self, candidates: list[Candidate], timing: Timing, writers: Writers, now: float
     ) -> Iterator[Candidate]:
-        """They are checked as they are asked for, so that the checks overlap the packing."""
+        """Yields the candidates that are ready.
+
+        They are checked as they are asked for, so the checks overlap the packing.
+        """
         for batch in _batches(candidates):
             yield from [candidate for candidate in batch if self._is_finished(candidate.unit, timing, writers, now)]
 
     def withdraw(self, candidates: list[Candidate]) -> None:
-        size, _, entries = totals(candidate.unit for candidate in candidates)
-        self.total_size -= size
-        self.total_entries -= entries
+        self.total_size -= sum(candidate.size for candidate in candidates)
+        self.total_entries -= _entry_count(candidates)
 
     def _first_facts(self, unit: LocalUnit, stored: StoredVersion | None, generation: int) -> UnitFacts:
         if stored and stored.record:
@@ -90,7 +95,8 @@ class Selection:
         facts.checks_itself = bool(unit.rule.whole) and not unit.rule.tuned_by_all_ranks
         if facts.record and decide(facts, AT_REST).publishes:
             facts.has_changed = self._has_changed(unit, facts.record)
-            if not stored and idleness.was_dropped(unit.name, self._idleness):  # Unless we turn out to need it.
+            # A dropped unit is put back only if this pod has read it.
+            if not stored and idleness.was_dropped(unit.name, self._idleness):
                 facts.was_dropped = not (facts.record.vote and unit.was_read(self._root))
             facts.was_emptied = bool(stored and _was_emptied(unit, stored))
         return facts
@@ -99,12 +105,15 @@ class Selection:
         facts = self._facts.pop(unit.name)
         facts.quiet_for = unit.quiet_for(now) if timing.quiet or timing.running else math.inf
         facts.is_open = False if facts.checks_itself else writers.at_work_on(unit)
+        decision = decide(facts, timing)
         try:
-            facts.is_whole = not decide(facts, timing).publishes or is_whole(self._root, unit, unit.rule.whole)
+            if decision.publishes and not is_whole(self._root, unit, unit.rule.whole):
+                facts.is_whole = False
+                decision = decide(facts, timing)
         except OSError:
             self.unreadable.append(unit.name)
             return False
-        return self._counted(decide(facts, timing))
+        return self._counted(decision)
 
     def _counted(self, decision: Decision) -> bool:
         """Counts an unfinished unit, and returns whether the decision is to publish."""
@@ -122,13 +131,17 @@ class Selection:
         return False
 
     def _age(self, unit: LocalUnit, facts: UnitFacts) -> int:
-        """An inherited unit keeps its age until it is read or changed."""
+        """Returns the age to publish. An inherited unit keeps its age until it is read or changed."""
         record = facts.record
         return record.age if record and record.age and not (facts.has_changed or unit.was_read(self._root)) else 0
 
 
+def _entry_count(candidates: list[Candidate]) -> int:
+    return sum(len(candidate.unit.entries) for candidate in candidates)
+
+
 def _was_emptied(unit: Unit, stored: StoredVersion) -> bool:
-    """What a writer leaves that is killed, or runs out of disk, just after it has opened a file to rewrite it."""
+    """Whether a stored file is now empty, as a writer leaves it that is killed or runs out of disk."""
     empty = (entry.path for entry in unit.entries if stat.S_ISREG(entry.mode) and not entry.size)
     return any(not path.endswith(SQLITE_JOURNALS) for path in empty) and _filled_files(unit) < stored.filled_files
 
@@ -144,17 +157,18 @@ def _without_unused_vllm_folders(candidates: list[Candidate], tree: Tree, ledger
         return candidates
     has_own_work = any(o.unit.files and not is_inherited(o.unit.name, ledger) for o in candidates)
     if not (any(in_use.values()) or has_own_work):
-        return []  # It has yet to choose one. Until then the key stays empty, so that other pods inherit too.
+        return []  # vLLM has yet to choose one. Until then the key stays empty, so that other pods inherit too.
     return [candidate for candidate in candidates if in_use.get(relocation.split(candidate.unit.name)[0], True)]
 
 
 def _batches(candidates: list[Candidate]) -> Iterator[list[Candidate]]:
-    """Kernels of a like size tend to be alike, and as neighbours they compress better and sooner.
+    """Yields the candidates in the order in which they are packed.
 
-    Large and small take turns, since small files keep the reader busy and large ones the compressors.
+    Kernels of a like size tend to be alike, and as neighbours they compress better and sooner. Batches of large and of
+    small ones alternate, since small files keep the reader busy and large ones the compressors.
     """
     frameworks: dict[str, list[Candidate]] = defaultdict(list)  # Kept apart, since a load may want only some.
-    for candidate in sorted(candidates, key=lambda candidate: (candidate.unit.size, candidate.unit.name)):
+    for candidate in sorted(candidates, key=attrgetter("size", "unit.name")):
         frameworks[candidate.unit.framework].append(candidate)
     for by_size in frameworks.values():
         batches = deque(by_size[first : first + _BATCH] for first in range(0, len(by_size), _BATCH))

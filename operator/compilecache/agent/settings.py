@@ -35,7 +35,7 @@ def store_address(text: str) -> str:
 
 
 def trusted_keys(text: str) -> str:
-    """The public keys in a text or in the file that it names, with spaces between them."""
+    """Returns the public keys in a text, or in the file that it names, with spaces between them."""
     if not (keys := public_keys(text)):
         try:
             with open(local_path(text), errors="replace") as file:
@@ -55,7 +55,8 @@ def framework_name(text: str) -> str:
 
 
 def age(text: str) -> float:
-    if (seconds := parse_duration(text)) and text.strip()[-1].isdigit():  # Whoever means days would lose everything.
+    # A bare 30 would be seconds, and would drop every key.
+    if (seconds := parse_duration(text)) and text.strip()[-1].isdigit():
         raise ValueError(f"{text!r} needs a unit, as in 12h or 30d")
     return seconds
 
@@ -65,7 +66,7 @@ def keyring(signing_key: str | None, trusted: Sequence[str]) -> Keyring:
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """Each field's annotation holds the function that reads it from text."""
+    """A cache's settings. Each field's annotation holds the function that reads it from text."""
 
     store: Annotated[str, store_address] = field(default_factory=lambda: local_path(in_cache_folder("store")))
     dir: Annotated[str, local_path] = field(default_factory=lambda: local_path(in_cache_folder("root")))
@@ -89,7 +90,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def from_keywords(cls, given: Mapping[str, object]) -> "Settings":
-        """A setting that is not given comes from its variable. Raises UsageError."""
+        """Reads the Python API's keywords. One that is not given comes from its variable. Raises UsageError."""
         if unknown := given.keys() - cls.__struct_fields__:
             raise UsageError(f"there is no option {min(unknown)}")
         values = {
@@ -105,7 +106,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         return cls(**given)
 
     def cache(self, factors: dict[str, str] | None = None) -> Cache:
-        """`factors` take the place of `key`. The hardware and the root's path are added to either."""
+        """Returns the cache that they describe.
+
+        `factors` replace `key`; the hardware and the root's path are always added.
+        """
         if not is_url(self.store) and _are_nested(self.store, self.dir):
             raise UsageError("the store and the cache root (dir) must not lie inside one another")
         root, keys = CacheRoot(self.dir), keyring(self.signing_key, self.trusted_key)
@@ -131,6 +135,6 @@ _REPEATED = ("exclude", "framework", "trusted_key")
 
 
 def _are_nested(*paths: str) -> bool:
-    """By their names alone: the store may hang, and no deadline runs yet."""
+    """Whether one path lies in the other. It reads no disk, since the store may hang and no deadline runs yet."""
     outer, inner = sorted(os.path.join(os.path.abspath(path), "") for path in paths)
     return inner.startswith(outer)

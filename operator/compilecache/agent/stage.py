@@ -38,7 +38,10 @@ class Stager(Struct, frozen=True):
     deadline: Deadline
 
     def stage(self, key_folder: KeyFolder, pick: Callable[[Units], Units], skip: Collection[str] = ()) -> Staged:
-        """Starts afresh whenever a layer fails midway, since another layer may hold other versions of its units."""
+        """Unpacks the units that `pick` chooses.
+
+        It starts afresh whenever a layer fails midway, since another layer may hold other versions of its units.
+        """
         failures: dict[str, CacheError] = {}
         relistings = 0
         while True:
@@ -61,13 +64,16 @@ class Stager(Struct, frozen=True):
                 failures[name] = error
 
     def _short_enough(self, units: Units) -> Units:
-        """A path that just fitted in the saver's root may not fit in ours, or in the staging folder."""
+        """Leaves out units with too long a path. One that just fitted in the saver's root may not fit in ours."""
         room = _LONGEST_PATH - len(self.folder) - len(b"/complete/")
         too_long = {name for name, unit in units.items() for entry in unit.entries if len(entry.path) > room}
         return {name: unit for name, unit in units.items() if name not in too_long} if too_long else units
 
     def _within_the_cap(self, units: Units, view: View) -> tuple[Units, int]:
-        """Savers that came at once may each have kept to the cap. Also returns how many bytes are left out."""
+        """Returns the most useful units that fit the size cap, and how many bytes are left out.
+
+        A key can pass the cap when several savers each kept to it at once.
+        """
         if (size := sum(unit.size for unit in units.values())) <= self.cache.size_cap:
             return units, 0
         in_group = self.cache.key.in_group
@@ -124,7 +130,7 @@ def _restorable(stored: Units, local: Tree, rules: Rules) -> Units:
 
 
 def _is_stray_journal(name: bytes, stored: Units) -> bool:
-    """The first release stored journals apart from their databases, which a stale one would roll back."""
+    """Whether it is a SQLite journal that the first release stored apart. A stale one would roll its database back."""
     return name.endswith(SQLITE_JOURNALS) and name.rpartition(b"-")[0] in stored
 
 

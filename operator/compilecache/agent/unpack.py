@@ -18,7 +18,7 @@ _Job = tuple[Frame, bytes, list[Piece]]  # With the frame's stored bytes.
 
 
 def permissions(entry: Entry, any_uid: bool) -> int:
-    """Never setuid or setgid. With `any_uid`, everyone may do what the owner may."""
+    """Returns the mode to restore, never with setuid or setgid. With `any_uid`, everyone may do what the owner may."""
     mode = entry.mode & (0o1777 if stat.S_ISDIR(entry.mode) else 0o777)
     return mode | (mode >> 6 & 0o7) * 0o011 if any_uid else mode
 
@@ -28,16 +28,17 @@ def folders_of(units: Iterable[StoredUnit]) -> set[bytes]:
 
 
 class Unpacker:
-    """Makes the folder. Takes units that do not clash with each other, so that no path ever leads through a link."""
+    """Makes a staging folder and fills it. The units must not clash, so that no path ever leads through a link."""
 
     def __init__(self, staging: bytes, any_uid: bool, before_frame: Callable[[int], None]) -> None:
         os.mkdir(staging)
-        self._umask = ~os.stat(staging).st_mode & 0o777  # Or a default ACL's. Asking os.umask would change it.
+        self._umask = ~os.stat(staging).st_mode & 0o777  # The umask or a default ACL. Asking os.umask would change it.
         self._prefix = staging + b"/"
         self._any_uid = any_uid
         self._before_frame = before_frame
         self._folders: set[bytes] = set()
-        self._by_inode: dict[tuple[int, int], bytes] = {}  # With the size: the first path of each hard link.
+        # By inode and size: the first path of each set of hard links.
+        self._by_inode: dict[tuple[int, int], bytes] = {}
 
     def unpack(self, layer: Layer, units: list[StoredUnit]) -> None:
         buffers = Buffers(max((frame.size for frame in layer.frames), default=0))
@@ -62,13 +63,16 @@ class Unpacker:
                 _copy(self._prefix + first, self._prefix + path)
 
     def _hard_links(self, units: list[StoredUnit]) -> dict[bytes, bytes]:
-        """The files that need not be written, each with the one that is."""
+        """Returns the files that are made as hard links, each with the path that it links to."""
         linked = (entry for unit in units for entry in unit.entries if entry.inode and entry.size)
         firsts = {e.path: self._by_inode.setdefault((e.inode, e.size), e.path) for e in linked}
         return {path: first for path, first in firsts.items() if path != first}
 
     def _jobs(self, layer: Layer, units: list[StoredUnit], skip: Container[bytes]) -> Iterator[_Job]:
-        """Each frame's folders are made here, while other threads write the frames before it."""
+        """Yields each frame with its pieces.
+
+        Its folders are made here, while other threads write the frames before it.
+        """
         plan, ahead = tee(layer.pieces(units, skip))
         for (_, pieces), (frame, fetched) in zip(plan, layer.fetch(number for number, _ in ahead), strict=True):
             self._before_frame(sum(piece.size for piece in pieces))
@@ -84,7 +88,10 @@ class Unpacker:
         self._folders |= folders
 
     def _write(self, data: memoryview, pieces: list[Piece]) -> list[Entry]:
-        """Returns the files that reach into other frames, or have holes."""
+        """Writes one frame's pieces.
+
+        Returns the files that are not finished yet: those that span frames or have holes.
+        """
         partial = []
         for piece in pieces:
             entry = piece.entry

@@ -10,7 +10,11 @@ Votes = dict[bytes, Vote]  # By a unit's name.
 
 
 def votes_on(cache: Cache, tree: Tree, ledger: Ledger, known: idleness.Idleness, has_more: bool) -> Votes:
-    """A workload that makes its key grow judges every unit. Any other votes only for a doubted one that it reads."""
+    """Returns this root's new votes.
+
+    A pod that adds to its key votes once on every unit that it restored. Any other pod votes only to defend a unit that
+    it has read and that others have voted against.
+    """
     root = cache.root.path
     if cache.key.in_group or not keeps_access_times(cache.root.state):  # A rank sees too little of what its job reads.
         return {}

@@ -17,7 +17,7 @@ MAX_SAVES_PER_REPORT = 8
 
 
 class PodConfig(Struct, frozen=True, omit_defaults=True):
-    """Fixed at admission, so that loading and saving never depend on the operator."""
+    """What the agent needs to know. It is fixed at admission, so that loads and saves never depend on the operator."""
 
     container: str
     store: str  # A folder or a URL.
@@ -33,7 +33,7 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     read_only: bool = False
     exclude: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()  # Of extra caches, whose owners may expect them to exist.
-    rank_labels: tuple[str, ...] = ()  # Beside those that always give a rank.
+    rank_labels: tuple[str, ...] = ()  # Labels that give a rank, beside the controllers' own.
     is_alone: bool = False  # In a LeaderWorkerSet whose groups are of one pod.
     any_uid: bool = False  # The model's uid is not known.
     await_ready: bool = False
@@ -41,25 +41,28 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     inherit_graphs: bool = False
     former_factors: dict[str, str | None] = {}  # Where the first release's differ from `factors`. None if it had none.
     former_rank_labels: tuple[str, ...] = ()
-    admitted: tuple[str, float] = ("", 0)  # The pod's name, and when. They tell a copy of the pod from the pod.
+    # The pod's name and the time of its admission, which tell a copy from the pod.
+    admitted: tuple[str, float] = ("", 0)
     live_sharing: bool = False
     skips_load: bool = field(default=False, name="on_trial")  # To show whether the cache made the pods before it fail.
     uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.
     hidden: tuple[str, ...] = ()  # The model's mounts that our variables keep a framework from using.
-    model_user: tuple[int | None, bool] | None = None  # Its runAsUser and runAsNonRoot, when we last looked.
+    # The model's runAsUser and runAsNonRoot, as the webhook last saw them.
+    model_user: tuple[int | None, bool] | None = None
     opened_claim: bool = False  # The pod listed the claim as read-only, and we moved that to its own mounts.
     given_security: tuple[str, ...] = ()  # The fields of agent.securityContext.
-    workload: str = ""  # Its name, for people, as is the next.
+    workload: str = ""  # This and `image` only describe the key to people.
     image: str = ""
     accelerators: float = 0
     is_warm_up: bool = False
     extra_units: tuple[tuple[str, str], ...] = ()  # Each extra cache's folder, and the pattern of its units.
-    seeds: tuple[tuple[str, str], ...] = ()  # From, and to.
-    added_variables: tuple[str, ...] | None = None  # To the model. None from the first release.
+    seeds: tuple[tuple[str, str], ...] = ()  # Each one's folder in the image, and its place in the root.
+    # The names that we added to the model. The first release did not record them.
+    added_variables: tuple[str, ...] | None = None
 
 
 def config_variable(part: int) -> str:
-    """One variable holds at most 128 KiB, so a pod with thousands of key factors has its config in several."""
+    """Returns the name of a part of the config. A variable holds at most 128 KiB, so a large config takes several."""
     return f"{CONFIG_VARIABLE}_{part}" if part else CONFIG_VARIABLE
 
 
@@ -79,7 +82,7 @@ class OperatorContact(Struct, frozen=True, omit_defaults=True):
 
 
 class Save(Struct, frozen=True):
-    """Also the sidecar's termination message."""
+    """One save, as it is reported. The latest is also the sidecar's termination message."""
 
     id: Annotated[str, Meta(max_length=32)]  # So that one that arrives twice counts once.
     at: float
@@ -112,7 +115,7 @@ class HealingProgress(Struct, frozen=True):
 
 class Notice(Struct, frozen=True):
     id: Annotated[str, Meta(max_length=32)]
-    reason: str  # A Healing, or Recompiled.
+    reason: str  # A HealingStep, or Recompiled.
     message: str
 
 
@@ -122,7 +125,7 @@ class PickUp(Struct, frozen=True):
 
 
 class Counts(Struct, frozen=True):
-    """A line of the sidecar's log, whenever they change."""
+    """A line of the sidecar's log, written whenever the counts change."""
 
     counts: list[ResultCount]
 
@@ -146,7 +149,10 @@ class Report(Struct, frozen=True):
 
 
 class Health(Struct, frozen=True):
-    """The first release's sidecars judge a cold attempt from this. Later ones read `bad_generation` alone."""
+    """The model's state, from which the first release's sidecars judge a cold attempt.
+
+    Later ones read only `bad_generation`.
+    """
 
     failures: int = 0
     is_down: bool = False

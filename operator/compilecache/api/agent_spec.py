@@ -34,7 +34,7 @@ class Resources(ApiStruct, frozen=True):
 class KeyReference(ApiStruct, frozen=True):
     name: Annotated[str, matching(DNS_NAME, "must be the name of an object in this namespace", 253)]
     key: Annotated[str, matching("[-._A-Za-z0-9]+", "must be the name of a key", 253)]
-    optional: bool | None = None  # It always is.
+    optional: bool | None = None  # Ignored: we always make the reference optional.
 
 
 class FieldReference(ApiStruct, frozen=True):

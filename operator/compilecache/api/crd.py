@@ -62,7 +62,7 @@ def root_schema(frameworks: Iterable[str]) -> dict[str, Any]:
 
 
 def _schema(annotation: Any) -> dict[str, Any]:
-    """msgspec's own JSON Schema has references and null types, which Kubernetes does not allow."""
+    """Returns a type's OpenAPI schema. msgspec's own has references and null types, which Kubernetes does not allow."""
     own: dict[str, Any] = {}
     rules: list[object] = []
     for meta in getattr(annotation, "__metadata__", ()):

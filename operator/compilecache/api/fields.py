@@ -27,7 +27,7 @@ def doc(description: str) -> Meta:
 
 
 def schema(**keywords: object) -> Meta:
-    """Keywords for the API server alone. They do not bind us, so that we can read whatever it has accepted."""
+    """Adds keywords that only the API server checks, so that we can read whatever it has accepted."""
     return Meta(extra_json_schema={name.replace("_", "-"): value for name, value in keywords.items()})
 
 

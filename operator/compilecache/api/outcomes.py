@@ -54,16 +54,16 @@ class Result(Struct, frozen=True):
     bytes: Count = 0
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     message: str = ""
-    reason: str = ""  # A Trouble: always with "error", and with another status if part of the work failed.
+    reason: str = ""  # An ErrorReason: always with "error", and with another status if part of the work failed.
     unfinished: Count = 0  # Of a save: the units that were left for a later one.
-    generation: Count = 0  # Of a load, as is all that follows.
+    generation: Count = 0  # This and the following fields are a load's.
     contents: str = ""  # Equal for loads that restored the same files.
     differs: tuple[str, ...] = ()  # After a miss: the factors in which the nearest key differs.
     inherited_from: str = ""  # That key, if the files came from it.
 
     @property
     def is_a_hit(self) -> bool:
-        """Of a load: whether it restored its own workload's files, and did not only inherit."""
+        """Whether a load restored its own workload's files, and did not only inherit."""
         return self.status == "loaded" and not self.inherited_from
 
     def with_note(self, note: str, reason: str = "") -> "Result":
@@ -80,7 +80,7 @@ class KeyNote(Struct, frozen=True, omit_defaults=True):
     workloads: Annotated[tuple[Words, ...], Meta(max_length=MAX_WORKLOADS)] = ()  # The latest first.
     image: Words = ""
     hardware: Words = ""
-    cold_seconds: Seconds | None = None  # To Ready, as is the next.
+    cold_seconds: Seconds | None = None  # This and the next are times to Ready.
     warm_seconds: Seconds | None = None
 
 

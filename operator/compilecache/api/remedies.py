@@ -62,7 +62,7 @@ def with_remedy(reason: str, message: str) -> str:
 
 
 def without_repeats(texts: Iterable[str]) -> Iterator[str]:
-    """Each remedy stays only in the first text that gives it."""
+    """Yields the texts, with each remedy only in the first that gives it."""
     given: set[str] = set()
     for text in texts:
         for remedy in given:
@@ -72,5 +72,5 @@ def without_repeats(texts: Iterable[str]) -> Iterator[str]:
 
 
 def known(reason: str) -> str:
-    """Reasons come from pods, and become metric labels and condition reasons."""
+    """Returns the reason, or InternalError if it is unknown. Reasons come from pods, and become metric labels."""
     return reason if not reason or reason in REMEDIES else ErrorReason.INTERNAL_ERROR

@@ -45,7 +45,7 @@ class CompileCache(ApiStruct, frozen=True):
 
     @property
     def claim_name(self) -> str:
-        """Empty for a bucket, and for the built-in store."""
+        """The name of the store's claim. Empty for a bucket, and for the built-in store."""
         storage = self.spec.storage
         return storage.claim_name or ("" if storage.claim_template is None else f"compilecache-{self.metadata.name}")
 
@@ -55,12 +55,12 @@ class CompileCache(ApiStruct, frozen=True):
 
     @property
     def built_in_folder(self) -> str:
-        """One level deep, so that no store lies within another."""
+        """Its folder in the built-in store. It is one level deep, so that no store lies within another."""
         return (self.spec.storage.sub_path or self.metadata.name).replace("/", "+")
 
     @property
     def store_address(self) -> str:
-        """As our containers see it."""
+        """The store's path or URL, as our containers see it."""
         if self.is_built_in:
             return f"builtin://{self.metadata.namespace}/{self.built_in_folder}"
         bucket, folder = self.spec.storage.bucket, self.spec.storage.sub_path or self.metadata.name
@@ -73,7 +73,7 @@ class CompileCache(ApiStruct, frozen=True):
 
     @property
     def place_in_bucket(self) -> str:
-        """Equal for CompileCaches that use one store. Empty without a bucket."""
+        """The bucket and the folder, which are equal for CompileCaches that use one store. Empty without a bucket."""
         bucket = self.spec.storage.bucket
         return f"{bucket.endpoint.rstrip('/')} {self.store_address.partition('?')[0]}" if bucket else ""
 
@@ -87,7 +87,7 @@ class CompileCache(ApiStruct, frozen=True):
 
 
 def as_object(value: object) -> Any:
-    """As Kubernetes spells it."""
+    """Returns a struct as plain JSON, spelled as Kubernetes spells it."""
     return without_nulls(msgspec.to_builtins(value))
 
 

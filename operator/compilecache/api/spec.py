@@ -10,7 +10,7 @@ from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, PUBLIC_KEY_
 
 _FEW = schema(maxItems=64)
 _PATH_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
-# A name that has become a framework's since stays the user's to take.
+# Only the first release's frameworks. Later ones must not take away a name that a user's cache already has.
 _RESERVED = [
     *("inductor", "triton", "jax", "extensions", "vllm", "sglang"),
     *("flashinfer", "deepgemm", "tilelang", "cutedsl", "cuda", "tmp"),

@@ -10,7 +10,7 @@ from compilecache.api.healing import Case
 
 
 class Reason(StrEnum):
-    """Why a pod goes without a cache, or without part of one. Failed loads and saves give a Trouble instead."""
+    """Why a pod goes without a cache, or without part of one. Failed loads and saves give an ErrorReason instead."""
 
     CACHE_NOT_FOUND = "CacheNotFound"
     DISABLED = "Disabled"

@@ -41,7 +41,10 @@ echo "found no Python among: $*"
 
 
 def command(program: str) -> list[str]:
-    """`program` is the first word of the model's command: a Python, a script beside one, or anything else."""
+    """Returns the command that writes the stubs.
+
+    `program` is the first word of the model's, and helps to find its Python.
+    """
     folder, _, name = program.rpartition("/")
     pythons = [program] if re.fullmatch(r"(python|pypy)[\d.]*t?", name) else [f"{folder}/python"] if folder else []
     return ["sh", "-c", _FIND_PYTHON, "-", _PLANT, *pythons, "python3", "python"]

@@ -15,7 +15,10 @@ _GROVE_INDEX = "grove.io/podclique-pod-index"
 
 
 class Controller(Struct, frozen=True):
-    """Each text holds patterns, separated by white space, with the wildcards of file names."""
+    """What one controller adds to its pods.
+
+    Each text holds patterns with the wildcards of file names, separated by spaces.
+    """
 
     # For names that a user might choose too: a label or annotation that the pod must have. {} stands for its value.
     only_with: str = ""

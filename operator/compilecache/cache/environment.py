@@ -22,7 +22,10 @@ def environment(
     override: bool,
     temp: str | None,
 ) -> Environment:
-    """`present` is what the process sets itself, with None for a value that cannot be seen. `temp` is for TMPDIR."""
+    """Returns the variables for these frameworks, and those frameworks that the user has pointed elsewhere.
+
+    `present` is what the process sets itself, with None for a value that cannot be seen. `temp` is for TMPDIR.
+    """
     plan = Environment({}, {})
     for framework in (framework for framework in frameworks if not framework.harms(command)):
         wanted = framework.variables(root)
@@ -40,6 +43,9 @@ def environment(
 
 
 def _is_pointed_elsewhere(name: str, command: str, root: str) -> bool:
-    """By `export NAME=`, `env NAME=` or the like. `NAME=${NAME:-default}` keeps our value."""
+    """Whether a command sets the variable, as by `export NAME=` or `env NAME=`.
+
+    `NAME=${NAME:-default}` keeps our value.
+    """
     values = re.findall(rf"""(?:^|[\s;&|("']){re.escape(name)}=(\S*)""", command) if name in command else []
     return any(not (name in value or root in value) for value in values)

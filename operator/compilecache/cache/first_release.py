@@ -38,7 +38,7 @@ def rank_factors(labels: Mapping[str, str], more_labels: Iterable[str]) -> dict[
 
 
 def unrecorded_factors(current: Key, former: Key) -> tuple[str, ...]:
-    """The factors that tell apart pods which that release gave one key. Its graphs may then be another pod's."""
+    """Returns the factors that tell apart pods to which that release gave one key. Its graphs may be another pod's."""
     added = current.factors.keys() - former.factors.keys()
     found = [name for name in added if name in ("device", "positional") or name.startswith(("sidecar:", "env:"))]
     # A flag that cuts the rank from the host's name is the same text in every pod.

@@ -7,7 +7,7 @@ from compilecache.cache.key import Key, hashed
 
 
 def scope_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
-    """A pod and its replacements, with all ranks of its group. It uses no label that a webhook adds."""
+    """Returns an id that a pod shares with its replacements and its group. It uses no label that a webhook adds."""
     for names in (controller.group_labels.split() for controller in CONTROLLERS):
         if names and names[0] in labels:
             return hashed([labels.get(name) for name in names])
@@ -19,5 +19,8 @@ def group_index(labels: Mapping[str, str]) -> str:
 
 
 def job_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
-    """Equal for the ranks that work together. `factors` are those of a rank's spec, with its rank."""
+    """Returns an id that is equal for the ranks that work together.
+
+    `factors` are those of a rank's spec, with its rank.
+    """
     return hashed([scope_of(labels, Key(dict(factors)).shared.factors), group_index(labels)])

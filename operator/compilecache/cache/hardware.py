@@ -38,7 +38,10 @@ def hardware_factors(system: str = "/") -> dict[str, str]:
 
 
 def describe_hardware(factors: Mapping[str, str], system: str | None = None) -> str:
-    """Factors hold numbers and hashes. The `system` that they came from also knows names."""
+    """Describes the hardware factors for people.
+
+    With the `system` that they came from, it can also name the devices.
+    """
     devices = [device.partition(":") for device in factors.get("accelerator", "").split(",") if device]
     accelerators = [f"{_VENDORS.get(vendor, vendor)} device {number}" for vendor, _, number in devices]
     processor = factors.get("architecture", "").rpartition("/")[2]
@@ -51,7 +54,7 @@ def describe_hardware(factors: Mapping[str, str], system: str | None = None) -> 
 
 
 def without_patch_levels(driver: str) -> str:
-    """NVIDIA's 580.126.09 becomes 580, and another's 6.8.5 becomes 6.8."""
+    """Shortens a driver's version: NVIDIA's 580.126.09 becomes 580, and another's 6.8.5 becomes 6.8."""
     return re.sub(r"(nvidia \d+|\w+ \d+\.\d+)[^,]*", r"\1", driver)
 
 
@@ -84,7 +87,7 @@ def _accelerators(system: str) -> list[str]:
 
 
 def _accelerator_names(system: str) -> list[str]:
-    from glob import glob  # Not for a load.
+    from glob import glob  # Here, so that a load does not pay for it.
 
     nvidia = "".join(map(read_text, glob(f"{system}/proc/driver/nvidia/gpus/*/information")))
     amd = map(read_text, glob(f"{system}/sys/bus/pci/drivers/amdgpu/*/product_name"))

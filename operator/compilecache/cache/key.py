@@ -34,7 +34,10 @@ class Key(Struct, frozen=True):
 
     @property
     def of_rank(self) -> "Key":
-        """In a group, it leaves out the driver's patch level, so that ranks stay alike while nodes are updated."""
+        """The rank's own key.
+
+        It leaves out the driver's patch level, so that ranks stay alike while nodes are updated.
+        """
         if not (self.in_group and "driver" in self.factors):
             return self
         return Key(self.factors | {"driver": without_patch_levels(self.factors["driver"])})
@@ -49,7 +52,7 @@ class Key(Struct, frozen=True):
 
     @property
     def may_use_accelerator(self) -> bool:
-        """For a pod, whether it asks for one. Any other process may use what the machine has."""
+        """Whether a pod asks for an accelerator. A local process may use whatever the machine has."""
         if "name" in self.factors:
             return "accelerator" in self.factors
         return any(name == "device" or (name.startswith("limit:") and name != "limit:cpu") for name in self.factors)
@@ -59,13 +62,13 @@ class Key(Struct, frozen=True):
 
 
 def key_here(workload: Mapping[str, str], root: str, system: str = "/") -> Key:
-    """A workload's key on this hardware. The root counts too, because caches hold absolute paths."""
+    """Returns a workload's key on this hardware. The root counts too, because caches hold absolute paths."""
     factors = {**workload, **hardware_factors(system), "path": root}
     return Key({name: value.encode(errors="backslashreplace").decode() for name, value in factors.items()})
 
 
 def factor_label(factor: str) -> str:
-    """Those that `key.ignore` can name stay as it would name them."""
+    """Returns a factor's name for a message. The names that `key.ignore` takes are kept, so that they can be copied."""
     return _WORDS.get(factor, factor)
 
 

@@ -20,7 +20,7 @@ HiddenInputs = Callable[[Unit], tuple[str, ...]]  # Returns patterns for the nam
 
 
 class Reuse(IntEnum):
-    """Where a unit is valid. Beyond its own key, that takes a name which covers all of its inputs."""
+    """How far a unit may be inherited. That is safe only as far as its name covers its inputs."""
 
     EXACT_KEY = 0
     SAME_IMAGE = 1
@@ -35,8 +35,8 @@ class UnitRule(Struct, frozen=True):
     graph: bool = False  # Its name leaves out what its operators do, so `reuse` holds only if the user says so.
     hidden_inputs: HiddenInputs | None = None  # Factors that may shape it, and that its name leaves out.
     is_result: bool = False  # The result of one compile, which a hit reads.
-    outputs: tuple[str, ...] = ()  # If only some of a product's files are that result: parts of their paths.
-    tuned_by_all_ranks: bool = False  # Tuned by all ranks of a group together.
+    outputs: tuple[str, ...] = ()  # If only some of its files are that result: parts of their paths.
+    tuned_by_all_ranks: bool = False  # A group writes it together, and must load it together.
     reconciled: str = ""  # A regex for the names of such units that the engine compares between ranks before use.
 
 
@@ -46,14 +46,17 @@ Owner = tuple[bytes, UnitRule]  # A unit's name, and the rule that gave it.
 
 
 class Companion(Struct, frozen=True):
-    """What matches `pattern` joins the unit of `owner`, whose wildcards stand for the same text."""
+    """A rule by which paths that match `pattern` join the unit of `owner`, whose wildcards stand for the same text."""
 
     pattern: str
     owner: str
 
 
 class Layout(Struct, frozen=True):
-    """Every file that no rule names is a unit of its own. The first matching rule wins."""
+    """How a folder divides into units.
+
+    The first matching rule wins, and a file that no rule names is a unit of its own.
+    """
 
     never: tuple[str, ...] = ()
     units: tuple[UnitRule, ...] = ()
@@ -102,7 +105,10 @@ class Matcher:
         return bool(self._never_name(name) or self._never_path(path))
 
     def unit_of(self, path: bytes, outer: Owner | None = None) -> Owner | None:
-        """`outer` is the unit that the folder above belongs to, if any. None means that no rule names the path."""
+        """Returns the unit that a path belongs to, or None if no rule names it.
+
+        `outer` is that of the folder above, if any.
+        """
         if path.endswith(self._companion_endings) and (path.endswith(b"/") or not outer):
             for regex, template in self._companions:
                 if match := regex.fullmatch(path):
@@ -120,7 +126,7 @@ class Matcher:
 
 
 def _substitution(folder: bytes, companion: Companion) -> tuple[re.Pattern[bytes], bytes]:
-    """A regex that captures each wildcard of the pattern, and the template that makes the owner's path of them."""
+    """Returns a regex that captures each wildcard of the pattern, and a template for the owner's path."""
     parts = re.split(r"(\*+)", companion.pattern)
     regex = b"".join(b"(%s)" % regex_of(part) if "*" in part else regex_of(part) for part in parts)
     groups = count(2)

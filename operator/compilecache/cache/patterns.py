@@ -10,7 +10,10 @@ _SLASH = ord("/")
 
 
 def any_of(regexes: list[bytes], users_own: list[str]) -> Callable[[bytes], object]:
-    """A regex backtracks through every combination of its wildcards, so a pattern with many is matched step by step."""
+    """Returns a test for any of the patterns.
+
+    One with many wildcards is matched step by step, since a regex would backtrack.
+    """
     involved = [pattern for pattern in users_own if len(re.findall(r"\*\*?|\{", pattern)) > _WILDCARDS_IN_A_REGEX]
     regexes = regexes + [regex_of(pattern) for pattern in users_own if pattern not in involved]
     quick = re.compile(b"(?:%s)/?" % b"|".join(regexes), re.S).fullmatch if regexes else lambda _: None
@@ -20,7 +23,7 @@ def any_of(regexes: list[bytes], users_own: list[str]) -> Callable[[bytes], obje
 
 
 def matches_step_by_step(pattern: str, text: bytes) -> bool:
-    """Keeps the set of places in the text at which the pattern so far can end."""
+    """Matches without backtracking: it keeps the set of places in the text at which the pattern so far can end."""
     places = {0}
     for token in _tokens(pattern):
         if not (places := _after(token, places, text)):

@@ -15,7 +15,7 @@ def labels_with_a_rank(labels: Mapping[str, str], more_labels: Iterable[str]) ->
 
 
 def rank_factors(labels: Mapping[str, str], config: PodConfig) -> dict[str, str]:
-    """Empty for a pod that is in no group."""
+    """Returns the factors that a pod's rank adds to its key. Empty for a pod that is in no group."""
     found = labels_with_a_rank(labels, config.rank_labels)
     if config.is_alone:
         found = [name for name in found if name != _WORKER_INDEX]
@@ -29,7 +29,7 @@ def rank_factors(labels: Mapping[str, str], config: PodConfig) -> dict[str, str]
 
 
 def may_be_alone(rank: str) -> bool:
-    """Nothing on a Ray head shows whether it has workers."""
+    """Whether the pod may have no other ranks. Nothing on a Ray head shows whether it has workers."""
     return "node-type=head" in rank.split(",")
 
 

@@ -43,12 +43,12 @@ class Rules:
         return self.may_cross(unit, ("rank",))
 
     def may_deadlock(self, unit: Unit) -> bool:
-        """If one rank finds its autotune results and another does not, they wait for each other for ever."""
+        """Whether it holds autotune results with which one rank would wait for ever for another that lacks them."""
         rule = self.of(unit)
         return rule.tuned_by_all_ranks and not re.fullmatch(rule.reconciled.encode(), unit.name)
 
     def _owner(self, unit: Unit) -> Owner:
-        """The unit that a scan would give its first entry to."""
+        """Returns the unit that a scan would give its first entry to."""
         first = unit.entries[0]
         path = first.path + b"/" if stat.S_ISDIR(first.mode) else first.path
         top = path[: path.find(b"/") + 1]

@@ -93,15 +93,16 @@ class _Scanner:
             self.tree.units[name] = LocalUnit(name, entries, rule)
 
     def children(self, folder: bytes, matcher: Matcher) -> tuple[list[Entry], list[Entry]]:
-        """Files and links, and folders."""
+        """Returns a folder's files and links, and its subfolders."""
         leaves: list[Entry] = []
         folders: list[Entry] = []
         try:
             with os.scandir(b"%s/%s" % (self.root, folder)) as listing:
                 for item in listing:
-                    path, slash = folder + item.name, b"/" if item.is_dir(follow_symlinks=False) else b""
-                    entry = None if matcher.skips(path + slash, item.name + slash) else self._entry(path, item)
-                    if entry and entry.size != matcher.placeholder_size:
+                    path, is_folder = folder + item.name, item.is_dir(follow_symlinks=False)
+                    if matcher.skips(path + b"/", item.name + b"/") if is_folder else matcher.skips(path, item.name):
+                        continue
+                    if (entry := self._entry(path, item)) and entry.size != matcher.placeholder_size:
                         (folders if stat.S_ISDIR(entry.mode) else leaves).append(entry)
         except (FileNotFoundError, NotADirectoryError):
             pass  # Compilers remove folders as they go.

@@ -1,6 +1,5 @@
 """A unit is what is saved and restored as one: a file, or a group that is only valid together."""
 
-import os
 import stat
 from collections.abc import Iterable
 from operator import attrgetter
@@ -26,7 +25,8 @@ class Entry(Struct, array_like=True, gc=False, frozen=True):
     size: int = 0
     target: bytes = b""  # Of a link.
     # These two are known only once a file has been read for the store. The first release ignores them.
-    inode: int = 0  # Equal for hard links to one file. It covers the content too, since it meets other pods' numbers.
+    # Equal for hard links to one file. It hashes the content too, since other pods' inode numbers may be the same.
+    inode: int = 0
     has_holes: bool = False
 
 
@@ -45,13 +45,16 @@ class Unit(Struct, gc=False):
     @property
     def framework(self) -> str:
         """The top-level folder that the unit lies in."""
-        return os.fsdecode(self.name.partition(b"/")[0])
+        return self.name.partition(b"/")[0].decode(errors="surrogateescape")
 
     def has_file(self, *endings: bytes) -> bool:
         return any(entry.path.endswith(endings) for entry in self.entries)
 
     def fingerprint(self) -> bytes:
-        """Tells that a unit is untouched without reading it. Modes stay out, since a load may widen them."""
+        """Returns a hash that shows a unit to be untouched without reading it.
+
+        Modes stay out, since a load may widen them.
+        """
         return digest(msgspec.msgpack.encode([(e.path, e.size, e.size and e.mtime, e.target) for e in self.entries]))
 
 
@@ -81,9 +84,10 @@ def parent(path: bytes) -> bytes:
 
 def ancestors(paths: Iterable[bytes]) -> set[bytes]:
     found = {b""}
-    for path in paths:
-        while (path := path.rpartition(b"/")[0]) not in found:
-            found.add(path)
+    for folder in {path.rpartition(b"/")[0] for path in paths}:
+        while folder not in found:
+            found.add(folder)
+            folder = folder.rpartition(b"/")[0]
     return found - {b""}
 
 

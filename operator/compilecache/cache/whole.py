@@ -29,7 +29,7 @@ _TRITON_STAGES = (b".source", b".ttir", b".ttgir", b".llir", b".ptx", b".cubin",
 
 
 def is_whole(root: bytes, unit: Unit, check: WholeCheck | None) -> bool:
-    """Raises OSError if a member cannot be read."""
+    """Whether the unit passes its own check, and its binaries are complete. Raises OSError if a file cannot be read."""
     try:
         if check and not check(root, unit):
             return False
@@ -39,7 +39,7 @@ def is_whole(root: bytes, unit: Unit, check: WholeCheck | None) -> bool:
 
 
 def has(*names: str) -> WholeCheck:
-    """For a folder that is whole once it holds these files."""
+    """Returns the check for a folder that is whole once it holds these files."""
     return lambda root, unit: all(unit.name + name.encode() in _paths(unit) for name in names)
 
 
@@ -53,7 +53,7 @@ def json_files(root: bytes, unit: Unit) -> bool:
 
 
 def _parse_json(root: bytes, entries: Iterable[Entry]) -> None:
-    """Python's own parser, since the writers' also lets NaN and Infinity through."""
+    """Raises ValueError for a JSON file that is cut short. Python's own parser accepts NaN, as the writers' does."""
     for entry in entries:
         if entry.path.endswith((b".json", b".best_config")):
             json.loads(_read(root, entry.path, entry.size))
@@ -190,7 +190,7 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def _binary(root: bytes, entry: Entry) -> bool:
-    """Linkers leave the header blank until the end, and the table of sections or of segments ends the file."""
+    """Whether an ELF file is complete. Linkers leave the header blank until the end, and a table ends the file."""
     if not stat.S_ISREG(entry.mode):
         return True
     header = _read(root, entry.path, 64)
@@ -227,5 +227,5 @@ def _read(root: bytes, path: bytes, size: int = -1) -> bytes:
 
 
 def _open(root: bytes, path: bytes) -> int:
-    """A descriptor, since a file object would double the time that a small file takes."""
+    """Returns a descriptor, since a file object would double the time that a small file takes."""
     return open_noatime(b"%s/%s" % (root, path), os.O_RDONLY)

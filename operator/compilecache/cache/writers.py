@@ -14,12 +14,18 @@ from compilecache.cache.units import Unit
 
 class Writers:
     def __init__(self, root: bytes, idle_file: bytes) -> None:
-        """`idle_file` is one of ours on the same mount. NFS refuses leases in the very words that mean a writer."""
+        """`idle_file` is one of ours on the same mount.
+
+        It shows whether leases work: NFS refuses them as if there were a writer.
+        """
         self._root = root
         self._can_tell = _is_open_for_writing(idle_file) is False
 
     def at_work_on(self, unit: Unit) -> bool | None:
-        """None if that cannot be told: only a file's owner may ask, and not on every system."""
+        """Whether a file of the unit is open for writing.
+
+        None if that cannot be told: only its owner may ask, on some systems.
+        """
         if not self._can_tell:
             return None
         files = (b"%s/%s" % (self._root, entry.path) for entry in unit.entries if stat.S_ISREG(entry.mode))

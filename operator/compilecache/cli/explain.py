@@ -1,4 +1,4 @@
-"""explain: one pod's story."""
+"""The explain command: what the cache did for one pod."""
 
 import re
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""inject: the webhook's own code, on files."""
+"""The inject command, which runs the webhook's own code on files."""
 
 import json
 from argparse import Namespace
@@ -48,7 +48,7 @@ def inject(options: Namespace) -> int:
 def _injected_pods(
     owner: Manifest, objects: list[Manifest], installation: Installation, to_compare: bool
 ) -> dict[str, Object]:
-    """By the field that holds each pod's template."""
+    """Returns a workload's pods as they would be injected, by the field that holds each one's template."""
     pods = {}
     with owner.must_be_valid():
         for role, template in pods_of(owner.body):
@@ -69,7 +69,8 @@ def _context_of(pod: Object, objects: list[Manifest]) -> injection.AdmissionCont
     if not (caches := beside(CompileCache, names.KIND, injection.wanted_cache(pod) or "")):
         return injection.AdmissionContext(None)
     cache, limit_ranges = caches[-1], beside(LimitRange, "LimitRange")
-    if not (claims := beside(Claim, "PersistentVolumeClaim", cache.claim_name)):  # Then it is taken to be fine.
+    # A claim that is not in the input is taken to be fine.
+    if not (claims := beside(Claim, "PersistentVolumeClaim", cache.claim_name)):
         return injection.AdmissionContext(cache, None, limit_ranges)
     problem = claim_problem(cache, claims[-1], binds_on_use=True, now=0)
     volumes = beside(Volume, "PersistentVolume", claims[-1].spec.volume_name)

@@ -27,7 +27,7 @@ def why_not_injected(pod: Object) -> str:
 
 
 def unwind_on_signals() -> None:
-    """So that what a command has made in the cluster is still removed."""
+    """Turns SIGTERM and SIGHUP into exceptions, so that what a command has made in the cluster is still removed."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
@@ -68,7 +68,7 @@ class Kubectl:
         return Claim.parse(self.get(f"pvc/{claim_name}")).status.phase == "Bound"
 
     def latest_warning(self, uid: str) -> str:
-        """Empty if there is none, or the user may not see it."""
+        """Returns the message of an object's latest Warning. Empty if there is none, or the user may not see it."""
         try:
             found = self.get("events", f"--field-selector=involvedObject.uid={uid},type=Warning")
         except KubectlError:
@@ -99,7 +99,10 @@ class Kubectl:
 
 
 def _cause(stderr: str) -> str:
-    """Warnings and retries come first. A policy's refusal may have several lines."""
+    """Returns kubectl's error, without the warnings and retries before it.
+
+    A policy's refusal may have several lines.
+    """
     lines = stderr.strip().splitlines() or ["kubectl failed"]
     start = next((number for number, line in enumerate(lines) if line.startswith("Error from server")), -1)
     return " ".join(" ".join(lines[start:]).split())

@@ -40,7 +40,8 @@ def console() -> NoReturn:
     gc.disable()  # Nothing here makes cycles in bulk, and collections would cost a tenth of a large load.
     share_one_heap()
     try:
-        for name in ("stdin", "stdout", "stderr"):  # Or a file of ours would take a closed one's place.
+        # A file that we open would otherwise get a closed stream's descriptor.
+        for name in ("stdin", "stdout", "stderr"):
             if not getattr(sys, name):
                 setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

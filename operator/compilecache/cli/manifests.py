@@ -39,7 +39,7 @@ class Manifest(Struct, frozen=True):
 
     @contextmanager
     def must_be_valid(self) -> Iterator[None]:
-        """For code that takes it to have the shape that the API server demands."""
+        """Turns the errors of code that expects a valid manifest into an InputError that names this one."""
         try:
             yield
         except (ValueError, AttributeError, LookupError, TypeError) as error:
@@ -48,7 +48,7 @@ class Manifest(Struct, frozen=True):
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
-    """As Kubernetes reads YAML: dates stay text, and an anchor's name may be used again."""
+    """Reads YAML as Kubernetes does: dates stay text, and an anchor's name may be used again."""
 
     def __init__(self, text: str) -> None:
         yaml.CSafeLoader.__init__(self, text)
@@ -78,7 +78,8 @@ def read_manifests(path: str) -> list[Manifest]:
         place = f"{name}, document 1"
         for number, document in enumerate(documents, start=1):
             size.add(document)
-            found += [Manifest(body, place) for body in _objects([json.loads(json.dumps(document))])]  # Unties aliases.
+            # The round trip through JSON turns aliases into copies.
+            found += [Manifest(body, place) for body in _objects([json.loads(json.dumps(document))])]
             place = f"{name}, document {number + 1}"
     except OSError as error:
         raise InputError(f"cannot read {place}: {error.strerror}") from None
@@ -107,7 +108,7 @@ def _text(path: str) -> str:
 
 
 def _documents(text: str) -> Iterator[object]:
-    """JSON first, since tabs and a stream of objects are fine there and not in YAML."""
+    """Parses the text. It tries JSON first, since tabs and a stream of objects are fine there and not in YAML."""
     documents, decoder, position = [], json.JSONDecoder(), 0
     try:
         while start := _NOT_SPACE.search(text, position):
@@ -119,7 +120,7 @@ def _documents(text: str) -> Iterator[object]:
 
 
 class _Size:
-    """Of a file's documents, with their aliases written out."""
+    """Refuses a file whose documents are too large once their aliases are written out."""
 
     def __init__(self) -> None:
         self._values = self._text = 0

@@ -33,7 +33,7 @@ def finish(result: Result, as_json: bool, **more: object) -> int:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], folds: bool = True) -> None:
-    """With `folds`, the last column folds to fit a terminal. Otherwise each row is one line."""
+    """Prints a table. With `folds`, the last column folds to fit a terminal. Otherwise each row is one line."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

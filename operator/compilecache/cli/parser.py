@@ -15,7 +15,7 @@ _FOOTNOTE = "An option can also come from a variable: --size-cap from COMPILECAC
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
-        super().__init__(prog, width=100)  # Asking for the terminal's would import shutil, in every run.
+        super().__init__(prog, width=100)  # Asking for the terminal's width would import shutil, in every run.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -46,7 +46,7 @@ def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
             description=command.summary,
             epilog=epilog([f"{name} {example}" for example in command.examples]),
             formatter_class=_Formatter,
-            allow_abbrev=False,  # Or each new flag could break someone's script.
+            allow_abbrev=False,  # With abbreviations, each new flag could break someone's script.
         )
         for flag in command.flags:
             own.add_argument(*filter(None, (flag.short, flag.name)), **_declaration(flag))
@@ -65,7 +65,7 @@ def _declaration(flag: Flag) -> dict[str, Any]:
     default = f" ({flag.default()})".replace("%", "%%") if flag.default and not flag.required else ""
     declared: dict[str, Any] = {"help": flag.help + default, "metavar": flag.metavar}
     if flag.many:
-        greedy = flag.name in ("command", "--file")  # The latter for the shell's wildcards.
+        greedy = flag.name in ("command", "--file")  # --file takes several, for the shell's wildcards.
         declared |= {"action": "extend", "nargs": "+"} if greedy else {"action": "append"}
     return declared if flag.bare is None else declared | {"nargs": "?", "const": flag.bare}
 

@@ -1,4 +1,4 @@
-"""run."""
+"""The run command."""
 
 import gc
 import os

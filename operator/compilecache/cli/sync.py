@@ -1,4 +1,4 @@
-"""sync."""
+"""The sync command."""
 
 import gc
 from argparse import Namespace

@@ -19,7 +19,7 @@ def is_annotated(found: Object) -> bool:
 
 
 def missing_annotation(owner: Object, template_path: str) -> str:
-    """Only for the kinds that Kubernetes itself has do we copy the annotation into the template."""
+    """Says where the annotation belongs. We copy it into the template only for Kubernetes' own kinds."""
     if not is_annotated(owner):
         return f"it has no annotation {names.CACHE}"
     if template_path:
@@ -40,7 +40,7 @@ def pods_of(owner: Object) -> Iterator[tuple[str, Object]]:
 
 
 def _templates(value: object, path: str) -> Iterator[tuple[str, Object]]:
-    """Wherever they are, so that any controller's workloads will do."""
+    """Yields the pod templates at any depth, so that any controller's workloads will do."""
     if isinstance(value, dict) and listed(value, "spec", "containers"):
         yield path, value
     elif isinstance(value, dict | list):

@@ -16,7 +16,7 @@ from compilecache.cli.output import say
 from compilecache.injection.kinds import PodObject
 from compilecache.support.objects import Object, cloned, made
 
-_RENEWALS = 6  # Within the time that one of them grants.
+_RENEWALS = 6  # How often we move the deadline within the time that one move grants.
 _TIME_TO_READ_LOGS = 30
 
 
@@ -61,7 +61,7 @@ class TemporaryJob:
         return self._kubectl.latest_warning(pod.metadata.uid if pod else self.uid)
 
     def delete(self, *waiting: str) -> None:
-        """By its label, which no Job of the user's can have."""
+        """Deletes the Job by its label, which no Job of the user's can have."""
         self._is_over.set()
         self._kubectl.delete(
             "jobs", f"--selector={names.RUN}={self._run}", "--cascade=foreground", *waiting or ["--wait=false"]

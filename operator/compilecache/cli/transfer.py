@@ -1,4 +1,4 @@
-"""load and save."""
+"""The load and save commands."""
 
 import re
 from argparse import Namespace
@@ -40,7 +40,7 @@ def cache_of(options: Namespace, progress: Progress = no_progress) -> Cache:
 
 
 def _by_id(cache: Cache, name: str, to_save: bool) -> Cache:
-    """If `name` is the id of a key in the store, it means that key. Otherwise it is a name like any other."""
+    """Returns the cache of the stored key whose id is `name`. If there is none, `name` is a name like any other."""
     if not re.fullmatch("[0-9a-f]{16}", name):
         return cache
     from compilecache.store.inheritance import stored_key

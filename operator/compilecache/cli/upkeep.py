@@ -1,4 +1,4 @@
-"""ls, verify, prune, purge and clear."""
+"""The ls, verify, prune, purge and clear commands."""
 
 import os
 import re
@@ -90,7 +90,7 @@ def _in_the_cluster(command: str, options: Namespace) -> int:
 
 
 def finish_with_faults(options: Namespace, result: Result, faults: list[CacheError], **more: object) -> int:
-    """Any fault makes it an error."""
+    """Prints the faults and the result, and returns the exit status. Any fault makes the result an error."""
     if faults:
         message = f"{result.message}, with {counted(len(faults), 'problem')}"
         result = structs.replace(result, status="error", reason=faults[0].reason, message=message)
@@ -124,7 +124,7 @@ def _report(options: Namespace, result: Result, keys: list[KeyListing]) -> int:
 
 
 def _described(listing: KeyListing) -> KeyNote:
-    """A key that no pod has described has only its factors."""
+    """Returns the key's note. What no pod has described is filled in from its factors."""
     note, factors = listing.note, listing.factors
     image, hardware = note.image or factors.get("image", ""), note.hardware or describe_hardware(factors)
     return structs.replace(note, workloads=listing.workloads, image=image, hardware=hardware)
@@ -166,7 +166,7 @@ def _is_a_store(folder: str) -> bool:
 
 
 def _require_a_match(backend: Backend, keys: list[KeyListing], key_filter: KeyFilter) -> None:
-    """An empty store is fine, but a wrong address or key must not pass for one."""
+    """Raises if nothing matched. An empty store is fine, but a wrong address or key must not pass for one."""
     if not keys and not (key_filter.is_everything and identity.read(backend)):
         raise CacheError(ErrorReason.LOCAL_ERROR, inventory.nothing_there(backend, key_filter))
 

@@ -26,7 +26,7 @@ _CacheAndClaim = tuple[CompileCache | None, Claim | None]
 
 # One `kubectl apply` may create the workload first, and a template's claim comes a moment after its CompileCache.
 _PAUSES = (0.1, 0.2, 0.4, 0.8)
-_LOOKUP_TIMEOUT = 2.5  # Within the webhook's own, so that the user gets a warning.
+_LOOKUP_TIMEOUT = 2.5  # Less than the webhook's timeout, so that the user gets a warning.
 
 
 async def admit_pod(replica: Replica, installation: Installation, pod: Object, dry_run: bool) -> Admission:
@@ -34,7 +34,7 @@ async def admit_pod(replica: Replica, installation: Installation, pod: Object, d
     if not (name := wanted_cache(pod)) or config_of(pod):
         return inject(pod, AdmissionContext(None), installation)
     if dig(pod, "metadata", "annotations", names.REFUSAL) and dig(pod, "metadata", "ownerReferences"):
-        return Admission(pod)  # We are asked again about the one that is to go without.
+        return Admission(pod)  # The API server asks again about a pod that we have already left uninjected.
     async with asyncio.timeout(_LOOKUP_TIMEOUT) as lookups:
         context = await _context_of(replica, installation, pod["metadata"]["namespace"], name, dry_run)
         if dry_run and dig(pod, "metadata", "annotations", names.HELPER_FOR):
@@ -57,12 +57,14 @@ async def _context_of(
 ) -> AdmissionContext:
     cluster = replica.cluster
     cache, claim = _watched_if_usable(cluster, namespace, name) or await _fetched(cluster.kube, namespace, name)
-    if not cache and installation.defaults is not None:  # After the wait, in which a user's own may have come.
+    # Only after the wait, in which the user's own CompileCache may have come.
+    if not cache and installation.defaults is not None:
         try:
             cache = await defaults.create(cluster, installation.defaults, namespace, name, dry_run)
         except DeclinedError as error:
             return AdmissionContext(None, error.problem)
-        claim = cluster.claims.get(namespace, cache.claim_name) if cache else None  # If a user's own came after all.
+        # The user's own may have been created just before ours.
+        claim = cluster.claims.get(namespace, cache.claim_name) if cache else None
     limit_ranges, quotas = cluster.limit_ranges.within(namespace), cluster.quotas.within(namespace)
     if not cache or cache.spec.mode == "Disabled":
         return AdmissionContext(cache, None, limit_ranges, quotas)
@@ -76,7 +78,7 @@ async def _context_of(
 
 
 async def _for_a_helper(cluster: Cluster, context: AdmissionContext) -> AdmissionContext:
-    """The command line copies our containers from a dry run. A cache that is off or paused must still be purged."""
+    """Lifts `Disabled` and a pause for a helper pod's dry run, since such a cache must still be listed and purged."""
     if not (cache := context.cache):
         return context
     claim = cluster.claims.get(cache.metadata.namespace, cache.claim_name)
@@ -86,7 +88,10 @@ async def _for_a_helper(cluster: Cluster, context: AdmissionContext) -> Admissio
 
 
 def _watched_if_usable(cluster: Cluster, namespace: str, name: str) -> _CacheAndClaim | None:
-    """A watch can trail the status that says Ready, and a pod that is refused on its word stays uncached for good."""
+    """Returns the cache and its claim from the watches, if a pod can use them.
+
+    Otherwise the caller asks the API server. A watch may trail, and a pod that we leave out stays uncached for good.
+    """
     cache = cluster.caches.get(namespace, name)
     if not cache or cache.spec.mode == "Disabled" or cache.status.paused:
         return None

@@ -13,7 +13,7 @@ _CLOCK_SKEW = timedelta(hours=1)
 
 
 class KeyPair(Struct, frozen=True):
-    """In PEM."""
+    """A certificate and its private key, in PEM."""
 
     certificate: bytes
     key: bytes

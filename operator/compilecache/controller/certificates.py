@@ -40,7 +40,10 @@ class Certificates:
 
     @property
     def is_trusted(self) -> bool:
-        """Also false once the API server has long been out of reach, since what we know is then stale too."""
+        """Whether the API server trusts our certificate.
+
+        False once it has long been out of reach, since we no longer know.
+        """
         return bool(self._served) and time.monotonic() - self._confirmed_at < _OUT_OF_TOUCH
 
     async def keep_current(self) -> None:
@@ -105,7 +108,7 @@ class Certificates:
         await self._kube.replace(path, configuration)
 
     def _serve(self, server: KeyPair) -> None:
-        """Into a new context, so that a certificate that will not load leaves the old one serving."""
+        """Serves a certificate. It gets a new context, so that one that will not load leaves the old one serving."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with tempfile.NamedTemporaryFile() as file:
             file.write(server.key + b"\n" + server.certificate)

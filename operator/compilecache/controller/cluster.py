@@ -45,7 +45,7 @@ class Cluster:
 
     @property
     def can_admit(self) -> bool:
-        """Admission needs no pods, so a replica is Ready however many there are."""
+        """Whether all that admission needs has been listed. That leaves out pods, so their number does not delay it."""
         return all(informer.listed.is_set() for informer in self._for_admission)
 
     async def run(self) -> None:

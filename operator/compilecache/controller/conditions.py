@@ -91,7 +91,7 @@ def _degraded(problems: list[Problem]) -> _Verdict:
 
 
 def _used_twice(cache: CompileCache, facts: Facts) -> Problem | None:
-    """A store's folder is named after its CompileCache, whatever the namespace. One that only reads prunes nothing."""
+    """Finds another CompileCache that writes to this one's store, as one of the same name in another namespace does."""
     writers = [other.metadata for other in facts.others_on_its_store if other.writes]
     if cache.spec.storage.sub_path or not (writers and cache.writes):
         return None
@@ -149,12 +149,15 @@ def _sidecar_and_healing_problems(status: Status, facts: Facts) -> Iterator[Prob
 
 
 def _latest_first(pods: list[Pod]) -> list[Pod]:
-    """A fixed order, so that the same facts name the same pod."""
+    """Sorts pods in a fixed order, so that the same facts name the same pod."""
     return sorted(pods, key=lambda pod: (pod.loaded_at, pod.name), reverse=True)
 
 
 def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem | None:
-    """The latest one only: an older failure has been outlived, as has one on a store that is no longer used."""
+    """Returns the latest load's failure.
+
+    An older one no longer matters, nor does one on a store that is no longer used.
+    """
     pod = max(facts.pods, key=lambda pod: (pod.loaded_at, pod.name), default=None)
     if not (pod and pod.load and pod.load.reason and pod.uses(cache)):
         return None

@@ -13,7 +13,7 @@ _MOST_IN_A_NAMESPACE = 100  # Whoever may create pods could otherwise fill etcd 
 
 
 async def create(cluster: Cluster, defaults: Object, namespace: str, name: str, dry_run: bool) -> CompileCache | None:
-    """Raises DeclinedError. A dry run returns what would be made."""
+    """Creates it, or in a dry run returns what would be made. Raises DeclinedError."""
     failure = f"there is no CompileCache {name}, and none could be made from the chart's defaults"
     if len(cluster.caches.within(namespace)) >= _MOST_IN_A_NAMESPACE:
         raise DeclinedError(Reason.CACHE_NOT_FOUND, f"{failure}: the namespace has {_MOST_IN_A_NAMESPACE} already")

@@ -37,7 +37,7 @@ class PodEvent(Struct, frozen=True):
 
 
 def in_pod(old: Pod | None, pod: Pod) -> Iterator[PodEvent]:
-    """What a pod's object shows that it did not show before."""
+    """Yields the events that a pod's object shows now and did not show before."""
     old = old or Pod("", "", "", "")
     if pod.not_injected and not old.not_injected and pod.not_injected != Reason.DISABLED:
         yield PodEvent(pod.name, pod.uid, "admission", pod.not_injected, "started without the cache", pod.created)
@@ -71,7 +71,7 @@ def in_healing(old: tuple[Case, ...], new: tuple[Case, ...]) -> Iterator[PodEven
 
 
 def event(cache: CompileCache, pod_event: PodEvent, now: float) -> Object:
-    """Its name is a hash of the occasion, so a new leader that repeats an Event adds none."""
+    """Returns the Kubernetes Event. Its name is a hash, so a new leader that repeats an Event adds none."""
     metadata, reason = cache.metadata, pod_event.reason
     about = {**names.TYPE, "name": metadata.name}
     pod = {"apiVersion": "v1", "kind": "Pod", "name": pod_event.pod, "uid": pod_event.uid}

@@ -21,7 +21,7 @@ def handlers(replica: Replica, installation: Callable[[], Installation]) -> kopf
 
     @kopf.on.login(registry=registry)
     async def log_in(**context: Any) -> kopf.AiohttpSession:
-        """As kopf's own, but for whom it trusts."""
+        """Logs in as kopf does by itself, but with our own rules for trusting the cluster's authority."""
         if not (account := kopf.login_with_service_account(**context)):
             raise kopf.LoginError("the pod has no service account")
         connector = aiohttp.TCPConnector(ssl=trusting(read_text(str(account.ca_path))))
@@ -44,7 +44,7 @@ def handlers(replica: Replica, installation: Callable[[], Installation]) -> kopf
 
 
 def replace_body(patch: kopf.Patch, wanted: Object) -> None:
-    """kopf calls the function on a copy of the object, and answers with the difference."""
+    """Makes kopf answer with the difference between the object and `wanted`."""
 
     def replace(copy: Any) -> None:
         copy.clear()

@@ -17,7 +17,8 @@ from compilecache.support.objects import seconds, timestamp
 MOST_CASES = 200  # They must fit into a status. Other pods restart warm until there is room.
 _FAILURES_NEEDED = 2
 _LONG_RUN = 1800  # A model that ran for longer did not fail for want of a good cache.
-_CREDIT_LASTS = 900.0  # An outage may be longer, but so may a pod have spoilt its own files.
+# How long a pod that has served restarts warm. After that we try cold, since it may have spoilt its own files.
+_CREDIT_LASTS = 900.0
 _CASE_LASTS = 3600.0
 _SUSPICION_LASTS = 7 * 86400.0  # For Jobs that run once a day or week.
 _VERDICT_ARRIVES_WITHIN = 60.0
@@ -32,7 +33,8 @@ _VERDICTS = (*_PROOFS, State.INNOCENT, State.KEPT)
 
 class Evidence(Struct, frozen=True):
     pods: list[Pod]  # As they are now.
-    # A pod as it was at each failure, with the ranks of its group. The next failure, or its deletion, erases that.
+    # Each pod as it was when it failed, with the ranks of its group. Its object no longer shows that after the next
+    # failure.
     failed: list[Pod] = []
     progress: Mapping[str, HealingProgress] = {}  # From the sidecars, by the pod's uid.
 
@@ -55,7 +57,7 @@ def advance(cases: Iterable[Case], evidence: Evidence, mode: str, now: float) ->
 
 
 def seconds_to_prove(failure: Failure) -> float:
-    """How long a run must last to show that the failure is over. Ready alone means little without a probe."""
+    """Returns how long a run must last to show that the failure is over. Ready alone means little without a probe."""
     return 2 * min(failure.seconds, _LONG_RUN / 2) + 5
 
 
@@ -68,7 +70,8 @@ class _Step:
         self._progress = evidence.progress
         self._mode = mode
         self._now = now
-        self._no_room_for: set[str] = set()  # Each failure in a large group would look for room for every rank.
+        # Remembered, or each failure in a large group would search for room for every rank.
+        self._no_room_for: set[str] = set()
         self._by_key: dict[str, list[Pod]] = defaultdict(list)
         self._groups: dict[tuple[str, str | None], dict[str, Pod]] = defaultdict(dict)
         for pod in self.pods.values():
@@ -81,13 +84,17 @@ class _Step:
     def move(self, case: Case, state: State) -> None:
         since = case.since if state == case.state else timestamp(self._now)
         if (case.state, state) == (State.SETTING_ASIDE, State.TRYING_COLD):
-            since = timestamp(self._progress[case.uid].at)  # It tells the cold attempt from one that had begun warm.
+            # When the files were removed. A run that began before that was still warm.
+            since = timestamp(self._progress[case.uid].at)
         self.cases[case.uid] = structs.replace(case, state=state, since=since)
 
     # What a pod's start or failure does.
 
     def open_cold_attempt(self, pod: Pod) -> None:
-        """For a pod that was told to skip its load. It stands for the latest one that failed on its key."""
+        """Opens the case of a pod that was told to skip its load.
+
+        It stands for the latest pod that failed on its key.
+        """
         if pod.uid in self.cases or not pod.load or self._now - pod.loaded_at > _CASE_LASTS:
             return
         if self._done(pod.uid) not in (Order.NONE, Order.SET_ASIDE) or not self._make_room(pod):
@@ -151,7 +158,10 @@ class _Step:
         return structs.replace(case, state=State.FAILING, since=timestamp(self._now), failures=0)
 
     def _cases_of_the_other_ranks(self, pod: Pod, failure: Failure) -> list[Case]:
-        """Ranks fail together, so any of their caches may be the cause."""
+        """Opens or updates the cases of the pod's other ranks.
+
+        Ranks fail together, so any of their caches may be the cause.
+        """
         found = []
         for rank in self._other_ranks(pod):
             if rank.uid not in self.cases and not self._done(rank.uid) and self._make_room(rank):
@@ -163,17 +173,17 @@ class _Step:
         return found
 
     def _after_repeated_failures(self, case: Case, pod: Pod) -> State:
-        """The next state of a pod that restarts in place and has failed twice or more."""
+        """Returns the next state of a pod that restarts in place and has failed twice or more."""
         if self._has_credit(case):
             return State.EXCUSED
         if pod.finished or (pod.group is not None and self._others_run_well(case)):
             return case.state
         return State.SETTING_ASIDE if self._mode == "Auto" else State.REPORTED
 
-    # What the passing of time does, and the word of a sidecar.
+    # What time and the sidecars' reports do.
 
     def next_state(self, case: Case) -> State | None:
-        """The state that a case has after this step, or None if it is closed."""
+        """Returns the state that a case has after this step, or None if it is closed."""
         pod, age = self.pods.get(case.uid), self._now - seconds(case.since)
         running = pod if pod and not pod.finished else None
         if case.state in _VERDICTS:
@@ -193,7 +203,10 @@ class _Step:
         return self._after_the_pods_end(case)
 
     def _after_the_pods_end(self, case: Case) -> State:
-        """For pods that are replaced and not restarted, whose failures add up."""
+        """Returns the next state of a pod that has ended.
+
+        Such pods are replaced and not restarted, so their failures add up.
+        """
         in_scope = [other for other in self.cases.values() if other.scope == case.scope]
         verdicts = [other for other in in_scope if other.state in _VERDICTS]
         is_judged = any(seconds(other.since) > seconds(case.failure.time) for other in verdicts)
@@ -257,7 +270,10 @@ class _Step:
 
     def _others_run_well(self, case: Case) -> bool:
         def has_its_files(pod: Pod) -> bool:
-            """A pod that failed twice may have removed them, and the report of that may still be on its way."""
+            """Whether it still runs on what it restored.
+
+            After two failures it may have removed that, and not yet reported it.
+            """
             own = self.cases.get(pod.uid)
             is_untouched = pod.model.failures < _FAILURES_NEEDED or self._progress.get(pod.uid) == HealingProgress(
                 Order.NONE
@@ -323,6 +339,6 @@ def _is_same_generation(one: Files, other: Files) -> bool:
 
 
 def _covers(theirs: Files, ours: Files) -> bool:
-    """Within a generation, a later load holds what an earlier one did."""
+    """Whether `theirs` hold all of `ours`. Within a generation, a later load holds what an earlier one did."""
     is_later = seconds(theirs.load_time) > seconds(ours.load_time)
     return _is_same_generation(theirs, ours) and (theirs.contents == ours.contents or is_later)

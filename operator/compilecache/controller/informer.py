@@ -49,7 +49,7 @@ class Informer(Generic[T]):
         return [kept for objects in self._objects.values() for kept in objects.values()]
 
     async def run(self, api: Kube, namespaces: tuple[str, ...]) -> None:
-        """No namespaces means all."""
+        """Lists and watches for ever. No namespaces means all."""
         unlisted = set(namespaces or ("",))
 
         def has_listed(namespace: str) -> None:
@@ -119,7 +119,7 @@ class Informer(Generic[T]):
 
 
 class Index(Generic[K, T]):
-    """A mirror's objects by a property of theirs. Those for which it is empty are left out."""
+    """An informer's objects by a property of theirs. Those for which it is empty are left out."""
 
     def __init__(self, informer: Informer[T], key_of: Callable[[T], K], uid_of: Callable[[T], str]) -> None:
         self._key_of, self._uid_of = key_of, uid_of

@@ -91,7 +91,7 @@ class ApiError(Exception):
 
 
 class Transport(Protocol):
-    """Both raise ApiError."""
+    """How requests reach the API server. Both methods raise ApiError."""
 
     async def request(self, method: str, path: str, query: Query, body: Any, accept: str) -> bytes: ...
 
@@ -114,7 +114,7 @@ class Kube:
         return await self._call("POST", path, kind, body, query)
 
     async def replace(self, path: str, body: object) -> Object:
-        """Fails with 409 if the object has changed since the body's resourceVersion."""
+        """Replaces an object. Fails with 409 if it has changed since the body's resourceVersion."""
         return await self._call("PUT", path, Object, body)
 
     async def pages(
@@ -129,7 +129,7 @@ class Kube:
             query["continue"] = page.metadata.token
 
     async def watch(self, path: str, version: str, labels: str) -> AsyncIterator[Change]:
-        """Ends after some minutes. Fails with 410 if the version is too old."""
+        """Yields changes for some minutes. Fails with 410 if the version is too old."""
         query = {"watch": "true", "resourceVersion": version, "labelSelector": labels}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_LASTS)}
         async for line in self._transport.stream(path, query):

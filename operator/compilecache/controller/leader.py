@@ -43,7 +43,7 @@ class _Pending(Struct):
     events: deque[PodEvent] = field(default_factory=lambda: deque(maxlen=_EVENT_BACKLOG))
     recorded: deque[tuple[str, str]] = field(
         default_factory=lambda: deque(maxlen=_REMEMBERED)
-    )  # Reports may come twice.
+    )  # By uid and name. Reports may come twice.
     listed_at: float = 0  # When the listing for the latest figures began.
     saved_at: float = 0
     trial_granted_for: str | None = None  # A pause's nextTrialTime.
@@ -72,7 +72,10 @@ class Leader:
         return self._queue.is_idle
 
     async def run(self, took_over_at: float) -> None:
-        """`took_over_at` is when the previous leader was last alive. It has told and counted what happened before."""
+        """Leads until it is cancelled.
+
+        `took_over_at` is when the previous leader, which recorded all before it, was last alive.
+        """
         cluster, self._took_over_at = self._cluster, int(max(took_over_at, self._now() - _EVENT_LIFE))
         for pod in cluster.pods.everything():
             self._catch_up(pod, self._took_over_at - _HANDOVER)
@@ -117,7 +120,7 @@ class Leader:
         self._queue.add(self._write_status, ref)
 
     def grant_trial(self, ref: Ref, pause: Pause) -> bool:
-        """For a pause whose trial is due: whether this is the one pod that is injected, to see if it works again."""
+        """Whether this is the one pod that a pause lets through, to see if injection works again."""
         if self._pending[ref].trial_granted_for == pause.next_trial_time:
             return False
         self._pending[ref].trial_granted_for = pause.next_trial_time
@@ -190,7 +193,7 @@ class Leader:
                 self._send_later((pod.namespace, pod.cache), pod_event)
 
     def _record(self, pod: Pod, pod_event: PodEvent) -> None:
-        """Records an occasion as an Event, in the metrics and as news for the status. A repeat is dropped."""
+        """Records a pod's event as a Kubernetes Event, in the metrics and for the status. A repeat is dropped."""
         if not (cache := self._cluster.caches.get(*(ref := (pod.namespace, pod.cache)))):
             return
         pending, result = self._pending[ref], pod_event.result
@@ -224,7 +227,7 @@ class Leader:
         return 0
 
     async def _send_events(self, ref: Ref) -> float:
-        """A few at a time, so that a crowd of pods does not hold up other work."""
+        """Creates a few of the pending Events, so that a crowd of pods does not hold up other work."""
         if not (cache := self._cluster.caches.get(*ref)):
             return 0
         backlog = self._pending[ref].events
@@ -250,7 +253,7 @@ class Leader:
             return 0
         has_missed = cache.status.missed_workloads or Reason.WEBHOOK_MISSED in cache.status.pods.not_injected_reasons
         awaits_sweep = ref[0] not in self._swept_once and self._now() < self._leading_since + _FIRST_SWEEP_WITHIN
-        if has_missed and awaits_sweep:  # Or a new leader would first say that all is well.
+        if has_missed and awaits_sweep:  # A new leader would otherwise first say that all is well.
             self._queue.add(self._sweep, ref[0])
             self._queue.add(self._write_status, ref)
             return _AFTER_NO_CHANGE
@@ -280,7 +283,7 @@ class Leader:
         if not claim and cache.spec.storage.claim_template is not None:
             claim, refusal = await self._create_claim(cache)
         problem, phase = await cluster.check_storage(cache, claim)
-        # A warm-up may have been sent where no real pod goes, and its own command tells of its trouble.
+        # A warm-up may run where no real pod goes, and `warm` reports its problems itself.
         real_pods = [pod for pod in cluster.pods_of(cache.ref) if not pod.is_warm_up]
         stuck_pods = await self._pending[cache.ref].stuck_pods.find(cache, claim, real_pods)
         missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(cache.ref)
@@ -300,7 +303,10 @@ class Leader:
         )
 
     async def _create_claim(self, cache: CompileCache) -> tuple[Claim | None, Problem | None]:
-        """The claim gets no owner, so that deleting a CompileCache never deletes a cache."""
+        """Creates the claim from its template.
+
+        It gets no owner, so that deleting a CompileCache never deletes a cache.
+        """
         metadata = {"name": cache.claim_name, "labels": {names.CACHE: cache.metadata.name}}
         body = {"metadata": metadata, "spec": cache.spec.storage.claim_template}
         try:

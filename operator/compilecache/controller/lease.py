@@ -43,7 +43,7 @@ class Election:
 
     @property
     def holder(self) -> str:
-        """As last seen. It may have died since."""
+        """The leader's identity, as last seen. It may have died since."""
         return self._lease.spec.holder_identity if self._lease else ""
 
     async def win(self, may_lead: asyncio.Future[None]) -> float:
@@ -72,7 +72,7 @@ class Election:
                         return
 
     async def resign(self) -> None:
-        """So that another replica need not wait for the Lease to expire."""
+        """Gives the Lease up, so that another replica need not wait for it to expire."""
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_INTERVAL):
                 await self._read()
@@ -80,7 +80,7 @@ class Election:
                     await self._write("")
 
     async def _renew(self) -> bool:
-        """Tries until it works, or until the Lease is another's."""
+        """Renews the Lease. It tries until that works, or returns False once the Lease is another's."""
         while True:
             try:
                 await self._write(self._identity)
@@ -92,7 +92,10 @@ class Election:
             await asyncio.sleep(_INTERVAL / 4)
 
     async def _is_taken(self) -> bool:
-        """A conflict may also be with our own renewal, whose answer was lost."""
+        """Whether another replica holds the Lease.
+
+        A conflict may also be with our own renewal, whose answer was lost.
+        """
         with suppress(ApiError):
             await self._read()
         return self.holder != self._identity

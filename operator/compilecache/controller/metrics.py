@@ -64,7 +64,7 @@ def cache_changed(old: CompileCache | None, new: CompileCache | None) -> None:
 
 
 class StatusCollector(Collector):
-    """Every replica exports these alike, so queries take the maximum."""
+    """Exports each CompileCache's status. Every replica does so alike, so queries take the maximum."""
 
     def __init__(self, caches: Callable[[], list[CompileCache]]) -> None:
         self._caches = caches

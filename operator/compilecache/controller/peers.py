@@ -16,11 +16,11 @@ from compilecache.support.tls import trusting
 log = logging.getLogger(__name__)
 
 LEADER_PATH = "/v1/leader"
-_TIMEOUT = aiohttp.ClientTimeout(total=1.5)  # Within a sidecar's own, and the webhook's.
+_TIMEOUT = aiohttp.ClientTimeout(total=1.5)  # Less than a sidecar's timeout, and the webhook's.
 
 
 def identity(pod_name: str, address: str) -> str:
-    """As the Lease shows it. A restarted container is a new candidate."""
+    """Returns a replica's name in the Lease. A restarted container is a new candidate."""
     return f"{pod_name}_{os.urandom(4).hex()}_{address}"
 
 

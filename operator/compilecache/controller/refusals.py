@@ -16,8 +16,9 @@ from compilecache.injection.kinds import Metadata
 from compilecache.injection.summary import Pod
 from compilecache.support.text import printable
 
-_BETWEEN_LOOKS = 0.5  # The watch has shown a pod that was admitted by then.
-_FORGOTTEN_AFTER = 6 * 3600.0  # Then a pod goes without once more, in case one refusal has hidden ours.
+_BETWEEN_LOOKS = 0.5  # Within this time, the watch shows a pod that was admitted.
+# After this we leave one more pod uninjected, in case another refusal has hidden one that we cause.
+_FORGOTTEN_AFTER = 6 * 3600.0
 # A webhook's refusal, or that of a policy, Pod Security, OpenShift, a LimitRange or the API's own validation.
 # Not a full quota: that passes, and the pod that then gets in would have gone without for nothing.
 _REFUSAL = re.compile(
@@ -28,17 +29,17 @@ _REFUSAL = re.compile(
 
 
 class _Attempts(Struct):
-    """One controller's, since the last of its pods appeared."""
+    """What one controller has tried since the last of its pods appeared."""
 
     revision: str
     since: float
     looked_at: float
-    tried_without: set[str] = set()  # The refusals after which a pod has gone without.
-    went_without: bool = False  # The latest pod.
+    tried_without: set[str] = set()  # The refusals after which a pod was left uninjected.
+    went_without: bool = False  # Whether the latest pod was.
 
 
 class Refusals:
-    """Each replica has its own. It only picks the pod that goes without; what that proves is written on the pod."""
+    """Picks the pod that is left uninjected. Each replica has its own, since what that proves is written on the pod."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -46,7 +47,7 @@ class Refusals:
         cluster.pods.listeners.append(self._pod_changed)
 
     async def of_earlier_pods(self, pod: Metadata) -> str:
-        """For a pod that is about to be injected. Returns a policy's words if it should go without."""
+        """Returns the words of a policy that refused this pod's predecessors, if this pod should be left uninjected."""
         owner, now = pod.controller.uid, self._cluster.clock.now()
         while self._attempts and now - self._attempts[oldest := next(iter(self._attempts))].since > _FORGOTTEN_AFTER:
             del self._attempts[oldest]

@@ -57,7 +57,10 @@ def _order(case: Case, pod: Pod, now: float) -> Order:
 
 
 def _ask_again_in(case: Case | None, pod: Pod, now: float) -> float:
-    """Files are best set aside in the ten seconds that the kubelet waits before a second restart."""
+    """Returns the seconds until the next report. A model that is down gets a short time.
+
+    Files are best set aside in the ten seconds that the kubelet waits before a second restart.
+    """
     model = pod.model
     if model.failures and not model.up_since:
         return _SOONEST

@@ -30,7 +30,8 @@ class Reports:
         self._replica = replica
         self._cluster = replica.cluster
         self._now = replica.cluster.clock.monotonic
-        self._requests = RateLimit(per_second=50, burst=500)  # Those that reports make us send to the API server.
+        # For the requests that reports make us send to the API server.
+        self._requests = RateLimit(per_second=50, burst=500)
         self._reviews = Reviews(self._cluster.kube, self._cluster.clock, self._is_watched, self._forget_gone_senders)
         self._senders: dict[PodIdentity, _Sender] = {}
 
@@ -51,7 +52,7 @@ class Reports:
         return structs.replace(reply, recorded=recorded)
 
     def _as_a_helper(self, pod: Pod) -> Pod:
-        """A helper pod tells what the store holds after a purge or a sync, and nothing else."""
+        """Returns a helper pod as one of its CompileCache's. It may only report what the store holds."""
         if not (cache := self._cluster.caches.get(pod.namespace, pod.helper_for)):
             raise RefusedError(HTTPStatus.FORBIDDEN)
         return structs.replace(pod, cache=pod.helper_for, store=cache.store_location)
@@ -69,7 +70,7 @@ class Reports:
         return recorded
 
     async def _pod(self, sender: PodIdentity, afresh: bool) -> Pod:
-        """From the watch, unless that lacks it or may not trail."""
+        """Returns the sender's pod from the watch. It asks the API server if the watch lacks it, or with `afresh`."""
         pod = self._cluster.pods.get(sender.namespace, sender.name)
         is_known = self._is_watched(sender)
         if afresh or not is_known:

@@ -32,7 +32,7 @@ _MAX_REVIEW_SIZE = 8 << 20  # Twice the largest object, as in an update.
 
 
 class Server:
-    """kopf calls this with the function that runs its admission handlers."""
+    """The operator's listeners. kopf calls this with the function that runs its admission handlers."""
 
     def __init__(self, certificates: Certificates, replica: Replica, ports: tuple[int, int]) -> None:
         """`ports` are for TLS and for plain HTTP."""

@@ -21,7 +21,7 @@ class _Heard(Struct):
 class Sidecars:
     def __init__(self, now: float) -> None:
         self._listening_since = now
-        self._heard: dict[str, _Heard] = {}  # By the pod's uid, as is the next.
+        self._heard: dict[str, _Heard] = {}  # By the pod's uid.
         self.progress: dict[str, HealingProgress] = {}
 
     def record(self, pod: Pod, report: Report, now: float) -> None:
@@ -36,7 +36,7 @@ class Sidecars:
         self.progress.pop(uid, None)
 
     def with_picked_up_files(self, pod: Pod) -> Pod:
-        """For healing, a pod that has picked files up is one that loaded them then."""
+        """Returns the pod as healing sees it: one that has picked files up counts as having loaded them then."""
         if not (pod.load and (heard := self._heard.get(pod.uid)) and (picked_up := heard.picked_up)):
             return pod
         load = Result("loaded", pod.load.key, generation=picked_up.generation, contents=f"at {picked_up.at:.0f}")
@@ -55,6 +55,9 @@ class Sidecars:
 
 
 def _told_by_notices(report: Report, now: float) -> HealingProgress | None:
-    """The first release's sidecars tell each step once. Their silence does not mean that they have their files."""
+    """Returns a first-release sidecar's progress.
+
+    It tells each step once, so a report without a notice says nothing.
+    """
     steps = [HealingStep(notice.reason) for notice in report.notices if notice.reason in tuple(HealingStep)]
     return HealingProgress(_DONE_BY_NOTICE.get(steps[-1], Order.STAY_COLD), now) if steps else None

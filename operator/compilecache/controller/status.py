@@ -1,4 +1,4 @@
-"""A CompileCache's next status, as a pure function of its last one, the facts and the news."""
+"""A CompileCache's next status, as a pure function of its last one, the facts and the updates."""
 
 from collections import Counter
 
@@ -54,14 +54,14 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
 
 
 def _of_this_store(cache: CompileCache, store_id: str) -> Status:
-    """The status without what it says of an earlier store. The first release recorded no id."""
+    """Returns the status without what it says of an earlier store. The first release recorded no id."""
     old = cache.status
     is_same = old.store_id == store_id if old.store_id else old.observed_generation in (0, cache.metadata.generation)
     return old if is_same else structs.replace(old, store=None, keys=(), sharing=None, last_save=None, healing=())
 
 
 def _still_here(records: list[Recompiled], pods: list[Pod]) -> Recompiled | None:
-    """Joins them, without the pods that have gone. The first release recorded one name, and no uids."""
+    """Joins the records, without the pods that have gone. The first release recorded one name, and no uids."""
     if not records:
         return None
     uids, bare_names = {uid for r in records for uid in r.uids}, {r.pod for r in records if not r.uids}
@@ -93,7 +93,7 @@ def _store(figures: StoreFigures) -> Store:
 
 
 def _keys(old: tuple[StoredKey, ...], updates: Updates) -> tuple[StoredKey, ...]:
-    """A key keeps its description while other keys' pods report."""
+    """Returns the most recently used keys. A key keeps its description while other keys' pods report."""
     keys = list(old) if not updates.store or updates.store.keys else []
     if updates.store and updates.store.recent is not None:
         known = {each.key: each for each in old}

@@ -31,7 +31,10 @@ _NO_DRIVER_YET = re.compile(r"registered CSI drivers|does not contain driver")
 
 
 class StuckPodFinder:
-    """For one CompileCache. A pod's status does not say since when it has been waiting, so the leader notes that."""
+    """Finds one CompileCache's stuck pods.
+
+    A pod's status does not say since when it has waited, so this remembers that.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -75,7 +78,7 @@ class StuckPodFinder:
 
 
 def _wait_of(pod: Pod) -> tuple[str, bool]:
-    """Time spent waiting for a node does not count against a first failed pull."""
+    """Identifies a pod's current wait. Time spent waiting for a node does not count against a first failed pull."""
     return pod.uid, bool(pod.unscheduled)
 
 
@@ -116,7 +119,10 @@ def _cannot_mount(events: list[Event], volume: str, now: float) -> bool:
 
 
 def pause(cache: CompileCache, stuck: StuckPods | None, pods: list[Pod], trial_at: float, now: float) -> Pause | None:
-    """It outlasts the stuck pods, or their replacements would be stuck in turn."""
+    """Returns the next pause, if any.
+
+    It goes on after the stuck pods have gone, or their replacements would be stuck too.
+    """
     old = cache.status.paused
     if stuck:
         listed = " ".join(stuck.pods[:_PODS_NAMED])

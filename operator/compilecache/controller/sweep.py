@@ -19,7 +19,7 @@ _REQUESTS_PER_SECOND, _BURST = 1.5, 300
 
 
 class Missed(Struct):
-    """In one namespace."""
+    """What the latest sweep found in one namespace."""
 
     pods: list[Pod] = []
     workloads: list[tuple[str, str]] = []  # The cache, and the workload.
@@ -29,7 +29,10 @@ class Missed(Struct):
 
 
 class Sweeper:
-    """Looks soon after a start, and for as long as something is amiss. Otherwise it looks ever more rarely."""
+    """Sweeps each namespace soon after a start, and for as long as something is amiss.
+
+    Otherwise it sweeps ever more rarely.
+    """
 
     def __init__(self, cluster: Cluster, found: Callable[[str, list[Pod], list[Pod]], None]) -> None:
         """`found` takes a namespace, and its missed pods before and after a sweep."""
@@ -62,7 +65,7 @@ class Sweeper:
         self._found(namespace, earlier.pods, missed.pods)
 
     async def _pods(self, namespace: str) -> list[Pod]:
-        """Metadata does not say whether a pod has finished, but a second listing does."""
+        """Returns the missed pods. Metadata does not say whether a pod has finished, but a second listing does."""
         path, unlabelled = kube.PODS.path(namespace), f"!{names.CACHE}"
         if not (everyone := await self._annotated(path, labels=unlabelled)):
             return []

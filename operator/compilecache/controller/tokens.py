@@ -37,7 +37,7 @@ class RateLimit(Struct):
 
 
 class PodIdentity(Struct, frozen=True):
-    """A pod's."""
+    """The pod that a token belongs to."""
 
     namespace: str
     name: str
@@ -72,7 +72,10 @@ class Reviews:
         self._next_expiry = Timer(clock)
 
     async def identity(self, token: str, before_request: Callable[[], None]) -> PodIdentity:
-        """Raises RefusedError or ApiError. `before_request` may refuse the request to the API server."""
+        """Returns the token's pod.
+
+        Raises RefusedError or ApiError. `before_request` may refuse the request to the API server.
+        """
         if self._next_expiry.due:
             self._expire()
         if (digest := hashed(token)) not in self._reviewed:

@@ -21,7 +21,7 @@ _SETTINGS = (
 
 
 def agent_access(model: Object, cache: CompileCache) -> Object:
-    """The env, envFrom and volumeMounts of our containers. agent.env beats what is the model's."""
+    """Returns the env, envFrom and volumeMounts of our containers. agent.env beats what comes from the model."""
     given = as_object(cache.spec.agent.env)
     copied, sources, mounts = list[Object](), list[Object](), list[Object]()
     if cache.spec.storage.bucket:
@@ -52,7 +52,7 @@ def _holds(mount: Object, path: str) -> bool:
 
 
 def _proxy(model: Object) -> list[Object]:
-    """With the earlier variables that they refer to, as in http://$(NODE_IP):3128."""
+    """Returns the model's proxy variables, with the earlier ones that they refer to, as in http://$(NODE_IP):3128."""
     found: list[Object] = []
     referred_to: set[str] = set()
     for variable in reversed(listed(model, "env")):
@@ -64,7 +64,10 @@ def _proxy(model: Object) -> list[Object]:
 
 
 def _config_maps(model: Object) -> list[Object]:
-    """We cannot see whether they hold proxy variables. Under a prefix, their other variables do nothing."""
+    """Returns the model's ConfigMaps, which may hold proxy variables.
+
+    Under a prefix, their other variables do nothing.
+    """
     return [
         {"prefix": names.FROM_THE_MODEL, "configMapRef": source["configMapRef"] | {"optional": True}}
         for source in listed(model, "envFrom")
@@ -73,7 +76,10 @@ def _config_maps(model: Object) -> list[Object]:
 
 
 def _optional(variable: Object) -> Object:
-    """Or a missing Secret would keep the pod from starting."""
+    """Returns the variable with its reference made optional.
+
+    A missing Secret would otherwise keep the pod from starting.
+    """
     variable = cloned(variable)
     for kind in ("secretKeyRef", "configMapKeyRef"):
         if reference := dig(variable, "valueFrom", kind):

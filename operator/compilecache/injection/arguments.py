@@ -66,7 +66,7 @@ def _arguments(words: list[str], left_out: ValuesOf) -> Iterator[_Argument]:
 
 
 def _models_after(arguments: list[_Argument], is_ignored: Callable[[str], bool]) -> list[_Argument]:
-    """The ignored flags that may be switches, so that the word after them is the model's name and not their value."""
+    """Returns the ignored flags whose value may really be the model's name, because the flag may be a switch."""
     ignored = [
         argument
         for argument in arguments
@@ -82,7 +82,10 @@ def _models_after(arguments: list[_Argument], is_ignored: Callable[[str], bool])
 
 
 def _names_its_model(arguments: list[_Argument], serve: int | None) -> bool:
-    """`serve` is the place of that word, which a model's name follows."""
+    """Whether the command gives its model some other way.
+
+    `serve` is the place of that word, which a model's name follows.
+    """
     if any(_GIVES_THE_MODEL.fullmatch(argument.flag) for argument in arguments):
         return True
     rest = arguments[serve + 1 :] if serve is not None else []

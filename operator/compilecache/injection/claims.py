@@ -16,7 +16,10 @@ def time_to_bind(claim: Claim | None) -> float:
 
 
 def claim_problem(cache: CompileCache, claim: Claim | None, binds_on_use: bool, now: float) -> Problem | None:
-    """`binds_on_use` says that the claim's class is WaitForFirstConsumer, and so binds only if we do inject."""
+    """Returns why a pod must not mount the claim, if there is a reason.
+
+    `binds_on_use` says that the claim's class is WaitForFirstConsumer, so that it binds only if we do inject.
+    """
     if not cache.claim_name:
         return None
     name = f"claim {cache.claim_name}"

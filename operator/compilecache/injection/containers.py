@@ -25,7 +25,7 @@ class Installation(Struct, frozen=True):
 
 
 def add_agents(pod: Object, installation: Installation, config: PodConfig, shared: Object, budget: Budget) -> None:
-    """They come last, so that the user's init containers run as they always did. `shared` goes into both."""
+    """Adds the loader and the sidecar, after the user's own init containers. `shared` goes into both."""
 
     def agent(name: str, role: str, resources: Object) -> Object:
         return {
@@ -61,12 +61,12 @@ def write_config(pod: Object, config: PodConfig) -> None:
 
 
 def config_of(pod: Object) -> PodConfig | None:
-    """None unless the pod is injected."""
+    """Returns the config that a pod was given, or None unless it is injected."""
     return decoded(config_text(variables(named(agents_of(pod), names.LOADER))), PodConfig)
 
 
 def as_text(value: Struct) -> str:
-    """For a variable, in which the kubelet would expand $(NAME) in a user's text."""
+    """Returns JSON for a variable, with each $ escaped. The kubelet would expand $(NAME) in a user's text."""
     return msgspec.json.encode(value).decode().replace("$", "\\u0024")
 
 

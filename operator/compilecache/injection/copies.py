@@ -1,4 +1,4 @@
-"""A pod that is made from an injected one carries that pod's key, whatever has been edited since."""
+"""Undoes the injection of a copied pod, which would otherwise keep its original's key whatever has been edited."""
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
@@ -43,7 +43,7 @@ def without_injection(injected: Object) -> Object:
 
 
 def _is_ours(variable: Object, config: PodConfig) -> bool:
-    """Added by us, or pointed into our volume."""
+    """Whether we added the variable, or pointed it into our volume."""
     name, value = variable["name"], variable.get("value")
     added = config.added_variables
     was_added = (name, value) in _FIRST_RELEASES_SETTINGS.items() if added is None else name in added

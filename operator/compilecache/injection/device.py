@@ -11,7 +11,11 @@ _REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnor
 
 
 def device_of(pod: Object, model: Object) -> list[object]:
-    """A sandbox hides the device, so all that picks the node counts. Of a partition, the node shows the parent."""
+    """Returns the parts of the spec that choose the accelerator, where the node would not show it.
+
+    A sandbox hides the device, so everything that picks the node counts. With a GPU partition the node shows only the
+    whole GPU, so the selectors that name the partition count.
+    """
     if not accelerators(model):
         return []
     terms = [rule for term in listed(pod, "spec", *_REQUIRED_AFFINITY) for rule in listed(term, "matchExpressions")]

@@ -13,7 +13,7 @@ from compilecache.cache.key import matches_any
 
 
 class Engine(Struct, frozen=True):
-    """Each field holds names, separated by white space. Flags are written without their dashes."""
+    """One engine's harmless settings. Each field holds names, separated by white space. Flags have no dashes."""
 
     options: str = ""  # Flags that take a value.
     switches: str = ""  # Flags that take none.
@@ -90,7 +90,7 @@ class HarmlessSettings:
         self._lists = {name for engine in launched for name in engine.lists.split()}
 
     def values_of(self, flag: str) -> int | None:
-        """How many words a harmless flag takes at most. None for a flag that counts."""
+        """Returns how many words a harmless flag takes at most, or None for a flag that counts."""
         name = flag.removeprefix("--").replace("_", "-")
         if matches_any(f"arg:{flag}", self._counted) or matches_any(f"arg:--{name}", self._counted):
             return None

@@ -24,13 +24,13 @@ _HOLDS_NO_MODEL = re.compile(r"/(dev|run|var/run|tmp/ray)(/.*)?|.*[/_.-]logs?(/.
 
 
 class Factors:
-    """Of one pod, which holds no nulls."""
+    """The factors of one pod, which must hold no nulls."""
 
     def __init__(self, pod: Object, model: Object, options: KeyOptions) -> None:
         self._pod, self._model, self._options = pod, model, options
         self._sidecars = self._supplying_sidecars()
         self._generated = Generated(pod, [model, *listed(pod, "spec", "initContainers"), *self._sidecars])
-        # Beside those that always give a rank.
+        # Labels that give a rank, beside the controllers' own.
         self.rank_labels = tuple(filter(None, (options.rank_label, *self._generated.index_labels)))
 
     def hashes(self) -> dict[str, str]:
@@ -53,7 +53,7 @@ class Factors:
         return {name: value if name == "image" else hashed(value) for name, value in sorted(values.items())}
 
     def _other_container(self, container: Object) -> Object:
-        """Controllers write a rank into every container. It counts once, so that the ranks still share kernels."""
+        """Returns what counts of another container. Its rank is left out, so that the ranks still share kernels."""
         values = self._without_ignored(self._process(container))
         if labels_with_a_rank(mapped(self._pod, "metadata", "labels"), self.rank_labels):
             return {name: value for name, value in values.items() if not holds_the_rank(name)}
@@ -96,13 +96,16 @@ class Factors:
         return sorted(text.split()) if variable["name"] == "KUBERAY_GEN_RAY_START_CMD" else text  # In no fixed order.
 
     def _reference(self, source: Object) -> object:
-        """A label or annotation of the user's is part of the spec, and may be all that names the model."""
+        """Returns what counts of a reference.
+
+        A user's own label or annotation counts with its value, which may name the model.
+        """
         kind, name = field_read_by(source)
         is_the_users = name and not self._generated.has("metadata", name)
         return [source, dig(self._pod, "metadata", kind, name) if is_the_users else None]
 
     def _supplying_sidecars(self) -> list[Object]:
-        """The other containers that can write to a volume in which the model may look for its files."""
+        """Returns the other containers that can write to a volume in which the model may look for its files."""
         mounts = listed(self._model, "volumeMounts")
         read = {mount["name"] for mount in mounts if not _HOLDS_NO_MODEL.fullmatch(mount["mountPath"])}
         return [
@@ -131,7 +134,7 @@ class Factors:
         if names.WARMS in mapped(self._pod, "metadata", "annotations") and (
             stands_for := dig(source, "ephemeral", "volumeClaimTemplate", "metadata", "annotations", names.WARMS)
         ):
-            return stands_for  # As fresh as the claim of a StatefulSet's next replica.
+            return stands_for  # A warm-up's empty volume counts as the StatefulSet's claim that it stands for.
         if "downwardAPI" in source:
             return [self._reference(item) for item in listed(source, "downwardAPI", "items")]
         if claim == f"{volume['name']}-{dig(self._pod, 'metadata', 'name')}":
@@ -141,12 +144,12 @@ class Factors:
 
 
 def _image(reference: str) -> str:
-    """A digest names the same image in every registry."""
+    """Returns the digest if there is one, since it names the same image in every registry."""
     return reference.rpartition("@")[2]
 
 
 def _without_harmless_variables(values: Object, harmless: HarmlessSettings) -> Object:
-    """One that a counted factor refers to, as in `--model $(NAME)`, still counts."""
+    """Leaves out the harmless variables, except those that a counted factor refers to, as in `--model $(NAME)`."""
     counted = {n: value for n, value in values.items() if not (n.startswith("env:") and harmless.has_variable(n[4:]))}
     referred_to = {f"env:{name}" for name in _VARIABLE_REFERENCE.findall(str(list(counted.values())))}
     return {name: value for name, value in values.items() if name in counted or name in referred_to}

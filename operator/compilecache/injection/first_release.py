@@ -26,7 +26,7 @@ _POD_INDEX = "apps.kubernetes.io/pod-index"
 
 
 def workload_factors(pod: Object, model: Object, options: KeyOptions) -> dict[str, str]:
-    """The pod holds no nulls."""
+    """Returns the factors of a pod, which must hold no nulls."""
     annotations = mapped(pod, "metadata", "annotations")
     values = _process(pod, model) | limit_factors(model) | _volumes(pod, model)
     values |= {f"annotation:{name}": annotations[name] for name in _MODEL_ANNOTATIONS if name in annotations}
@@ -41,7 +41,7 @@ def workload_factors(pod: Object, model: Object, options: KeyOptions) -> dict[st
 
 
 def rank_labels(model: Object, options: KeyOptions) -> tuple[str, ...]:
-    """A StatefulSet's pods are alike, unless the model asks which one it is."""
+    """Returns the further labels that gave a rank. A StatefulSet's pods were alike, unless the model read its index."""
     read = {field_read_by(mapped(variable, "valueFrom")) for variable in listed(model, "env")}
     return tuple(filter(None, (options.rank_label, _POD_INDEX if ("labels", _POD_INDEX) in read else "")))
 
@@ -74,7 +74,7 @@ def _arguments(container: Object) -> dict[str, list[str]]:
 
 
 def _reference(pod: Object, source: Object) -> object:
-    """A label or annotation of the user's is part of the spec, and may be all that names the model."""
+    """Returns what counts of a reference. A user's own label or annotation counts with its value."""
     kind, name = field_read_by(source)
     return [source, dig(pod, "metadata", kind, name) if name and not _GENERATED_METADATA.fullmatch(name) else None]
 

@@ -37,7 +37,7 @@ class Generated:
         self._text = _COMMENT.sub("", "\n".join(map(str, texts)))
 
     def has(self, kind: str, name: str) -> bool:
-        """`kind` is a field of Controller."""
+        """Whether a controller generates this name. `kind` is a field of Controller."""
         if kind not in self._patterns:
             own = (getattr(each, kind).replace("{}", str(self._marks[each.only_with])) for each in self._controllers)
             self._patterns[kind] = " ".join(own)
@@ -49,14 +49,15 @@ class Generated:
 
     @property
     def index_labels(self) -> list[str]:
-        """Those of the pod's indexes that are ranks."""
+        """The labels of those of the pod's indexes that are ranks."""
         own = (variable for variable in self._variables if variable["name"] not in _INDEXES)
         read = {field_read_by(mapped(variable, "valueFrom"))[1] for variable in own}
         return [
             label
             for controller in self._controllers
             for variable, label in controller.indexes.items()
-            if not (label == POD_INDEX and f"{LWS}/name" in self._labels)  # A group's index.
+            # In a LeaderWorkerSet that is the group's index.
+            if not (label == POD_INDEX and f"{LWS}/name" in self._labels)
             if label in read
             or self._uses(variable)
             or _matches(controller.ranked_if[1], self._labels.get(controller.ranked_if[0], ""))

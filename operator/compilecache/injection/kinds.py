@@ -61,7 +61,7 @@ class PodSpec(ApiStruct, frozen=True):
 
 
 class StateDetails(ApiStruct, frozen=True):
-    """Of a container that is waiting, running or terminated."""
+    """The details of a container that is waiting, running or terminated."""
 
     reason: str = ""
     message: str = ""

@@ -56,17 +56,17 @@ def accelerators(container: Object) -> dict[str, float]:
 
 
 def accelerator_count(container: Object) -> float:
-    """Schedulers that share a device also ask for its memory and its cores. A claim counts as one device."""
+    """Returns the number of devices asked for. A claim counts as one, and a device's memory or cores as none."""
     return min(sum(amount for name, amount in accelerators(container).items() if not _PART_OF_ONE.search(name)), 4096)
 
 
 def variables(container: Object) -> dict[str, str | None]:
-    """None stands for a value that only the kubelet will know."""
+    """Returns a container's variables. None stands for a value that only the kubelet will know."""
     return {e["name"]: None if e.get("valueFrom") else e.get("value") or "" for e in listed(container, "env")}
 
 
 def field_read_by(source: Object) -> tuple[str, str]:
-    """For a downward API reference to one label or annotation: "labels" or "annotations", and its name."""
+    """Returns "labels" or "annotations" and the name, if a downward API reference reads one of those."""
     match = re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", dig(source, "fieldRef", "fieldPath") or "")
     return (match[1], match[2]) if match else ("", "")
 

@@ -33,7 +33,10 @@ def seed_container(
 
 
 def bytecode_container(model: Object, resources: Object) -> Object:
-    """It must find the modules that the model will, so it has the same variables and volumes."""
+    """Returns the container that writes the stubs.
+
+    It has the model's variables and volumes, to find the same modules.
+    """
     env = [variable for variable in listed(model, "env") if variable["name"] != _NO_GPUS["name"]]
     command = bytecode_stubs.command(str(next(iter(listed(model, "command")), "")))
     own = {"name": names.BYTECODE_STUBS, "command": command, "env": [*env, _NO_GPUS], "resources": resources}
@@ -41,7 +44,7 @@ def bytecode_container(model: Object, resources: Object) -> Object:
 
 
 def follow_the_model(pod: Object, model: Object) -> None:
-    """For after another webhook has changed it."""
+    """Gives these containers the model's image and user again, after another webhook has changed them."""
     for container in listed(pod, "spec", "initContainers"):
         if container.get("name") in (names.SEEDER, names.BYTECODE_STUBS):
             container |= _like(model, _OF_THE_MODEL, {})

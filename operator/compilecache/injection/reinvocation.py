@@ -12,7 +12,7 @@ from compilecache.support.quantities import format_size
 
 
 def adjust_to_other_webhooks(pod: Object, config: PodConfig) -> list[str]:
-    """Returns warnings."""
+    """Fits our containers to the pod as it is now, and returns warnings."""
     _repair_sidecar(pod)
     if not (model := named(listed(pod, "spec", "containers"), config.container)):
         return []
@@ -40,7 +40,7 @@ def _put_temp_back(model: Object) -> None:
 
 
 def _follow_the_user(pod: Object, model: Object, config: PodConfig) -> PodConfig:
-    """Policies give a pod that has no uid a default one. The agent must then not stay root."""
+    """Gives the agent the uid that a policy has given the model. It must not stay root then."""
     user = security.user_of(pod, mapped(model, "securityContext"))
     if config.model_user in (None, user):
         return config
@@ -55,9 +55,10 @@ def _follow_the_user(pod: Object, model: Object, config: PodConfig) -> PodConfig
 
 
 def _repair_sidecar(pod: Object) -> None:
-    """For when an old webhook has dropped the restartPolicy, which it may do once more after us.
+    """Puts back the sidecar's restartPolicy, which an old webhook has dropped and may drop once more after us.
 
-    Then the hook must be gone, or the API server refuses the pod, and the sidecar must know that it may be in the way.
+    The preStop hook goes, since the API server refuses it on a plain init container. And the sidecar is told that it
+    may be one, so that it exits and lets the model start.
     """
     sidecar = named(containers.agents_of(pod), names.SIDECAR)
     if not sidecar or sidecar.get("restartPolicy") == "Always":

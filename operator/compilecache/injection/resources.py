@@ -63,7 +63,7 @@ def budget(pod: Object, model: Object, wanted: Resources, limit_ranges: list[Lim
 
 
 def disk_limit(pod: Object) -> float:
-    """What the kubelet holds all of a pod's files to, emptyDirs included. Zero for no limit."""
+    """Returns the limit that the kubelet holds all of a pod's files to, emptyDirs included. Zero for none."""
 
     def limits(containers: list[Object]) -> list[float]:
         return [_amount(dig(container, "resources", "limits", _DISK)) for container in containers]
@@ -95,7 +95,7 @@ def _from_container_resources(pod: Object, model: Object, given: Object, rules: 
 
 
 def _share_cores(resources: Object, bounds: _Bounds) -> None:
-    """Under the static CPU manager, a whole number of cores is exclusive."""
+    """Moves a whole number of cores by a millicore. Under the static CPU manager, whole cores would be exclusive."""
     cores = _amount(resources["limits"]["cpu"])
     if cores.is_integer():
         cores += -0.001 if cores > bounds.least else 0.001
@@ -103,7 +103,10 @@ def _share_cores(resources: Object, bounds: _Bounds) -> None:
 
 
 def _from_pod_resources(pod: Object, rules: list[Limit]) -> Budget:
-    """Our containers share a pod's own budget. They name none, unless a LimitRange would fill in its defaults."""
+    """Returns the budget in a pod with its own resources.
+
+    We name none, unless a LimitRange would fill in its defaults.
+    """
     resources: Object = {}
     for kind in _KINDS if rules else ():
         bounds = _Bounds.of(rules, kind)
@@ -120,7 +123,7 @@ def _from_pod_resources(pod: Object, rules: list[Limit]) -> Budget:
 def _put(
     resources: Object, kind: str, request: float, limit: float, bounds: _Bounds, may_request_nothing: bool = False
 ) -> None:
-    """Writes them as near as the bounds allow. Zero leaves either out."""
+    """Writes a request and a limit, as near as the bounds allow. Zero leaves either out."""
     if limit:
         limit = min(max(limit, request, bounds.least), bounds.most)
         request = max(request if request or may_request_nothing else limit, limit / bounds.ratio)
@@ -162,7 +165,7 @@ def _applies(quota: Quota, pod: Object) -> bool:
 
 
 def _is_in_scope(pod: Object, scope: Scope) -> bool:
-    """Other scopes than these are taken to match."""
+    """Whether the pod matches one of a quota's scopes. A scope that is not known here is taken to match."""
     if scope.scope_name in ("Terminating", "NotTerminating"):
         return (dig(pod, "spec", "activeDeadlineSeconds") is not None) == (scope.scope_name == "Terminating")
     if scope.scope_name == "PriorityClass":

@@ -13,7 +13,7 @@ _OTHER_CAPABILITIES = (
 
 
 def user_of(pod: Object, context: Object) -> tuple[int | None, bool]:
-    """A container's runAsUser, which is None if only its image says, and its runAsNonRoot."""
+    """Returns a container's runAsUser, which is None if only its image says, and its runAsNonRoot."""
     uid, non_root = (
         dig(pod, "spec", "securityContext", name) if context.get(name) is None else context[name]
         for name in ("runAsUser", "runAsNonRoot")
@@ -27,9 +27,9 @@ def may_differ_in_uid(pod: Object, model: Object, agent_context: Object) -> bool
 
 
 def security_context(pod: Object, model: Object, given: Object) -> Object:
-    """`given` is the CompileCache's agent.securityContext."""
+    """Returns the agent's security context. `given` is the CompileCache's agent.securityContext."""
     own = mapped(model, "securityContext") | given
-    # Its anyuid allows neither a seccomp profile nor an added capability. Where it wants a profile, it sets the pod's.
+    # OpenShift's anyuid allows no seccomp profile and no added capability. Where it wants a profile, it sets the pod's.
     on_openshift = _ON_OPENSHIFT in mapped(pod, "metadata", "annotations")
     context: Object = {
         "allowPrivilegeEscalation": False,

@@ -37,7 +37,10 @@ def launch_of(words: list[str]) -> Launch:
 
 
 def _split(script: str) -> list[list[str]]:
-    """A script with an open quote stays one word, in which everything counts. So does all from a here-document on."""
+    """Splits a script into commands of words.
+
+    One with an open quote stays one word, as does all from a here-document on.
+    """
     if len(script) > _LONGEST_ARGUMENT:
         return [[script]]
     commands: list[list[str]] = [[]]
@@ -67,7 +70,7 @@ def _split(script: str) -> list[list[str]]:
 
 
 def _end_of_nesting(script: str, start: int, end: int) -> int:
-    """How far a substitution that begins in this word may reach, if we cannot be sure to split it right."""
+    """Returns how far a substitution that begins in this word may reach, if we cannot be sure to split it right."""
     if all(_ENDS_AT_ONCE.match(script, opening.start()) for opening in _NESTS.finditer(script, start, end + 1)):
         return 0
     line_end = _end_of_line(script, end)

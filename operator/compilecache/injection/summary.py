@@ -43,7 +43,7 @@ class ModelState(Struct, frozen=True):
 
     @property
     def failed_while_ready(self) -> bool:
-        """Without a probe, a model is Ready from its start."""
+        """Whether the failed attempt had been Ready. Without a probe, a model is Ready from its start."""
         return not self.has_probe or self.ready or self.ready_until >= self.failed_at - self.failed_after
 
 
@@ -67,7 +67,7 @@ class Pod(Struct, frozen=True):
     node: str = ""
     owner: str = ""  # Its controller's uid.
     not_injected: str = ""  # A Reason.
-    refusal: str = ""  # What a policy said to its injected forerunners.
+    refusal: str = ""  # What a policy said to the injected pods before it.
     helper_for: str = ""  # Of a helper pod: the CompileCache whose store it uses.
     store: tuple[str, str] = ("", "")  # Its claim and its address.
     read_only: bool = False
@@ -89,7 +89,7 @@ class Pod(Struct, frozen=True):
     startup_seconds: float | None = None
 
     def uses(self, cache: CompileCache) -> bool:
-        """Not if the CompileCache has since moved to another store."""
+        """Whether the pod uses the CompileCache's present store, and not one that it has moved away from."""
         return self.store == cache.store_location
 
     @property
@@ -113,7 +113,7 @@ def summarize(pod: PodObject) -> Pod:
 
 
 def without_cache(metadata: Metadata) -> Pod:
-    """A pod that was not injected."""
+    """Returns the summary of a pod that was not injected."""
     reason = metadata.labels.get(names.NOT_INJECTED, "")
     return Pod(
         metadata.namespace,
@@ -172,7 +172,10 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
 
 
 def fault_of(status: ContainerStatus) -> Fault | None:
-    """Our containers end with 0 whatever happens in them, so any other end is the kubelet's or the image's doing."""
+    """Returns why one of our containers does not run.
+
+    They always end with 0, so any other end is not their own doing.
+    """
     state, ended = status.state, status.state.terminated or status.last_state.terminated
     waits = state.waiting.reason if state.waiting else ""
     if ended and ended.exit_code and (state.terminated or waits in ("CrashLoopBackOff", "RunContainerError")):
@@ -182,7 +185,10 @@ def fault_of(status: ContainerStatus) -> Fault | None:
 
 
 def _crash_in_the_models_image(pod: PodObject) -> Fault | None:
-    """As for want of a shell. That the image cannot be pulled is the model's own trouble."""
+    """Returns a crash of the containers that run the model's image, as for want of sh.
+
+    A failed pull is the model's own.
+    """
     faults = (fault_of(pod.status.container(name)) for name in (names.SEEDER, names.BYTECODE_STUBS))
     return next((fault for fault in faults if fault and fault.crashes), None)
 

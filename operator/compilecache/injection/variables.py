@@ -42,7 +42,7 @@ def temp_is_private(pod: Object, model: Object) -> bool:
 
 
 def set_variables(model: Object, wanted: dict[str, str]) -> None:
-    """Ours come last, except those that the user's refer to: $(NAME) expands only if NAME stands earlier."""
+    """Sets our variables. They come last, except those that the user's refer to: $(NAME) must follow NAME."""
     own = listed(model, "env")
     for variable in own:
         if variable["name"] in wanted:
@@ -56,7 +56,7 @@ def set_variables(model: Object, wanted: dict[str, str]) -> None:
 
 
 def hidden_mounts(pod: Object, model: Object, plan: Environment) -> tuple[str, ...]:
-    """The paths of the lasting volumes in which a framework would keep its cache, but for our variables."""
+    """Returns the paths of the lasting volumes in which a framework would keep its cache, but for our variables."""
     moved = (framework for framework in FRAMEWORKS.values() if framework.folders.keys() <= plan.variables.keys())
     defaults = [folder for framework in moved for folder in framework.defaults]
     lasting = {volume["name"] for volume in listed(pod, "spec", "volumes") if _may_hold_a_cache(volume)}

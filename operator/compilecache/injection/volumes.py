@@ -19,7 +19,10 @@ _TOKEN_LIFE = 86400  # Each new token costs the API server a request from the ku
 
 
 def add_volumes(pod: Object, cache: CompileCache, read_only: bool) -> list[Object]:
-    """Returns their mounts. The first is the cache root, and the others are for our containers alone."""
+    """Adds our volumes, and returns their mounts.
+
+    The first is the cache root, and the others are for our containers alone.
+    """
     root = _add_volume(pod, "compile-cache", {"emptyDir": {"sizeLimit": _SIZE_LIMIT}})
     annotations = made(pod, "metadata", "annotations")
     if root not in (evictable := annotations.get(_SAFE_TO_EVICT) or "").split(","):
@@ -43,7 +46,10 @@ def add_volumes(pod: Object, cache: CompileCache, read_only: bool) -> list[Objec
 
 
 def ask_for_its_mounter(pod: Object, volume: Volume | None) -> None:
-    """A GCS FUSE volume mounts only through a sidecar, which GKE adds to the pods that ask."""
+    """Annotates a pod whose claim is on GCS FUSE.
+
+    That mounts only through a sidecar, which GKE adds to the pods that ask.
+    """
     if volume and volume.spec.csi.driver == _GCS_FUSE_DRIVER:
         answer = made(pod, "metadata", "annotations").setdefault(GCS_FUSE_SIDECAR, "true")
         if str(answer).lower() != "true":
@@ -55,7 +61,7 @@ def lists_as_read_only(pod: Object, claim_name: str) -> bool:
 
 
 def has_fs_group(pod: Object) -> bool:
-    """Then the kubelet may change the owner of every file on a writable volume."""
+    """Whether the pod has an fsGroup. The kubelet may then change the owner of every file on a writable volume."""
     return dig(pod, "spec", "securityContext", "fsGroup") is not None
 
 
@@ -64,7 +70,7 @@ def make_read_only(pod: Object, claim_name: str) -> None:
 
 
 def imposed_size_limit(pod: Object, model: Object) -> float:
-    """What another webhook has made of the cache root's sizeLimit, if it is smaller. Otherwise zero."""
+    """Returns the sizeLimit that another webhook has put on the cache root, or zero if it has left ours."""
     mount: Object = next((mount for mount in listed(model, "volumeMounts") if mount["mountPath"] == names.ROOT), {})
     limit = parse_quantity(
         dig(named(listed(pod, "spec", "volumes"), mount.get("name", "")), "emptyDir", "sizeLimit") or 0
@@ -73,7 +79,7 @@ def imposed_size_limit(pod: Object, model: Object) -> float:
 
 
 def size_cap(pod: Object, model: Object, wanted: int) -> int:
-    """A pod is evicted for exceeding either limit."""
+    """Returns the most that a load may restore. A pod is evicted for exceeding its disk limit or the volume's."""
     limits = filter(None, (disk_limit(pod), imposed_size_limit(pod, model)))
     return min([wanted, *(int(limit) // _SHARE_OF_A_LIMIT for limit in limits)])
 

@@ -20,7 +20,7 @@ _NAMING_LABELS = [label for controller in CONTROLLERS for label in controller.na
 
 
 def workload_of(pod: Object, now: float) -> str:
-    """The name that its user knows a pod's workload by. It stays the same through a rollout."""
+    """Returns the name that users know a pod's workload by. It stays the same through a rollout."""
     metadata = mapped(pod, "metadata")
     labels = mapped(metadata, "labels")
     owner: Object = next((owner for owner in listed(metadata, "ownerReferences") if owner.get("controller")), {})
@@ -40,7 +40,10 @@ def template_path(workload: Object) -> tuple[str, ...]:
 
 
 def with_annotated_template(workload: Object, old: Object | None = None) -> Object:
-    """What the user wrote in the template wins. An unrelated update changes nothing, or it would start a rollout."""
+    """Returns the workload with our annotations copied into its template.
+
+    What the user wrote in the template wins. An unrelated update changes nothing, or it would start a rollout.
+    """
     wanted, before = _own_annotations(workload), _template_annotations(workload)
     if (workload.get("kind") == "Job" or not _concerns_us(workload, old)) if old else not wanted:
         return workload  # A live Job's template is immutable.
@@ -66,7 +69,10 @@ def missed_its_template(workload: Object) -> bool:
 
 
 def _applied_by_the_user(workload: Object, name: str) -> bool:
-    """Moving the annotation from the owner to the template leaves the template as it was. Only apply's records tell."""
+    """Whether the user has put the annotation into the template.
+
+    Moving it there from the owner leaves the template as it was, so only the records of `kubectl apply` tell.
+    """
     path = (*template_path(workload), "metadata", "annotations", name)
     for record in listed(workload, "metadata", "managedFields"):
         if record.get("operation") == "Apply" and dig(record, "fieldsV1", *(f"f:{part}" for part in path)) is not None:

@@ -1,4 +1,7 @@
-"""Who may use which store. A token names a pod, the pod's label a CompileCache, and that the store and the mode."""
+"""Who may use which store.
+
+A token names a pod, whose label names a CompileCache, which names the store and the mode.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -53,8 +56,9 @@ class Authorizer:
         await asyncio.gather(*(informer.run(self._kube, self._namespaces) for informer in (self._caches, self._pods)))
 
     async def check(self, token: str, address: str, namespace: str, folder: str, writes: bool) -> None:
-        """Raises RefusedError, or ApiError."""
-        if not self.is_ready:  # A full disk would take every namespace for one that has gone.
+        """Returns if the caller may do this to that store. Otherwise it raises RefusedError or ApiError."""
+        # Until then no namespace seems to have a CompileCache, and a full disk would drop their keys.
+        if not self.is_ready:
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the server is starting")
         caller = await self._reviews.identity(token, lambda: self._count_lookup(address))
         self._by_pod[caller.uid].take(self._now())
@@ -66,7 +70,7 @@ class Authorizer:
             raise RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, f"CompileCache {cache.metadata.name} may only read")
 
     async def _cache_of(self, caller: PodIdentity, address: str) -> CompileCache:
-        """What the watches lack may be a moment old."""
+        """Returns the caller's CompileCache. What the watches lack may be a moment old, and is fetched."""
         namespace = caller.namespace
         if self._namespaces and namespace not in self._namespaces:
             raise RefusedError(HTTPStatus.FORBIDDEN, f"namespace {namespace} is not served")
@@ -85,7 +89,7 @@ class Authorizer:
         return cache
 
     async def _is_named_writer(self, caller: PodIdentity, cache: CompileCache, address: str) -> bool:
-        """Whoever may edit a CompileCache could change its mode, and so may name a helper pod that writes to it."""
+        """Whether the CompileCache names this pod as its writer. Whoever may edit it could also change its mode."""
         if cache.metadata.annotations.get(names.WRITER) == caller.uid:
             return True
         self._count_lookup(address)  # The watch may trail.

@@ -19,13 +19,16 @@ from compilecache.store.backends.interface import Blob
 from compilecache.support import disk
 
 _USABLE, _KEPT_FREE = 0.9, 0.05
-_FREED_AHEAD = 0.02  # Or every write would list the disk again.
-_REFUSAL_HOLDS_FOR = 5.0  # Likewise.
+_FREED_AHEAD = 0.02  # We free this much more than is needed, or every write would list the disk again.
+_REFUSAL_HOLDS_FOR = 5.0  # A namespace that has nothing to drop is refused for this long without a listing.
 _MOST_FILES, _BYTES_PER_INODE = 100_000, 16 << 10
 
 
 class Disk:
-    """Any thread may call it. Failures are OSErrors, or CacheErrors from a listing."""
+    """The files of all stores, and their sizes.
+
+    Any thread may call it. It raises OSError, or CacheError from a listing.
+    """
 
     def __init__(self, path: str, size: int, tenants: Callable[[], Collection[str]]) -> None:
         """`size` is the claim's, which a folder on a node's own disk does not enforce."""
@@ -50,7 +53,7 @@ class Disk:
         return int(max(0, min(self._size * _USABLE, sum(list(self.used.values())) + free)))
 
     def room_for(self, namespace: str) -> int:
-        """How much more it can upload, if need be at the cost of all its older keys."""
+        """Returns how much more a namespace can upload, if need be at the cost of all its older keys."""
         uploading = sum(size for name, size in list(self._uploads.values()) if _namespace_of(name) == namespace)
         return max(0, self._shares(namespace).most_for_the_writer - uploading)
 
@@ -84,7 +87,7 @@ class Disk:
             self.used[namespace] += size
 
     def place(self, path: str) -> bool:
-        """Returns whether the upload now has its name, which it takes from no other file."""
+        """Gives a finished upload its name, and returns True. If another file has that name, it returns False."""
         with self._lock:
             target = f"{self._stores}/{self._upload(path)[0]}"
             if is_free := not os.path.lexists(target):
@@ -166,7 +169,7 @@ class Upload:
         self._fd: int | None = None
 
     def write(self, data: bytes) -> int:
-        """Returns the file's descriptor."""
+        """Appends to the file, and returns its descriptor."""
         self._disk.reserve(self._path, len(data) + (self._disk.file_cost if self._fd is None else 0))
         if self._fd is None:
             self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o664)
@@ -175,7 +178,10 @@ class Upload:
         return self._fd
 
     def commit(self) -> bool:
-        """Returns False if the name was taken. Either way, a file of that name then survives a crash."""
+        """Syncs the file and names it.
+
+        Returns False if the name was taken. Either way, that name then survives a crash.
+        """
         os.fsync(self.write(b""))
         return self._disk.place(self._path)
 

@@ -107,7 +107,7 @@ class Routes:
         return response
 
     async def _put(self, request: web.Request) -> web.Response:
-        """201 if it is new, and 200 if the name was taken."""
+        """Stores a blob. It answers 201 if that is new, and 200 if the name was taken."""
         if not request.body_exists:  # A marker, for which a load may be waiting.
             return await self._receive(request, self._for_markers)
         async with self._uploads[request.match_info["namespace"]]:
@@ -134,7 +134,7 @@ def _name(request: web.Request) -> str:
 
 
 async def _next_piece(request: web.Request) -> bytes:
-    """Raises ConnectionError if the body breaks off."""
+    """Reads the next part of a body. Raises ConnectionError if it breaks off."""
     try:
         async with asyncio.timeout(_LONGEST_UPLOAD_STALL):
             return await request.content.readexactly(_WRITE_SIZE)
@@ -144,7 +144,7 @@ async def _next_piece(request: web.Request) -> bytes:
 
 @asynccontextmanager
 async def _answering(request: web.Request, size: int) -> AsyncIterator[web.StreamResponse]:
-    if request.transport:  # Or half a megabyte would wait here for each slow reader.
+    if request.transport:  # By default, half a megabyte would wait here for each slow reader.
         request.transport.set_write_buffer_limits(_SENT_SIZE)
     response = web.StreamResponse()
     response.content_length = size
@@ -155,7 +155,7 @@ async def _answering(request: web.Request, size: int) -> AsyncIterator[web.Strea
 
 
 async def _send(response: web.StreamResponse, data: bytes) -> None:
-    """In small pieces, since a connection keeps a TLS buffer as large as its largest write."""
+    """Writes in small pieces, since a connection keeps a TLS buffer as large as its largest write."""
     async with asyncio.timeout(_LONGEST_STALL):
         for start in range(0, len(data), _SENT_SIZE):
             await response.write(memoryview(data)[start : start + _SENT_SIZE])

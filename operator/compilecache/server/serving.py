@@ -25,7 +25,7 @@ async def serve(
     has_certificate: Callable[[], bool],
     addresses: list[tuple[str, int]],
 ) -> None:
-    """Until SIGTERM. An empty host stands for all addresses."""
+    """Serves until SIGTERM. An empty host stands for all addresses."""
 
     def why_unready() -> str:
         if not has_certificate():

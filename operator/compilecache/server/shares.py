@@ -13,7 +13,7 @@ from compilecache.store.backends.interface import Blob
 class Contents(Enum):
     KEY = auto()  # Layers, and what goes with them.
     UPLOAD = auto()  # A file that has not arrived whole.
-    RECORDS = auto()  # Small ones, such as of purges, or what we do not know.
+    RECORDS = auto()  # Small files, such as the markers of purges, and those that we do not know.
 
 
 class FileGroup(Struct, frozen=True):
@@ -26,7 +26,7 @@ class FileGroup(Struct, frozen=True):
 
 
 def file_groups(blobs: list[Blob]) -> list[FileGroup]:
-    """The least recently used first."""
+    """Sorts blobs into the groups that are dropped together, the least recently used first."""
     found: dict[tuple[str, str, Contents], list[Blob]] = defaultdict(list)
     for blob in blobs:
         namespace, _, name = blob.name.split("/", 2)
@@ -39,7 +39,7 @@ def file_groups(blobs: list[Blob]) -> list[FileGroup]:
 
 
 class Shares:
-    """As a writer finds them. `used` may change meanwhile. `tenants` are the namespaces that have a CompileCache."""
+    """The namespaces' shares of the disk, as one writer finds them. `tenants` are those that have a CompileCache."""
 
     def __init__(self, used: Mapping[str, int], capacity: int, tenants: Collection[str], writer: str) -> None:
         self._used, self._capacity, self._writer = used, capacity, writer
@@ -51,7 +51,7 @@ class Shares:
         return self._capacity - sum(min(self._used[other], self._share) for other in self._sharing - {self._writer})
 
     def eviction_order(self, candidates: list[FileGroup]) -> Iterator[FileGroup]:
-        """The caller drops each before it asks for the next."""
+        """Yields the groups in the order in which they may go. The caller drops each before it asks for the next."""
         kept = []
         for group in candidates:
             if group.contents == Contents.KEY and self.is_over(group.namespace):

@@ -44,7 +44,7 @@ class Catalog(Struct):
         return sum(summary.size for summary in self.keys.values())
 
     def by_use(self) -> list[str]:
-        """The most recently used first."""
+        """Returns the keys' ids, the most recently used first."""
         return sorted(self.keys, key=lambda key_id: self.keys[key_id].last_use, reverse=True)
 
     def figures(self) -> StoreFigures:
@@ -56,7 +56,10 @@ class Catalog(Struct):
 
 
 def read(backend: Backend) -> tuple[Catalog | None, list[str]]:
-    """Savers that came at once have each left a version. Returns their union, and the names that it replaces."""
+    """Returns the catalog, and the names that a new version replaces.
+
+    It is the union of the versions of all recent savers.
+    """
     blobs = sorted(_blobs(backend), key=lambda blob: blob.mtime)
     versions = [blob for blob in blobs if not blob.name.endswith(".part")]
     leftovers = [blob for blob in blobs if blob not in versions and blobs[-1].mtime - blob.mtime > _ABANDONED_AFTER]
@@ -80,7 +83,7 @@ def write(backend: Backend, catalog: Catalog, replaced: list[str]) -> None:
 
 
 def discard(backend: Backend) -> None:
-    """For after a change that it does not show. The next saver makes another."""
+    """Deletes the catalog, after a change that it does not show. The next saver makes another."""
     with suppress(CacheError):
         for blob in _blobs(backend):
             backend.delete(blob.name)

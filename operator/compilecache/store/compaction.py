@@ -25,7 +25,7 @@ _ROUNDS = 10
 
 
 def may_need_compaction(items: list[Item]) -> bool:
-    """From a listing alone. Small layers beside one large one are the usual case, and need no index read."""
+    """Guesses from a listing alone. Small layers beside one large one are the usual case, and need no index read."""
     return any(
         len(sizes) > MAX_LAYERS or sum(sizes) - max(sizes) > _MAX_WASTE / 2 * sum(sizes)
         for sizes in _layer_sizes(items)
@@ -38,7 +38,7 @@ def is_crowded(items: list[Item]) -> bool:
 
 
 def _layer_sizes(items: list[Item]) -> Iterable[list[int]]:
-    """For each rank."""
+    """Returns the sizes of each rank's layers."""
     by_rank = defaultdict(list)
     for layer in names.unmerged_layers(items):
         by_rank[layer.rank].append(layer.blob.size)
@@ -65,7 +65,7 @@ def worth_merging(layers: list[Layer]) -> list[Layer]:
 
 
 def compact(key_folder: KeyFolder, *, thorough: bool = False, is_full: bool = False) -> None:
-    """The shared layers, and those of each rank, are merged apart.
+    """Merges the shared layers, and apart from them those of each rank.
 
     Unless it is `thorough`, it reads no index where the listing shows no need. `is_full` says that a saver had no room.
     """
@@ -88,7 +88,7 @@ def _layers(items: list[Item]) -> set[str]:
 
 
 def _merge_once(key_folder: KeyFolder, rank: str, is_full: bool) -> bool:
-    """Returns whether there was anything to merge."""
+    """Runs one round of compaction, and returns whether there was anything to merge."""
     view = key_folder.view()
     everyone, is_intact = list(view.layers), not key_folder.remove_damaged(view) and not view.failures
     view = _narrowed(
@@ -111,12 +111,18 @@ def _merge_once(key_folder: KeyFolder, rank: str, is_full: bool) -> bool:
 
 
 def _size_cap(layers: list[Layer]) -> int:
-    """The savers' and not ours, so that one pod with a small cap takes nothing from the others."""
+    """Returns the largest cap of the layers' savers.
+
+    By our own, one pod with a small cap would take from all others.
+    """
     return max(layer.manifest.size_cap for layer in layers)
 
 
 def _narrowed(key_folder: KeyFolder, view: View, opened: list[Layer], wanted: list[Layer]) -> View:
-    """A view's layers have lost the units that others win, so a part of them must be opened anew."""
+    """Returns a view of the wanted layers alone.
+
+    They are opened anew, since they have lost the units that others win.
+    """
     if len(wanted) == len(opened):
         return view
     for layer in opened:
@@ -125,11 +131,11 @@ def _narrowed(key_folder: KeyFolder, view: View, opened: list[Layer], wanted: li
 
 
 def _replace(key_folder: KeyFolder, sources: View, rank: str, dropped: set[bytes] | None) -> None:
-    """The output holds all that stays of its sources, so it rests on no layer that another compactor may delete."""
+    """Writes one layer in place of the sources. It holds all that stays of them, so it needs no other layer."""
     if not sources.layers:
         return
     replacement = key_folder.add_verified(sources.generation, _merged(key_folder, sources, dropped), rank)
-    # It may not have left this node yet, and other nodes may still list only its sources.
+    # On FUSE the new layer may not have left this node yet, and other nodes may still list only its sources.
     stays = key_folder.backend.is_fuse_mount()
     for layer in sources.layers:
         try:
@@ -143,7 +149,7 @@ def _replace(key_folder: KeyFolder, sources: View, rank: str, dropped: set[bytes
 
 
 def _merged(key_folder: KeyFolder, view: View, dropped: set[bytes] | None) -> Iterator[bytes]:
-    """`dropped` is None if the key has other layers too."""
+    """Yields the bytes of the merged layer. `dropped` is None if the key has other layers too."""
     sources, generation = view.layers, view.generation
     kept = {name: unit for name, unit in merge.winners(sources).items() if name not in (dropped or ())}
     votes = view.idleness if dropped is None else idleness.carried_over(view.idleness, kept, dropped)
@@ -169,7 +175,7 @@ def _refilled_frames(key_folder: KeyFolder, plan: list[tuple[Layer, list[StoredU
     for layer, units in plan:
         wanted = dict(layer.pieces(units))
         with key_folder.marking_damage(layer):
-            # Also frames that we take nothing from: what goes is read whole.
+            # Also the frames that we take nothing from: a layer is deleted only after it has been read whole.
             for number, raw in enumerate(layer.contents()):
                 for piece in wanted.get(number, ()):
                     if buffer and len(buffer) + piece.size > format.PIECE_SIZE:

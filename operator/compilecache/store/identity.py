@@ -1,4 +1,4 @@
-"""A store's identity. Pods that believe they share a store, and see different markers, do not."""
+"""The marker that identifies a store. Pods that see different ones do not share a store, whatever their claim says."""
 
 import os
 import re
@@ -10,7 +10,10 @@ FOLDER = "marker"
 
 
 def read(backend: Backend) -> tuple[str, ...]:
-    """A store has several if its first savers came at once. Any one of them identifies it."""
+    """Returns the store's markers.
+
+    It has several if its first savers came at once, and any one of them identifies it.
+    """
     found = (re.fullmatch(rf"{FOLDER}/([0-9a-f]{{16}})", blob.name) for blob in backend.blobs(FOLDER))
     return tuple(sorted(match[1] for match in found if match)[:MAX_MARKERS])
 

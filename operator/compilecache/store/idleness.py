@@ -29,14 +29,16 @@ def was_dropped(name: bytes, idleness: Idleness) -> bool:
 
 
 def score(name: bytes, idleness: Idleness) -> int:
-    """For a unit that the store holds. The first release may have put it back without subtracting DROPPED."""
+    """Returns the idleness of a stored unit. The first release may have put it back without subtracting DROPPED."""
     return (idleness.get(id_of(name), 0) + DROPPED // 2) % DROPPED - DROPPED // 2
 
 
 def most_useful(
     units: Iterable[StoredUnit], idleness: Idleness, size: int, graphs_first: bool = False
 ) -> list[StoredUnit]:
-    """The most useful ones that fit: those that pods read, then those compiled under this key, then the newest."""
+    """Returns the most useful units that fit: those that pods read, then those compiled under this key, then the
+    newest.
+    """
     rules = Rules()
 
     def order(unit: StoredUnit) -> tuple[bool, int, int, int, bytes]:
@@ -53,7 +55,7 @@ def most_useful(
 
 
 def units_to_drop(units: Collection[StoredUnit], idleness: Idleness, size_cap: int, is_full: bool) -> set[bytes]:
-    """Whatever is past the cap. And idle units, once room is short or they are most of the key."""
+    """Returns what is past the cap, and the idle units once room is short or they are most of the key."""
     kept = list(units)
     if idleness:
         groups = (group for group in _by_ranks(units) if any(score(unit.name, idleness) < IDLE for unit in group))
@@ -65,7 +67,10 @@ def units_to_drop(units: Collection[StoredUnit], idleness: Idleness, size_cap: i
 
 
 def carried_over(idleness: Idleness, kept: Collection[bytes], dropped: Iterable[bytes]) -> Idleness:
-    """For a layer that replaces all of a key's. Old reads must not keep a unit for ever."""
+    """Returns the votes for a layer that replaces all of a key's.
+
+    They are capped, so old reads do not keep a unit for ever.
+    """
     present = {id_of(name) for name in kept}
     gone = [unit for unit, votes in idleness.items() if votes > DROPPED // 2 and unit not in present]
     gone += map(id_of, dropped)
@@ -74,7 +79,7 @@ def carried_over(idleness: Idleness, kept: Collection[bytes], dropped: Iterable[
 
 
 def _by_ranks(units: Iterable[StoredUnit]) -> Iterable[list[StoredUnit]]:
-    """The ranks within one pod must all have a graph, or none."""
+    """Groups the units that differ only in vLLM's rank. The ranks within one pod must all have a graph, or none."""
     groups = defaultdict(list)
     for unit in units:
         groups[_RANK_FOLDER.sub(b"/", unit.name)].append(unit)

@@ -1,4 +1,4 @@
-"""The key nearest to one that missed: it explains the miss, and may have something to pass on."""
+"""Finds the key nearest to one that missed. It explains the miss, and may have units to inherit."""
 
 import re
 from collections import defaultdict
@@ -50,7 +50,10 @@ class NearKey(Struct, frozen=True):
 
     @property
     def distance(self) -> tuple[bool, ...]:
-        """Coarse, so that among keys that are about as near, the one with the most to give is taken."""
+        """A key for sorting.
+
+        It is coarse, so that among keys that are about as near, the one with the most units is taken.
+        """
         is_other_model = any(map(_NAMES_THE_MODEL.fullmatch, self.relevant))
         return (
             not self.is_inheritable,
@@ -61,7 +64,7 @@ class NearKey(Struct, frozen=True):
         )
 
     def valid_units(self, units: Units, rules: Rules, *, graphs: bool) -> Units:
-        """Everything but the driver's cache, if this is the same workload. Otherwise what may be inherited."""
+        """Returns the units that are valid under our key. For the same workload, that is all but the driver's cache."""
         if "accelerator" in self.unused:
             # A node's default runtime may hand a GPU to a pod that asks for none.
             if any(unit.files and (has_gpu_code(unit) or is_the_drivers(unit)) for unit in units.values()):
@@ -73,7 +76,9 @@ class NearKey(Struct, frozen=True):
         return {name: unit for name, unit in units.items() if not ("driver" in self.differs and is_the_drivers(unit))}
 
     def _as_seen_by_kernels(self, factor: str) -> str:
-        """A variable that only places a rank in its job is no more to a kernel than the rank itself."""
+        """Returns "rank" for a variable or flag that only gives a rank or a job's size, and otherwise the factor
+        itself.
+        """
         return "rank" if self.key.in_group and (holds_the_rank(factor) or holds_the_size(factor)) else factor
 
 
@@ -89,7 +94,10 @@ def compared(key: Key, other: Key, also: tuple[str, ...] = ()) -> NearKey:
 def nearest_key(
     backend: Backend, keyring: Keyring, key: Key, former: Key | None, rules: Rules, *, graphs: bool
 ) -> NearKey | None:
-    """What the first release stored is compared with `former`, since that release hashed its factors differently."""
+    """Returns the best key to inherit from, or the nearest if none has anything for us.
+
+    What the first release stored is compared with `former`, since that release hashed its factors differently.
+    """
 
     def near(other: Key) -> NearKey:
         ways = [compared(key, other)] + ([compared(former, other, unrecorded_factors(key, former))] if former else [])
@@ -117,7 +125,7 @@ def nearest_key(
     )
     if not candidates:
         return next(iter(found), None)
-    # Only a far larger offer beats a closer or newer key. Or the one with the most stale files would always win.
+    # Only a far larger key beats a closer or newer one. Otherwise the one with the most stale files would always win.
     largest = max(size for source, size in candidates if source.distance == candidates[0][0].distance)
     return next(source for source, size in candidates if size * _FAR_LARGER >= largest)
 
@@ -137,10 +145,11 @@ def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
 
 
 def without_stale_units(units: Units) -> Units:
-    """Once a framework nears two models' worth, only what was last compiled or read is passed on.
+    """Leaves out old units, so that a key does not grow with every rollout.
 
-    The largest group of one age stands for a model's worth. So a cache outlives any number of rollouts that compile
-    nothing, and falls away once rollouts have compiled its like, even where nothing shows what was read.
+    A unit's age is the number of rollouts since it was compiled or read. The largest group of one age is taken as the
+    size of one model. While a framework holds less than 1.75 times that, all of it is inherited, and after that only
+    the youngest group. This works even on nodes that do not show what was read.
     """
     frameworks: dict[str, dict[int, list[StoredUnit]]] = defaultdict(lambda: defaultdict(list))
     for unit in units.values():

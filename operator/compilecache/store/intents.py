@@ -13,8 +13,8 @@ from compilecache.store import names
 from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.names import Item, Kind
 
-HONOURED_FOR = 120.0  # After that, its saver may be dead.
-_RELIED_ON_FOR = 15.0  # By a saver that will not come back.
+HONOURED_FOR = 120.0  # Seconds. After that, its saver may be dead.
+_RELIED_ON_FOR = 15.0  # Seconds. A last save relies only on intents as recent as this.
 _CONTENT_DIGITS, _TIME_DIGITS = 16, 12
 
 
@@ -26,12 +26,16 @@ class QueuePosition(Struct, frozen=True):
 
 class Intent:
     def __init__(self, key_folder: KeyFolder, view: View, rank: str, content: str, now: float) -> None:
-        """`content` is equal for savers of the same units. Our own time orders what the store's clock cannot."""
+        """`content` is equal for savers of the same units.
+
+        `now` orders intents that have the same time in the store.
+        """
         self._key_folder = key_folder
         self._rank = rank
         self._seen = set(view.named(Kind.LAYER))
         self._content = content[:_CONTENT_DIGITS]
-        self.token = names.new_token()  # Also names the layer, which ends the intent where it cannot be deleted.
+        # The layer gets the same token, which ends the intent even where it cannot be deleted.
+        self.token = names.new_token()
         label = f"{self._content}{int(now * 1000):0{_TIME_DIGITS}x}"
         self._name = names.unique(key_folder.key_id, view.generation, Kind.INTENT, rank, label, self.token)
         self._is_marked = False
@@ -42,7 +46,7 @@ class Intent:
             self._is_marked = True
 
     def withdraw(self) -> None:
-        """Raises CacheError, which shows that the store allows no deletes."""
+        """Deletes the marker. A CacheError from here shows that the store allows no deletes."""
         if self._is_marked:
             self._is_marked = False
             self._key_folder.backend.delete(self._name)

@@ -17,7 +17,7 @@ from compilecache.support.threads import in_order
 
 
 class KeyListing(Struct):
-    """One key. Its factors are empty if no layer would tell them."""
+    """What a store holds of one key. Its factors are empty if no layer could be read."""
 
     key: str
     factors: dict[str, str]
@@ -26,7 +26,7 @@ class KeyListing(Struct):
 
     @property
     def workloads(self) -> tuple[str, ...]:
-        """Outside a cluster, the name that was given with --key."""
+        """The workloads that use it. Outside a cluster, that is the name given with --key."""
         return self.note.workloads or ((self.factors["name"],) if "name" in self.factors else ())
 
     @property
@@ -43,7 +43,7 @@ class KeyListing(Struct):
 
     @property
     def is_in_use(self) -> bool:
-        """Also without a layer, where a pod has loaded its former key and has yet to save under this one."""
+        """Whether it has files or users. A pod that has loaded its former key uses this one before it has a layer."""
         return bool(self.size) or any(item.kind == Kind.USED for item in self.items)
 
     @property
@@ -52,7 +52,7 @@ class KeyListing(Struct):
 
 
 class KeyFilter(Struct, frozen=True):
-    """Which keys a command is for. Either part stands for all keys of the same job."""
+    """Which keys a command is for. A match of one key of a job takes all of that job's keys."""
 
     key: str | None = None  # A key's id, a rank's, or the name that was given with --key.
     workload: str | None = None
@@ -70,7 +70,7 @@ ALL_KEYS = KeyFilter()
 
 
 def list_keys(backend: Backend, key_filter: KeyFilter = ALL_KEYS) -> list[KeyListing]:
-    """The most recently used first."""
+    """Returns the matching keys, the most recently used first."""
 
     def listing(items: list[Item]) -> KeyListing:
         key = inheritance.key_of(backend, Keyring(), items)
@@ -92,7 +92,7 @@ def nothing_there(backend: Backend, key_filter: KeyFilter) -> str:
 
 
 def faults(backend: Backend, keyring: Keyring, keys: list[KeyListing], progress: Progress) -> Iterator[CacheError]:
-    """Reads every layer whole, and changes nothing."""
+    """Reads every layer whole, and yields what is wrong. It changes nothing."""
     layers = [item for listing in keys for item in listing.layers]
     advance = progress("verifying", names.total_size(layers))
     for item in layers:
@@ -105,7 +105,7 @@ def faults(backend: Backend, keyring: Keyring, keys: list[KeyListing], progress:
 
 
 def purge(backend: Backend, listing: KeyListing) -> None:
-    """The new generation comes first. Without it, running pods would put the same files straight back."""
+    """Deletes a key's files. It starts a new generation first, or running pods would put them straight back."""
     key_folder = KeyFolder(backend, Keyring(), listing.key, ranks=None)
     try:
         key_folder.start_generation(listing.generation + 1)

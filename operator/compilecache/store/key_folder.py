@@ -16,13 +16,16 @@ from compilecache.store.merge import Union
 from compilecache.store.names import Item, Kind
 from compilecache.support.threads import in_order
 
-RELISTINGS = 20  # Each one means that a compaction ended under us.
+RELISTINGS = 20  # A listing is repeated when a compaction has deleted one of its layers.
 _MARKERS_DELETED = 3
 _OF_ALL_RANKS = (Kind.USED, Kind.GENERATION, Kind.NOTE)
 
 
 class View(Struct):
-    """The newest generation of a key, at one moment. Unless it is `all_units`, a layer has only the units that it wins."""
+    """The newest generation of a key, at one moment.
+
+    Each layer lists only the units in which it beats the others, unless the view was made with `all_units`.
+    """
 
     generation: int
     layers: list[Layer]
@@ -35,7 +38,7 @@ class View(Struct):
 
 
 class KeyFolder:
-    """It sees the layers of `ranks`, in which "" stands for the shared ones. With None it sees all."""
+    """One key's files. It sees the layers of `ranks`, in which "" stands for the shared ones. With None it sees all."""
 
     def __init__(self, backend: Backend, keyring: Keyring, key_id: str, ranks: Collection[str] | None = ("",)) -> None:
         self.backend = backend
@@ -47,7 +50,7 @@ class KeyFolder:
         return self._listing()[1]
 
     def _listing(self) -> tuple[int, list[Item]]:
-        """The newest generation, which is the same for all ranks, and the items that we see."""
+        """Returns the newest generation, which is the same for all ranks, and the items that we see."""
         items = names.of_key(self.backend, self.key_id)
         seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind in _OF_ALL_RANKS]
         return names.newest_generation(items), seen
@@ -60,7 +63,7 @@ class KeyFolder:
         return view
 
     def _view(self, skip: Collection[str], all_units: bool) -> View:
-        """A merged layer is left out, unless the one that holds it will not open."""
+        """Lists and opens the layers. A merged one is left out, unless its replacement will not open."""
         generation, items = self._listing()
         current = [i.name for i in items if (i.kind, i.generation) == (Kind.LAYER, generation) and i.name not in skip]
         replacements = {
@@ -106,19 +109,20 @@ class KeyFolder:
         return name
 
     def add_verified(self, generation: int, chunks: Iterable[bytes], rank: str = "") -> str:
-        """For a layer that others will be deleted for."""
+        """Adds a layer and reads it back. Use it where other copies will be deleted afterwards."""
         name = self.add(generation, chunks, rank)
         try:
             self.open(name, generation).verify()
         except CacheError as error:
-            if error.reason == ErrorReason.LAYER_DAMAGED:  # Otherwise another saver may have read it, and rely on it.
+            # Only then. A layer that is sound may already be relied on by another saver.
+            if error.reason == ErrorReason.LAYER_DAMAGED:
                 self.backend.delete(name)
             raise
         return name
 
     @contextmanager
     def marking_damage(self, layer: Layer) -> Iterator[None]:
-        """For reading a layer's frames. Damage that shows is left for the next saver to deal with."""
+        """Marks the layer as suspect if the block finds it damaged. The next saver deals with it."""
         try:
             yield
         except CacheError as error:
@@ -130,14 +134,14 @@ class KeyFolder:
         self.backend.mark(names.fixed(self.key_id, generation, Kind.GENERATION))
 
     def mark_used(self, view: View) -> None:
-        """A new marker and not a touched one, since some mounts cannot overwrite."""
+        """Records a use, with a new marker. Some mounts cannot overwrite or touch a file."""
         self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED))
-        # A few, and not the same few as the others, or a crowd of loaders would each delete every other's.
+        # Each loader deletes a few at random. Otherwise every loader of a crowd would delete every other's.
         for older in sorted(view.named(Kind.USED), key=lambda _: os.urandom(4))[:_MARKERS_DELETED]:
             self.backend.delete(older)
 
     def mark_suspect(self, layer_name: str) -> None:
-        """Savers read only indexes, so they learn of a damaged frame from the loader that met it."""
+        """Tells savers of a damaged frame. They read only indexes, and would not meet it themselves."""
         self.backend.mark(names.suspect(layer_name))
 
     def remove_damaged(self, view: View) -> list[CacheError]:

@@ -39,7 +39,7 @@ class _Start(Struct, frozen=True):
 
 
 class Membership:
-    """The ranks that start with one of them, as that one sees them when it loads."""
+    """The ranks that start with one rank, as that rank sees them when it loads."""
 
     def __init__(self, items: list[Item], own: Rank) -> None:
         self.keys = names.by_key(items)
@@ -56,8 +56,9 @@ class Membership:
         self.has_others = bool(others)
         self.other_keys = sorted({rank.key_id for rank in others} - {own.key_id})
 
-        # Whoever has held a place since our own last start counts too. After a rollback, the last rank to load would
-        # otherwise see no trace of the spec that the first one saw.
+        # A rank that has started since our own last start counts even if another has taken its place. Otherwise, after
+        # a
+        # rollback, the first rank to load would count the failed spec's ranks and the last would not.
         last_start = ours[-1].time if ours else 0
         counted = [*latest.values(), *(start.rank for start in recent if start.time > last_start), own]
         self.ranks = list({(rank.key_id, rank.id): rank for rank in counted}.values())
@@ -78,14 +79,17 @@ class Membership:
 
 
 def keys_of_the_same_jobs(items: Iterable[Item], key_ids: set[str]) -> set[str]:
-    """These keys, and those whose ranks have run beside theirs."""
+    """Returns these keys, and those whose ranks have run beside theirs."""
     ranks = [start.rank for start in _starts(items)]
     jobs = {rank.job for rank in ranks if rank.key_id in key_ids}
     return key_ids | {rank.key_id for rank in ranks if rank.job in jobs}
 
 
 def recent_members(items: Iterable[Item]) -> set[str]:
-    """The member markers that are worth copying. A copy is new, so it would bring back a rank that left long ago."""
+    """Returns the member markers that are worth copying.
+
+    A copy is new, so it would bring back a rank that left long ago.
+    """
     jobs = defaultdict(list)
     for start in _starts(items):
         jobs[start.rank.job].append(start)
@@ -97,12 +101,15 @@ def recent_members(items: Iterable[Item]) -> set[str]:
 
 
 def _starts(items: Iterable[Item]) -> list[_Start]:
-    """The earliest first."""
+    """Returns what the member markers say, the earliest first."""
     starts = (_Start(Rank.of(item), item.blob.mtime, item.name) for item in items if item.kind == Kind.MEMBER)
     return sorted(starts, key=lambda start: start.time)
 
 
 def _recent_since(starts: list[_Start]) -> float:
-    """The latest start may be under way, with ranks still to come. So the one before it counts too."""
+    """Returns the time from which markers count.
+
+    The latest start may still be under way, so the one before it counts too.
+    """
     times = [start.time for start in starts] or [0]
     return max((time for time in times if time < times[-1] - _ONE_START), default=times[0]) - _ONE_START

@@ -11,7 +11,7 @@ _recency = attrgetter("mtime", "mode")
 
 
 def winners(layers: Iterable[Layer]) -> Units:
-    """For each unit, the version that every reader picks: the highest revision, then the lowest digest."""
+    """Returns, for each unit, the version that every reader picks: the highest revision, then the lowest digest."""
     best: Units = {}
     for layer in layers:
         for unit in layer.units:
@@ -22,12 +22,15 @@ def winners(layers: Iterable[Layer]) -> Units:
 
 
 def _precedence(unit: StoredUnit) -> tuple[int, bytes, int]:
-    """Of equal contents the first layer's is taken, so that a load of a crowd's copies reads only one."""
+    """Returns a key for sorting versions, best first.
+
+    Equal contents tie, so a load of a crowd's copies reads only the first.
+    """
     return -unit.revision, unit.digest, unit.age
 
 
 class Union:
-    """Takes layers as they are opened, and leaves each with only what it wins. So copies cost no memory."""
+    """Takes layers as they are opened, and keeps of each only the units that win. So copies cost no memory."""
 
     def __init__(self) -> None:
         self._units: Units = {}
@@ -61,6 +64,6 @@ def by_layer(layers: Iterable[Layer], chosen: Units) -> list[tuple[Layer, list[S
 
 
 def folders(layers: Iterable[Layer]) -> dict[bytes, Entry]:
-    """For each folder, its latest mode and time."""
+    """Returns each folder with its latest mode and time."""
     ordered = sorted((folder for layer in layers for folder in layer.folders), key=_recency)
     return {folder.path: folder for folder in ordered}

@@ -18,7 +18,7 @@ KEYS = "keys"
 class Kind(StrEnum):
     LAYER = "layer"
     SUSPECT = "suspect"  # A loader found the layer of this name damaged.
-    MERGED = "merged"  # Another layer holds all of this one, which stays until that one is sure to last.
+    MERGED = "merged"  # A layer has been merged into another, and stays until that one is sure to last.
     INTENT = "intent"  # A saver is about to add a layer.
     USED = "used"
     NOTE = "note"  # Whose the key is, and how long its pods take to start.
@@ -109,7 +109,7 @@ class Merge(NamedTuple):
 
 
 def merges(found: list[Item]) -> list[Merge]:
-    """Returns those of which the listing has both layers."""
+    """Returns the merges of which the listing has both layers."""
     markers = [item for item in found if item.kind == Kind.MERGED]
     layers = {short_hash(item.name.encode()): item for item in found if item.kind == Kind.LAYER} if markers else {}
     named = ((marker, layers.get(marker.label[:16]), layers.get(marker.label[16:])) for marker in markers)

@@ -11,11 +11,11 @@ from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.names import Item, Kind
 
 _VERSIONS_READ, _MAX_SIZE = 8, 16 << 10
-_SAME_TIME_WITHIN = 0.1  # Or every pod would write one.
+_SAME_TIME_WITHIN = 0.1  # A warm time this close to the note's is not written. Otherwise every pod would write one.
 
 
 def read(backend: Backend, items: list[Item]) -> KeyNote:
-    """`items` are one key's. Pods that came at once have each left a version, and this is their union."""
+    """Returns the note of the key that has these items. It is the union of the versions that pods left at once."""
     note = KeyNote()
     for version in _latest_versions(items):
         with suppress(VanishedError, ValueError, RecursionError):
@@ -24,9 +24,9 @@ def read(backend: Backend, items: list[Item]) -> KeyNote:
 
 
 def add(backend: Backend, items: list[Item], news: KeyNote, keeps_its_times: bool = False) -> KeyNote:
-    """Returns the note as it is afterwards. A key without layers gets none.
+    """Adds to a key's note, and returns it as it is afterwards. A key without layers gets none.
 
-    `keeps_its_times` is for news from another store, whose pods may start at another pace.
+    `keeps_its_times` is for a note from another store, whose pods may start at another pace.
     """
     generation, versions, old = names.newest_generation(items), _latest_versions(items), read(backend, items)
     if not names.current(items, Kind.LAYER):
@@ -47,7 +47,7 @@ def _latest_versions(items: list[Item]) -> list[Item]:
 
 
 def _merged(old: KeyNote, new: KeyNote) -> KeyNote:
-    """Workloads that take turns with a key must not rewrite its note each time, so the first description stays.
+    """Merges two notes. The first description stays, so that workloads that share a key do not keep rewriting it.
 
     So does the first cold time: a later cold pod has often been spared some of the work.
     """

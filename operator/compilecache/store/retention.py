@@ -14,7 +14,8 @@ _ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 300, Kind.INTE
 _MERGED_LAYERS_STAY = 900
 # Not generation markers: they keep old files from coming back.
 EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED, Kind.NOTE)
-_MEMBERS_STAY = 30 * 86400  # Their key. They tell the job's other keys that its graphs have gone.
+# How long member markers stay after their key has gone. They tell the job's other ranks that its graphs are missing.
+_MEMBERS_STAY = 30 * 86400
 
 
 class Retention(Struct, frozen=True):
@@ -23,7 +24,7 @@ class Retention(Struct, frozen=True):
 
 
 def items_to_delete(items: list[Item], now: float | None, retention: Retention, spared_key: str = "") -> list[Item]:
-    """Leftovers, old generations, and the least recently used keys. Without `now`, nothing goes by age."""
+    """Returns leftovers, old generations, and the least recently used keys. Without `now`, nothing goes by age."""
 
     def older_than(mtime: float, age: float | None) -> bool:
         return now is not None and age is not None and now - mtime > age
@@ -53,7 +54,7 @@ def items_to_delete(items: list[Item], now: float | None, retention: Retention, 
 
 
 def _expired_merges(items: list[Item], merges: list[Merge], is_old: Callable[[Item], bool]) -> list[Item]:
-    """Merged layers whose merger has lasted, and then their markers. Also markers whose layers have gone."""
+    """Returns merged layers whose replacement has lasted, then their markers, and markers with no layers."""
     suspects = {item.name for item in items if item.kind == Kind.SUSPECT}
     due = [
         (marker, source)

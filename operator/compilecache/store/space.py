@@ -23,7 +23,10 @@ class SpaceWatch:
         return cls(backend.location, backend.free_bytes, total, ErrorReason.STORE_FULL)
 
     def before_writing(self, size: int, stored_size: int) -> None:
-        """`size` of the total is about to be written as `stored_size` bytes. The rest is taken to shrink alike."""
+        """Checks now and then that the rest will fit.
+
+        `size` bytes of the total are about to be written as `stored_size`.
+        """
         remaining = self._total - self._done
         self._done += size
         self._written += stored_size

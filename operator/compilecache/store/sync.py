@@ -23,13 +23,16 @@ _OF_USE = (Kind.USED, Kind.NOTE)
 
 
 class KeyPlan(Struct):
-    """For one key. It holds names and not layers, since the indexes of a whole store may not fit in memory."""
+    """What a sync does to one key.
+
+    It holds names and not layers, since a whole store's indexes may not fit in memory.
+    """
 
     key_id: str
     generation: int
     missing: list[Item] = field(default_factory=list)
     present: list[str] = field(default_factory=list)  # The source's layers whose units the target has.
-    markers: list[Item] = field(default_factory=list)  # The source's, on its ranks, that the target lacks.
+    markers: list[Item] = field(default_factory=list)  # The markers of ranks that the target lacks.
     merges: list[Merge] = field(default_factory=list)  # In the source.
     surplus: list[str] = field(default_factory=list)  # In the target.
     faults: list[CacheError] = field(default_factory=list)
@@ -45,19 +48,19 @@ class Sync(Struct, frozen=True):
     keyring: Keyring = Keyring()
     move: bool = False
     mirror: bool = False
-    verify: bool = False  # Also what the target has already. Moving and mirroring always do.
+    verify: bool = False  # Also read what the target has already. Moving and mirroring always do.
 
     def plans(self, key_filter: KeyFilter = ALL_KEYS) -> list[KeyPlan]:
-        """Writes nothing."""
+        """Compares the stores, and returns a plan for each key. It writes nothing."""
         keys = inventory.list_keys(self.source, key_filter)
-        # An empty store is fine, but a slip of the keyboard must neither pass for a sync nor empty a mirror.
+        # An empty store is fine, but a mistyped source must neither pass for a sync nor empty a mirror.
         if not (keys or (identity.read(self.source) and (key_filter.is_everything or self.mirror))):
             raise CacheError(ErrorReason.STORE_UNAVAILABLE, inventory.nothing_there(self.source, key_filter))
         extra = inventory.list_keys(self.target, key_filter) if self.mirror else []
         return [self._plan(key_id) for key_id in sorted({listing.key for listing in keys + extra})]
 
     def run(self, plans: list[KeyPlan], progress: Progress = no_progress) -> list[CacheError]:
-        """Returns what went wrong. A key that fails does not stop the others."""
+        """Carries the plans out, and returns what went wrong. A key that fails does not stop the others."""
         total = sum(plan.size for plan in plans)
         SpaceWatch.of_store(self.target, total).require(total)
         if set(identity.ensure(self.target)) & set(identity.read(self.source)) and self.move:
@@ -91,7 +94,7 @@ class Sync(Struct, frozen=True):
             return plan
         if in_source.layers and (
             self.verify or self.move or self.mirror
-        ):  # Nothing is deleted on the word of an index.
+        ):  # Nothing is deleted before its copy has been read whole.
             plan.surplus = [layer.name for layer in in_target.layers if _is_damaged(layer)]
         suspects = in_target.named(Kind.SUSPECT)
         intact = [x for x in in_target.layers if x.name not in plan.surplus and names.suspect(x.name) not in suspects]
@@ -113,7 +116,7 @@ class Sync(Struct, frozen=True):
         return plan
 
     def _is_among(self, layer: Layer, others: list[Layer]) -> bool:
-        """The target may have compacted an earlier copy, so it is the units that count."""
+        """Whether the other layers hold this one's units. The target may have compacted an earlier copy of it."""
         if (has_copy := any(other.identity == layer.identity for other in others)) or self.mirror:
             return has_copy
         others = [other for other in others if names.rank_of(other.name) == names.rank_of(layer.name)]
@@ -122,7 +125,7 @@ class Sync(Struct, frozen=True):
         return all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units)
 
     def _sync_key(self, plan: KeyPlan, advance: Advance) -> KeyPlan:
-        """Returns the plan as it was carried out."""
+        """Copies one key, and returns the plan as it was carried out."""
         fault = CacheError(ErrorReason.STORE_UNAVAILABLE, f"key {plan.key_id} kept changing")
         for attempt in range(RELISTINGS):
             try:
@@ -138,7 +141,10 @@ class Sync(Struct, frozen=True):
         return KeyPlan(plan.key_id, plan.generation, faults=[*plan.faults, fault])
 
     def _confirm(self, plan: KeyPlan) -> Iterator[CacheError]:
-        """Once all keys have been copied, since a full target may drop one to make room for the next."""
+        """Checks that the target still has the key, and for a move deletes it from the source.
+
+        It runs after all copies, since a full target may drop one key to make room for the next.
+        """
         source, target = self._key_folders(plan.key_id)
         try:
             if plan.present and not any(item.kind == Kind.LAYER for item in target.items()):
@@ -187,7 +193,7 @@ class Sync(Struct, frozen=True):
 
 
 def _purged_side(source: View, target: View) -> str:
-    """An older generation would never be read, and a newer one would hide the target's own."""
+    """Returns which store has purged the key, if a copy would undo that or hide the target's own files."""
     if target.generation > source.generation:
         return "target"
     return "source" if source.generation > target.generation and (target.layers or target.failures) else ""
@@ -204,7 +210,10 @@ def _is_damaged(layer: Layer) -> bool:
 
 
 def _drop_duplicates(key_folder: KeyFolder) -> None:
-    """Syncs that run at once each make a copy. All of them keep the lowest name that they see, so one always stays."""
+    """Deletes the extra copies that syncs made at once.
+
+    Each keeps the lowest name that it sees, so one always stays.
+    """
     copies: dict[object, list[Layer]] = defaultdict(list)
     key_folder.remove_damaged(view := key_folder.view(all_units=True))
     for layer in sorted(view.layers, key=lambda layer: layer.name):

@@ -22,7 +22,10 @@ _EVICTED_AT_ONCE = 8
 
 
 def after_save(key_folder: KeyFolder, limits: Retention, is_too_large: bool = False) -> bool:
-    """Spares the saver's own key, which is in use whatever its size. Returns whether the store's figures may differ."""
+    """Compacts the saver's key, and applies retention to the others.
+
+    Returns whether the store's figures may have changed.
+    """
     try:
         if compacted := is_too_large or may_need_compaction(key_folder.items()):
             # Reading the store's clock raises if deletes are denied. A compaction could then free nothing.
@@ -57,7 +60,7 @@ def expire(backend: Backend, limits: Retention, spared_key: str = "") -> bool:
 
 
 def store_figures(backend: Backend, described: Collection[str] | None = ()) -> StoreFigures:
-    """Reads the notes of the keys in `described`, or with None those of all recent keys."""
+    """Returns the store's size and recent keys. It reads the notes of the keys in `described`; None means all."""
     known = catalog.read(backend)[0] if backend.is_fuse_mount() else None
     listed = {} if known else names.by_key(names.everything(backend))
     known = known or Catalog(0)
@@ -76,7 +79,10 @@ def store_figures(backend: Backend, described: Collection[str] | None = ()) -> S
 def _listed_with_the_time(
     backend: Backend, key_id: str, listing: Callable[[], list[Item]]
 ) -> tuple[list[Item], float | None]:
-    """The time of a file that we have just made is the store's clock; ours may be hours off."""
+    """Returns a listing and the store's time, which it reads from a file that it has just made.
+
+    Our clock may be hours off.
+    """
     clock = names.unique(key_id, 0, Kind.CLOCK)
     with suppress(CacheError):  # A full store must still be pruned by size.
         backend.mark(clock)
@@ -91,7 +97,7 @@ def _listed_with_the_time(
 def _apply(
     backend: Backend, items: list[Item], now: float | None, limits: Retention, spared_key: str = ""
 ) -> list[Item]:
-    """Returns what is left."""
+    """Deletes what retention does not keep, and returns the other items."""
     to_delete = dict.fromkeys(retention.items_to_delete(items, now, limits, spared_key))
     for item in to_delete:
         backend.delete(item.name)
@@ -99,7 +105,7 @@ def _apply(
 
 
 def _expire_by_catalog(key_folder: KeyFolder, limits: Retention) -> bool:
-    """Lists our own key, and those that are next to go."""
+    """Applies retention without listing the whole store. It lists our own key, and those that are next to go."""
     backend = key_folder.backend
     known, versions = catalog.read(backend)
     own, now = _listed_with_the_time(backend, key_folder.key_id, lambda: names.of_key(backend, key_folder.key_id))
@@ -122,7 +128,10 @@ def _expire_by_catalog(key_folder: KeyFolder, limits: Retention) -> bool:
 
 
 def _evict_oldest(backend: Backend, known: Catalog, now: float, limits: Retention, spared_key: str) -> None:
-    """A load leaves no trace in the catalog, so a key goes only if its own listing shows no later use."""
+    """Drops keys until the store is within its limits.
+
+    A load leaves no trace in the catalog, so a key goes only if its own listing shows no later use.
+    """
     for _ in range(_EVICTED_AT_ONCE):
         if not (oldest := next((key_id for key_id in reversed(known.by_use()) if key_id != spared_key), None)):
             return

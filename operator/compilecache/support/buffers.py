@@ -4,7 +4,7 @@ from contextlib import suppress
 
 
 class Buffers:
-    """Any thread may take and give back."""
+    """A pool of buffers of one size. Any thread may take and give back."""
 
     def __init__(self, size: int) -> None:
         self._size = size

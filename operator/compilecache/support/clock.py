@@ -12,7 +12,7 @@ class Clock:
         return time.monotonic()
 
     def cpu_time(self) -> float:
-        """Of this thread."""
+        """Returns the CPU seconds of this thread."""
         return time.thread_time()
 
     def sleep(self, seconds: float) -> None:

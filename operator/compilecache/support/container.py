@@ -29,13 +29,13 @@ def memory_limit(system: str = "/") -> int | None:
 
 
 def thread_count(system: str = "/") -> int:
-    """One for each CPU. Each adds a frame to those in flight, so memory caps them too."""
+    """Returns one for each CPU. Each thread adds a frame to those in flight, so memory caps them too."""
     affordable = (memory_limit(system) or 1 << 60) // _MEMORY_PER_THREAD
     return max(1, min(cpu_limit(system), affordable, _MAX_THREADS))
 
 
 def _cgroups(system: str, controller: str) -> list[str]:
-    """Our cgroup and its ancestors, since the tightest limit may be on any of them."""
+    """Returns the folders of our cgroup and its ancestors, since the tightest limit may be on any of them."""
     folders = []
     for line in read_text(f"{system}/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -46,6 +46,6 @@ def _cgroups(system: str, controller: str) -> list[str]:
 
 
 def _numbers(*paths: str) -> list[int]:
-    """Empty if a file is missing or says "max" or -1."""
+    """Returns the numbers in these files, or none if a file is missing or says "max" or -1."""
     words = " ".join(map(read_text, paths)).split()
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []

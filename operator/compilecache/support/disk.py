@@ -12,7 +12,7 @@ _NO_ACCESS_TIME = getattr(os, "O_NOATIME", 0)
 
 
 def free_bytes(path: str) -> int | None:
-    """Of the mount that holds `path` or would hold it; None if it does not say."""
+    """Returns the free space of the mount that holds `path` or would hold it. None if it does not say."""
     try:
         usage = os.statvfs(_nearest_existing(path))
     except OSError:
@@ -21,7 +21,7 @@ def free_bytes(path: str) -> int | None:
 
 
 def filesystem_of(path: str) -> str:
-    """The type of the mount that holds `path` or would hold it. Empty if that cannot be told."""
+    """Returns the type of the mount that holds `path` or would hold it. Empty if that cannot be told."""
     try:
         device = os.stat(_nearest_existing(path)).st_dev
     except OSError:
@@ -38,7 +38,10 @@ def _nearest_existing(path: str) -> str:
 
 
 def keeps_access_times(folder: bytes) -> bool:
-    """It is tried, since a sandbox may keep none whatever its mount's flags say."""
+    """Whether reads show in access times here.
+
+    It tries one, since a sandbox may keep none whatever its mount's flags say.
+    """
     import tempfile
 
     with suppress(OSError), tempfile.TemporaryFile(dir=folder, buffering=0) as file:
@@ -69,7 +72,7 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
 
 
 def write_with_holes(fd: int, data: memoryview, offset: int) -> None:
-    """Into a new file. Blocks of zeros are left out, so the caller must set the file's size."""
+    """Writes into a new file, and leaves out blocks of zeros. The caller must set the file's size."""
     content = bytes(data)
     for start in range(0, len(content), _BLOCK) if content.count(0) < len(content) else ():
         if (block := content[start : start + _BLOCK]).count(0) < len(block):
@@ -78,14 +81,14 @@ def write_with_holes(fd: int, data: memoryview, offset: int) -> None:
 
 
 def start_writeback(fd: int, size: int) -> None:
-    """Of the last `size` bytes written, so that the final fsync has little left to wait for."""
+    """Starts writing the last `size` bytes to disk, so that the final fsync has little left to wait for."""
     if size and hasattr(os, "posix_fadvise"):
         with suppress(OSError):  # Linux keeps dirty pages whatever this says, and starts writing them.
             os.posix_fadvise(fd, os.lseek(fd, 0, os.SEEK_CUR) - size, size, os.POSIX_FADV_DONTNEED)
 
 
 def modified_at(path: bytes) -> int:
-    """In nanoseconds, or zero if it is not there."""
+    """Returns a path's mtime in nanoseconds, or zero if it is not there."""
     try:
         return os.stat(path).st_mtime_ns
     except OSError:

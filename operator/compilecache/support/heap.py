@@ -7,12 +7,12 @@ _M_ARENA_MAX = -8
 
 
 def share_one_heap() -> None:
-    """Otherwise each thread gets a heap, and keeps megabytes in it."""
+    """Makes all threads use one heap. Otherwise each gets its own, and keeps megabytes in it."""
     _glibc("mallopt")(_M_ARENA_MAX, 1)
 
 
 def release_freed_memory() -> None:
-    """For before a sleep. Otherwise an idle process stays as large as its last transfer made it."""
+    """Gives freed memory back to the system. Otherwise an idle process stays as large as its last transfer made it."""
     _glibc("malloc_trim")(0)
 
 

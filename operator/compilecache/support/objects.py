@@ -26,7 +26,7 @@ def named(items: list[Object], name: str) -> Object:
 
 
 def made(value: Object, *path: str) -> Object:
-    """The object at a path, which is added if it is missing."""
+    """Returns the object at a path, and adds it if it is missing."""
     for name in path:
         value[name] = value.get(name) or {}
         value = value[name]
@@ -39,7 +39,7 @@ def append(value: Object, name: str, *items: object) -> None:
 
 
 def cloned(value: Object) -> Object:
-    """Several times quicker than copy.deepcopy, and every pod's admission waits for it."""
+    """Returns a deep copy. This is several times quicker than copy.deepcopy, and every admission waits for it."""
     import pickle
 
     copy: Object = pickle.loads(pickle.dumps(value))
@@ -55,7 +55,7 @@ def timestamp(seconds: float) -> str:
 
 
 def without_nulls(value: Any) -> Any:
-    """To Kubernetes, a null field is an absent one."""
+    """Returns a copy without null fields. To Kubernetes, a null field is an absent one."""
     if isinstance(value, Mapping):
         return {name: without_nulls(item) for name, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,4 +1,4 @@
-"""How long work says how far it is, without knowing who looks."""
+"""The callbacks through which long work reports its progress."""
 
 from collections.abc import Callable
 

@@ -28,7 +28,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_quantity(quantity: str | float) -> float:
-    """A Kubernetes resource quantity, in which "m" is a thousandth."""
+    """Reads a Kubernetes resource quantity, in which "m" is a thousandth."""
     match = re.fullmatch(r"(.*?)([numk]|[KMGTPE]i?)?", str(quantity))
     number, suffix = (match[1], match[2] or "") if match else ("", "")
     if not re.fullmatch(r"[-+]?(\d{1,30}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", number):

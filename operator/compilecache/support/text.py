@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def printable(text: str, limit: int = 1000) -> str:
-    """One bounded line, with control characters and undecodable bytes spelled out."""
+    """Returns one bounded line, with control characters and undecodable bytes spelled out."""
     line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: limit + 1])
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
@@ -19,7 +19,7 @@ def shown(path: bytes) -> str:
 
 
 def read_text(path: str) -> str:
-    """A small file that may well not be there, such as one under /proc."""
+    """Returns a small file's text, or "" if it cannot be read, as is common under /proc."""
     try:
         with open(path, errors="replace") as file:
             return file.read()

@@ -76,5 +76,5 @@ def in_order(work: Callable[[T], R], items: Iterable[T], threads: int, queued: i
 
 
 def on_all_cpus(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """With two items queued, a thread finds its next one waiting, and no core falls idle in between."""
+    """Like `in_order`, with a thread for each CPU. Two more items are queued, so that no core falls idle in between."""
     return in_order(work, items, thread_count(), queued=2)

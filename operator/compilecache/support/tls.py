@@ -8,7 +8,10 @@ from compilecache.support.text import read_text
 
 
 def trusting(authority: str) -> ssl.SSLContext:
-    """It may be an intermediate. It may also lack extensions that Python 3.13 demands by default, as on some EKS."""
+    """Returns a context that trusts this authority.
+
+    It may be an intermediate. It may also lack extensions that Python 3.13 demands by default, as on some EKS clusters.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     context.load_verify_locations(cadata=authority)

@@ -26,7 +26,10 @@ def variable_for(name: str) -> str:
 
 
 def value_of(title: str, given: Any, convert: Callable[[str], object], variable: str, many: bool) -> object:
-    """None if there is none. An error names the variable that the value came from, or else `title`."""
+    """Returns a setting's value, or None if it has none.
+
+    An error names the variable that it came from, or else `title`.
+    """
     if given is None and (text := os.environ.get(variable)):
         title, given = variable, text.split(",") if many else text
     given = os.fsdecode(given) if isinstance(given, bytes | os.PathLike) else given

@@ -37,7 +37,7 @@ def point_compilers_at(cache: Cache) -> list[Uncached]:
     }
     if (folder := _jax_folder()) and folder != _ours.get(_JAX_FOLDER):
         users_own[_JAX_FOLDER] = folder
-    # What this process may yet import stands in for a command.
+    # There is no command here, so the engines that this process could import stand in for one.
     variables, uncached = variables_for(cache, users_own, [name for name in _ENGINES if find_spec(name)])
     changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
     for name, (module, lost) in _READ_AT_IMPORT.items():
@@ -56,7 +56,7 @@ def point_compilers_at(cache: Cache) -> list[Uncached]:
 
 
 def pointed_away(cache: Cache) -> list[Uncached]:
-    """The caches that this process has moved out of the root since the load."""
+    """Returns the caches that this process has moved out of the root since the load."""
     now = {**os.environ, _JAX_FOLDER: _jax_folder() or ""} if "jax" in sys.modules else os.environ
     root = f"{cache.root}/"
     moved = {
@@ -72,7 +72,7 @@ def pointed_away(cache: Cache) -> list[Uncached]:
 
 
 def _jax_folder() -> str | None:
-    """JAX reads its variable at import, and code may set the option of that name at any time."""
+    """Returns JAX's cache folder. JAX reads its variable at import, and code may set that option at any time."""
     return sys.modules["jax"].config.jax_compilation_cache_dir if "jax" in sys.modules else None
 
 

@@ -1,4 +1,4 @@
-"""The replicas' output: two files each, and at the very end a summary."""
+"""The replicas' logs: two files for each, and a summary that is written last."""
 
 import json
 import os

@@ -20,7 +20,7 @@ _CHANGE_OF_USER = re.compile(f"{_IN_ANY_LANGUAGE}|{_SU}", re.M)
 
 
 def change_of_user(command: Sequence[str]) -> str:
-    """The words that show it, in the command or in a script that it names. Empty if there are none."""
+    """Returns the words that show a change of user, in the command or in a script that it names. Empty if none do."""
     for text in (" ".join(command), *_scripts(command)) if os.geteuid() == 0 else ():
         if match := _CHANGE_OF_USER.search(re.sub(r"(?m)^\s*#.*", "", text)):
             return match[0].strip(";&|(/ \t")
@@ -28,7 +28,7 @@ def change_of_user(command: Sequence[str]) -> str:
 
 
 def _scripts(command: Sequence[str]) -> Iterator[str]:
-    """The program, and what an interpreter would run."""
+    """Yields the text of the program, and of the scripts that an interpreter would run."""
     arguments = (word for word in command[1:] if word.endswith((".sh", ".py")))
     for path in filter(os.path.isfile, (shutil.which(command[0]) or "", *arguments)):
         with suppress(OSError), open(path, errors="replace") as file:

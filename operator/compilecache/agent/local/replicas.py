@@ -120,7 +120,7 @@ class ReplicaRunner:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                start_new_session=True,  # Ctrl-C is for us, who stop them in order.
+                start_new_session=True,  # Ctrl-C must reach only us, so that we can stop the replicas in order.
             )
         waiting = Task(child.wait)
         while not (waiting.wait(_TICK) or self._stopping.is_set()):

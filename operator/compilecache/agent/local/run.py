@@ -45,7 +45,10 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
 
 @contextmanager
 def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
-    """It tells of the load first, and then of each save that did something or failed to."""
+    """Loads before the block, and saves during and after it.
+
+    `tell` gets the load's result, and each save's that matters.
+    """
     tell(load(cache))
     life = LifeCycle(cache)
     with life.compiling():
@@ -75,7 +78,7 @@ def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
 
 
 def supervised(command: Sequence[str], private: str = "", root: str = "") -> list[str]:
-    """The command under supervisor.py, which explains the arguments."""
+    """Returns the command wrapped in supervisor.py, which explains the arguments."""
     script = os.path.join(os.path.dirname(__file__), "supervisor.py")
     prefix = [sys.executable, "-I", "-S", script, str(os.getpid()), private, root] if sys.platform == "linux" else []
     return [*prefix, *command]
@@ -83,7 +86,7 @@ def supervised(command: Sequence[str], private: str = "", root: str = "") -> lis
 
 @contextmanager
 def handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator[None]:
-    """Signals that we were told to ignore, as by nohup, stay ignored."""
+    """Installs a handler during the block. Signals that we were told to ignore, as by nohup, stay ignored."""
     handled = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, lambda number, _: handler(number)) for number in handled}
     try:

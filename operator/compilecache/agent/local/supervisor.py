@@ -44,7 +44,7 @@ def _mount_over(private: str, root: str) -> None:
 
 def _exec(command: list[str], mask: set[int | signal.Signals]) -> None:
     _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python has had them ignored.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit.
         signal.signal(number, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -53,13 +53,16 @@ def _exec(command: list[str], mask: set[int | signal.Signals]) -> None:
 
 
 def _hide_command_line() -> None:
-    """So that no `pkill -f` picks us, and a signal from a stranger is one that the whole group got."""
+    """Overwrites our command line, so that `pkill -f COMMAND` does not match us.
+
+    A signal that does not come from `run` was then sent to the whole process group.
+    """
     try:
         with open("/proc/self/stat") as file:
             start, end = map(int, file.read().rpartition(")")[2].split()[45:47])
     except (OSError, ValueError):
         return
-    ctypes.memmove(start, b"supervisor".ljust(end - start, b"\0"), end - start)
+    ctypes.memmove(start, b"keeper".ljust(end - start, b"\0"), end - start)
 
 
 def _wait_for(child: int, parent: int) -> int:
@@ -78,7 +81,7 @@ def _wait_for(child: int, parent: int) -> int:
 
 
 def _end_descendants() -> None:
-    """Each one's children become ours when it dies."""
+    """Kills all our descendants. The children of each become ours when it dies."""
     while killed := [int(name) for name in os.listdir("/proc") if name.isdigit() and _kill_if_ours(int(name))]:
         for pid in killed:
             os.waitpid(pid, 0)
@@ -94,9 +97,9 @@ def _kill_if_ours(pid: int) -> bool:
 
 
 def end_by(status: int) -> int:
-    """Ends by the same signal if `status` is minus one, so that whoever waits for us sees it."""
+    """Kills this process with the signal -`status` if that is negative, and else returns the exit status to use."""
     if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the command's.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core dump would overwrite the command's.
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})

@@ -11,7 +11,7 @@ _LONGEST = 39
 
 
 def short_path(root: str) -> str:
-    """The root's own folder, or if that is too long a link to it."""
+    """Returns the root's own tmp folder, or the name of a link to it if that path is too long."""
     folder = f"{root}/{TEMP.name}"
     return folder if len(os.fsencode(folder)) <= _LONGEST else f"/tmp/cc-{hashed([os.geteuid(), os.fsencode(root)])}"
 
@@ -24,6 +24,6 @@ def prepare(path: str, root: str) -> bool:
         os.symlink(folder, path)
     with suppress(OSError):
         if os.lstat(path).st_uid == os.geteuid() and os.readlink(path) == folder:
-            os.utime(path, follow_symlinks=False)  # Or /tmp's cleaner might take it for old.
+            os.utime(path, follow_symlinks=False)  # A cleaner of /tmp would remove a link that looks old.
             return True
     return False

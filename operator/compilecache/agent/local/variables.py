@@ -18,7 +18,7 @@ ALREADY_SET = "VariableAlreadySet"
 
 
 class Uncached(Struct, frozen=True):
-    """Something that goes uncached."""
+    """A cache that a process goes without, and why."""
 
     reason: str
     message: str
@@ -34,7 +34,10 @@ def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], ro
 def variables_for(
     cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = ""
 ) -> tuple[dict[str, str], list[Uncached]]:
-    """Also makes the folders that must exist. `root` is where the process sees the cache root, if elsewhere."""
+    """Returns the variables to set and what stays uncached, and makes the folders that must exist.
+
+    `root` is where the process sees the cache root, if that is elsewhere.
+    """
     if not ownership.is_ours(cache):
         return {}, [
             Uncached(ErrorReason.LOCAL_ERROR, f"running without a cache, because {cache.root} holds another key's")

@@ -1,4 +1,7 @@
-"""The kubelet takes any failure of our containers out on the pod, so the work is done in a child process."""
+"""The entry point of our containers.
+
+The work runs in a child process, since the kubelet blames the pod for our exit.
+"""
 
 import os
 import signal

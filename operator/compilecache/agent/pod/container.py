@@ -68,7 +68,7 @@ def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) 
 
 
 def _fail_before_the_oom_killer() -> None:
-    """A MemoryError is a cold start, but a killed init container is no start at all."""
+    """Limits our memory to just below the container's. A MemoryError is a cold start, but an OOM kill is no start."""
     threading.stack_size(1 << 20)  # Stacks count in full against the limit.
     if limit := memory_limit():
         allowed = int((limit - _SPARE_MEMORY) * 0.9)
@@ -98,11 +98,11 @@ def load_result() -> Result | None:
 
 
 def loaded_at(cache: Cache) -> int:
-    """As a file's time."""
+    """Returns when the load ended, in nanoseconds by the clock of the root's files."""
     return modified_at(os.path.join(cache.root.state, _LOADED.encode()))
 
 
 def write_termination_message(message: msgspec.Struct) -> None:
-    """The kubelet puts this in the pod's status, where the operator finds it even if it is down now."""
+    """Leaves a result in the pod's status, where the operator finds it even if it is down now."""
     with suppress(OSError), open("/dev/termination-log", "wb") as file:
         file.write(msgspec.json.encode(message))

@@ -19,7 +19,8 @@ class ResultCounter:
         """`loaded_at` is when the load ended, as a file's time."""
         self._cache = cache
         self._loaded_at = loaded_at
-        self._restored: _Results = defaultdict(set)  # Remembered, since one that is built again leaves no trace.
+        # Remembered, since a result that is built again no longer looks restored.
+        self._restored: _Results = defaultdict(set)
 
     def counts(self) -> list[ResultCount]:
         root = self._cache.root
@@ -47,13 +48,16 @@ class ResultCounter:
         return counts
 
     def _was_built(self, unit: LocalUnit, record: Record | None) -> bool:
-        """A graph that has gained a file has missed. A kernel's folder gains files when it is used, too."""
+        """Whether this pod compiled the unit.
+
+        A graph that has gained a file has missed. A kernel's folder also gains files when it is only used.
+        """
         new = [entry for entry in unit.outputs() if entry.mtime >= self._loaded_at]
         if not new or (len(new) < len(unit.outputs()) and not unit.rule.graph):
             return False
         if not (record and record.vote):
             return True
-        # It may have been picked up since. Then it came here well after another pod wrote it.
+        # Live sharing may have brought it. Then its ctime is well after its mtime.
         try:
             info = os.lstat(b"%s/%s" % (self._cache.root.path, new[0].path))
         except OSError:

@@ -20,7 +20,7 @@ def announce(timeout: float = _TIMEOUT) -> None:
 
 
 def listen(save_now: Callable[[], object]) -> None:
-    """The hook returns when `save_now` does. If there is no room for a socket, SIGTERM still brings a save."""
+    """Calls `save_now` for each preStop hook, which returns when that does. Without a socket, SIGTERM still saves."""
 
     def serve() -> None:
         with suppress(OSError), socket.socket(socket.AF_UNIX) as server:

@@ -39,7 +39,7 @@ class Healer:
 
     @property
     def stays_cold(self) -> bool:
-        """The store may still hold the files that the model failed on."""
+        """Whether nothing may be picked up, because the store may still hold the files that the model failed on."""
         return self.awaits_verdict or self._progress.done == Order.STAY_COLD
 
     def progress(self) -> HealingProgress:
@@ -50,7 +50,7 @@ class Healer:
         return structs.replace(self._progress, quiet_for=quiet)
 
     def obey(self, order: str, bad_generation: int) -> bool:
-        """Returns whether there was anything to do."""
+        """Carries out the order if it is new, and returns whether it did."""
         if order not in _FOLLOWS or self._progress.done not in _FOLLOWS[Order(order)]:
             return False
         cache = self._cache
@@ -60,7 +60,7 @@ class Healer:
                 # The store still has the files. A second copy here could get the pod evicted for its disk use.
                 remove_caches(cache.root, keep_folders=True)
                 with suppress(OSError):
-                    seed.link_seeds(cache)  # A cold pod has those too.
+                    seed.link_seeds(cache)  # A cold pod has the seeds too.
         elif order == Order.QUARANTINE:
             Deadline("quarantine", cache.load_timeout).run(lambda: self._quarantine(bad_generation))
             cache.write_ledger({})  # Every file here is the cold attempt's own.

@@ -24,7 +24,7 @@ class LiveSharing:
         self._seen: set[str] = set()
 
     def pick_up(self) -> Result:
-        """Unless there is a new layer, this is one listing."""
+        """Restores the units of the layers that are new. If there are none, it costs one listing."""
         return self._cache.reported(self._pick_up)
 
     def _pick_up(self) -> Result:
@@ -49,7 +49,10 @@ class LiveSharing:
         return restored(staged, "picked up", staged.view.generation) if staged.units else Result("skipped")
 
     def _wanted(self, units: Units, local: Tree) -> Units:
-        """Only kernels and Inductor's graphs. Even an empty folder may be one that a compiler has just made."""
+        """Picks the kernels and Inductor's graphs that the root lacks.
+
+        An empty folder counts as there: a compiler made it.
+        """
         rules = self._cache.root.rules
         new = ((unit, rules.of(unit)) for name, unit in units.items() if name not in local.units)
         wanted = {unit.name: unit for unit, rule in new if rule.reuse and (self._graphs or not rule.graph)}

@@ -69,7 +69,10 @@ def _report(_: Cache, __: str) -> Result:
 
 
 def _own_store(config: PodConfig, name: str) -> str:
-    """On a volume it lies in the nearest folder that exists, so that no other has to be made and removed."""
+    """Returns the address of doctor's own store.
+
+    On a volume it lies in the nearest folder that exists, so that no other has to be made and removed.
+    """
     if is_url(config.store):
         place, mark, options = config.store.partition("?")
         return f"{place}/{name}{mark}{options}"

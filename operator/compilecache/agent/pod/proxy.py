@@ -1,4 +1,4 @@
-"""The agent reaches a bucket through the model's proxy."""
+"""The proxy variables with which the agent reaches a bucket. They are the model's."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _DIRECT = (".svc", ".cluster.local", "169.254.0.0/16", "metadata.google.internal
 
 def variables(present: Mapping[str, str], store: str) -> dict[str, str]:
     def from_a_config_map(reference: re.Match[str]) -> str:
-        """The kubelet could not expand it, since here it has a prefix."""
+        """Expands $(NAME). The kubelet could not, since here the model's variables have a prefix."""
         return present.get(FROM_THE_MODEL + reference[1], reference[0])
 
     found = {}
@@ -19,7 +19,8 @@ def variables(present: Mapping[str, str], store: str) -> dict[str, str]:
         spellings = (prefix + spelled for prefix in ("", FROM_THE_MODEL) for spelled in (name, name.lower()))
         if given := next((spelled for spelled in spellings if spelled in present), None):
             found[name] = re.sub(r"\$\((\w+)\)", from_a_config_map, present[given])
-    found = {name: "" if "$(" in value else value for name, value in found.items()}  # One that we cannot know.
+    # A reference that we cannot expand.
+    found = {name: "" if "$(" in value else value for name, value in found.items()}
     if not found:
         return {}
     service = re.findall(r"[?&]endpoint=https?://([-\w]+)(?:[:/&]|$)", store)  # A name with no dot is the cluster's.

@@ -1,4 +1,4 @@
-"""Restored is not used: notices a framework that was given its cache and compiled it all again."""
+"""Notices a framework that was given its cache and compiled it all again."""
 
 from collections import defaultdict
 
@@ -13,7 +13,7 @@ _MOST = 0.8
 
 
 class RecompileCheck:
-    """Make one before the first save, while the ledger holds only what was restored."""
+    """Compares what was built with what was restored. Make one before the first save, which adds to the ledger."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
@@ -23,7 +23,7 @@ class RecompileCheck:
         self._new: set[bytes] = set()
 
     def recompiled(self) -> str:
-        """Call it before each save. Says which frameworks ignored their cache and why, if any did."""
+        """Says which frameworks ignored their cache and why, or returns "" if none did. Call it before each save."""
         with self._cache.root.locked(self._cache.load_timeout):  # Kernels that are being linked in would look new.
             ledger = self._cache.read_ledger()
             units = [unit for unit in self._cache.root.scan().units.values() if unit.files]
@@ -44,7 +44,8 @@ class RecompileCheck:
         rewritten = [unit for unit in restored if self._was_rewritten(unit)]
         new = [unit for unit in results if unit.name in self._new]
         moved = [unit for unit in new if relocation.split(unit.name)[1] in self._restored_anywhere]
-        # Results that another key compiled, whoever has published them under ours, may well not be the ones we need.
+        # Results that another key compiled may well not be the ones that we need, so new ones beside them prove
+        # nothing.
         inherited = all(is_inherited(unit.name, self._restored) for unit in restored)
         built = len(rewritten) + len(moved if inherited else new)
         if not (restored and built):
@@ -65,7 +66,10 @@ class RecompileCheck:
         return f"was given {len(restored)} compiled results and built {built} anew, likely because {cause}"
 
     def _was_rewritten(self, unit: LocalUnit) -> bool:
-        """All of it. A folder that has gained a file, or an entry whose time of use was updated, has not been."""
+        """Whether all of its outputs were written again.
+
+        A new file in its folder, or a new time of use, does not count.
+        """
         is_new = all(entry.mtime >= self._restored_at for entry in unit.outputs())
         return is_new and not is_unchanged(unit, self._restored)
 

@@ -13,7 +13,7 @@ Post = Callable[[Report], Reply]
 Log = Callable[[str, Struct], None]
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
-# After this much silence the operator counts as out of reach. The second outlasts its restarts and upgrades.
+# Seconds of silence after which the operator counts as out of reach. The second outlasts its restarts and upgrades.
 _FIRST_ANSWER_WITHIN, _NEXT_ANSWER_WITHIN = 30.0, 120.0
 
 
@@ -49,7 +49,7 @@ class Reporter:
         return WorkloadState.UNKNOWN if self._answer_expiry.due else WorkloadState.UNPROVEN
 
     def send(self, report: Report) -> Reply | None:
-        """Adds the saves, the notices and the saving to a report. They are kept until the leader has them."""
+        """Sends a report with the pending saves, notices and time saved. Those are kept until the leader has them."""
         del self.saves[:-MAX_SAVES_PER_REPORT], self.notices[:-MAX_SAVES_PER_REPORT]
         reply = self._ask(
             structs.replace(report, saves=list(self.saves), notices=list(self.notices), saving=self.saving)
@@ -66,7 +66,7 @@ class Reporter:
         return reply
 
     def _ask(self, report: Report) -> Reply | None:
-        """Logs when the outcome changes, and not at each attempt."""
+        """Posts a report, and returns None if that fails. It logs when the outcome changes, and not at each attempt."""
         try:
             reply, failure = self._post(report), ""
         except BusyError:  # As after a restart in a large cluster. Its answer is worth the wait.

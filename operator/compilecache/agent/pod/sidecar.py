@@ -31,14 +31,14 @@ T = TypeVar("T")
 
 _TICK = 1.0
 _FIGURES_EVERY, _RENEW_EVERY = 300.0, 3600.0
-_START_UP = 900.0  # Of a model with no probe to say so. What it compiles later is taken for new work.
+_START_UP = 900.0  # How long a model with no probe is taken to be starting. What it compiles later is new work.
 _LISTING_TIMEOUT = 30.0
 _TIME_TO_FINISH = 120.0  # A hung store must not hold on to the pod's GPU for a long grace period.
 _TIME_FOR_UPKEEP, _TIME_FOR_AN_ANSWER = 10.0, 5.0
 
 
 class SidecarIO(Struct, frozen=True):
-    """How a sidecar reaches beyond its cache."""
+    """What a sidecar uses beside its cache. The simulation replaces these."""
 
     post: Post = connection.post
     log: Log = container.log
@@ -75,7 +75,7 @@ class Sidecar:
         self._statistics = Statistics(config, cache, loaded, self._reporter, io.log)
         self._lock = threading.Lock()
         self._phase = Phase.RUNNING
-        self._markers: set[str] = set()  # Seen, or looked for in vain.
+        self._markers: set[str] = set()  # The store's markers that we have seen, or have looked for in vain.
         self._upkeep: Task[object] | None = None
         self._next_check, self._next_figures, self._next_report = Timer(clock), Timer(clock), Timer(clock)
         self._next_pick_up, self._next_renewal = Timer(clock, live_sharing.INTERVAL), Timer(clock, _RENEW_EVERY)
@@ -100,7 +100,7 @@ class Sidecar:
                 self._logging_errors(work)
 
     def drain(self) -> None:
-        """For the preStop hook. The model may use up the grace period, and leave no time for `finish`."""
+        """Saves for the preStop hook. The model may use up the grace period, and leave no time for `finish`."""
         self._phase = Phase.DRAINING
         with self._lock:
             if self._needs_an_answer or (self._config.is_warm_up and self._statistics.awaits_the_start):
@@ -110,7 +110,7 @@ class Sidecar:
 
     def finish(self) -> None:
         self._phase = Phase.DRAINING
-        self._lock.acquire()  # For good: this save is the last.
+        self._lock.acquire()  # Never released: this save is the last.
         time_to_answer = Timer(self._cache.clock, _TIME_FOR_AN_ANSWER)
         while self._needs_an_answer and not time_to_answer.due:  # The kubelet may not have told of a Job's success yet.
             self._logging_errors(lambda: self._report(is_leaving=True))
@@ -148,7 +148,7 @@ class Sidecar:
         if is_due:
             result = self._save(phase)
             if phase == Phase.RUNNING and (not self._upkeep or self._upkeep.wait(0)):
-                # Beside us, so that it never holds up the last save.
+                # In the background, so that it never holds up the last save.
                 self._upkeep = self._io.in_background(lambda: self._run_upkeep(result))
 
     def _run_upkeep(self, after: Result) -> None:
@@ -162,7 +162,8 @@ class Sidecar:
         result = self.life.save(self._workload, phase)
         self._statistics.saved(result)
         save = Save(os.urandom(8).hex(), self._cache.clock.now(), result)
-        if phase == Phase.ENDED or result.reason != ErrorReason.HELD_BACK:  # Until then, it may yet be published.
+        # Files that are held back may yet be published, so only the last save reports them.
+        if phase == Phase.ENDED or result.reason != ErrorReason.HELD_BACK:
             self._reporter.saves.append(save)
         if result.status != "skipped" or result.reason:
             self._io.write_termination_message(save)
@@ -189,7 +190,8 @@ class Sidecar:
             is_leaving=is_leaving,
         )
         reply = self._reporter.send(report)
-        if with_figures and not (reply and reply.recorded):  # Figures are not kept: other pods may report newer ones.
+        # Figures are not sent again, since other pods may report newer ones meanwhile.
+        if with_figures and not (reply and reply.recorded):
             self._next_figures.set(_FIGURES_EVERY / 5)
         if reply:
             self._act_on(reply)
@@ -242,7 +244,7 @@ class Sidecar:
             _with_timeout(lambda: ranks.record_if_without_graphs(self._cache))
 
     def _renew_if_due(self) -> None:
-        """Tells retention that the key is in use, and has the next look put back whatever the store has lost."""
+        """Tells retention that the key is in use, and has the next save put back whatever the store has lost."""
         if self._next_renewal.due and not self._cache.read_only:
             self._next_renewal.set(_RENEW_EVERY)
             self.life.forget()

@@ -1,4 +1,4 @@
-"""A pod's account of what the cache did for it: counts for its log, a note for its key, and the time that it saved."""
+"""What the cache did for a pod: counts for its log, a note for its key, and the time that it saved."""
 
 import os
 from contextlib import suppress
@@ -17,7 +17,8 @@ from compilecache.store import notes
 from compilecache.support.clock import Timer
 from compilecache.support.text import printable
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 15.0, 900.0  # Between counts. Reads give no other cause to look.
+# Seconds between counts. They run on a timer, since nothing tells us when the model reads a file.
+_FIRST_PAUSE, _LONGEST_PAUSE = 15.0, 900.0
 _NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
 
 
@@ -31,13 +32,17 @@ class Statistics:
         self._is_warm = bool(loaded and loaded.is_a_hit)
         self._lost_seconds = loaded.seconds if loaded and loaded.status == "error" else 0
         self._has_recompiled = False
-        self._seconds: float | None = None  # To Ready.
-        self._counted_flag = cache.root.state + b"/start-settled"  # It outlives the sidecar's process.
+        self._seconds: float | None = None  # The pod's time to Ready.
+        # Exists once the time saved has been reported, also after a restart of the sidecar.
+        self._counted_flag = cache.root.state + b"/start-settled"
         self._note_is_outdated, self._next_note = self._is_warm, Timer(cache.clock)
 
     @property
     def awaits_the_start(self) -> bool:
-        """Without a probe, a model is Ready before it has compiled, and its time says nothing."""
+        """Whether the time to Ready is still to be learned.
+
+        Without a probe it means nothing, and is never asked for.
+        """
         return self._config.await_ready and self._seconds is None and not os.path.exists(self._counted_flag)
 
     def started_after(self, seconds: float | None) -> None:
@@ -51,11 +56,11 @@ class Statistics:
             self._next_count.set(0)
 
     def forget_the_load(self) -> None:
-        """After a cold attempt, nothing that was restored is left to judge."""
+        """Stops checking for recompiles. After a cold attempt, nothing that was restored is left."""
         self._recompile_check = None
 
     def check_for_recompiles(self, workload: WorkloadState, has_had_time_to_start: bool) -> None:
-        """Call it before each save. It reports a framework that has compiled again what it was given."""
+        """Reports a framework that has compiled again what it was given. Call it before each save."""
         check = None if has_had_time_to_start and not self._config.await_ready else self._recompile_check
         with suppress(OSError, CacheError):  # No reason to go without the save.
             if check and (found := check.recompiled()):
@@ -66,14 +71,14 @@ class Statistics:
         self._recompile_check = None if workload == WorkloadState.WORKS else check
 
     def update(self, workload: WorkloadState, has_had_time_to_start: bool) -> bool:
-        """Does what is due. Returns whether the key's note may have changed."""
+        """Logs the counts and writes the key's note, if either is due. Returns whether the note may have changed."""
         if self._next_count.due:
             self._next_count.set(self._pause)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             self._count()
         if not (self._note_is_outdated and self._next_note.due) or workload == WorkloadState.UNPROVEN:
             return False
-        if self._seconds is not None:  # The verdict decides the saving, and no save may have asked for it yet.
+        if self._seconds is not None:  # A pod that recompiled has saved no time, and no save may have checked that yet.
             self.check_for_recompiles(workload, has_had_time_to_start)
         return self._write_the_note()
 
@@ -94,7 +99,7 @@ class Statistics:
         def write() -> KeyNote:
             items = cache.key_folder.items()
             if not cache.read_only:
-                with suppress(CacheError):  # A store that is full still has the cold time.
+                with suppress(CacheError):  # If the note cannot be written, its cold time can still be read.
                     return notes.add(cache.backend, items, self._own_note())
             return notes.read(cache.backend, items)
 

@@ -1,4 +1,4 @@
-"""vLLM notes what went into its own key. That explains a miss, but holds secrets, so we save only hashes of it."""
+"""Keeps hashes of what went into vLLM's own key. vLLM's file of those factors explains a miss, but holds secrets."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _DIGITS = 4  # Enough to notice a change, and too few to confirm a guess at a se
 
 
 def write_hashes(root: bytes) -> None:
-    """Puts a file of hashes beside each note that has none."""
+    """Puts a file of hashes beside each of vLLM's files that has none."""
     for note in glob(_NOTES, root_dir=root):
         path = b"%s/%s" % (os.path.realpath(root), note)
         target = os.path.dirname(path) + _HASHES
@@ -26,11 +26,12 @@ def write_hashes(root: bytes) -> None:
             if hashes := {name: hashed(value)[:_DIGITS] for name, value in _read(path).items()}:
                 with open(target, "x") as file:
                     json.dump(hashes, file)
-                os.utime(target, ns=(os.stat(path).st_mtime_ns,) * 2)  # Or its folder would have to go quiet anew.
+                # A new time would restart its folder's wait for quiet.
+                os.utime(target, ns=(os.stat(path).st_mtime_ns,) * 2)
 
 
 def changed_factors(root: bytes, restored: Iterable[Unit], built: Iterable[Unit]) -> list[str]:
-    """The names in which a new key of vLLM's differs from the most similar restored one."""
+    """Returns the factors in which a new key of vLLM's differs from the most similar restored one."""
     new = next(_hashes_in(root, built), None)
     changes = [dict(old.items() ^ new.items()) for old in _hashes_in(root, restored)] if new else []
     fewest = min(changes, key=len) if changes else {}

@@ -42,7 +42,7 @@ GENERAL = Layout(
 
 
 def chosen(wanted: Collection[str] | None, program: str, bytecode: bool = False) -> list[Framework]:
-    """`program` is the image and the command."""
+    """Returns the frameworks to cache. `program` is the image and the command."""
     wanted = (DEFAULT_FRAMEWORKS,) if wanted is None else wanted
     found = [
         each
@@ -53,7 +53,10 @@ def chosen(wanted: Collection[str] | None, program: str, bytecode: bool = False)
 
 
 def layout_of(folder: str, extras: ExtraUnits = ()) -> Layout:
-    """The user's own cache may have a name that a later release has given to a framework."""
+    """Returns a top-level folder's layout.
+
+    An extra cache comes first, since a framework may have got its name since.
+    """
     if (unit := dict(extras).get(folder)) is not None:
         return Layout(units=(UnitRule(unit.lstrip("/")),)) + GENERAL if unit else GENERAL
     framework = _WITH_A_LAYOUT.get(folder)

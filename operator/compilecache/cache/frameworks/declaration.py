@@ -12,7 +12,7 @@ RENAMED = "It has been renamed into place"
 
 
 class DocsRow(Struct, frozen=True):
-    """Its row in docs/frameworks.md."""
+    """A framework's row in docs/frameworks.md."""
 
     unit: str = ""
     whole: str = ""

@@ -24,7 +24,7 @@ CUTE_DSL = Layout(units=(UnitRule("cute_dsl_*", whole.renamed_into_place, write_
 
 
 def autotune_sets(*folders: str, reconciled: str = "") -> Layout:
-    """Each of these folders holds what all ranks tuned in one run. Files of two runs would set the ranks at odds."""
+    """Returns a layout for folders that each hold what all ranks tuned in one run. Files of two runs must not mix."""
     rules = (UnitRule(folder, whole.json_files, tuned_by_all_ranks=True, reconciled=reconciled) for folder in folders)
     return Layout(units=tuple(rules))
 
@@ -69,7 +69,7 @@ _TENSORRT_LLM = r"tensorrt[-_]?llm|trtllm-(serve|llmapi|bench|eval|python)|dynam
 
 
 def _compiled_file(pattern: str) -> UnitRule:
-    """Its name covers the library's source and the kernel's arguments, but not what Python saw at import."""
+    """Returns the rule for a file whose name covers its source and arguments, but not what Python saw at import."""
     return UnitRule(
         pattern, whole.renamed_into_place, reuse=SAME_IMAGE, hidden_inputs=hidden_inputs.seen_at_import, is_result=True
     )

@@ -49,7 +49,7 @@ NUMERICAL = (
 
 # cache/bytecode_stubs.py explains the stubs. Import hooks that rewrite code give their files other names.
 BYTECODE = Framework(
-    "python_bytecode",  # No extra cache can have had this name, and so have stored unchecked files under it.
+    "python_bytecode",  # An extra cache cannot have this name, so no store has unchecked files under it.
     {"PYTHONPYCACHEPREFIX": ""},
     Layout(
         units=(UnitRule("**/*.pyc", whole.checked_bytecode, reuse=SAME_IMAGE),),

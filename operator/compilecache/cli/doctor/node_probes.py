@@ -18,7 +18,7 @@ class NodeProbes:
         self._cache = cache
         self._pods = pods
         self._single_node = cache.spec.storage.single_node
-        self._removal: Object | None = None  # Where a pod can remove what may have been written.
+        self._removal: Object | None = None  # Where to run the pod that removes what may have been written.
         self.outcomes: list[tuple[str, ProbeResult]] = []  # With the architecture.
         self.writer: ProbeResult | None = None
         # Mounting it would tie it to a node of our choice.
@@ -38,11 +38,11 @@ class NodeProbes:
         others = [node for node in groups[architecture] if node.metadata.name != self.writer.node]
         if others or architecture == UNKNOWN_ARCHITECTURE:
             outcome = self._pods.run("read", _placement(others, self.writer.node), waits_for_a_node=bool(others))
-            if others or outcome.node:  # For all we know, there is no second node.
+            if others or outcome.node:  # If we cannot list nodes and it was not scheduled, there may be no second node.
                 self.outcomes.append((architecture, outcome))
 
     def clean_up(self) -> list[str]:
-        """Returns what is left."""
+        """Removes our file and our pods. Returns a message for each thing that is left."""
         left = []
         if self._removal is not None:
             removal = self._pods.run("remove", self._removal)
@@ -71,7 +71,10 @@ class NodeProbes:
         return outcome
 
     def _nodes_by_architecture(self) -> dict[str, list[Node]]:
-        """Those that take pods, the least tainted first. A user who may not list nodes gets one group with none."""
+        """Returns the nodes that take pods, the least tainted first.
+
+        A user who may not list nodes gets one empty group.
+        """
         groups: dict[str, list[Node]] = {}
         with suppress(KubectlError):
             found = self._kubectl.get("nodes", "--selector=kubernetes.io/os=linux")
@@ -93,7 +96,10 @@ class NodeProbes:
 
 
 def _placement(nodes: list[Node], avoided: str = "") -> Object:
-    """On any of these nodes that has no more taints than the first. With none, anywhere but on `avoided`."""
+    """Returns the spec that puts a pod on one of these nodes, with the first one's taints.
+
+    With none, anywhere but `avoided`.
+    """
     if not nodes:
         return _by_name("NotIn", [avoided]) if avoided else {"nodeSelector": {"kubernetes.io/os": "linux"}}
     tolerations = [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in nodes[0].spec.taints]

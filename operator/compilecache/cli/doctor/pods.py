@@ -29,7 +29,7 @@ class ProbeResult(Struct, frozen=True):
     problem: Problem | None = None  # Why the agent did not run to its end.
     store: Result | None = None
     report: Result | None = None
-    has_no_step_run: bool = False  # For certain.
+    has_no_step_run: bool = False  # True only if that is certain.
 
 
 class ProbePods:
@@ -41,7 +41,10 @@ class ProbePods:
         self._created: list[str] = []
 
     def run(self, step: str, placement: Object, waits_for_a_node: bool = True) -> ProbeResult:
-        """The step "none" leaves the store alone. The pod is deleted afterwards, so a quota needs room for only one."""
+        """Runs one pod, and deletes it, so that a quota needs room for only one.
+
+        The step "none" leaves the store alone.
+        """
         self._created.append(name := f"compilecache-{self.name}-{len(self._created)}")
         created = None
         try:
@@ -54,7 +57,7 @@ class ProbePods:
                 self._kubectl.delete(f"pod/{name}", "--grace-period=1", "--timeout=30s")
 
     def remove(self) -> None:
-        """Raises KubectlError if a pod is left. Events expire by themselves, and not every user may delete them."""
+        """Deletes our pods, and their Events if we may. Raises KubectlError if a pod is left."""
         if self._created:
             self._kubectl.delete("--timeout=30s", "pods", *self._created)
         for name in self._created:
@@ -101,7 +104,10 @@ def _result(status: ContainerStatus) -> Result | None:
 
 
 def _may_be_midway(status: ContainerStatus) -> bool:
-    """The probe ends with 0 unless a signal ends it, so any other end means that it never began."""
+    """Whether the probe may have done part of its work.
+
+    It ends with 0 or by a signal, so any other end means it never began.
+    """
     ended = status.state.terminated
     return bool(status.state.running or (ended and 128 < ended.exit_code < 160))
 

@@ -25,7 +25,7 @@ def in_the_cluster(command: str, options: Namespace) -> int:
 
 
 def open_in_the_cluster(stack: ExitStack, place: str, options: Namespace, writes: bool) -> Backend:
-    """It lasts as long as the stack. The options of an address beat the flags."""
+    """Opens a cc:// store, for as long as the stack lasts. The address's options beat the flags."""
     namespace, name, own = address.parse(place)
     helper_options = HelperOptions(
         name,

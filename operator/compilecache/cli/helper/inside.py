@@ -19,7 +19,7 @@ _REPORT_TIMEOUT = 30.0
 
 
 def _report(cache: Cache) -> None:
-    """So that the CompileCache's status shows what the store holds now."""
+    """Tells the operator what the store holds now, for the CompileCache's status."""
     cause = "it has no leader"
     for _ in connection.attempts():
         started = time.monotonic()

@@ -82,7 +82,7 @@ class Helper:
 
 @contextmanager
 def helper(given: HelperOptions, writes: bool) -> Iterator[Helper]:
-    """After writes, it has the operator bring the status up to date. Raises KubectlError."""
+    """Yields a running helper pod. After writes, it has the status brought up to date. Raises KubectlError."""
     unwind_on_signals()
     kubectl = Kubectl(given.namespace, given.context)
     if not (cache := kubectl.cache(given.cache) if valid_name(given.cache) else None):
@@ -111,7 +111,7 @@ def _template(kubectl: Kubectl, cache: CompileCache, given: HelperOptions, write
 
 
 def _admitted(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> tuple[Object, Object]:
-    """A stand-in that the namespace admits, and the same once it is injected."""
+    """Returns a sample pod that the namespace admits, and the same pod once it is injected."""
     name, cause = cache.metadata.name, ""
     for sample in sample_pods(cache, _NAME, given.labels, **_access_fields(kubectl, cache, given)).values():
         try:
@@ -126,7 +126,7 @@ def _admitted(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> tu
 
 
 def _access_fields(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> Object:
-    """The fields of a pod's spec that decide what it may do in the store."""
+    """Returns the fields of a pod's spec that decide what it may do in the store, as the cache's own pods have them."""
     users = sorted(kubectl.injected_pods(cache), key=lambda pod: dig(pod, "status", "phase") == "Running")
     user = users[-1] if users else {}
     own = mapped(user, "spec", "securityContext") | (mapped(agents_of(user)[0], "securityContext") if user else {})
@@ -162,7 +162,10 @@ def _started(job: TemporaryJob) -> PodObject:
 
 @contextmanager
 def _allowed_to_write(kubectl: Kubectl, cache: CompileCache, uid: str) -> Iterator[None]:
-    """The built-in store takes no writes for a CompileCache that only reads, except from the pod that it names."""
+    """Names the pod as a writer during the block.
+
+    The built-in store takes no other writes for a read-only CompileCache.
+    """
 
     def name(writer: str | None) -> None:
         what = f"{CACHES}/{cache.metadata.name}"

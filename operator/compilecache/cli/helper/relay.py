@@ -26,7 +26,7 @@ class _Answer(Struct):
 
 
 class Pipes:
-    """It works on copies of the two descriptors."""
+    """Messages over two pipes. It works on copies of the descriptors."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
         self._incoming = Connection(os.dup(incoming), writable=False)
@@ -107,7 +107,7 @@ class RelayedBackend(Backend):
 
 
 def serve(backend: Backend, pipes: Pipes) -> None:
-    """Until the other end closes. A blob that breaks off is discarded."""
+    """Answers requests until the other end closes. A blob that breaks off is discarded."""
     calls = {method: getattr(backend, method) for method in _METHODS}
     with suppress(EOFError, OSError):
         while True:

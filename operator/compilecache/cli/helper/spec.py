@@ -27,7 +27,7 @@ _MODELS: dict[str, Object] = {
 
 
 def sample_pods(cache: CompileCache, name: str, labels: dict[str, str], **spec: object) -> dict[str, Object]:
-    """By their description. They have no annotation yet."""
+    """Returns pods that stand in for a model's, by their description. They have no annotation yet."""
     # It never passes its probe, so that no Service that its labels match sends it requests.
     own = {"name": "model", "image": cache.status.agent_image, "readinessProbe": {"tcpSocket": {"port": 1}}}
     return {
@@ -48,7 +48,7 @@ def helper_container(agent: Object, name: str, module: str, *arguments: str) -> 
 
 
 def helper_pod(sample: Object, injected: Object, label: str, *containers: Object) -> Object:
-    """All containers but the last are init containers. `label` must be the name of no CompileCache."""
+    """Returns a pod in which all containers but the last are init containers. No CompileCache may be named `label`."""
     pod, annotations = cloned(sample), mapped(injected, "metadata", "annotations")
     mounted = {mount["name"] for container in containers for mount in listed(container, "volumeMounts")}
     asked = {GCS_FUSE_SIDECAR: annotations[GCS_FUSE_SIDECAR]} if GCS_FUSE_SIDECAR in annotations else {}

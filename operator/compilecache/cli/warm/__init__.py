@@ -50,7 +50,7 @@ def _wants_a_cache(manifest: Manifest) -> bool:
 
 
 def _outcomes(workloads: list[Manifest], manifests: list[Manifest], options: Namespace) -> Iterator[WarmUpResult]:
-    """One after another, so that one spare accelerator will do."""
+    """Warms the workloads one after another, so that one spare accelerator will do."""
     for workload in workloads:
         for selector in options.node_selector or [{}]:
             started = time.monotonic()

@@ -16,7 +16,10 @@ from compilecache.support.objects import Object, dig, mapped
 
 
 def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
-    """Pods are injected by the cluster's CompileCache, and the real ones will be by that in the manifests."""
+    """Refuses manifests that change the CompileCache's keys.
+
+    The warm-up would get the old spec, and the real pods the new.
+    """
     if not coming:
         return
     name = coming.metadata.name
@@ -28,7 +31,7 @@ def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
 
 
 def _key_settings(cache: CompileCache) -> dict[str, object]:
-    """What decides where a pod looks, and what it saves."""
+    """Returns the settings that decide where a pod looks, and what it saves."""
     spec = cache.spec
     return {
         "storage": cache.store_location,
@@ -45,7 +48,7 @@ def _key_settings(cache: CompileCache) -> dict[str, object]:
 
 
 def admitted(kubectl: Kubectl, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
-    """The warm-up pod as the webhooks leave it, if it has the real ones' key."""
+    """Returns the warm-up pod as the webhooks leave it. Raises CannotWarmError unless it has the real pods' key."""
     (pod, config, key), (_, _, real_key) = (_injected(kubectl, each) for each in (plan.pod, plan.real_pod))
     if real_key.in_group and not dig(plan.job, "spec", "completionMode"):
         raise CannotWarmError("its pods are ranks of a group, and find each other by names that a copy would not have")
@@ -59,7 +62,7 @@ def admitted(kubectl: Kubectl, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
 
 
 def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodConfig) -> str:
-    """The key of a pod that is Ready with this spec and placement, if the store holds it. Otherwise empty."""
+    """Returns the key of a Ready pod with this spec and placement, if the store holds it. Otherwise ""."""
     stored = {each.key for each in cache.status.keys}
     for other in kubectl.injected_pods(cache):
         own, state = config_of(other), summarize(PodObject.parse(other))

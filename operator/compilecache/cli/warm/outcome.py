@@ -14,7 +14,7 @@ class WarmUpError(Exception):
 
 
 class CannotWarmError(WarmUpError):
-    """No pod was started."""
+    """The warm-up was refused, and no pod was started."""
 
 
 class NotStartedError(WarmUpError):
@@ -28,7 +28,7 @@ class WarmUpResult(Struct, frozen=True):
     node_selector: dict[str, str] = {}
     keys: list[str] = []
     seconds: float = 0
-    files: int = 0  # Saved, as are the bytes.
+    files: int = 0  # This and `bytes` count what was saved.
     bytes: int = 0
     counts: list[ResultCount] = []
     log: list[str] = []  # A failed container's last lines.

@@ -42,7 +42,7 @@ def wants_a_cache(workload: Object) -> bool:
 
 
 def template_of(workload: Object) -> Object:
-    """Raises RefusedError."""
+    """Returns the workload's pod template. Raises CannotWarmError."""
     kind, pods = workload["kind"], [pod for _, pod in pods_of(workload)]
     if kind not in _KINDS.get(group := str(workload["apiVersion"]).partition("/")[0], ()):
         why = _WHY_NOT.get(
@@ -60,7 +60,7 @@ def template_of(workload: Object) -> Object:
 def plan(
     workload: Object, services: list[Object], selector: dict[str, str], labels: dict[str, str], rank_label: str
 ) -> WarmUpPlan:
-    """`services` are the namespace's, and then the manifests'. Raises RefusedError."""
+    """Plans a warm-up. `services` are the namespace's, and then the manifests'. Raises CannotWarmError."""
     template, name = template_of(workload), name_of(workload).rstrip("-")
     own = mapped(workload, "spec", "jobTemplate", "spec") or mapped(workload, "spec")
     is_indexed = workload["kind"] in _JOBS and own.get("completionMode") == "Indexed"
@@ -80,7 +80,8 @@ def plan(
     }
     peers = _peers(workload, pod, services) if size > 1 else None
     if peers:
-        job["metadata"] = {"name": name, "labels": job["metadata"]["labels"]}  # Its pods' addresses hold it.
+        # The name is part of its pods' addresses.
+        job["metadata"] = {"name": name, "labels": job["metadata"]["labels"]}
     else:
         pod["spec"].pop("subdomain", None)
     kept = {rank_label, *re.findall(r"metadata\.labels\['(.+?)'\]", json.dumps(pod["spec"]))}
@@ -130,7 +131,7 @@ def _spec(template: Object, workload: Object, selector: dict[str, str]) -> Objec
 
 
 def _peers(workload: Object, pod: Object, services: list[Object]) -> Object | None:
-    """The headless Service of a group whose pods have addresses."""
+    """Returns the headless Service through which a group's pods find each other, if they use one."""
     if not (subdomain := pod["spec"].get("subdomain")):
         return None
     if workload["kind"] != "Job" or not dig(workload, "metadata", "name"):
@@ -143,7 +144,7 @@ def _peers(workload: Object, pod: Object, services: list[Object]) -> Object | No
         )
     if dig(found, "spec", "publishNotReadyAddresses"):
         return found
-    pod["spec"]["readinessGates"].remove(_NEVER_READY)  # Or they would have no addresses.
+    pod["spec"]["readinessGates"].remove(_NEVER_READY)  # Pods that are never Ready would get no addresses.
     return found
 
 
@@ -168,7 +169,10 @@ def _remove_selector_labels(
 
 
 def _next_replica(template: Object, stateful_set: Object) -> Object:
-    """Its claims are named after it. No live pod has its ordinal, or the dry run would fail."""
+    """Returns a StatefulSet's next pod, with claims named after it.
+
+    No live pod has its ordinal, or the dry run would fail.
+    """
     name = f"{name_of(stateful_set)}-99999"
     pod = as_its_controller_makes_it(template, stateful_set | {"metadata": {"name": name}})
     pod = _for_a_dry_run(pod, name, {POD_INDEX: "0"})

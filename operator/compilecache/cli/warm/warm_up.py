@@ -49,7 +49,7 @@ class WarmUp:
         self._has_seen_a_pod = False
 
     def run(self, command: str | None) -> WarmUpResult:
-        """Raises WarmUpError or KubectlError."""
+        """Waits for the models, runs `command`, and has the caches saved. Raises WarmUpError or KubectlError."""
         while True:
             pods = self._poll()
             states = [summarize(pod) for pod in pods]
@@ -83,7 +83,7 @@ class WarmUp:
         return WarmUpError(f"timed out after {self._timeout:g}s, while {stage}", log)
 
     def _poll(self) -> list[PodObject]:
-        """Raises if the warm-up has failed."""
+        """Returns the Job's pods. Raises if the warm-up has failed."""
         try:
             pods = self._job.pods()
         except KubectlError:
@@ -119,7 +119,10 @@ class WarmUp:
             raise WarmUpError(f"its pod failed: {self._job.obstacle(pod) or pod.status.reason}")
 
     def _obstacle(self, pods: list[PodObject]) -> str:
-        """One that is unlikely to pass. A pod that is not scheduled may be waiting for a new node."""
+        """Returns an obstacle that is unlikely to pass.
+
+        A pod that is not scheduled may only be waiting for a new node.
+        """
         statuses = (s for pod in pods for s in pod.status.init_container_statuses + pod.status.container_statuses)
         waits = (status.state.waiting for status in statuses)
         for waiting in (each for each in waits if each and each.reason in _FATAL_REASONS):
@@ -127,7 +130,10 @@ class WarmUp:
         return "" if pods else self._job.obstacle(None)
 
     def _is_warm(self, state: Pod) -> bool:
-        """A model without a probe publishes as it goes, so its key may hold only a part."""
+        """Whether the key needs no warming.
+
+        A model without a probe publishes as it goes, so its key may hold only a part.
+        """
         return self._config.await_ready and _found_its_key(state)
 
     def _is_done(self, pod: PodObject, command: str | None) -> bool:
@@ -139,7 +145,10 @@ class WarmUp:
         return not self._plan.ends_by_itself and self._has_gone_quiet(state)
 
     def _has_gone_quiet(self, state: Pod) -> bool:
-        """Nothing else tells when a server without a probe has compiled."""
+        """Whether the sidecar has saved nothing for a while.
+
+        Nothing else tells when a server without a probe has compiled.
+        """
         try:
             saves = len(SidecarLog.fetch(self._kubectl, state.name).saves)
         except KubectlError as error:  # It is asked again in a second.
@@ -238,7 +247,7 @@ def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> War
 
 
 def _summed(counts: list[ResultCount]) -> list[ResultCount]:
-    """Over the pods of a group."""
+    """Adds up the counts of a group's pods."""
     kinds = defaultdict(list)
     for count in counts:
         kinds[count.framework, count.kind].append(count)

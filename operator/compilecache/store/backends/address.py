@@ -11,7 +11,7 @@ from compilecache.support.clock import Clock
 if TYPE_CHECKING:
     from compilecache.store.backends.registry import RegistryBackend
 
-_BUILT_IN_OUTAGE = 10.0  # Its restart takes less, and nothing else about it passes soon.
+_BUILT_IN_OUTAGE = 10.0  # Seconds of retries. A restart of the server takes less, and its other faults last far longer.
 
 
 def is_built_in(address: str) -> bool:
@@ -27,7 +27,7 @@ def is_url(address: str) -> bool:
 
 
 def open_store(address: str, timeout: float | None = None) -> Backend:
-    """Touches nothing yet. Raises ValueError for a URL that cannot be a store's.
+    """Returns the backend for an address, without touching it. Raises ValueError for a URL that cannot be a store's.
 
     Its timeouts and retries fit into `timeout` seconds.
     """
@@ -49,7 +49,7 @@ def open_store(address: str, timeout: float | None = None) -> Backend:
 
 
 def open_registry(address: str, pushes: bool = False) -> "RegistryBackend":
-    """As `open_store`."""
+    """Returns the backend for an oci:// address, without touching it. Raises ValueError."""
     try:
         from compilecache.store.backends.registry import RegistryBackend
     except ModuleNotFoundError as error:

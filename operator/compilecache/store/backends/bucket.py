@@ -29,7 +29,8 @@ class BucketBackend(Backend):
         whole = max(10, timeout / 3)
         self._brief = Timeouts(min(max(1, timeout / 6), 15), whole)
         self._for_uploads = Timeouts(whole, whole)  # No answer to an upload begins before the upload has ended.
-        self._for_parts = Timeouts(whole, whole, retry_for=outage)  # Only obstore still holds a part.
+        # obstore retries a part itself, since we no longer have its bytes.
+        self._for_parts = Timeouts(whole, whole, retry_for=outage)
         self._clients: dict[Timeouts, tuple[dict[str, str], Client]] = {}
         self._sizes: dict[str, int] = {}  # From listings. Azure cannot read from the end, and none reads past it.
 
@@ -72,7 +73,7 @@ class BucketBackend(Backend):
                 client = self._client(self._for_parts)
                 client.put(name, iter(pull, None), chunk_size=_PART_SIZE, max_concurrency=thread_count() + 1)
         finally:
-            if failures:  # What fails in there is not the store.
+            if failures:  # An error in making the chunks is not the store's.
                 raise failures[0]
 
     def mark(self, name: str) -> None:

@@ -35,7 +35,7 @@ _MAX_SETTING = 1 << 20
 
 
 class Timeouts(Struct, frozen=True):
-    """In seconds."""
+    """A request's timeouts, in seconds."""
 
     stall: float  # Until the answer begins, and between its parts.
     whole: float
@@ -67,7 +67,10 @@ class Access(Struct, frozen=True):
         return CLOUDS[self.url[:2]]
 
     def settings(self) -> dict[str, str]:
-        """Read at each use, so that a running pod follows its Secret. They override the environment's."""
+        """Returns the settings that override the environment's.
+
+        They are read at each use, so a pod follows its Secret.
+        """
         cloud, files = self._cloud, {name: value for name, value in self._files().items() if _is_usable(name, value)}
         renamed = {proper: files[alias] for alias, proper in reversed(cloud.aliases.items()) if alias in files}
         found = renamed | {name: value for name, value in files.items() if name not in cloud.aliases}
@@ -78,7 +81,10 @@ class Access(Struct, frozen=True):
         return _implied_for_azure(found) | found
 
     def unknown_settings(self) -> list[str]:
-        """Keys without the cloud's prefix are taken for another program's."""
+        """Returns the Secret's keys that cannot be used.
+
+        Those without the cloud's prefix are taken for another program's.
+        """
         cloud = self._cloud
         unknown = [name for name in self._names() if name.upper().startswith(cloud.prefix) and not cloud.knows(name)]
         return sorted(
@@ -145,7 +151,10 @@ def _unreadable(error: OSError) -> CacheError:
 
 
 def _implied_for_azure(settings: dict[str, str]) -> dict[str, str]:
-    """The account that the endpoint names. And the kind of credential, or an injected identity would be preferred."""
+    """Returns the account that the endpoint names, and the kind of credential.
+
+    Without that, an injected identity would win.
+    """
     account = re.match(r"https://(\w+)\.(privatelink\.)?blob\.core\.", settings.get("AZURE_STORAGE_ENDPOINT", ""))
     kind = next((kind for name, kind in _AZURE_CREDENTIALS.items() if name in settings), None)
     implied = {"AZURE_STORAGE_ACCOUNT_NAME": account and account[1], "AZURE_CREDENTIAL_TYPE": kind}
@@ -153,7 +162,10 @@ def _implied_for_azure(settings: dict[str, str]) -> dict[str, str]:
 
 
 def _keys(config: dict[str, str]) -> Callable[[], dict[str, str | None]] | None:
-    """As mere settings, they would be sent with the environment's session token."""
+    """Returns a provider of the Secret's AWS keys.
+
+    As mere settings, they would be sent with the environment's session token.
+    """
     if "AWS_ACCESS_KEY_ID" not in config:
         return None
     keys = {name.lower(): config.get(f"AWS_{name}", "") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY")}

@@ -58,11 +58,12 @@ class BuiltInBackend(Backend):
             return self._request("read", "GET", name, query=f"?offset={offset}&size={size}")[1]
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
-        """The server discards a body that breaks off."""
+        """Streams the blob. The server discards a body that breaks off."""
         with self._connection("write", name, _TIME_FOR_AN_UPLOAD) as connection:
             with self._errors("write", name):
                 connection.request("PUT", self._url(name), headers=self._headers() | {"Transfer-Encoding": "chunked"})
-            for chunk in filter(None, chunks):  # Outside the guard: what fails in there is not the store.
+            # Outside the guard, since an error in making the chunks is not the store's.
+            for chunk in filter(None, chunks):
                 if not _sent(connection, b"%x\r\n" % len(chunk), chunk, b"\r\n"):
                     break
             else:
@@ -76,7 +77,7 @@ class BuiltInBackend(Backend):
         self._request("delete", "DELETE", name)
 
     def free_bytes(self) -> int | None:
-        """The server makes room for this much, by dropping older keys."""
+        """Returns how much the server can make room for, by dropping older keys."""
         with suppress(CacheError):
             return int(self._request("measure", "GET", "", "room")[1])
         return None
@@ -141,7 +142,10 @@ class BuiltInBackend(Backend):
         return None
 
     def _connect(self) -> http.client.HTTPConnection:
-        """The server has a certificate for the operator's name, so that a user's own Secret needs no second one."""
+        """Connects to the server.
+
+        Its certificate is for the operator's name, so that a user's own Secret needs no second one.
+        """
         contact, trust = self._server
         timeouts = _TIME_TO_CONNECT, _TIME_TO_ANSWER
         return tls.connect(contact.store_host, contact.store_address, contact.store_port, trust, contact.host, timeouts)
@@ -156,7 +160,7 @@ class BuiltInBackend(Backend):
 
 
 def _sent(connection: http.client.HTTPConnection, *pieces: bytes) -> bool:
-    """If not, the server's answer may say why."""
+    """Sends the pieces, and returns whether that worked. If not, the server's answer may say why."""
     try:
         for piece in pieces:
             connection.sock.sendall(piece)

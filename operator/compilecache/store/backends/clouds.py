@@ -23,7 +23,7 @@ class Cloud(Struct, frozen=True):
 
 @cache
 def _is_a_setting(client: Any, name: str) -> bool:
-    """obstore names the first key that it does not know, before it builds anything."""
+    """Whether obstore knows the name. It names the first key that it does not know, before it builds anything."""
     try:
         client(config={name.encode(errors="replace").decode(): "", _NO_SETTING: ""})
     except UnknownConfigurationKeyError as error:

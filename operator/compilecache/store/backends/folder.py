@@ -70,7 +70,7 @@ class FolderBackend(Backend):
             fd = self._create(part)
         try:
             try:
-                for chunk in chunks:  # Outside the guard: what fails in there is not the store.
+                for chunk in chunks:  # Outside the guard, since an error in making the chunks is not the store's.
                     with self._errors("write", name):
                         disk.write_all(fd, chunk)
                         disk.start_writeback(fd, len(chunk))

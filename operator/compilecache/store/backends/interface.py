@@ -27,15 +27,15 @@ class TransientError(CacheError):
 
 
 class Backend(Protocol):
-    """Names are paths with "/" between their parts. Every failure is a CacheError."""
+    """The place that holds a store. Names are paths with "/" between their parts. Every failure is a CacheError."""
 
     location: str
 
     def blobs(self, folder: str) -> list[Blob]:
-        """Everything below a folder, which need not exist."""
+        """Lists everything below a folder, which need not exist."""
 
     def read(self, name: str, offset: int, size: int) -> bytes:
-        """A negative offset counts from the end. Returns less only at the end of the blob."""
+        """Reads a range. A negative offset counts from the end. Returns less only at the end of the blob."""
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
         """Writes under a name never used before, where the blob appears only once it is complete."""
@@ -44,26 +44,29 @@ class Backend(Protocol):
         """Makes an empty blob, unless there is one."""
 
     def delete(self, name: str) -> None:
-        """Deleting what is not there succeeds."""
+        """Deletes a blob. It is no error if there is none."""
 
     def free_bytes(self) -> int | None:
-        """None if there is no telling."""
+        """Returns the free space, or None if there is no telling."""
         return None
 
     def unknown_settings(self) -> list[str]:
-        """The names of those that it was given and cannot use."""
+        """Returns the names of the settings that it was given and cannot use."""
         return []
 
     def is_fuse_mount(self) -> bool:
-        """Then a new blob may be only on this node, a listing may be old, and each listed name may cost a request."""
+        """Whether it is on FUSE.
+
+        Then a new blob may be only on this node, and listings may be old and cost a request per name.
+        """
         return False
 
     def without_retries(self) -> "Backend":
-        """For what is not worth a wait."""
+        """Returns the same backend, for requests that are not worth a wait."""
         return self
 
     def commit(self) -> None:
-        """For a place that shows changes only when it is told that they are complete."""
+        """Makes the changes visible, in a place that shows none until they are complete."""
         return
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
@@ -72,6 +75,6 @@ class Backend(Protocol):
 
 
 def byte_range(offset: int, size: int, total: int) -> tuple[int, int]:
-    """The start and the end of what `Backend.read` returns from a blob of `total` bytes."""
+    """Returns the start and the end of what `Backend.read` gives from a blob of `total` bytes."""
     start = min(offset, total) if offset >= 0 else max(0, total + offset)
     return start, min(start + size, total)

@@ -9,7 +9,7 @@ from compilecache.store.backends.interface import Backend
 
 @contextmanager
 def lease_by_creating(backend: Backend, name: str, create: Callable[[str], bool]) -> Iterator[bool]:
-    """`create` returns False if the name is taken."""
+    """Takes a lease by creating its blob. `create` returns False if the name is taken."""
     granted = True  # A store that cannot tell must not stop compaction.
     with suppress(CacheError):
         granted = create(name)

@@ -78,7 +78,10 @@ class RegistryBackend(Backend):
         return self._range(file.layer, start, end) if file.layer and start < end else b""
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
-        """It is read back from our copy: a registry checks its digest, and need not serve it before `commit`."""
+        """Uploads a blob, and keeps a copy to read back.
+
+        A registry checks the digest, and need not serve it before `commit`.
+        """
         self._drop_other_keys_copies(name)
         content = _spooled(chunks)
         layer = structs.replace(self._uploaded(_LAYER_TYPE, content), annotations={_TITLE: name})
@@ -90,7 +93,7 @@ class RegistryBackend(Backend):
             self._files[name], self._has_changed = _File(time.time()), True
 
     def delete(self, name: str) -> None:
-        """From the artifact. The registry collects blobs that nothing names."""
+        """Takes a name out of the artifact. The registry collects blobs that nothing names."""
         self._has_changed |= bool(self._files.pop(name, None))
 
     def commit(self) -> None:
@@ -99,7 +102,8 @@ class RegistryBackend(Backend):
         files = dict(sorted(self._files.items()))
         config = msgspec.json.encode(_Config({name: file.mtime for name, file in files.items()}))
         layers = [file.layer for file in files.values() if file.layer]
-        layers = layers or [self._uploaded("application/vnd.oci.empty.v1+json", io.BytesIO(b"{}"))]  # Some need one.
+        # Some registries refuse a manifest with no layer.
+        layers = layers or [self._uploaded("application/vnd.oci.empty.v1+json", io.BytesIO(b"{}"))]
         manifest = msgspec.json.encode(_Manifest(self._uploaded(_CONFIG_TYPE, io.BytesIO(config)), layers))
         self._retried(lambda: self._client.put_manifest(manifest))
         self._has_changed = False
@@ -126,12 +130,12 @@ class RegistryBackend(Backend):
         upload = partial(self._retried, partial(self._client.put_blob, digest, content))
         try:
             upload()
-        except TransientError:  # A long one may have used up the time for retries by itself.
+        except TransientError:  # A long upload may have used up the time for retries by itself.
             upload()
         return _Descriptor(media_type, digest, content.seek(0, io.SEEK_END))
 
     def _range(self, blob: _Descriptor, start: int, end: int) -> bytes:
-        with self._lock:  # Or several threads would each fetch the whole.
+        with self._lock:  # Without ranges, several threads would each fetch the whole blob.
             return self._retried(lambda: self._fetch(blob, start, end))
 
     def _fetch(self, blob: _Descriptor, start: int, end: int) -> bytes:

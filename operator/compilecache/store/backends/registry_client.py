@@ -50,7 +50,7 @@ class _Bearer(AuthBase):
 
 
 class _LoopbackOnly(HTTPAdapter):
-    """For plain HTTP, to which a redirect, an upload's place or a token's realm could also lead."""
+    """Allows plain HTTP only to loopback. A redirect, an upload's location or a token's realm could lead elsewhere."""
 
     def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
         if not _is_loopback(url := request.url or ""):
@@ -64,7 +64,7 @@ _ANONYMOUS = _Bearer("")  # With no auth at all, requests would look into ~/.net
 
 
 class RegistryClient:
-    """For one tag. Every failure is a CacheError."""
+    """A client for one tag. Every failure is a CacheError."""
 
     def __init__(self, address: str, pushes: bool) -> None:
         """Touches nothing yet. Raises ValueError."""
@@ -134,7 +134,10 @@ class RegistryClient:
 
     @cached_property
     def _trusted(self) -> IO[bytes]:
-        """The system's authorities too, since tokens and blobs may come from elsewhere."""
+        """A file of the authorities to trust.
+
+        It has the system's too, since tokens and blobs may come from elsewhere.
+        """
         bundle = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
         for path in (ssl.get_default_verify_paths().cafile or DEFAULT_CA_BUNDLE_PATH, *self._own_authorities):
             bundle.write(Path(path).read_bytes() + b"\n")

@@ -1,4 +1,4 @@
-"""Carries any backend over a passing fault: a throttled bucket, a new node's identity service, a mount's hiccup."""
+"""Retries any backend's transient faults: a throttled bucket, a new node's identity service, a mount's I/O error."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
 class Retries:
-    """All requests share one outage's time. Past it, each gets a single try until one has worked."""
+    """A budget of time for retries, which all requests share. Past it, each gets a single try until one has worked."""
 
     def __init__(self, seconds: float, clock: Clock) -> None:
         self._seconds = seconds
@@ -38,7 +38,7 @@ class Retries:
             else:
                 self._failing_since = None
                 return answer
-            jitter = 0.5 + os.urandom(1)[0] / 510  # Or a crowd of pods would come back all at once.
+            jitter = 0.5 + os.urandom(1)[0] / 510  # So that a crowd of pods does not come back all at once.
             self._clock.sleep(min(pause * jitter, left))
             pause = min(2 * pause, _LONGEST_PAUSE)
 

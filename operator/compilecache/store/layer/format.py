@@ -43,7 +43,10 @@ class UnitRow(Struct, array_like=True, gc=False):
 
 
 class Index(Struct, array_like=True):
-    """Flat lists, so that a decoder can refuse an overlong one before it allocates."""
+    """A layer's table of contents.
+
+    It has flat lists, so that a decoder can refuse an overlong one before it allocates.
+    """
 
     frames: Annotated[list[Frame], _bounded]
     folders: Annotated[list[Entry], _bounded]
@@ -63,7 +66,7 @@ class Manifest(Struct, frozen=True):
 
 
 class StoredUnit(Unit, gc=False):
-    """A row joined with its entries."""
+    """A unit in a layer: its row of the index, joined with its entries."""
 
     revision: int
     digest: bytes

@@ -47,7 +47,7 @@ class _Footer(Struct, frozen=True):
 
 
 class Layer:
-    """Opening one reads and checks its signature and its index. Every method raises CacheError."""
+    """An open layer. Opening reads and checks its signature and its index. Every method raises CacheError."""
 
     def __init__(self, backend: Backend, keyring: Keyring, name: str, key_id: str, generation: int) -> None:
         self._backend = backend
@@ -60,7 +60,10 @@ class Layer:
         self.idleness = index.idleness
 
     def fetch(self, numbers: Iterable[int]) -> Iterator[tuple[Frame, bytes]]:
-        """These frames' stored bytes, unchecked. Neighbours come in one read, and several reads are in flight."""
+        """Yields these frames' stored bytes, unchecked.
+
+        Neighbours come in one read, and several reads are in flight.
+        """
         return chain.from_iterable(in_order(self._read_span, _spans(self.frames[n] for n in numbers), _READS_AT_ONCE))
 
     def content(self, frame: Frame, fetched: bytes, into: memoryview | None = None) -> memoryview:
@@ -76,7 +79,7 @@ class Layer:
             pass
 
     def stored_bytes(self, size: int) -> Iterator[bytes]:
-        """The whole layer, which has this size. It stops at a damaged frame, before a copy could be complete."""
+        """Yields the whole layer, which has this size. It stops at a damaged frame, before a copy could be complete."""
         yield format.HEADER.pack(format.MAGIC, format.VERSION)
         for frame, fetched in self.fetch(range(len(self.frames))):
             if digest(fetched) != frame.checksum:
@@ -86,7 +89,7 @@ class Layer:
             yield self._backend.read(self.name, offset, _SPAN_SIZE)
 
     def pieces(self, units: Iterable[StoredUnit], skip: Container[bytes] = ()) -> Iterator[tuple[int, list[Piece]]]:
-        """Where the files of these units lie, frame by frame. The units must be in the layer's order."""
+        """Yields where the files of these units lie, frame by frame. The units must be in the layer's order."""
         starts = list(accumulate((frame.size for frame in self.frames), initial=0))
         number, pieces = 0, list[Piece]()
         for unit in units:
@@ -142,7 +145,10 @@ class Layer:
         return [(frame, data[frame.offset - start : frame.offset - start + frame.stored_size]) for frame in span]
 
     def _with_retries(self, attempt: Callable[[], T]) -> T:
-        """A network mount can return wrong bytes once. It is damage only if every read shows it."""
+        """Tries a read three times.
+
+        A network mount can return wrong bytes once, so it is damage only if every read shows it.
+        """
         for pause in _PAUSES:
             time.sleep(pause)
             try:
@@ -166,7 +172,7 @@ def _spans(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
 
 
 def read_manifest(backend: Backend, keyring: Keyring, name: str) -> Manifest:
-    """Without the index, and without a second try."""
+    """Reads a layer's manifest alone, with no second try."""
     try:
         return _footer(backend, keyring, name, backend.read(name, -_TAIL_SIZE, _TAIL_SIZE)).manifest
     except (ValueError, RecursionError) as error:

@@ -29,7 +29,7 @@ class Signature(Struct, frozen=True):
 
 
 class Keyring(Struct, frozen=True):
-    """An empty one signs nothing, and lets every layer through."""
+    """The keys to sign with and to trust. An empty one signs nothing, and lets every layer through."""
 
     private_key: str = ""  # A file, or a mounted Secret. It is read at each use, so that it can be rotated.
     trusted: tuple[str, ...] = ()
@@ -40,11 +40,11 @@ class Keyring(Struct, frozen=True):
 
     @property
     def only_reads(self) -> bool:
-        """What it wrote, it could not load."""
+        """Whether it trusts others and cannot sign. It could not load what it saved."""
         return bool(self.trusted and not self.private_key)
 
     def may_rewrite(self, signature: Signature) -> bool:
-        """For a layer that passed `check`. Without a private key, its signature would be lost."""
+        """Whether we may compact a layer that passed `check`. Without a private key, its signature would be lost."""
         return bool(self.private_key or not signature.by)
 
     def sign(self, manifest: bytes) -> Signature:
@@ -66,7 +66,7 @@ class Keyring(Struct, frozen=True):
 
 
 def public_keys(text: str) -> list[str]:
-    """From PEM, or from its one line of base64."""
+    """Returns the public keys in a text, which is PEM or PEM's one line of base64."""
     return re.findall(PUBLIC_KEY_PATTERN, text)
 
 

@@ -13,7 +13,7 @@ _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 def checked_units(index: Index, manifest: Manifest) -> list[StoredUnit]:
-    """Raises ValueError with the first thing that is wrong."""
+    """Checks an index, and returns its units. Raises ValueError with the first thing that is wrong."""
     stream_size = _check_frames(index, manifest)
     for entries in (index.entries, index.folders):
         for first in range(0, len(entries), _BATCH):

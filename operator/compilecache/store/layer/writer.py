@@ -28,7 +28,7 @@ def compress(raw: bytes | bytearray | memoryview) -> Compressed:
 
 
 def with_trailer(manifest: bytes, keyring: Keyring) -> bytes:
-    """With its trailer."""
+    """Returns a layer's last bytes: the manifest, and the trailer with its signature."""
     signature = keyring.sign(manifest)
     return manifest + format.TRAILER.pack(
         signature.signer, signature.value, len(manifest), digest(manifest), format.VERSION, format.MAGIC
@@ -36,7 +36,10 @@ def with_trailer(manifest: bytes, keyring: Keyring) -> bytes:
 
 
 class LayerWriter:
-    """Call header, frame for each frame, then footer, and store what they return in that order."""
+    """Makes a layer's bytes.
+
+    Call `header`, `frame` for each frame, then `footer`, and store what they return in that order.
+    """
 
     def __init__(self, key: Key, generation: int, keyring: Keyring, size_cap: int = 0) -> None:
         keyring.sign(b"")  # A key that cannot be used should fail before the upload, and not after it.
