@@ -45,8 +45,10 @@ class Cluster:
 
     def checks(self):
         pods = SimpleNamespace(run=self.run, remove=lambda: None, name="doctor-1")
-        tour = NodeProbes(self, CompileCache.parse(manifests.compile_cache()), pods)
-        return [(check.name, check.status) for check in node_checks(tour, only_reads=False) if check.status != "passed"]
+        probes = NodeProbes(self, CompileCache.parse(manifests.compile_cache()), pods)
+        return [
+            (check.name, check.status) for check in node_checks(probes, only_reads=False) if check.status != "passed"
+        ]
 
 
 def test_each_architecture_gets_a_pod_and_one_that_cannot_run_the_agent_is_named():

@@ -114,6 +114,16 @@ def test_diff_names_the_factors_in_which_workloads_differ(tmp_path):
     assert (alone.returncode, "needs two workloads" in alone.stderr) == (1, True)
 
 
+def test_diff_tells_two_versions_of_one_workload_apart_by_their_files(tmp_path):
+    (tmp_path / "next.json").write_text(json.dumps(OBJECTS[-1]))
+    said = cli("inject", "-f", "-", "-f", "next.json", "--diff", input=TEXT, cwd=tmp_path).stdout
+    assert said.startswith("my-model (next.json, document 1) has the same key as my-model (stdin, document ")
+
+
+def test_without_the_compile_cache_it_says_to_add_that():
+    assert "give it the CompileCache too" in cli("inject", "-f", "-", input=json.dumps(OBJECTS[-1])).stderr
+
+
 def test_diff_sees_what_a_workloads_file_and_its_controller_add(tmp_path):
     def compared(kind, spec, edit):
         annotations = {"annotations": {"compilecache.dev/cache": "c"}}

@@ -1,9 +1,14 @@
 """What `warm` makes of manifests, before it reaches a cluster."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from compilecache.cli.kubectl import KubectlError
 from compilecache.cli.warm.outcome import CannotWarmError
 from compilecache.cli.warm.plan import plan
+from compilecache.cli.warm.warm_up import WarmUp
+from compilecache.injection.summary import Pod
 from hack.testbed import manifests
 from tests.helpers import cli
 
@@ -69,3 +74,19 @@ def test_what_cannot_be_warmed_is_refused_with_the_reason(workload, services, ca
 def test_input_without_a_workload_is_an_error(text, cause):
     done = cli("warm", "-f", "-", input=text)
     assert (done.returncode, cause in done.stderr) == (1, True)
+
+
+def test_a_server_without_a_probe_is_done_once_its_saves_have_stopped_even_if_its_log_was_unreadable(monkeypatch):
+    def logs(*_):
+        if isinstance(answer := next(answers), Exception):
+            raise answer
+        return '{"event": "save", "status": "saved"}\n' * answer
+
+    monkeypatch.setattr("time.monotonic", lambda: now)
+    answers, now, shown = iter([0, 0, KubectlError("down"), 1, 2, 2]), 0, []
+    warm_up = WarmUp(SimpleNamespace(run=logs), None, None, None, timeout=3600, show=shown.append)
+    verdicts = []
+    for _ in range(6):
+        now += 50
+        verdicts.append(warm_up._has_gone_quiet(Pod("ns", "model", "uid", "cache")))
+    assert (verdicts, shown) == ([False] * 5 + [True], ["150s: cannot read the sidecar's log: down"])

@@ -51,7 +51,7 @@ def test_it_ends_with_a_warm_second_pod(like_a_users):
         return run(*cluster.prefix, "env", *variables, "bash", "-eo", "pipefail", "-c", script).stdout
 
     def shows_it():
-        said = shell("\n".join(blocks[-2:]))
+        said = shell("\n".join(checks))
         assert re.search(r"^qwen +True +1 +1 ", said, re.M), said
         assert re.search(r"^Load +warm", said, re.M), said
         assert re.findall(r"^Results +(.*)", said, re.M) == ["vllm kernels: restored 1, used 1, built 0"]
@@ -59,6 +59,9 @@ def test_it_ends_with_a_warm_second_pod(like_a_users):
 
     cluster, page = like_a_users, (REPOSITORY / "docs/quickstart.md").read_text()
     page = re.sub(r"vllm/vllm-openai:\S+", "localhost/vllm:stand-in", page)
-    blocks = re.findall(r"```sh\n(.*?)```", page, re.S)
-    shell("\n".join(blocks[:-2]))
+    *steps, clean_up = re.findall(r"```sh\n(.*?)```", page, re.S)
+    checks = steps[-2:]
+    shell("\n".join(steps[:-2]))
     eventually(shows_it, interval=2)
+    shell(clean_up)
+    assert cluster.items("pods", "quickstart") == []

@@ -98,7 +98,7 @@ def ask(world):
 
     async def status(pod, folder, writes, address):
         try:
-            await gate.check(token_of("ns", pod), address, "ns", folder, writes)
+            await authorizer.check(token_of("ns", pod), address, "ns", folder, writes)
         except RefusedError as error:
             return error.status
         return 200
@@ -107,9 +107,9 @@ def ask(world):
     for pod in ("one", "two"):
         add_pod(world.api, "ns", pod, manifests.NAME)
     connection = Connection(world.api, "store", world.loses)
-    gate = Authorizer(Kube(connection), (), world.clock)
-    running = world.clock.loop.create_task(gate.run())
-    world.until(lambda: gate.is_ready)
+    authorizer = Authorizer(Kube(connection), (), world.clock)
+    running = world.clock.loop.create_task(authorizer.run())
+    world.until(lambda: authorizer.is_ready)
 
     def ask(pod, folder="cache", writes=False, address="10.0.0.1"):
         return world.clock.run(status(pod, folder, writes, address))
@@ -156,6 +156,6 @@ def test_nor_does_an_address_that_sends_false_tokens(ask):
 
 def test_nobody_is_let_in_before_the_namespaces_with_a_share_are_known(world):
     add_pod(world.api, "ns", "one", manifests.NAME)
-    gate = Authorizer(Kube(Connection(world.api, "store", world.loses)), (), world.clock)
+    authorizer = Authorizer(Kube(Connection(world.api, "store", world.loses)), (), world.clock)
     with pytest.raises(RefusedError, match="starting"):
-        world.clock.run(gate.check(token_of("ns", "one"), "10.0.0.1", "ns", "cache", writes=True))
+        world.clock.run(authorizer.check(token_of("ns", "one"), "10.0.0.1", "ns", "cache", writes=True))

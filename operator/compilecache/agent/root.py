@@ -107,11 +107,7 @@ class CacheRoot:
             os.close(fd)
 
     def refuse_home_or_checkout(self) -> None:
-        """Raises if the root is too dangerous to empty.
-
-        For before it is emptied. ~/src, with vllm and triton in it, looks much like a cache root./src, with vllm and
-        triton in it, looks much like a cache root.
-        """
+        """Raises if the root is too dangerous to empty. ~/src, with vllm and triton in it, looks much like a root."""
         real, home = os.path.realpath(str(self)), os.path.realpath(os.path.expanduser("~"))
         children = os.listdir(real) if os.path.isdir(real) else []
         if (home + "/").startswith(real.rstrip("/") + "/") or any(

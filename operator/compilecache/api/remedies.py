@@ -13,7 +13,7 @@ REMEDIES: dict[str, str] = {
     Reason.CLAIM_NOT_SHAREABLE: "Use a ReadWriteMany claim, or set spec.storage.singleNode if all pods share a node.",
     Reason.CLAIM_UNBOUND: "See why with `kubectl describe pvc`, and replace the pods once it is bound.",
     Reason.STORE_NOT_SHARED: "Use a bucket, or a volume that is the same on every node, as a hostPath is not.",
-    Reason.STORE_USED_TWICE: "Set spec.storage.subPath: to differ for a store each, or alike to share one on purpose.",
+    Reason.STORE_USED_TWICE: "Give each its own spec.storage.subPath. To share one on purpose, set both alike.",
     Reason.CONTAINER_NOT_FOUND: "Correct the annotation compilecache.dev/container.",
     Reason.POD_UNSUPPORTED: "`compilecache explain POD` names what about the pod is in the way.",
     Reason.LIMIT_RANGE_EXCEEDED: "Raise the LimitRange's maximum, or lower spec.agent.resources.",

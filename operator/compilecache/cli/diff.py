@@ -5,6 +5,7 @@ import json
 from msgspec import Struct
 
 from compilecache.cache.key import Key, factor_label
+from compilecache.cli.manifests import Manifest
 from compilecache.cli.output import say
 from compilecache.cli.templates import key_of_spec
 from compilecache.injection.containers import config_of
@@ -16,7 +17,7 @@ _LONGEST_LINE = 10_000
 
 
 class Workload(Struct):
-    owner: Object
+    owner: Manifest
     pods: dict[str, Object]  # By the field that holds each one's template.
 
     def keys(self) -> dict[str, Key]:
@@ -24,7 +25,7 @@ class Workload(Struct):
         return {role: key_of_spec(pod, config) for role, pod, config in configs if config}
 
     def title(self, role: str) -> str:
-        return name_of(self.owner) + (f" ({role})" if len(self.pods) > 1 else "")
+        return name_of(self.owner.body) + (f" ({role})" if len(self.pods) > 1 else "")
 
 
 def compare(workloads: list[Workload], as_json: bool) -> int:
@@ -37,13 +38,15 @@ def compare(workloads: list[Workload], as_json: bool) -> int:
     rows = []
     for workload, keys in others:
         for role, key in keys.items():
-            peer = role if role in first_keys else next(iter(first_keys))
-            rows.append((workload.title(role), first.title(peer), key.differences(first_keys[peer])))
+            peer_role = role if role in first_keys else next(iter(first_keys))
+            name, peer, differs = workload.title(role), first.title(peer_role), key.differences(first_keys[peer_role])
+            rows.append({"name": name, "comparedWith": peer, "differs": differs})
+            if name == peer:  # Two versions of one workload.
+                name, peer = f"{name} ({workload.owner.place})", f"{peer} ({first.owner.place})"
+            words = "; ".join(map(factor_label, differs))
+            verdict = f"differs from {peer} in: {words}" if words else f"has the same key as {peer}"
+            if not as_json:
+                print(printable(f"{name} {verdict}", _LONGEST_LINE))
     if as_json:
-        print(json.dumps([dict(zip(("name", "comparedWith", "differs"), row, strict=True)) for row in rows], indent=2))
-        return 0
-    for name, peer, differs in rows:
-        words = "; ".join(map(factor_label, differs))
-        verdict = f"differs from {peer} in: {words}" if words else f"has the same key as {peer}"
-        print(printable(f"{name} {verdict}", _LONGEST_LINE))
+        print(json.dumps(rows, indent=2))
     return 0

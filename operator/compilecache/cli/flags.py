@@ -89,7 +89,9 @@ RETENTION = (
     _setting("--max-age", "drop keys that have not been used for this long", "TIME"),
 )
 CACHE = (
-    _setting("--key", "names the workload; hardware and --dir are always added", "NAME", default=lambda: "default"),
+    _setting(
+        "--key", "a name for the workload, so that others keep their own cache", "NAME", default=lambda: "default"
+    ),
     _setting("--read-only", "never write to the store"),
     _setting("--size-cap", "refuse a cache that unpacks to more than this (20Gi)", "SIZE"),
     _setting("--timeout", "give up after this long (2m to load, 10m to save)", "TIME"),

@@ -9,6 +9,7 @@ import yaml
 from compilecache.api import names
 from compilecache.api.fields import ApiStruct
 from compilecache.api.resource import CompileCache
+from compilecache.api.status import Reason
 from compilecache.cli import diff
 from compilecache.cli.manifests import Manifest, of_kind, read_manifests
 from compilecache.cli.output import say
@@ -32,7 +33,7 @@ def inject(options: Namespace) -> int:
         context = everything + objects if options.diff else everything
         for owner in objects:
             if pods := _injected_pods(owner, context, installation, options.diff):
-                workloads.append(diff.Workload(owner.body, pods))
+                workloads.append(diff.Workload(owner, pods))
     if not workloads:
         raise InputError("the input holds no pod and no workload")
     if options.diff:
@@ -57,6 +58,8 @@ def _injected_pods(
             pods[role] = admission.pod
             for warning in admission.warnings + ([] if is_annotated(pod) else [missing_annotation(owner.body, role)]):
                 say(f"{owner.title}: {warning}")
+            if admission.declined and admission.declined.reason == Reason.CACHE_NOT_FOUND:
+                say("this command reads no cluster: give it the CompileCache too, as from `kubectl get cc -o yaml`")
     if not pods and is_annotated(owner.body):
         say(f"{owner.title}: {missing_annotation(owner.body, '')}")
     return pods

@@ -91,7 +91,7 @@ class Kubectl:
         try:
             return subprocess.Popen(["kubectl", verb, *self._flags, *arguments], **streams)
         except OSError as error:
-            raise KubectlError(f"cannot run kubectl: {error.strerror}") from None
+            raise KubectlError(f"cannot run kubectl: {error.strerror}; this command needs it on the PATH") from None
 
     def _object(self, verb: str, *arguments: str, stdin: str = "") -> Object:
         found: Object = json.loads(self.run(verb, "--output=json", *arguments, stdin=stdin) or "{}")

@@ -10,7 +10,7 @@ from compilecache.cli.flags import COMMANDS, Command
 from compilecache.cli.options import Flag, resolved
 from compilecache.support.values import UsageError, switch
 
-_FOOTNOTE = "An option can also come from a variable: --size-cap from COMPILECACHE_SIZE_CAP, and so on."
+_FOOTNOTE = "An option can also come from a variable: --store from COMPILECACHE_STORE, and so on."
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):

@@ -35,9 +35,8 @@ class NearKey(Struct, frozen=True):
     differs: tuple[str, ...]  # The names of factors.
     unused: tuple[str, ...] = ()  # Those among them that describe hardware which the pod's results do not depend on.
     has_accelerator: bool = False
-    unrecorded_factors: tuple[
-        str, ...
-    ] = ()  # Factors that may differ too, although the first release's keys do not show it.
+    # Factors that may differ too, although the first release's keys do not show it.
+    unrecorded_factors: tuple[str, ...] = ()
 
     @property
     def relevant(self) -> tuple[str, ...]:

@@ -92,9 +92,8 @@ class Sync(Struct, frozen=True):
             message = f"key {key_id} was purged or quarantined in the {purged}; --delete replaces the target's"
             plan.faults += [CacheError(ErrorReason.STORE_UNWRITABLE, message)] if in_source.layers else []
             return plan
-        if in_source.layers and (
-            self.verify or self.move or self.mirror
-        ):  # Nothing is deleted before its copy has been read whole.
+        # Nothing is deleted before its copy has been read whole.
+        if in_source.layers and (self.verify or self.move or self.mirror):
             plan.surplus = [layer.name for layer in in_target.layers if _is_damaged(layer)]
         suspects = in_target.named(Kind.SUSPECT)
         intact = [x for x in in_target.layers if x.name not in plan.surplus and names.suspect(x.name) not in suspects]

@@ -62,6 +62,7 @@ def _hide_command_line() -> None:
             start, end = map(int, file.read().rpartition(")")[2].split()[45:47])
     except (OSError, ValueError):
         return
+    # Not "supervisor", which a pattern for supervisord would match.
     ctypes.memmove(start, b"keeper".ljust(end - start, b"\0"), end - start)
 
 

@@ -2,11 +2,11 @@
 
 import os
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
 from compilecache.api.names import STATE
-from compilecache.support.threads import Task
 
 _SOCKET = f"{STATE}/drain"
 _TIMEOUT = 10
@@ -33,4 +33,4 @@ def listen(save_now: Callable[[], object]) -> None:
                 with server.accept()[0]:
                     save_now()
 
-    Task(serve)
+    threading.Thread(target=serve, daemon=True).start()  # Not a Task, whose imports would slow the hook.

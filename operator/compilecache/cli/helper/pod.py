@@ -81,15 +81,15 @@ class Helper:
 
 
 @contextmanager
-def helper(given: HelperOptions, writes: bool) -> Iterator[Helper]:
+def helper(options: HelperOptions, writes: bool) -> Iterator[Helper]:
     """Yields a running helper pod. After writes, it has the status brought up to date. Raises KubectlError."""
     unwind_on_signals()
-    kubectl = Kubectl(given.namespace, given.context)
-    if not (cache := kubectl.cache(given.cache) if valid_name(given.cache) else None):
-        raise KubectlError(f"there is no CompileCache {given.cache!r} in {given.namespace or 'this namespace'}")
+    kubectl = Kubectl(options.namespace, options.context)
+    if not (cache := kubectl.cache(options.cache) if valid_name(options.cache) else None):
+        raise KubectlError(f"there is no CompileCache {options.cache!r} in {options.namespace or 'this namespace'}")
     if not cache.status.agent_image:
-        raise KubectlError(f"no operator has written the status of CompileCache {given.cache}")
-    job = {"metadata": {"generateName": f"{_NAME}-"}, "spec": {"template": _template(kubectl, cache, given, writes)}}
+        raise KubectlError(f"no operator has written the status of CompileCache {options.cache}")
+    job = {"metadata": {"generateName": f"{_NAME}-"}, "spec": {"template": _template(kubectl, cache, options, writes)}}
     with TemporaryJob(kubectl, job, _OUTLIVES_US_BY) as running, ExitStack() as stack:
         pod = _started(running).metadata
         if writes and cache.is_built_in and not cache.writes:
@@ -99,8 +99,8 @@ def helper(given: HelperOptions, writes: bool) -> Iterator[Helper]:
             found.run("report")
 
 
-def _template(kubectl: Kubectl, cache: CompileCache, given: HelperOptions, writes: bool) -> Object:
-    sample, injected = _admitted(kubectl, cache, given)
+def _template(kubectl: Kubectl, cache: CompileCache, options: HelperOptions, writes: bool) -> Object:
+    sample, injected = _admitted(kubectl, cache, options)
     container = helper_container(agents_of(injected)[1], _CONTAINER, _INSIDE, "idle")
     pod = helper_pod(sample, injected, f"helper-{os.urandom(4).hex()}", container)
     for mount in (mount for mount in container["volumeMounts"] if mount["mountPath"] == names.STORE_MOUNT):
@@ -110,10 +110,10 @@ def _template(kubectl: Kubectl, cache: CompileCache, given: HelperOptions, write
     return {"metadata": pod["metadata"], "spec": pod["spec"]}
 
 
-def _admitted(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> tuple[Object, Object]:
+def _admitted(kubectl: Kubectl, cache: CompileCache, options: HelperOptions) -> tuple[Object, Object]:
     """Returns a sample pod that the namespace admits, and the same pod once it is injected."""
     name, cause = cache.metadata.name, ""
-    for sample in sample_pods(cache, _NAME, given.labels, **_access_fields(kubectl, cache, given)).values():
+    for sample in sample_pods(cache, _NAME, options.labels, **_access_fields(kubectl, cache, options)).values():
         try:
             injected = kubectl.dry_run(sample, {names.CACHE: name, names.HELPER_FOR: name})
         except KubectlError as error:
@@ -125,15 +125,15 @@ def _admitted(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> tu
     raise KubectlError(f"cannot make a pod for CompileCache {name}: {cause}")
 
 
-def _access_fields(kubectl: Kubectl, cache: CompileCache, given: HelperOptions) -> Object:
+def _access_fields(kubectl: Kubectl, cache: CompileCache, options: HelperOptions) -> Object:
     """Returns the fields of a pod's spec that decide what it may do in the store, as the cache's own pods have them."""
     users = sorted(kubectl.injected_pods(cache), key=lambda pod: dig(pod, "status", "phase") == "Running")
     user = users[-1] if users else {}
     own = mapped(user, "spec", "securityContext") | (mapped(agents_of(user)[0], "securityContext") if user else {})
     ids = {name: own[name] for name in ("runAsUser", "runAsGroup", "supplementalGroups") if own.get(name)}
     spec: Object = {
-        "serviceAccountName": given.service_account or dig(user, "spec", "serviceAccountName") or "default",
-        "securityContext": ids | ({} if given.uid is None else {"runAsUser": given.uid}),
+        "serviceAccountName": options.service_account or dig(user, "spec", "serviceAccountName") or "default",
+        "securityContext": ids | ({} if options.uid is None else {"runAsUser": options.uid}),
         "nodeSelector": {"kubernetes.io/os": "linux"},
     }
     if cache.spec.storage.single_node and (node := dig(user, "spec", "nodeName")):

@@ -53,5 +53,5 @@ def open_registry(address: str, pushes: bool = False) -> "RegistryBackend":
     try:
         from compilecache.store.backends.registry import RegistryBackend
     except ModuleNotFoundError as error:
-        raise ValueError(f"{error.name} is missing; install compilecache with its extra [registry]") from None
+        raise ValueError(f"{error.name} is missing; in a clone, run `pip install '.[registry]'`") from None
     return RegistryBackend(address, pushes)
