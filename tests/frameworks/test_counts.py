@@ -43,7 +43,7 @@ def test_kernels_in_a_cold_a_half_warm_and_a_warm_pod(as_a_pod, monkeypatch, pro
         [own], ours = as_a_pod(program, *sizes)
         assert ours == {(framework, "kernels"): (restored, own["hits"], own["builds"])}
     monkeypatch.setattr(counts, "keeps_access_times", lambda _: False)
-    assert [count.describe() for count in as_a_pod.totals.counts()] == [
+    assert [count.describe() for count in as_a_pod.counter.counts()] == [
         f"{framework} kernels: restored 3, used unknown, built 0"
     ]
 
