@@ -58,7 +58,9 @@ class Pods:
 
 
 def report(title, found):
-    table([title, "CPU seconds", "of the limit"], *((name, s, f"{s / found[LIMIT]:.2f}x") for name, s in found.items()))
+    table(
+        [title, "CPU seconds", "of a warm disk"], *((name, s, f"{s / found[LIMIT]:.2f}x") for name, s in found.items())
+    )
 
 
 def run(cluster):

@@ -86,7 +86,7 @@ def run(cluster, model="two-layers"):
         costs, built = [said["cpu_seconds"] for said in seen[name]], max(len(said["built"]) for said in seen[name])
         return name, found[name], f"{min(costs):.0f} to {max(costs):.0f}", f"{found[name] / found[LIMIT]:.2f}x", built
 
-    table(["Launch to first completion", "CPU seconds", "Range", "of the limit", "Libraries built"], *map(row, found))
+    table(["Launch to first completion", "CPU seconds", "Range", "of a warm disk", "Libraries built"], *map(row, found))
     outputs = [said["output"] for runs in seen.values() for said in runs]
     if any(output != outputs[0] for output in outputs):
         raise AssertionError(f"the outputs differ: {outputs}")
