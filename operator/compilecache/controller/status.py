@@ -136,9 +136,8 @@ def _startup(old: Startup, updates: Updates) -> Startup:
 
 
 def _after(last: LastSave | None, pod: str, result: Result, pods: list[Pod], now: float) -> LastSave | None:
-    failure = (
-        "" if result.reason == ErrorReason.HELD_BACK else result.reason
-    )  # Holding back is no fault of the store's.
+    # Holding back is no fault of the store's.
+    failure = "" if result.reason == ErrorReason.HELD_BACK else result.reason
     if result.status == "saved" or failure:
         return LastSave(pod=pod, time=timestamp(now), message=result.message, reason=failure or None)
     if result.reason:

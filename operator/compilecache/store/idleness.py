@@ -36,9 +36,7 @@ def score(name: bytes, idleness: Idleness) -> int:
 def most_useful(
     units: Iterable[StoredUnit], idleness: Idleness, size: int, graphs_first: bool = False
 ) -> list[StoredUnit]:
-    """Returns the most useful units that fit: those that pods read, then those compiled under this key, then the
-    newest.
-    """
+    """Returns the units that fit. First come those that pods read, then the key's own, then the newest."""
     rules = Rules()
 
     def order(unit: StoredUnit) -> tuple[bool, int, int, int, bytes]:

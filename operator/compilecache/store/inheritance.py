@@ -75,9 +75,7 @@ class NearKey(Struct, frozen=True):
         return {name: unit for name, unit in units.items() if not ("driver" in self.differs and is_the_drivers(unit))}
 
     def _as_seen_by_kernels(self, factor: str) -> str:
-        """Returns "rank" for a variable or flag that only gives a rank or a job's size, and otherwise the factor
-        itself.
-        """
+        """Treats a variable or flag that only gives a rank or a job's size as the factor "rank"."""
         return "rank" if self.key.in_group and (holds_the_rank(factor) or holds_the_size(factor)) else factor
 
 
