@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from hack.soak.faults import BUILT_IN, Faults
+from hack.soak.faults import BUILT_IN, WEIGHTS, Faults
 from hack.soak.fleet import Fleet
 from hack.soak.inspector import Inspector, outcome
 from hack.testbed import local, servers
@@ -50,9 +50,11 @@ def churn(faults, inspector, pods):
         if len(inspector.starts) >= pods:
             break
         time.sleep(2)
-        with suppress(*PASSING):
+        try:
             fault()
             done[fault.__name__] += 1
+        except PASSING as error:
+            print(f"{fault.__name__} had no effect: {' '.join(str(error).split())[-200:]}", flush=True)
         with suppress(*PASSING):
             inspector.inspect()
             if done.total() % 10 == 0:
@@ -66,13 +68,16 @@ def report(faults, inspector, done):
     cold, quarantines = inspector.needlessly_cold(faults.wipes), len(inspector.space.events("Quarantined"))
     totals = {"started": len(inspector.starts), "blocked": len(inspector.blocked), "wrong": len(wrong)}
     totals |= {"needlessly cold": cold.total(), "false quarantines": quarantines}  # No cache here is ever bad.
-    starts = Counter(map(outcome, inspector.starts.values()))
-    rows = {"Pods": totals, "Starts": starts, "Needlessly cold": cold, "Checked": verdicts, "Faults": done}
+    rows = {"Pods": totals, "Needlessly cold": cold, "Checked": verdicts, "Faults": done}
+    for name in faults.fleet.caches:
+        own = [pod for pod in inspector.starts.values() if pod["metadata"]["labels"]["app"] == name]
+        rows[f"Starts in {name}"] = Counter(map(outcome, own))
     for title, counts in (rows | {"Peaks": inspector.peaks}).items():
         print(f"{title}: {', '.join(f'{count} {what}' for what, count in counts.items()) or 'none'}", flush=True)
     # A fault may cost a pod its load. A plain miss has no such excuse.
     assert (inspector.blocked, wrong, quarantines, cold["miss"]) == (set(), set(), 0, 0)
     assert len(+inspector.peaks) == 6, "something was never measured"
+    assert done.keys() == WEIGHTS.keys(), "a fault never took effect"
 
 
 def main(pods=1000, seed=None):

@@ -106,7 +106,7 @@ def workload(pod):
 
 def outcome(pod):
     if not is_injected(pod):
-        return "uninjected"
+        return f"uninjected {pod['metadata']['labels'].get('compilecache.dev/not-injected', 'WebhookMissed')}"
     result = load_result(pod)
     return f"{result['status']} {'on purpose' if 'on purpose' in result['message'] else result['reason']}".strip()
 
