@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 
 from hack.testbed import commands, local
-from hack.testbed.cluster import SYSTEM, run
+from hack.testbed.cluster import SYSTEM, eventually, run
+from hack.testbed.space import is_injected, is_ready
 from hack.testbed.store import store_pod
 
 WEIGHTS = {
@@ -65,9 +66,15 @@ class Faults:
     def fill_the_store(self):
         """With a layer that fits only in place of most other keys."""
         script = "mkdir /var/cache/compilecache/filler; head -c 30M /dev/urandom > /var/cache/compilecache/filler/a"
-        pod = self.dice.choice(self.space.pods(BUILT_IN))["metadata"]["name"]
-        self.wipes.append((BUILT_IN, time.time(), time.time() + 90))
-        self.space.kubectl("exec", pod, "-c", "model", "--", "sh", "-c", script)
+
+        def write_in_a_ready_pod():
+            ready = [pod for pod in self.space.pods(BUILT_IN) if is_injected(pod) and is_ready(pod)]
+            name = self.dice.choice(ready)["metadata"]["name"]
+            self.space.kubectl("exec", name, "-c", "model", "--", "sh", "-c", script)
+            return name
+
+        pod = eventually(write_in_a_ready_pod, 30, 1)
+        self.wipes.append((BUILT_IN, time.time() - 5, time.time() + 90))
         time.sleep(15)
         self.cluster.delete("pods", self.space.name, pod)
 

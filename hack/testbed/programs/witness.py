@@ -21,7 +21,7 @@ def content(name):
     return random.Random(name).randbytes(SIZE)
 
 
-def no_progress(path, flags):
+def open_noatime(path, flags):
     """Checking a file is not using it, and only what goes unused falls away."""
     return os.open(path, flags | os.O_NOATIME)
 
@@ -59,7 +59,7 @@ compute(own[:AT_THE_START])
 with socket.create_server(("", 8000), backlog=4096):
     while True:
         for path in set(folder.glob("[!.]*")) - checked:
-            with open(path, "rb", opener=no_progress) as file:
+            with open(path, "rb", opener=open_noatime) as file:
                 testify("file", file.read() == content(path.name))
             checked.add(path)
         wait(random.randint(1, 8))
