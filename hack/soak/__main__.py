@@ -77,6 +77,7 @@ def report(faults, inspector, done):
     # A fault may cost a pod its load. A plain miss has no such excuse.
     assert (inspector.blocked, wrong, quarantines, cold["miss"]) == (set(), set(), 0, 0)
     assert len(+inspector.peaks) == 6, "something was never measured"
+    assert inspector.space.events("InternalError") == []
     assert done.keys() == WEIGHTS.keys(), "a fault never took effect"
 
 

@@ -76,7 +76,7 @@ class Faults:
         pod = eventually(write_in_a_ready_pod, 30, 1)
         self.wipes.append((BUILT_IN, time.time() - 5, time.time() + 90))
         time.sleep(15)
-        self.cluster.delete("pods", self.space.name, pod)
+        self.space.kubectl("delete", "pod", pod, "--ignore-not-found", "--wait=false")
 
     def purge(self):
         name, began = self.fleet.some_cache(), time.time()

@@ -6,6 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from compilecache.agent.pod.connection import BusyError, UnreachableError
+from compilecache.api import names
 from compilecache.api.agent import HealingProgress, PickUp, Report, Save
 from compilecache.api.outcomes import Result, StoreFigures
 from compilecache.api.status import Startup
@@ -189,3 +190,13 @@ def test_an_object_that_cannot_be_read_stops_nothing(world, caplog):
 def test_a_named_namespace_that_has_gone_does_not_keep_the_others_waiting(bare_world):
     bare_world.start_operator(namespaces=("gone", "ns")).connection.forbidden = {"gone"}
     assert bare_world.until(lambda: bare_world.condition("Ready")) < 5
+
+
+@pytest.mark.parametrize(("is_deleted", "reasons"), [(True, []), (False, ["InternalError"])])
+def test_a_loader_without_a_result_is_our_fault_unless_its_pod_was_deleted_meanwhile(world, is_deleted, reasons):
+    pod, now = world.admit("model"), timestamp(world.clock.now())
+    pod["metadata"] |= {"deletionTimestamp": now} if is_deleted else {}
+    loader = {"name": names.LOADER, "state": {"terminated": {"exitCode": 0, "finishedAt": now}}}
+    world.api.put("pods", pod | {"status": {"initContainerStatuses": [loader]}})
+    world.run(5)
+    assert ([event["reason"] for event in world.events()], world.status.pods.load_failed) == (reasons, len(reasons))

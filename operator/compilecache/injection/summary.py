@@ -137,6 +137,8 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     labels, status = pod.metadata.labels, pod.status
     loader, sidecar = status.container(names.LOADER).state, status.container(names.SIDECAR).state
     ended = loader.terminated if loader.terminated and not loader.terminated.exit_code else None
+    if ended and not ended.message and (known.leaving or known.finished):
+        ended = None  # SIGTERM has ended it in the middle of its load.
     load = ended and (decoded(ended.message, Result) or _UNREADABLE)
     loaded_at = seconds(ended.finished_at) if ended else 0
     model = _model(pod, config, loaded_at)
