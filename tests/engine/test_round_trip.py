@@ -87,43 +87,47 @@ def test_a_unit_with_a_local_member_is_left_alone_whole(fleet):
     assert pod.files == {"cuda/index": b"local"}
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="changing uid takes root")
-def test_another_uid_can_use_a_tree_and_add_to_it():
+@pytest.fixture
+def open_fleet(fleet):
+    """A fleet in a folder that every uid may write to."""
+    if os.geteuid() != 0:
+        pytest.skip("changing uid takes root")
+    # Other uids may be unable to read this Python, so root first imports all that loads, saves and upkeep need.
+    for count in (2, 4):
+        fleet.warm_pod().write(kernels(count, count)).save()
+    with tempfile.TemporaryDirectory() as folder:
+        shared = Fleet(Path(folder))
+        shared.store.mkdir()
+        for path in (shared.folder, shared.store):
+            path.chmod(0o777)
+        yield shared
+
+
+def test_another_uid_can_use_a_tree_and_add_to_it(open_fleet):
     def as_user(uid, files):
         def work():
             os.setuid(uid)
             os.umask(0o077)
-            pod = fleet.warm_pod()
+            pod = open_fleet.warm_pod()
             assert pod.write(files).save().files == len(files)
 
         return forked(work)()
 
-    with tempfile.TemporaryDirectory() as folder:
-        fleet = Fleet(Path(folder))
-        fleet.pod(kernels("warm-up"), read_only=True).load()  # Imports what other uids may not be able to read.
-        fleet.store.mkdir()
-        for shared in (fleet.folder, fleet.store):
-            shared.chmod(0o777)
-        first, second = kernels("k", 2), kernels("k", 4)
-        assert as_user(1001, first) == 0
-        assert as_user(1002, {name: second[name] for name in second.keys() - first.keys()}) == 0
-        assert fleet.warm_pod().files == second
+    first, second = kernels("k", 2), kernels("k", 4)
+    assert as_user(1001, first) == 0
+    assert as_user(1002, {name: second[name] for name in second.keys() - first.keys()}) == 0
+    assert open_fleet.warm_pod().files == second
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="changing uid takes root")
-def test_unreadable_files_are_named_and_the_rest_is_saved():
+def test_unreadable_files_are_named_and_the_rest_is_saved(open_fleet):
     def save_as_a_stranger():
         os.setuid(1001)
         result = pod.save()
         assert (result.status, result.reason, result.files) == ("saved", "UnreadableFiles", 1)
         assert "uid 1001 cannot read 2 paths, such as cuda/private" in result.message
 
-    with tempfile.TemporaryDirectory() as folder:
-        fleet = Fleet(Path(folder))
-        fleet.pod(read_only=True).load()
-        pod = fleet.pod({"mine/open": "a", "mine/private": "b", "cuda/index": "c", "cuda/private/entry": "d"})
-        for path, mode in ((fleet.folder, 0o777), (pod.root, 0o777), (pod.root / "mine/private", 0o600)):
-            path.chmod(mode)
-        (pod.root / "cuda/private").chmod(0o700)
-        assert forked(save_as_a_stranger)() == 0
-        assert fleet.warm_pod().files == {"mine/open": b"a"}
+    pod = open_fleet.pod({"mine/open": "a", "mine/private": "b", "cuda/index": "c", "cuda/private/entry": "d"})
+    for path, mode in ((pod.root, 0o777), (pod.root / "mine/private", 0o600), (pod.root / "cuda/private", 0o700)):
+        path.chmod(mode)
+    assert forked(save_as_a_stranger)() == 0
+    assert open_fleet.warm_pod().files == {"mine/open": b"a"}
