@@ -1,6 +1,8 @@
 """python -m benchmarks [NAME...] prints the tables of docs/benchmarks.md."""
 
 import sys
+import time
+import traceback
 from contextlib import ExitStack
 
 from benchmarks import admission, bucket, built_in, first_call, fleet, image, pod_cost, scale, transfer, vllm_start
@@ -16,11 +18,19 @@ chosen = sys.argv[1:] or [*LOCAL, *ON_A_CLUSTER]
 if unknown := set(chosen) - {*LOCAL, *ON_A_CLUSTER}:
     sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join([*LOCAL, *ON_A_CLUSTER])}")
 with ExitStack() as stack:
-    cluster = None
+    cluster, failed = None, []
     # The cluster must not run beside the others, and a child's peak memory counts what the crowd has left in ours.
     for name in sorted(chosen, key=[*LOCAL, *ON_A_CLUSTER].index):
         if name in ON_A_CLUSTER and not cluster:
             cluster = stack.enter_context(local_cluster())
             cluster.install()
         print(f"\n## {name}", flush=True)
-        ON_A_CLUSTER[name](cluster) if name in ON_A_CLUSTER else LOCAL[name]()
+        started = time.monotonic()
+        try:
+            ON_A_CLUSTER[name](cluster) if name in ON_A_CLUSTER else LOCAL[name]()
+        except Exception:  # One part's failure must not cost the hours of the others.
+            traceback.print_exc()
+            failed.append(name)
+        print(f"\n({name} took {(time.monotonic() - started) / 60:.0f} minutes)", flush=True)
+if failed:
+    sys.exit(f"failed: {', '.join(failed)}")
