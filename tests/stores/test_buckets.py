@@ -9,7 +9,7 @@ import pytest
 from compilecache.store.backends.address import open_store
 from hack.testbed import servers
 from hack.testbed.proxy import Proxy
-from tests.helpers import Fleet, cli, cli_json, contents, kernels, noise, serving, write
+from tests.helpers import Fleet, cli, cli_json, contents, forked, kernels, noise, serving, write
 
 LARGE = {"inductor/large": noise(20 << 20)}
 
@@ -25,6 +25,17 @@ def test_a_wrong_bucket_is_named(s3, tmp_path):
     for result in (pod.load(), pod.save()):
         assert (result.status, result.reason) == ("error", "BucketNotFound")
         assert "s3://misspelt/" in result.message
+
+
+def test_a_fork_of_a_process_that_has_used_a_bucket_is_told_so_and_does_not_hang(s3, tmp_path):
+    def in_the_fork():
+        for result in (fleet.pod(load_timeout=20).load(), fleet.pod(kernels("b"), save_timeout=20).save()):
+            assert (result.reason, "a forked process" in result.message) == ("LocalError", True), result
+
+    fleet = Fleet(tmp_path, s3.url())
+    assert fleet.pod(kernels("a")).save().status == "saved"
+    assert forked(in_the_fork)() == 0
+    assert fleet.warm_pod().files == kernels("a")
 
 
 def test_a_running_pod_follows_its_secret(s3, tmp_path):

@@ -1,11 +1,14 @@
 """A store in S3, GCS or Azure Blob Storage, or in anything that speaks their protocols."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from itertools import chain
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 
+from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.bucket_access import Access, Client, Timeouts
 from compilecache.store.backends.bucket_errors import diagnosis
 from compilecache.store.backends.interface import Backend, Blob, VanishedError, byte_range
@@ -19,6 +22,12 @@ _SMALL = 256 << 10
 _TIMEOUT = 240.0
 _SIZES_KEPT = 10_000
 _EXPECTED = (BaseError, OSError, ValueError, NotImplementedError)
+
+
+@cache
+def _first_user() -> int:
+    """Returns the pid of the process that started obstore's threads. A fork has none of them, and would hang."""
+    return os.getpid()
 
 
 class BucketBackend(Backend):
@@ -98,6 +107,11 @@ class BucketBackend(Backend):
         return False
 
     def _client(self, timeouts: Timeouts | None = None) -> Client:
+        if _first_user() != os.getpid():
+            raise CacheError(
+                ErrorReason.LOCAL_ERROR,
+                "a forked process cannot reach a bucket once its parent has; load and save in the parent, or use spawn",
+            )
         timeouts, settings = timeouts or self._brief, self._access.settings()
         if timeouts not in self._clients or self._clients[timeouts][0] != settings:
             self._clients[timeouts] = settings, self._access.client(settings, timeouts)
