@@ -6,13 +6,22 @@ from contextlib import contextmanager
 
 from hack.testbed import servers
 from hack.testbed.cluster import eventually
+from hack.testbed.mount import can_mount
 
 KINDS = ("s3fs", "rclone")
 
 
+def obstacle():
+    """Why this machine cannot mount a bucket, if it cannot."""
+    return "" if can_mount() and all(map(servers.program, KINDS)) else "it takes root, /dev/fuse, s3fs and rclone"
+
+
 @contextmanager
-def mounted(kind, endpoint, mountpoint, write_back=0, listing_lasts=1):
-    """Times are in seconds, and only rclone writes back. Leaving the block ends it as a node's death would."""
+def mounted(kind, endpoint, mountpoint, write_back=1, listing_lasts=1):
+    """Times are in seconds. Leaving the block ends the mount as a node's death would.
+
+    Only rclone writes back. With no delay at all, it can lose a file that is renamed just after it was closed.
+    """
     mountpoint.mkdir(parents=True, exist_ok=True)
     key, secret = servers.WRITER.values()
     scratch = mountpoint.with_name(f"{mountpoint.name}-scratch")

@@ -8,16 +8,12 @@ from compilecache.cache.key import Key
 from compilecache.store import retention, upkeep
 from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.retention import Retention
-from hack.testbed import servers
-from hack.testbed.bucket_mounts import KINDS, mounted
+from hack.testbed.bucket_mounts import KINDS, mounted, obstacle
 from hack.testbed.cluster import eventually
-from hack.testbed.mount import can_mount
 from hack.testbed.proxy import Proxy
 from tests.helpers import Fleet, kernels
 
-pytestmark = pytest.mark.skipif(
-    not (can_mount() and all(map(servers.program, KINDS))), reason="it takes root, /dev/fuse, s3fs and rclone"
-)
+pytestmark = pytest.mark.skipif(bool(obstacle()), reason=obstacle())
 
 
 @pytest.fixture
