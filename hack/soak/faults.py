@@ -58,10 +58,16 @@ class Faults:
     def kill_the_leader(self):
         holder = self.cluster.get("leases", SYSTEM, "compilecache")["spec"]["holderIdentity"]
         leaders = [pod for pod in self.cluster.replicas() if pod["metadata"]["name"] in holder]
-        local.crash(leaders[0])
+        self._kill(leaders[0])
 
     def kill_the_store(self):
-        local.crash(store_pod(self.cluster))
+        self._kill(store_pod(self.cluster))
+
+    def _kill(self, pod):
+        local.crash(pod)
+        # The kubelet's back-off doubles with each crash, and would keep the pod down for most of the soak.
+        if pod["status"]["containerStatuses"][0]["restartCount"] >= 2:
+            self.cluster.delete("pods", SYSTEM, pod["metadata"]["name"])
 
     def fill_the_store(self):
         """With a layer that fits only in place of most other keys."""
