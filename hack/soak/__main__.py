@@ -57,6 +57,7 @@ def churn(faults, inspector, pods):
             print(f"{fault.__name__} had no effect: {' '.join(str(error).split())[-200:]}", flush=True)
         with suppress(*PASSING):
             inspector.inspect()
+            inspector.await_room()
             if done.total() % 10 == 0:
                 inspector.weigh()
                 print(f"{len(inspector.starts)} pods have started", flush=True)

@@ -11,6 +11,7 @@ from hack.testbed.space import is_injected, is_ready, load_result
 
 KEY_SIZE = 2 * 12 * 20_000  # Two models' worth, which is what inheritance carries.
 TIME_TO_START = 120
+MOST_WAITING = 6
 OPERATOR_MB, SIDECAR_MB = 400, 100
 
 
@@ -18,20 +19,30 @@ class Inspector:
     def __init__(self, fleet):
         self.fleet, self.cluster, self.space = fleet, fleet.cluster, fleet.space
         self.starts = {}  # By name: each pod whose model has begun to run, as it was then.
+        self.waiting = set()  # The pods that had not, at the last look.
         self.blocked, self.peaks = set(), Counter()
 
     def inspect(self):
+        self.waiting = set()
         for pod in (pod for name in self.fleet.caches for pod in self.space.pods(name)):
             name, agents = pod["metadata"]["name"], pod["status"].get("initContainerStatuses", [])
             assert not any(agent["restartCount"] for agent in agents), f"a container of ours restarted in {name}"
             if any(model["started"] or model["restartCount"] for model in pod["status"].get("containerStatuses", [])):
                 self.starts.setdefault(name, pod)
-            elif name not in self.starts and time.time() - created(pod) > TIME_TO_START:
-                self.blocked.add(name)
+            elif name not in self.starts:
+                self.waiting.add(name)
+                if time.time() - created(pod) > TIME_TO_START:
+                    self.blocked.add(name)
         for name, limit in MAX_SIZES.items():
             self.note(f"kB in store {name}", self.space.status(name)["store"]["bytes"], limit + 3 * KEY_SIZE, 1000)
         for folder in self.fleet.folders:
             self.note(f"files in store {folder.name}", sum(path.is_file() for path in folder.rglob("*")), 200)
+
+    def await_room(self):
+        """Faults that outran the machine would replace most pods before they start, and make slow ones look blocked."""
+        while len(self.waiting - self.blocked) > MOST_WAITING:
+            time.sleep(2)
+            self.inspect()
 
     def weigh(self):
         sidecar = self.fleet.in_a_sidecar("cat /proc/$(tr -d ' ' </proc/1/task/1/children)/status")
