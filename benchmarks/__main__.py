@@ -13,7 +13,8 @@ LOCAL = {"transfer": transfer.ordinary, "transfer-10x": transfer.ten_times, "slo
 LOCAL |= {"bucket": bucket.run, "crowd": fleet.crowd, "year": fleet.year, "huge-root": fleet.huge_root}
 ON_A_CLUSTER = {"vllm": vllm_start.run, "first-call": first_call.run, "pod-cost": pod_cost.run}
 ON_A_CLUSTER |= {"bytecode": image.bytecode_of_torch, "bytecode-vllm": image.bytecode_of_vllm, "seed": image.seed}
-ON_A_CLUSTER |= {"admission": admission.run, "scale": scale.run, "built-in": built_in.run}
+# `scale` comes last: after its 22,000 pods, the throwaway cluster may not even finish a rollout.
+ON_A_CLUSTER |= {"built-in": built_in.run, "admission": admission.run, "scale": scale.run}
 
 
 def succeeds(name, cluster):
