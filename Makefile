@@ -17,6 +17,9 @@ BUILD_AND_PUSH = { $(BUILDER) manifest rm "$$image" || $(BUILDER) rmi "$$image" 
   && $(BUILDER) manifest push --all "$$image" "docker://$$image"
 endif
 
+# Many images set it, and each command that a test runs would then compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 READY := .venv/ready
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
@@ -28,7 +31,7 @@ demo: $(READY)
 
 # ARGS go to pytest: make test ARGS=tests/engine
 test: $(READY) tools
-	.venv/bin/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	.venv/bin/pytest --numprocesses 6 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # No cluster, compiler or server. The control plane runs against an API server in memory, on a virtual clock.
 test-fast: $(READY)

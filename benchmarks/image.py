@@ -90,7 +90,7 @@ def seed(cluster):
         run_to_its_end(space, spec | {"containers": [baking], "volumes": [*spec["volumes"], volume]}, None)
         Path(folder, "Containerfile").write_text(f"FROM {model['image']}\nCOPY baked {BAKED}\n")
         run(local.SCRIPT, "build", "baked:bench", folder)
-        run(local.SCRIPT, "load", "baked:bench")
+        cluster.load("baked:bench")
         model["image"] = "localhost/baked:bench"
 
         header = {"from": f"{BAKED}/precompiled_headers", "to": f"{BAKED[1:]}/precompiled_headers"}

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.admission import CACHES, MISS, peak_memory, pod
 from benchmarks.report import table
 from compilecache.support.objects import seconds, timestamp
-from hack.testbed import local, manifests
+from hack.testbed import manifests
 from hack.testbed.cluster import SYSTEM, eventually
 from hack.testbed.space import is_injected, is_ready, new_space
 
@@ -92,7 +92,7 @@ def seconds_without_a_leader(space):
     cluster = space.cluster
     holder = cluster.get("leases", SYSTEM, "compilecache")["spec"]["holderIdentity"]
     leader, killed_at = cluster.get("pods", SYSTEM, holder.partition("_")[0]), time.monotonic()
-    local.crash(leader)
+    cluster.crash(leader)
     cluster.delete("pods", space.name, "p0")
     eventually(lambda: space.status("c0")["pods"]["cold"] == INJECTED // CACHES - 1)
     return time.monotonic() - killed_at

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -28,23 +29,28 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
 pytest_plugins = ["tests.shared_cluster"]
 
 
+def group_of(item):
+    """The tests of a group take turns on one worker. All others spread over every worker."""
+    if item.get_closest_marker("disruptive"):  # Each needs the operator to itself.
+        return "disruptive"
+    if item.get_closest_marker("compiles") or item.path.parent.name == "frameworks":  # One can take both cores.
+        return "compilers"
+    if "s3" in item.fixturenames or item.path.name == "test_conformance.py":  # Each worker would start a server.
+        return "s3"
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Real compilers keep to one worker, since they take both cores. All other tests spread over the rest.
-
-    Disruptive tests follow the other cluster tests, which they would only wait for. They leave the cores to the rest.
-    """
-    compilers, on_the_cluster, others, disruptive = [], [], [], []
+    """The groups take longest, and so go first. Quick tests go last, where they keep the cores busy to the end."""
     for item in items:
-        if item.get_closest_marker("compiles") or item.path.parent.name == "frameworks":
-            item.add_marker(pytest.mark.xdist_group("compilers"))
-            compilers.append(item)
-        elif item.get_closest_marker("disruptive"):
-            item.add_marker(pytest.mark.xdist_group("disruptive"))
-            disruptive.append(item)
-        else:
-            (on_the_cluster if "cluster" in item.fixturenames else others).append(item)
-    items[:] = compilers + on_the_cluster + disruptive + others
+        if group := group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: (not group_of(item), "cluster" not in item.fixturenames))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # A failed load collects garbage, and would look through all of pytest's objects each time.
 
 
 @pytest.fixture

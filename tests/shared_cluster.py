@@ -1,4 +1,4 @@
-"""One cluster for the whole run, shared by all of pytest's workers."""
+"""Clusters that last for the whole run, shared by all of pytest's workers."""
 
 import fcntl
 import os
@@ -37,10 +37,10 @@ def pytest_configure(config):
 def pytest_unconfigure(config):
     if hasattr(config, "workerinput") or NOTES not in os.environ:
         return
-    if note("started").exists():
-        local.stop()
-    elif note("tried").exists() and (cluster := existing(config)):
-        cluster.helm("uninstall", "compilecache", "--ignore-not-found")
+    for started in Path(os.environ[NOTES]).glob("started-*"):
+        local.LocalCluster(started.name.removeprefix("started-")).stop()
+    if note("installed").exists():
+        existing(config).helm("uninstall", "compilecache", "--ignore-not-found")
     shutil.rmtree(os.environ[NOTES])
 
 
@@ -62,38 +62,56 @@ def existing(config):
     return Cluster((), context, *rest) if context else None
 
 
-def set_up(cluster):
-    if not cluster.volumes and cluster.kubectl("get", "mutatingwebhookconfigurations", "-o", "name").stdout.count(
-        "compilecache"
-    ):
-        pytest.fail(f"compilecache is installed in {cluster.context} already, and the tests would disrupt it")
-    note("tried").touch()
+def set_up(cluster, name):
     if cluster.volumes:
-        if not local.is_up():
-            note("started").touch()
-        local.start()
+        if not cluster.is_up():
+            note(f"started-{name}").touch()
+        cluster.start()
+    elif "compilecache" in cluster.kubectl("get", "mutatingwebhookconfigurations", "-o", "name").stdout:
+        pytest.fail(f"compilecache is installed in {cluster.context} already, and the tests would disrupt it")
+    else:
+        note("installed").touch()
     with cluster.connected():
         cluster.install()
-    note("ready").touch()
 
 
-@pytest.fixture(scope="session")
-def shared_cluster(pytestconfig):
-    if not existing(pytestconfig) and (obstacle := local.obstacle()):
+@contextmanager
+def shared(config, name):
+    """The first worker that asks sets it up. The name is a throwaway cluster's, and empty for the usual one."""
+    if not existing(config) and (obstacle := local.obstacle()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"NO CLUSTER TEST RAN, because {obstacle}")
-    cluster = existing(pytestconfig) or local.handle()
+    cluster = existing(config) or local.LocalCluster(name)
     with lock("set-up"):
-        if not note("tried").exists():
-            set_up(cluster)
-    assert note("ready").exists(), "another worker failed to set the cluster up"
+        if not note(f"tried-{name}").exists():
+            note(f"tried-{name}").touch()
+            set_up(cluster, name)
+            note(f"ready-{name}").touch()
+    assert note(f"ready-{name}").exists(), "another worker failed to set the cluster up"
     with cluster.connected():
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def shared_cluster(pytestconfig):
+    with shared(pytestconfig, "") as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def second_cluster(pytestconfig):
+    with shared(pytestconfig, "disruptive") as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def cluster(shared_cluster, request):
-    with lock("operator", exclusive=bool(request.node.get_closest_marker("disruptive"))):
-        yield shared_cluster
+def cluster(request):
+    """Disruptive tests mostly wait for rollouts. In a parallel run they do so on a cluster of their own."""
+    is_disruptive = bool(request.node.get_closest_marker("disruptive"))
+    moves_aside = is_disruptive and hasattr(request.config, "workerinput") and not existing(request.config)
+    fixture = "second_cluster" if moves_aside else "shared_cluster"
+    cluster = request.getfixturevalue(fixture)
+    with lock(fixture, exclusive=is_disruptive):
+        yield cluster
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ cmd_up() {
   (umask 077 && make_credentials) 2>log/openssl.log
   # GOGC trades memory for the CPU time that Kubernetes' own programs would take from the pods.
   # Without the limit, an API server that holds 22,000 pods lets its heap grow to 18 GB.
-  env -i PATH="$PATH" GOGC=400 GOMEMLIMIT=6GiB CLUSTER_DIR="$CLUSTER_DIR" CLUSTER_NODES="$CLUSTER_NODES" \
+  env -i PATH="$PATH" GOGC=400 GOMEMLIMIT=6GiB \
+    CLUSTER_DIR="$CLUSTER_DIR" CLUSTER_NAME="$CLUSTER_NAME" CLUSTER_NODES="$CLUSTER_NODES" \
     setsid -f "$SELF" _namespaces </dev/null &>log/init.log
   await test -e ready
   echo "cluster: up in ${SECONDS}s; 'kill -9 $(<pid)' stops everything"
@@ -24,6 +25,7 @@ cmd_up() {
 
 cmd__namespaces() {
   enter_cgroup "compilecache-test-$$" >cgroups
+  raise_cpu_weight
   echo $$ >pid
   exec unshare --net --mount --uts --ipc --cgroup "$SELF" _pid_namespace
 }

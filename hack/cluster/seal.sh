@@ -29,6 +29,14 @@ enter_cgroup() { # NAME: move this shell into a new cgroup in every hierarchy, a
   done <<<"$(</proc/self/cgroup)"
 }
 
+raise_cpu_weight() { # By default, the whole cluster gets no more of a busy machine than any one process beside it.
+  local dir
+  while read -r dir; do
+    if [[ -e $dir/cpu.weight ]]; then echo 300 >"$dir/cpu.weight"; fi
+    if [[ -e $dir/cpu.shares ]]; then echo 3072 >"$dir/cpu.shares"; fi
+  done <"$RUN/cgroups"
+}
+
 mount_sys() { # A read-only /sys for this network namespace, with cgroups rooted at this cgroup namespace.
   local version=1
   if cgroup_v2; then version=2; fi

@@ -37,7 +37,7 @@ def install_the_first_release(cluster):
                     f"{folder}/images/{part}/Containerfile",
                     folder,
                 )
-            run(local.SCRIPT, "load", image)
+            cluster.load(image)
         cluster.helm("uninstall", "compilecache", "--ignore-not-found", "--wait")
         images = "--set=image.registry=localhost,image.tag=release"
         cluster.helm("install", "compilecache", f"{folder}/charts/compilecache", "--create-namespace", images, "--wait")

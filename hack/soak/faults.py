@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import suppress
 
-from hack.testbed import commands, local
+from hack.testbed import commands
 from hack.testbed.cluster import SYSTEM, eventually, run
 from hack.testbed.space import is_injected, is_ready
 from hack.testbed.store import store_pod
@@ -64,7 +64,7 @@ class Faults:
         self._kill(store_pod(self.cluster))
 
     def _kill(self, pod):
-        local.crash(pod)
+        self.cluster.crash(pod)
         # The kubelet's back-off doubles with each crash, and would keep the pod down for most of the soak.
         if pod["status"]["containerStatuses"][0]["restartCount"] >= 2:
             self.cluster.delete("pods", SYSTEM, pod["metadata"]["name"])
@@ -91,7 +91,7 @@ class Faults:
 
     def drop_the_network(self):
         """To the operator and the built-in store."""
-        with local.dropping_packets_to(9443):
+        with self.cluster.dropping_packets_to(9443):
             self.delete_a_pod()
             time.sleep(15)
 
@@ -114,4 +114,4 @@ class Faults:
             layer.write(b"?") if self.dice.random() < 0.7 else layer.truncate()
 
     def restart_the_api_server(self):
-        run(local.SCRIPT, "crash-api-server")
+        run(*self.cluster.script, "crash-api-server")

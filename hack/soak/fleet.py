@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from hack.testbed import local, manifests, servers
+from hack.testbed import manifests, servers
 from hack.testbed.cluster import run
 from hack.testbed.space import PROGRAMS
 
-SMALL = local.FOLDER / "run/small-volume"
 MAX_SIZES = {"roomy": 1_000_000, "small": 400_000}  # The other two drop no key unless a fault does.
 MODELS = 12
 
@@ -17,12 +16,13 @@ class Fleet:
         self.testimony = self.cluster.volumes / f"{space.name}-testimony"
         self.testimony.mkdir()
         self.testimony.chmod(0o777)
-        self.small = Path(f"/proc/{(local.FOLDER / 'run/pid').read_text().strip()}/root{SMALL}")  # A private mount.
+        small, pid = self.cluster.folder / "small-volume", (self.cluster.folder / "pid").read_text().strip()
+        self.small = Path(f"/proc/{pid}/root{small}")  # A private mount.
         self.folders = [self.cluster.volumes / f"{space.name}-roomy/roomy", self.small / "small"]
         self.caches = []
         key = run("openssl", "genpkey", "-algorithm", "ed25519").stdout
         bucket = {"url": f"s3://{servers.BUCKET}", "endpoint": server.endpoint, "secretName": "s3"}
-        space.apply(space.claim("roomy"), space.claim("small", folder=SMALL))
+        space.apply(space.claim("roomy"), space.claim("small", folder=small))
         space.apply(manifests.secret("s3", servers.WRITER), manifests.secret("signer", {"key.pem": key}))
         self.add("roomy", storage={"claimName": "roomy"}, liveSharing=True)
         self.add("small", storage={"claimName": "small"})

@@ -26,85 +26,75 @@ def obstacle():
     return (checked.stdout + checked.stderr).strip() if checked.returncode else ""
 
 
-def is_up():
-    return run(SCRIPT, "status", check=False).returncode == 0
+class LocalCluster(Cluster):
+    """Clusters of different names run side by side. They share their programs and the images that were built."""
 
+    def __init__(self, name=""):
+        self.folder = FOLDER / (f"run-{name}" if name else "run")
+        self.script = ("env", f"CLUSTER_NAME={name}", SCRIPT)
+        super().__init__((*self.script, "exec"), "test", "localhost", _source_hash(), volumes=self.folder / "volumes")
 
-def start(say=print):
-    """One that is up already only gets the new images, which makes working on a test quick."""
-    say("Installing the cluster's programs and building the images. The first time takes a few minutes.")
-    run(SCRIPT, "deps")
-    run(SCRIPT, "base")
-    images = [_built(part, _source_hash()) for part in ("agent", "operator")]
-    if not is_up():
-        say("Starting a two-node cluster.")
-        run(SCRIPT, "up")
-    for image in (BASE_IMAGE, *images):
-        run(SCRIPT, "load", image)
+    def is_up(self):
+        return run(*self.script, "status", check=False).returncode == 0
 
+    def start(self, say=print):
+        """One that is up already only gets the new images, which makes working on a test quick."""
+        say("Installing the cluster's programs and building the images. The first time takes a few minutes.")
+        run(SCRIPT, "deps")
+        run(SCRIPT, "base")
+        images = [_built(part, self.tag) for part in ("agent", "operator")]
+        if not self.is_up():
+            say("Starting a two-node cluster.")
+            run(*self.script, "up")
+        for image in (BASE_IMAGE, *images):
+            self.load(image)
 
-def stop():
-    run(SCRIPT, "down")
+    def stop(self):
+        run(*self.script, "down")
 
+    def load(self, image):
+        run(*self.script, "load", image)
 
-def on_node(node, *command):
-    pid = (FOLDER / "run" / node / "pid").read_text().strip()
-    run(SCRIPT, "exec", "nsenter", "-t", pid, "--mount", "--net", *command)
+    def on_node(self, node, *command):
+        pid = (self.folder / node / "pid").read_text().strip()
+        run(*self.prefix, "nsenter", "-t", pid, "--mount", "--net", *command)
 
+    def crash(self, pod):
+        """Kills the process of a pod's one container, as a fault of its own would."""
+        container = pod["status"]["containerStatuses"][0]["containerID"].partition("//")[2]
+        self.on_node(pod["spec"]["nodeName"], "ctr", "-n", "k8s.io", "task", "kill", "-s", "KILL", container)
 
-def crash(pod):
-    """Kills the process of a pod's one container, as a fault of its own would."""
-    container = pod["status"]["containerStatuses"][0]["containerID"].partition("//")[2]
-    on_node(pod["spec"]["nodeName"], "ctr", "-n", "k8s.io", "task", "kill", "-s", "KILL", container)
+    @contextmanager
+    def dropping_packets_to(self, port):
+        """Of any pod, as a firewall would."""
 
+        def change_rule(action):
+            rule = ("FORWARD", "-p", "tcp", "--dport", port, "-j", "DROP")
+            for node in self.folder.glob("node*/pid"):
+                self.on_node(node.parent.name, "iptables", "--wait", "-t", "mangle", action, *rule)
 
-@contextmanager
-def dropping_packets_to(port):
-    """Of any pod, as a firewall would."""
-
-    def rule(action):
-        for node in FOLDER.glob("run/node*/pid"):
-            command = (
-                "iptables",
-                "--wait",
-                "-t",
-                "mangle",
-                action,
-                "FORWARD",
-                "-p",
-                "tcp",
-                "--dport",
-                port,
-                "-j",
-                "DROP",
-            )
-            on_node(node.parent.name, *command)
-
-    rule("--insert")
-    try:
-        yield
-    finally:
-        rule("--delete")
-
-
-def handle():
-    return Cluster((SCRIPT, "exec"), "test", "localhost", _source_hash(), volumes=FOLDER / "run/volumes")
+        change_rule("--insert")
+        try:
+            yield
+        finally:
+            change_rule("--delete")
 
 
 @contextmanager
 def local_cluster(say=print):
     """Leaves it as it found it: up or down."""
-    was_up = is_up()
+    cluster = LocalCluster()
+    was_up = cluster.is_up()
     try:
         try:
-            start(say)
+            cluster.start(say)
         except CommandError as error:
             raise BootError(f"it did not boot: {str(error).strip().splitlines()[-1]}") from error
-        with handle().connected() as cluster:
+        with cluster.connected():
             yield cluster
     finally:
         if not was_up:
-            stop()
+            cluster.stop()
 
 
 def _built(part, tag):

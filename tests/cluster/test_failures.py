@@ -4,7 +4,7 @@ import pytest
 
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import summarize
-from hack.testbed import local, manifests
+from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.space import is_injected, is_ready, load_result
 
@@ -28,7 +28,7 @@ def test_a_corrupt_store_is_reported_and_then_mended(space):
 
 @pytest.mark.usefixtures("local_only")
 def test_a_full_store_is_reported(space):
-    space.with_cache(space.claim(folder=local.FOLDER / "run/small-volume"))
+    space.with_cache(space.claim(folder=space.cluster.folder / "small-volume"))
     space.start("model", space.stand_in(BYTES=3_000_000))
     assert "retention.maxSize" in space.await_condition("StorageReady", "False", "StoreFull")["message"]
     space.await_event("StoreFull")

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from compilecache.controller.authority import KeyPair, new_authority, new_server
-from hack.testbed import local, manifests
+from hack.testbed import manifests
 from hack.testbed.admission import admitted
 from hack.testbed.cluster import CHART, SYSTEM, eventually, run
 from hack.testbed.doctor import failures
@@ -92,7 +92,7 @@ def test_a_pod_that_is_missed_as_a_replica_crashes_starts_and_is_counted(space):
     gated = space.stand_in(pod={"schedulingGates": [{"name": "wait"}]})
     for replica in cluster.items("pods", SYSTEM):
         name, [status] = replica["metadata"]["name"], replica["status"]["containerStatuses"]
-        local.crash(replica)
+        cluster.crash(replica)
         for _ in range(15):
             created.append(cluster.create("pods", space.name, manifests.pod(f"pod-{len(created)}", gated)))
 
@@ -114,7 +114,7 @@ def test_a_pod_that_is_missed_as_a_replica_crashes_starts_and_is_counted(space):
 def test_behind_a_firewall_pods_start_and_the_doctor_names_it_until_the_port_is_changed(space):
     space.with_cache()
     space.await_condition("Ready", "True")
-    with local.dropping_packets_to(port=9443):
+    with space.cluster.dropping_packets_to(port=9443):
         pod, said = space.start("missed", space.stand_in())
         assert (is_injected(pod), said) == (False, ["built a"])
         assert list(failures(space)) == ["webhook"]

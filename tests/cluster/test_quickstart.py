@@ -28,7 +28,7 @@ def like_a_users(cluster, tmp_path):
     (tmp_path / "vllm").write_text((PROGRAMS / "vllm_stand_in.py").read_text())
     (tmp_path / "vllm").chmod(0o755)
     run(local.SCRIPT, "build", "vllm:stand-in", tmp_path)
-    run(local.SCRIPT, "load", "vllm:stand-in")
+    cluster.load("vllm:stand-in")
     with ExitStack() as afterwards:
         afterwards.callback(cluster.install)
         name = local_volume(cluster, "50Gi")

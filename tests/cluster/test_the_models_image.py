@@ -21,7 +21,7 @@ time.sleep(600)
 """
 
 
-def image(folder, tag, value):
+def image(cluster, folder, tag, value):
     """Like one that is built reproducibly: only a file's content tells two versions apart."""
     (folder / "Containerfile").write_text(f"""
         FROM localhost/{local.BASE_IMAGE}
@@ -31,7 +31,7 @@ def image(folder, tag, value):
         USER 1234
     """)
     run(local.SCRIPT, "build", tag, folder)
-    run(local.SCRIPT, "load", tag)
+    cluster.load(tag)
 
 
 @pytest.mark.usefixtures("local_only")
@@ -52,13 +52,13 @@ def test_seeds_and_bytecode_also_after_a_new_image_behind_the_same_tag(space, tm
         "command": ["python3", "-c", "import signal, sys; signal.signal(15, lambda *_: sys.exit())" + MODEL],
     }
     spec, mine = {"containers": [model]}, "/var/cache/compilecache/mine,false,8192"
-    image(tmp_path, "baked:1", 1)
+    image(space.cluster, tmp_path, "baked:1", 1)
     message, said = start("first")
     assert said == ["1", "['baked']", mine, "['answer.py', 'decimal.py']"]
     assert message.endswith("seeded 1 file from the image; /opt/absent is missing, unreadable or too large")
     message, said = start("second")
     assert (said, "seeded 1 file" in message) == (["1", "['baked', 'own']", mine, "[]"], True)
-    image(tmp_path, "baked:1", 2)
+    image(space.cluster, tmp_path, "baked:1", 2)
     assert start("third")[1][::3] == ["2", "['answer.py']"]
 
 

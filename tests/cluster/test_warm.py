@@ -148,7 +148,7 @@ def hook_image(cluster, local_only, tmp_path):
     run(local.SCRIPT, "build", "kubectl:local", tmp_path)
     bases = f"--build-arg=AGENT={cluster.agent_image}", "--build-arg=KUBECTL=localhost/kubectl:local"
     run(local.SCRIPT, "build", "compilecache-warm:local", *bases, REPOSITORY / "examples/warm-hook")
-    run(local.SCRIPT, "load", "compilecache-warm:local")
+    cluster.load("compilecache-warm:local")
     return "localhost/compilecache-warm:local"
 
 

@@ -34,6 +34,10 @@ class Machine:
         inherited = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
         self.env = inherited | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
 
+    def without_vector_instructions(self):
+        """Inductor's probes for them are half of a cold compile. Tests of what it stores must keep them."""
+        self.env["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
+
     def run(self, program, *arguments, flags=(), same_disk=False, **env):
         if not same_disk:
             shutil.rmtree(self.root, ignore_errors=True)

@@ -65,6 +65,7 @@ def test_ninja_rebuilds_nothing_of_a_restored_extension(machine, tmp_path):
     [("import torch", "model.py", "headers_built"), ("import jax; jax.jit(abs)(1)", "jax_function.py", "builds")],
 )
 def test_the_python_api_works_after_the_framework_was_imported(machine, first, program, count):
+    machine.without_vector_instructions()
     block = f"with compilecache.compile_cache(store='store', dir='root'): runpy.run_path('{PROGRAMS / program}')"
     cold, warm = (json.loads(machine.python(f"{first}\nimport compilecache, runpy\n{block}", "4")) for _ in range(2))
     assert (cold[count] > 0, warm[count], warm.get("kernels_built", 0)) == (True, 0, 0)

@@ -11,6 +11,7 @@ IN_GRAPHS = {"decomposition", "setting", "backward_formula", "schema", "lowering
 
 
 def test_a_new_release_computes_what_it_would_on_an_empty_cache(machine):
+    machine.without_vector_instructions()
     old = machine.run(RELEASES, "1", flags=["--key=old"])
     # Both on the disk that the old release has used, and with all that it has stored.
     through_ours = machine.run(RELEASES, "2", flags=["--key=new", "--read-only"], same_disk=True)
