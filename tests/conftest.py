@@ -33,20 +33,28 @@ def group_of(item):
     """The tests of a group take turns on one worker. All others spread over every worker."""
     if item.get_closest_marker("disruptive"):  # Each needs the operator to itself.
         return "disruptive"
-    if item.get_closest_marker("compiles") or item.path.parent.name == "frameworks":  # One can take both cores.
-        return "compilers"
+    if item.get_closest_marker("compiles"):  # Two at once would starve the other tests' pods.
+        return "compiles"
     if "s3" in item.fixturenames or item.path.name == "test_conformance.py":  # Each worker would start a server.
         return "s3"
     return None
 
 
+def turn_of(item):
+    """Groups take longest. Compilers need not wait for the clusters to boot, and quick tests fill the end."""
+    if group_of(item):
+        return 0
+    if item.path.parent.name == "frameworks":
+        return 1
+    return 2 if "cluster" in item.fixturenames else 3
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The groups take longest, and so go first. Quick tests go last, where they keep the cores busy to the end."""
     for item in items:
         if group := group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: (not group_of(item), "cluster" not in item.fixturenames))
+    items.sort(key=turn_of)
 
 
 def pytest_collection_finish():

@@ -81,7 +81,7 @@ def shared(config, name):
     if not existing(config) and (obstacle := local.obstacle()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"NO CLUSTER TEST RAN, because {obstacle}")
     cluster = existing(config) or local.LocalCluster(name)
-    with lock("set-up"):
+    with lock(f"set-up-{name}"):
         if not note(f"tried-{name}").exists():
             note(f"tried-{name}").touch()
             set_up(cluster, name)

@@ -87,6 +87,11 @@ class Cluster:
         self.helm("upgrade", "--install", "compilecache", CHART, "--create-namespace", *settings)
         self.await_operator()
 
+    def reset(self):
+        """Back to the default values, without waiting for one replica after the other."""
+        self.kubectl("delete", "deployment", "compilecache", "--namespace", SYSTEM, "--ignore-not-found")
+        self.install()
+
     def replicas(self):
         return self.items("pods", SYSTEM, "app.kubernetes.io/name=compilecache")
 
@@ -108,7 +113,7 @@ class Cluster:
             self.install(**values)
             yield
         finally:
-            self.install()
+            self.reset()
 
     @contextmanager
     def connected(self):

@@ -6,6 +6,8 @@ import platform
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
+
 from hack.testbed.cluster import REPOSITORY, Cluster, CommandError, run
 
 SCRIPT = REPOSITORY / "hack/cluster/cluster"
@@ -40,9 +42,10 @@ class LocalCluster(Cluster):
     def start(self, say=print):
         """One that is up already only gets the new images, which makes working on a test quick."""
         say("Installing the cluster's programs and building the images. The first time takes a few minutes.")
-        run(SCRIPT, "deps")
-        run(SCRIPT, "base")
-        images = [_built(part, self.tag) for part in ("agent", "operator")]
+        with FileLock(FOLDER / "preparation.lock"):
+            run(SCRIPT, "deps")
+            run(SCRIPT, "base")
+            images = [_built(part, self.tag) for part in ("agent", "operator")]
         if not self.is_up():
             say("Starting a two-node cluster.")
             run(*self.script, "up")

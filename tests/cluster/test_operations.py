@@ -120,7 +120,7 @@ def test_behind_a_firewall_pods_start_and_the_doctor_names_it_until_the_port_is_
         assert list(failures(space)) == ["webhook"]
         space.cluster.install(webhook={"port": 10250})  # As on private GKE.
         space.await_event("Saved", space.start("model", space.stand_in())[0])
-    space.cluster.install()
+    space.cluster.reset()
     eventually(lambda: space.status()["pods"]["notInjectedReasons"] == {"WebhookMissed": 1}, NEXT_SWEEP)
 
 

@@ -30,7 +30,6 @@ def like_a_users(cluster, tmp_path):
     run(local.SCRIPT, "build", "vllm:stand-in", tmp_path)
     cluster.load("vllm:stand-in")
     with ExitStack() as afterwards:
-        afterwards.callback(cluster.install)
         name = local_volume(cluster, "50Gi")
         afterwards.callback(cluster.kubectl, "delete", "--wait=false", f"pv/{name}", f"storageclass/{name}")
         metadata = {"name": name, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
@@ -38,7 +37,7 @@ def like_a_users(cluster, tmp_path):
         offer_gpus(cluster, "2")
         afterwards.callback(offer_gpus, cluster, None)
         afterwards.callback(cluster.kubectl, "delete", "pvc", NAME, "--namespace", SYSTEM, "--ignore-not-found")
-        afterwards.callback(cluster.install)
+        afterwards.callback(cluster.reset)
         afterwards.callback(cluster.kubectl, "delete", "namespace", "quickstart", "--ignore-not-found")
         cluster.helm("uninstall", "compilecache", "--wait")
         yield cluster

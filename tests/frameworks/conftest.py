@@ -33,6 +33,7 @@ class Machine:
         self.root, self.store = folder / "root", folder / "store"
         inherited = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
         self.env = inherited | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
+        self.env["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
 
     def without_vector_instructions(self):
         """Inductor's probes for them are half of a cold compile. Tests of what it stores must keep them."""

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import multiprocessing
+import os
 import ssl
-import subprocess
 import sys
 import time
 import urllib.request
@@ -19,13 +20,17 @@ from compilecache.server.disk import Disk
 from compilecache.server.serving import serve
 from compilecache.support.clock import Clock
 from hack.testbed import servers
-from hack.testbed.cluster import REPOSITORY, eventually
+from hack.testbed.cluster import eventually
 from tests.simulation.api_server import ApiServer, Connection
 
 HOST = "compilecache.system.svc"
 STALLED_SIZE = 12_345  # Writing this much waits while the server's folder holds a file named "stall".
 NAMESPACES = ("a", "b", "c")
 CACHES = {"cache": {}, "other": {}, "reader": {"mode": "ReadOnly", "storage": {"subPath": "cache"}}}
+
+# Importing the server takes longer than most of its tests, so each is forked from a process that has done that.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([__name__])
 
 
 class StoreServer:
@@ -50,15 +55,14 @@ class StoreServer:
         assert "Traceback" not in (log := (self.folder / "log").read_text()), log
 
     def start(self):
-        command = [sys.executable, "-m", __name__, self.folder, self.size, *self.ports]
-        with open(self.folder / "log", "a") as log:
-            self.process = subprocess.Popen(map(str, command), stdin=subprocess.PIPE, stderr=log, cwd=REPOSITORY)
+        self.process = PROCESSES.Process(target=main, args=(self.folder, self.size, self.ports), daemon=True)
+        self.process.start()
         eventually(lambda: self.page("readyz"), interval=0.05)
         return self
 
     def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.join()
 
     def page(self, name):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -83,7 +87,7 @@ def add_pod(api, namespace, name, cache):
     body["metadata"]["uid"] = f"{namespace}-{name}"
 
 
-async def main(folder, size, *ports):
+async def serve_the_store(folder, size, ports):
     class RealClock(Clock):
         loop = asyncio.get_running_loop()
 
@@ -100,10 +104,12 @@ async def main(folder, size, *ports):
     authorizer = Authorizer(Kube(Connection(api, "store", lambda: False)), (), Clock())
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(Path(folder, "tls.pem"))
-    RealClock.loop.add_reader(sys.stdin, sys.exit)  # The test has ended, however it did.
-    disk = Disk(f"{folder}/data", int(size), authorizer.tenants)
-    await serve(disk, authorizer, tls, lambda: True, [("127.0.0.1", int(port)) for port in ports])
+    RealClock.loop.add_reader(multiprocessing.parent_process().sentinel, sys.exit)  # The tests have ended.
+    disk = Disk(f"{folder}/data", size, authorizer.tenants)
+    await serve(disk, authorizer, tls, lambda: True, [("127.0.0.1", port) for port in ports])
 
 
-if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+def main(folder, size, ports):
+    with open(folder / "log", "a") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    asyncio.run(serve_the_store(folder, size, ports))
