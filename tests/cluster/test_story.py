@@ -91,7 +91,7 @@ def test_the_annotation_works_on_the_pod_template_too(space):
     assert is_injected(space.serving("model")[0])
 
 
-@pytest.mark.disruptive  # Only in that two seconds are too few on a busy machine.
+@pytest.mark.disruptive  # Only in that two seconds are too few beside other tests' pods.
 def test_a_model_that_uses_up_its_grace_period_still_shares_what_it_compiled(space):
     pod = space.stand_in(ON_DRAIN="late", pod={"terminationGracePeriodSeconds": 5})
     command = pod["containers"][0]["command"]
