@@ -39,7 +39,7 @@ build_from_folder() { # NAME:TAG FOLDER CMD
 
 cmd_base() { # The host's own release, so that the host's /usr also works when tests mount it into this image.
   local root=$CLUSTER_DIR/rootfs release mirror components=main
-  make_pause_image
+  make_pause_image # Here too, or two clusters that boot at once would both build it.
   [[ ! -f $(archive_of python:stand-in) ]] || return 0
   release=$(source /etc/os-release && echo "$VERSION_CODENAME")
   if grep -qx ID=ubuntu /etc/os-release; then components=main,universe; fi

@@ -17,7 +17,7 @@ cmd_up() {
   # GOGC trades memory for the CPU time that Kubernetes' own programs would take from the pods.
   # Without the limit, an API server that holds 22,000 pods lets its heap grow to 18 GB.
   env -i PATH="$PATH" GOGC=400 GOMEMLIMIT=6GiB \
-    CLUSTER_DIR="$CLUSTER_DIR" CLUSTER_NAME="$CLUSTER_NAME" CLUSTER_NODES="$CLUSTER_NODES" \
+    CLUSTER_DIR="$CLUSTER_DIR" CLUSTER_SUFFIX="$CLUSTER_SUFFIX" CLUSTER_NODES="$CLUSTER_NODES" \
     setsid -f "$SELF" _namespaces </dev/null &>log/init.log
   await test -e ready
   echo "cluster: up in ${SECONDS}s; 'kill -9 $(<pid)' stops everything"

@@ -33,7 +33,7 @@ class LocalCluster(Cluster):
 
     def __init__(self, name=""):
         self.folder = FOLDER / (f"run-{name}" if name else "run")
-        self.script = ("env", f"CLUSTER_NAME={name}", SCRIPT)
+        self.script = ("env", f"CLUSTER_SUFFIX={name}", SCRIPT)
         super().__init__((*self.script, "exec"), "test", "localhost", _source_hash(), volumes=self.folder / "volumes")
 
     def is_up(self):
