@@ -2,17 +2,14 @@ import logging
 
 import pytest
 
-from tests.simulation.clock import VirtualClock
-from tests.simulation.world import World
+from tests.simulation.world import new_world
 
 
 @pytest.fixture
 def bare_world(tmp_path, caplog, request):
     """With no operator yet. A parameter named `seed` seeds it."""
     seed = request.node.callspec.params.get("seed", 0) if hasattr(request.node, "callspec") else 0
-    with VirtualClock() as clock:
-        world = World(clock, tmp_path, seed)
-        world.apply_cache()
+    with new_world(tmp_path, seed) as world:
         yield world
     # The operator and the sidecar outlive their own faults, which only their logs show.
     records = caplog.get_records("call")

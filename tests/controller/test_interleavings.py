@@ -1,8 +1,13 @@
 """Seeded storms of crashes, restarts, lag and lost messages. To replay one: pytest -k 'NAME and SEED'."""
 
+import itertools
+import time
+
 import pytest
 
+from compilecache.support.threads import Task
 from tests.simulation.kubelet import POISON
+from tests.simulation.world import new_world
 
 SEEDS = pytest.mark.parametrize("seed", range(20))
 
@@ -121,3 +126,22 @@ def test_every_ready_pod_publishes_and_each_save_is_told_at_most_once(world, see
     saves = sum(event == "save" for pod in world.pods for event, _ in pod.log)
     assert 0 < len(world.events("Saved")) <= saves
     assert_the_status_is_true(world)
+
+
+def test_a_storm_takes_the_same_course_on_a_machine_that_stalls(tmp_path, monkeypatch):
+    def history(folder):
+        with new_world(tmp_path / folder) as world:
+            world.start_operator(), world.start_operator()
+            world.until(lambda: world.condition("Ready"))
+            world.start("writer", probe=True, kernels=("a", POISON))
+            world.until(world.stored)
+            storm(world, 200, [starter(world, "victim", 4, probe=True)])
+            world.until(lambda: world.events("CacheKept"))
+            return world.api.history
+
+    usual, wait = history("usual"), Task.wait
+    with monkeypatch.context() as stalling:
+        stalling.setattr(time, "monotonic", itertools.count(step=1000).__next__)
+        stalling.setattr(Task, "wait", lambda task, timeout=None: wait(task, timeout and 1e-9))
+        stalled = history("stalled")
+    assert stalled == usual

@@ -8,7 +8,6 @@ from compilecache.api.resource import CompileCache
 from compilecache.cli.explain import explanation
 from compilecache.injection.kinds import PodObject
 from compilecache.store import inventory
-from compilecache.store.backends.address import open_store
 from tests.simulation.world import PROBE
 
 KNATIVE = [{}, {"name": "queue-proxy"} | PROBE]
@@ -24,7 +23,7 @@ def test_a_purge_is_not_undone_by_a_replica_that_compiled_the_same_file(world):
     replicas = [world.start("first"), world.start("second")]
     world.run(10)
     assert (world.stored(), len(world.events("Saved"))) == (SAVED, 1)
-    backend = open_store(str(world.store()))
+    backend = world.store()
     inventory.purge(backend, *inventory.list_keys(backend))
     for pod in replicas:
         pod.compile(f"new-in-{pod.name}")

@@ -9,6 +9,7 @@ import pytest
 
 from compilecache.agent.cache import Deadline
 from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.support.clock import Clock
 from compilecache.support.threads import Task, in_order
 from hack.testbed.cluster import eventually
 from tests.helpers import Faulty, noise
@@ -79,7 +80,7 @@ def test_a_failed_transfer_leaves_no_thread_behind(fleet, failing):
 
 
 def test_a_deadline_outlives_an_error_of_its_work():
-    deadline = Deadline("load", 600)
+    deadline = Deadline("load", 600, Clock())
     with pytest.raises(ZeroDivisionError):
         deadline.run(lambda: 1 / 0)
     assert deadline.run(lambda: list(deadline.each("ab"))) == ["a", "b"]

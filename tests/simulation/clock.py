@@ -46,5 +46,9 @@ class VirtualClock(Clock):
     def sleep(self, seconds):
         self.run(asyncio.sleep(seconds))
 
+    def wait(self, task, seconds):
+        """Work takes no time here, however slow the machine is."""
+        return task.wait()
+
     def run(self, coroutine):
         return self.loop.run_until_complete(coroutine)

@@ -12,7 +12,6 @@ from compilecache.agent.pod.sidecar import Sidecar, SidecarIO
 from compilecache.agent.root import CacheRoot
 from compilecache.api import names
 from compilecache.injection.containers import config_of
-from compilecache.store.backends.address import open_store
 from compilecache.support.objects import cloned, timestamp
 from compilecache.support.threads import Task
 
@@ -54,7 +53,8 @@ class Pod:
     def compile(self, kernel):
         (path := self.root / "inductor/ab" / kernel).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{kernel}, by {self.name}")
-        os.utime(path, (self._clock.now(), self._clock.now()))
+        for changed in (path, *path.parents[:2]):  # A layer holds the folders' times too.
+            os.utime(changed, (self._clock.now(), self._clock.now()))
 
     def restart_sidecar(self):
         def finished(work):
@@ -96,7 +96,7 @@ class Pod:
 
     def _load(self):
         cache = container.cache_of(self.config, self.body["metadata"]["labels"], 30)
-        store = open_store(str(self._world.store(self.config.claim)))
+        store = self._world.store(self.config.claim)
         self._cache = structs.replace(cache, backend=store, root=CacheRoot(str(self.root)), clock=self._clock)
         self.loaded, self._loaded_at = load_unless_skipped(self.config, self._cache), self._clock.now()
         self.restart_sidecar()

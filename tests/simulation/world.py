@@ -5,6 +5,8 @@ Nothing here depends on real time or on chance that is not seeded, so a test giv
 
 import asyncio
 import random
+from contextlib import contextmanager
+from unittest import mock
 
 import msgspec
 
@@ -20,15 +22,26 @@ from compilecache.controller.reports import Reports
 from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation
 from compilecache.store import names
-from compilecache.store.backends.address import open_store
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.merge import winners
 from hack.testbed import manifests
 from tests.simulation.api_server import ApiServer, Connection
+from tests.simulation.clock import VirtualClock
 from tests.simulation.kubelet import Model, Pod
+from tests.simulation.store import VirtualStore
 
 PROBE = {"readinessProbe": {"httpGet": {"port": 8000}}}
+
+
+@contextmanager
+def new_world(folder, seed=0):
+    """With a CompileCache, and no operator yet."""
+    # Random names settle ties, such as between two pods' layers.
+    with VirtualClock() as clock, mock.patch("os.urandom", random.Random(seed).randbytes):
+        world = World(clock, folder, seed)
+        world.apply_cache()
+        yield world
 
 
 class Operator:
@@ -45,7 +58,7 @@ class Operator:
 
 
 class World:
-    def __init__(self, clock, folder, seed=0):
+    def __init__(self, clock, folder, seed):
         self.clock, self.folder = clock, folder
         self.random = random.Random(seed)
         self.api = ApiServer(clock)
@@ -55,6 +68,7 @@ class World:
         self.sidecars_are_blocked = self.replicas_are_apart = False
         self.has_store = False  # The built-in one, for replicas that start afterwards.
         self._started = 0
+        self._stores = {}
 
     # The operator.
 
@@ -170,12 +184,14 @@ class World:
         return [e for e in found if reason in (None, e["reason"]) and (not pod or e["related"]["uid"] == pod.uid)]
 
     def store(self, claim=manifests.NAME):
-        (path := self.folder / f"store-{claim}").mkdir(exist_ok=True)
-        return path
+        if claim not in self._stores:
+            (path := self.folder / f"store-{claim}").mkdir(parents=True)
+            self._stores[claim] = VirtualStore(path, self.clock)
+        return self._stores[claim]
 
     def stored(self):
         """For each key, and each rank with layers of its own: the generation, and the names of the kernels."""
-        backend, found = open_store(str(self.store())), []
+        backend, found = self.store(), []
         for key in names.by_key(names.everything(backend)):
             view = KeyFolder(backend, Keyring(), key, ranks=None).view(all_units=True)
             for rank in {names.rank_of(layer.name) for layer in view.layers} or {""}:

@@ -4,7 +4,6 @@ import errno
 import gc
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -78,14 +77,14 @@ class Cache(Struct, frozen=True):
 
     def reported(self, work: Callable[[], Result]) -> Result:
         """Runs the work, and turns any error into a result, since no failure of ours may reach the workload."""
-        started = time.monotonic()
+        started = self.clock.monotonic()
         try:
             result = work()
         except Exception as error:
             result = failure(error)
         if result.reason:
             gc.collect()  # An error's traceback is a cycle, and holds the transfer's buffers and threads.
-        seconds = round(time.monotonic() - started, 3)
+        seconds = round(self.clock.monotonic() - started, 3)
         return structs.replace(result, key=self.key.of_rank.id, seconds=seconds, message=printable(result.message))
 
 
@@ -108,20 +107,21 @@ def failure(error: Exception) -> Result:
 class Deadline:
     """A time limit that holds even when the store hangs in a system call, since the work runs on another thread."""
 
-    def __init__(self, what: str, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+    def __init__(self, what: str, seconds: float, clock: Clock) -> None:
+        self._clock = clock
+        self._end = clock.monotonic() + seconds
         self._expired = CacheError(ErrorReason.TIMED_OUT, f"the {what} did not finish within {seconds:g}s")
         self._abandoned = threading.Event()
 
     @property
     def remaining(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+        return max(0.0, self._end - self._clock.monotonic())
 
     def run(self, work: Callable[[], T]) -> T:
         """Returns the work's result. An error of the work's own leaves the deadline usable for further work."""
         task = Task(work)
         try:
-            if not task.wait(self.remaining):
+            if not self._clock.wait(task, self.remaining):
                 raise self._expired
         except BaseException:
             self._abandoned.set()

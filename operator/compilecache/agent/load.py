@@ -33,7 +33,7 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
     """Says what a load would find under its own key. It writes nothing."""
 
     def look() -> Result:
-        view = Deadline("load", cache.load_timeout).run(cache.key_folder.view)
+        view = Deadline("load", cache.load_timeout, cache.clock).run(cache.key_folder.view)
         held = restored(Staged(view, list(merge.winners(view.layers).values())), "the key holds", view.generation)
         message = held.message if held.files else "the key holds nothing, so a load could only inherit"
         if replace and os.path.isdir(cache.root.path):
@@ -47,7 +47,7 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
 def _load(cache: Cache, replace: bool) -> Result:
     if replace:
         cache.root.refuse_home_or_checkout()
-    deadline = Deadline("load", cache.load_timeout)
+    deadline = Deadline("load", cache.load_timeout, cache.clock)
     group = deadline.run(lambda: Group(cache)) if cache.key.in_group else None
     # At once, so that the ranks that load later see this one.
     joining = Task(group.join) if group and not cache.read_only else None
@@ -72,7 +72,7 @@ def _load(cache: Cache, replace: bool) -> Result:
     if not cache.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
         timeout = min(deadline.remaining, _MARKER_TIMEOUT)
         for task in filter(None, (Task(lambda: _leave_markers(cache, own.view, found)), joining)):
-            task.wait(timeout)
+            cache.clock.wait(task, timeout)
     return _with_unknown_settings(_with_failures(found.result, own.view, fatal=has_failed), cache).with_note(note)
 
 

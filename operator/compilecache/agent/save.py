@@ -48,7 +48,7 @@ def run_upkeep(cache: Cache, after: Result) -> bool:
 
     if not cache.read_only and after.reason != ErrorReason.DELETES_DENIED:  # Then merging could free nothing.
         with suppress(CacheError, MemoryError):
-            return Deadline("upkeep", cache.save_timeout).run(upkeep_if_due)
+            return Deadline("upkeep", cache.save_timeout, cache.clock).run(upkeep_if_due)
     return False
 
 
@@ -58,7 +58,7 @@ def _save(cache: Cache, timing: Timing) -> Result:
         return Result("skipped", message=cause)
     if not os.path.isdir(cache.root.path):
         raise CacheError(ErrorReason.LOCAL_ERROR, f"{cache.root} is not a folder")
-    deadline = Deadline("save", cache.save_timeout)
+    deadline = Deadline("save", cache.save_timeout, cache.clock)
     with cache.root.locked(deadline.remaining):
         return deadline.run(lambda: _publish_in_turn(cache, timing, deadline))
 

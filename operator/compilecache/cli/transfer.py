@@ -45,7 +45,8 @@ def _by_id(cache: Cache, name: str, to_save: bool) -> Cache:
         return cache
     from compilecache.store.inheritance import stored_key
 
-    if not (key := Deadline("listing", cache.load_timeout).run(lambda: stored_key(cache.backend, Keyring(), name))):
+    deadline = Deadline("listing", cache.load_timeout, cache.clock)
+    if not (key := deadline.run(lambda: stored_key(cache.backend, Keyring(), name))):
         return cache
     if key.in_group:
         raise CacheError(ErrorReason.LOCAL_ERROR, f"key {name} is a job's, whose ranks each have their own files")

@@ -1,6 +1,9 @@
 """The time, as an object that is passed in, so that tests can run hours in a moment."""
 
 import time
+from typing import Any
+
+from compilecache.support.threads import Task
 
 
 class Clock:
@@ -17,6 +20,10 @@ class Clock:
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    def wait(self, task: Task[Any], seconds: float) -> bool:
+        """Waits for another thread's work. Returns whether it has ended in time."""
+        return task.wait(seconds)
 
 
 class Timer:

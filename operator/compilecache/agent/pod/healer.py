@@ -62,7 +62,7 @@ class Healer:
                 with suppress(OSError):
                     seed.link_seeds(cache)  # A cold pod has the seeds too.
         elif order == Order.QUARANTINE:
-            Deadline("quarantine", cache.load_timeout).run(lambda: self._quarantine(bad_generation))
+            Deadline("quarantine", cache.load_timeout, cache.clock).run(lambda: self._quarantine(bad_generation))
             cache.write_ledger({})  # Every file here is the cold attempt's own.
         elif order == Order.RESTORE:
             # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.

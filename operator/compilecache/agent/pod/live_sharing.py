@@ -28,7 +28,8 @@ class LiveSharing:
         return self._cache.reported(self._pick_up)
 
     def _pick_up(self) -> Result:
-        cache, deadline = self._cache, Deadline("load", self._cache.load_timeout)
+        cache = self._cache
+        deadline = Deadline("load", cache.load_timeout, cache.clock)
         layers = {item.name for item in deadline.run(cache.key_folder.items) if item.kind == Kind.LAYER}
         if layers <= self._seen:
             return Result("skipped")

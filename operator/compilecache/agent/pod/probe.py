@@ -52,7 +52,7 @@ def _remove(cache: Cache, _: str) -> Result:
             shutil.rmtree(cache.backend.location)
         return Result("purged")
 
-    return cache.reported(lambda: Deadline("removal", cache.load_timeout).run(remove))
+    return cache.reported(lambda: Deadline("removal", cache.load_timeout, cache.clock).run(remove))
 
 
 def _report(_: Cache, __: str) -> Result:
@@ -87,7 +87,7 @@ def main(step: str, name: str) -> Result:
     if step == "list":
         return preview(cache)
     if step in ("write", "read", "remove"):
-        store = Deadline("listing", config.load_timeout).run(lambda: _own_store(config, name))
+        store = Deadline("listing", config.load_timeout, cache.clock).run(lambda: _own_store(config, name))
         own = container.cache_of(structs.replace(config, store=store), {}, config.load_timeout)
         cache = structs.replace(own, key=Key({"name": name, "path": names.ROOT}), former_key=None, inherit=False)
     return {"write": _write, "read": _read, "remove": _remove, "report": _report}[step](cache, name)

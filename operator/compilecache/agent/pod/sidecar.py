@@ -200,7 +200,7 @@ class Sidecar:
         self._next_figures.set(_FIGURES_EVERY)
         key_folder = self._cache.key_folder
         with suppress(CacheError):
-            figures = _with_timeout(lambda: upkeep.store_figures(key_folder.backend, [key_folder.key_id]))
+            figures = self._with_timeout(lambda: upkeep.store_figures(key_folder.backend, [key_folder.key_id]))
             self._markers.update(figures.markers)
             return figures
         return None
@@ -233,7 +233,7 @@ class Sidecar:
                 self._picked_up = PickUp(self._cache.clock.now(), result.generation)
 
     def _has_other_ranks(self) -> bool:
-        return self._cache.key.in_group and not _with_timeout(lambda: ranks.Group(self._cache)).is_alone
+        return self._cache.key.in_group and not self._with_timeout(lambda: ranks.Group(self._cache)).is_alone
 
     def _mark_rank_without_graphs(self) -> None:
         has_started = self._workload == WorkloadState.WORKS or (
@@ -241,7 +241,7 @@ class Sidecar:
         )
         if self._is_starting_as_a_rank and has_started and not self._healer.awaits_verdict:
             self._is_starting_as_a_rank = False
-            _with_timeout(lambda: ranks.record_if_without_graphs(self._cache))
+            self._with_timeout(lambda: ranks.record_if_without_graphs(self._cache))
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next save put back whatever the store has lost."""
@@ -249,8 +249,7 @@ class Sidecar:
             self._next_renewal.set(_RENEW_EVERY)
             self.life.forget()
             key_folder = self._cache.key_folder
-            _with_timeout(lambda: key_folder.mark_used(key_folder.view()))
+            self._with_timeout(lambda: key_folder.mark_used(key_folder.view()))
 
-
-def _with_timeout(listing: Callable[[], T]) -> T:
-    return Deadline("listing", _LISTING_TIMEOUT).run(listing)
+    def _with_timeout(self, listing: Callable[[], T]) -> T:
+        return Deadline("listing", _LISTING_TIMEOUT, self._cache.clock).run(listing)

@@ -104,7 +104,7 @@ class Statistics:
             return notes.read(cache.backend, items)
 
         try:
-            note = Deadline("note", _NOTE_TIMEOUT).run(write)
+            note = Deadline("note", _NOTE_TIMEOUT, cache.clock).run(write)
         except CacheError:  # Loads and saves report what is wrong with the store.
             self._next_note.set(_NOTE_AGAIN_AFTER)
             return False

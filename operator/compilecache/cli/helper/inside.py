@@ -24,9 +24,8 @@ def _report(cache: Cache) -> None:
     for _ in connection.attempts():
         started = time.monotonic()
         try:
-            figures = Deadline("listing", _REPORT_TIMEOUT).run(
-                lambda: upkeep.store_figures(cache.backend, described=None)
-            )
+            deadline = Deadline("listing", _REPORT_TIMEOUT, cache.clock)
+            figures = deadline.run(lambda: upkeep.store_figures(cache.backend, described=None))
             if connection.post(Report(store=figures, store_age=time.monotonic() - started)).recorded:
                 return
         except (CacheError, connection.UnreachableError) as error:
