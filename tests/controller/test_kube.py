@@ -1,18 +1,20 @@
 """What real HTTP brings that the API server in memory does not."""
 
 import asyncio
+import os
+import ssl
 from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
-from aiohttp import web
+from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestServer
-from kubernetes.aio.client import ApiClient, Configuration
 
 from compilecache.controller import kube
 from compilecache.controller.informer import Informer
 from compilecache.controller.kube import ApiError, HttpTransport, Kube
 from compilecache.injection.kinds import AnyObject
+from hack.testbed.servers import make_certificate
 
 PROXY_PAGE = b"<html>Please sign in</html>\n"
 
@@ -27,8 +29,8 @@ async def answering(*answers):
 
     app = web.Application()
     app.router.add_get("/{path:.*}", answer)
-    async with TestServer(app) as server, ApiClient(Configuration(host=f"http://127.0.0.1:{server.port}")) as client:
-        yield Kube(HttpTransport(client))
+    async with TestServer(app) as server, ClientSession(server.make_url("/")) as session:
+        yield Kube(HttpTransport(session, os.devnull))
 
 
 def pod(name, **annotations):
@@ -80,4 +82,29 @@ def test_a_request_that_times_out_says_so(monkeypatch):
 
     monkeypatch.setattr(HttpTransport, "_send", time_out)
     with pytest.raises(ApiError, match="TimeoutError"):
-        asyncio.run(Kube(HttpTransport(None)).get("/api", AnyObject))
+        asyncio.run(Kube(HttpTransport(None, os.devnull)).get("/api", AnyObject))
+
+
+def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewed(tmp_path, monkeypatch):
+    make_certificate(tmp_path, "127.0.0.1")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+    monkeypatch.setattr(kube, "_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    async def echo(request):
+        return web.json_response([request.headers["Authorization"], request.query["selector"], await request.json()])
+
+    async def ask_with_each(*tokens):
+        app = web.Application()
+        app.router.add_post("/api", echo)
+        await (server := TestServer(app)).start_server(ssl=tls)
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
+        async with server, kube.in_this_cluster() as api:
+            for token in tokens:
+                (tmp_path / "token").write_text(token)
+                answer = await api.create("/api", {"a": 1}, list, {"selector": "!a/b,c=d+&"})
+                assert answer == [f"Bearer {token}", "!a/b,c=d+&", {"a": 1}]
+
+    asyncio.run(ask_with_each("first", "renewed"))

@@ -1,5 +1,6 @@
-"""The API server. The client library's own models would drop unknown fields, and are slow to import and to fill."""
+"""The API server, over aiohttp. The official client's models drop unknown fields, and are slow to load and to fill."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -7,20 +8,20 @@ from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
-from kubernetes.aio.client import ApiClient, Configuration
-from kubernetes.aio.config import load_incluster_config
 from msgspec import Raw, Struct, field
+from yarl import URL
 
 from compilecache.api import names
 from compilecache.injection import workloads
 from compilecache.support.objects import Object
-from compilecache.support.tls import trusting
+from compilecache.support.tls import bearer, trusting
 
 T = TypeVar("T")
 Query = dict[str, str]
 
 _TIMEOUT, _WATCH_LASTS = 15, 300
 _PAGE_SIZE = 500
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -149,8 +150,9 @@ class Kube:
 
 
 class HttpTransport:
-    def __init__(self, client: ApiClient) -> None:
-        self._client = client
+    def __init__(self, session: aiohttp.ClientSession, token_file: str) -> None:
+        self._session = session
+        self._token_file = token_file
 
     async def request(self, method: str, path: str, query: Query, body: Any, accept: str) -> bytes:
         try:
@@ -173,15 +175,10 @@ class HttpTransport:
     async def _send(
         self, method: str, path: str, query: Query, body: Any, accept: str, timeout: float
     ) -> aiohttp.ClientResponse:
-        request = await self._client.param_serialize(
-            method,
-            path,
-            query_params=list(query.items()),
-            header_params={"Accept": accept or "application/json"},
-            body=body,
-            auth_settings=["BearerToken"],
+        headers = bearer(self._token_file) | {"Accept": accept or "application/json"}
+        response = await self._session.request(
+            method, path, params=query, json=body, headers=headers, timeout=aiohttp.ClientTimeout(timeout)
         )
-        response: aiohttp.ClientResponse = (await self._client.call_api(*request, _request_timeout=timeout)).response
         if response.status >= 300:
             raise ApiError.of(await response.read())
         return response
@@ -189,8 +186,9 @@ class HttpTransport:
 
 @asynccontextmanager
 async def in_this_cluster() -> AsyncIterator[Kube]:
-    load_incluster_config(connection := Configuration())  # type: ignore[no-untyped-call]
-    connection.connection_pool_maxsize = 0  # No limit, since each named namespace takes five watches.
-    async with ApiClient(connection) as client:
-        client.rest_client.ssl_context = trusting(Path(str(connection.ssl_ca_cert)).read_text())
-        yield Kube(HttpTransport(client))
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+    server = URL.build(scheme="https", host=host, port=port)
+    # No limit, since each named namespace takes five watches.
+    connector = aiohttp.TCPConnector(ssl=trusting((_ACCOUNT / "ca.crt").read_text()), limit=0)
+    async with aiohttp.ClientSession(server, connector=connector, trust_env=True) as session:
+        yield Kube(HttpTransport(session, str(_ACCOUNT / "token")))
