@@ -1,8 +1,8 @@
-# Images are built outside the cluster's network, where pip can reach its index, and handed over as archives.
+# Images are built outside the cluster's network, where pip can reach its index, and handed over in OCI layouts.
 
 PAUSE_IMAGE=busybox:1
 
-archive_of() { echo "$CLUSTER_DIR/${1//[:\/]/-}.tar"; }
+layout_of() { echo "$CLUSTER_DIR/${1//[:\/]/-}.oci"; }
 
 private_buildah() { # The private mounts keep buildah's caches off the host.
   unshare --mount sh -ec 'for dir in /run /var/lib /var/cache; do mount -nt tmpfs none $dir; done; exec "$@"' - \
@@ -10,16 +10,16 @@ private_buildah() { # The private mounts keep buildah's caches off the host.
 }
 
 cmd_build() ( # One at a time, since each ends by removing what no name refers to.
-  local image=localhost/$1 archive trusted=/etc/ssl/certs/ca-certificates.crt
-  archive=$(archive_of "$1")
+  local image=localhost/$1 layout trusted=/etc/ssl/certs/ca-certificates.crt
+  layout=$(layout_of "$1")
   mkdir -p "$CLUSTER_DIR"
   exec 8>"$CLUSTER_DIR/images.lock"
   flock 8
   private_buildah build --isolation chroot --pull-never --cni-config-dir /run/cni \
     -v "$trusted:$trusted:ro" -t "$image" "${@:2}"
-  rm -f "$archive.part"
-  private_buildah push -q "$image" "docker-archive:$archive.part:$image"
-  mv "$archive.part" "$archive"
+  rm -rf "$layout" "$layout.part"
+  private_buildah push -q "$image" "oci:$layout.part:$image"
+  mv "$layout.part" "$layout"
   private_buildah rm --all >/dev/null # What a killed build has left.
   private_buildah rmi --prune >/dev/null
 )
@@ -27,8 +27,14 @@ cmd_build() ( # One at a time, since each ends by removing what no name refers t
 cmd_load() {
   local n
   for n in "$RUN"/node*/pid; do
-    cmd_exec nsenter -t "$(<"$n")" --mount ctr -n k8s.io images import - <"$(archive_of "$1")" >/dev/null
+    import_image "$1" cmd_exec nsenter -t "$(<"$n")" --mount ctr >/dev/null
   done
+}
+
+import_image() { # NAME:TAG CTR...: leaves out the layers that the node has, which it would spend seconds hashing.
+  local present
+  present=$("${@:2}" -n k8s.io content ls --quiet | tr : /)
+  tar -C "$(layout_of "$1")" --create --exclude-from <(echo "$present") . | "${@:2}" -n k8s.io images import -
 }
 
 build_from_folder() { # NAME:TAG FOLDER CMD
@@ -40,7 +46,7 @@ build_from_folder() { # NAME:TAG FOLDER CMD
 cmd_base() { # The host's own release, so that the host's /usr also works when tests mount it into this image.
   local root=$CLUSTER_DIR/rootfs release mirror components=main
   make_pause_image # Here too, or two clusters that boot at once would both build it.
-  [[ ! -f $(archive_of python:stand-in) ]] || return 0
+  [[ ! -d $(layout_of python:stand-in) ]] || return 0
   release=$(source /etc/os-release && echo "$VERSION_CODENAME")
   if grep -qx ID=ubuntu /etc/os-release; then components=main,universe; fi
   apt-get update -qq
@@ -57,7 +63,7 @@ cmd_base() { # The host's own release, so that the host's /usr also works when t
 
 make_pause_image() { # Unpacked and not installed: the package would displace the host's own busybox.
   local root=$CLUSTER_DIR/busybox
-  [[ ! -f $(archive_of $PAUSE_IMAGE) ]] || return 0
+  [[ ! -d $(layout_of $PAUSE_IMAGE) ]] || return 0
   rm -rf --one-file-system "$root"
   mkdir -p "$root"/{bin,tmp}
   chmod 1777 "$root/tmp"

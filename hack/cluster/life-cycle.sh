@@ -38,7 +38,7 @@ cmd__pid_namespace() { # A step of its own, because under cgroup v2 this process
 
 cmd_exec() {
   cmd_status || die "not up"
-  nsenter -t "$(pgrep -P "$(<"$RUN/pid")")" --net --mount --pid --uts --ipc --wd="$PWD" "$@"
+  GOGC=400 nsenter -t "$(pgrep -P "$(<"$RUN/pid")")" --net --mount --pid --uts --ipc --wd="$PWD" "$@"
 }
 
 cmd_down() {

@@ -22,7 +22,7 @@ cmd__node() {
 
   daemon containerd --config containerd.toml
   await ctr --connect-timeout 1s version
-  ctr -n k8s.io images import "$(archive_of "$PAUSE_IMAGE")"
+  import_image "$PAUSE_IMAGE" ctr
   daemon kubelet --config kubelet.yaml --kubeconfig "$RUN/node$NODE.conf" --node-ip "$(node_address "$NODE")"
   daemon kube-proxy --kubeconfig "$RUN/proxy.conf" --cluster-cidr "$POD_NET.0.0/16" \
     --conntrack-max-per-core 0 --oom-score-adj "$oom_score"

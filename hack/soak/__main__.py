@@ -26,7 +26,7 @@ def install_the_first_release(cluster):
         run("sh", "-ec", 'git archive "$1" | tar -x -C "$2"', "-", FIRST_RELEASE, folder)
         for part in ("agent", "operator"):
             image, base = f"compilecache-{part}:release", f"BASE=localhost/{local.BASE_IMAGE}"
-            if not (local.FOLDER / f"compilecache-{part}-release.tar").exists():
+            if not (local.FOLDER / f"compilecache-{part}-release.oci").exists():
                 run(
                     local.SCRIPT,
                     "build",

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -102,9 +103,9 @@ def local_cluster(say=print):
 
 def _built(part, tag):
     name = f"compilecache-{part}"
-    if not (FOLDER / f"{name}-{tag}.tar").exists():
-        for older in FOLDER.glob(f"{name}-*.tar"):
-            older.unlink()
+    if not (FOLDER / f"{name}-{tag}.oci").exists():
+        for older in FOLDER.glob(f"{name}-*.oci"):
+            shutil.rmtree(older)
         recipe = f"images/{part}/Containerfile"
         run(SCRIPT, "build", f"{name}:{tag}", "--build-arg", f"BASE=localhost/{BASE_IMAGE}", "-f", recipe, ".")
     return f"{name}:{tag}"
