@@ -5,7 +5,6 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from hack.testbed import servers
 from tests.helpers import Fleet
 
 settings.register_profile(
@@ -35,18 +34,16 @@ def group_of(item):
         return "disruptive"
     if item.get_closest_marker("compiles"):  # Two at once would starve the other tests' pods.
         return "compiles"
-    if "s3" in item.fixturenames or item.path.name == "test_conformance.py":  # Each worker would start a server.
-        return "s3"
     return None
 
 
 def turn_of(item):
-    """Groups take longest. Compilers need not wait for the clusters to boot, and quick tests fill the end."""
+    """Groups take longest. Stores and compilers run while the clusters boot, and quick tests fill the end."""
     if group_of(item):
         return 0
-    if item.path.parent.name == "frameworks":
-        return 1
-    return 2 if "cluster" in item.fixturenames else 3
+    if turn := {"stores": 1, "frameworks": 2}.get(item.path.parent.name):
+        return turn
+    return 3 if "cluster" in item.fixturenames else 4
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -64,19 +61,3 @@ def pytest_collection_finish():
 @pytest.fixture
 def fleet(tmp_path):
     return Fleet(tmp_path)
-
-
-@pytest.fixture(scope="session")
-def s3():
-    if not servers.program("weed"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("NO S3 TEST RAN, because SeaweedFS is not installed")
-    with servers.seaweedfs() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def azure():
-    if not servers.program("azurite-blob"):
-        pytest.skip("Azurite is not on the PATH")
-    with servers.azurite() as server:
-        yield server
