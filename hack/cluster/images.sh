@@ -17,8 +17,9 @@ cmd_build() ( # One at a time, since each ends by removing what no name refers t
   flock 8
   private_buildah build --isolation chroot --pull-never --cni-config-dir /run/cni \
     -v "$trusted:$trusted:ro" -t "$image" "${@:2}"
-  rm -rf "$layout" "$layout.part"
+  rm -rf "$layout.part"
   private_buildah push -q "$image" "oci:$layout.part:$image"
+  rm -rf "$layout"
   mv "$layout.part" "$layout"
   private_buildah rm --all >/dev/null # What a killed build has left.
   private_buildah rmi --prune >/dev/null

@@ -1,15 +1,15 @@
 """Renewal over time, against an API server that only stores two objects."""
 
-import asyncio
 import base64
 import copy
 from datetime import timedelta
 
 import pytest
 
-from compilecache.controller import authority, certificates
+from compilecache.controller import authority
 from compilecache.controller.certificates import Certificates
 from compilecache.controller.config import Config
+from tests.simulation.clock import VirtualClock
 
 
 class Objects:
@@ -29,43 +29,59 @@ class Objects:
 
 
 @pytest.fixture
-def objects(monkeypatch):
-    monkeypatch.setattr(certificates, "_TRUST_SPREADS_IN", 0)
+def objects():
     return Objects()
 
 
-def replica(objects, own=True):
-    return Certificates(objects, Config("ns", "service", "webhooks", "secret", own, "agent"))
+@pytest.fixture
+def clock():
+    with VirtualClock() as clock:
+        yield clock
 
 
-def test_an_ageing_authority_is_replaced_and_trusted_only_for_the_overlap(objects, monkeypatch):
-    operator = replica(objects)
+def replica(objects, clock, own=True):
+    return Certificates(objects, Config("ns", "service", "webhooks", "secret", own, "agent"), clock)
+
+
+def test_an_ageing_authority_is_replaced_and_trusted_only_for_the_overlap(objects, clock, monkeypatch):
+    operator = replica(objects, clock)
     with monkeypatch.context() as ageing:
         ageing.setattr(authority, "_AUTHORITY_LIFE", timedelta(minutes=1))
-        asyncio.run(operator.step())
+        clock.run(operator.step())
     old = operator.authority
     for _ in range(2):
-        asyncio.run(operator.step())
+        clock.run(operator.step())
     assert operator.authority != old
     assert old.strip() in objects.trusted
     assert operator.authority in objects.trusted
 
-    monkeypatch.setattr(certificates, "_OVERLAP", 0)
-    asyncio.run(operator.step())
+    clock.sleep(121)
+    clock.run(operator.step())
     assert objects.trusted == operator.authority
 
 
-def test_a_second_replica_adopts_the_first_ones_authority(objects):
-    replicas = [replica(objects), replica(objects)]
+def test_a_second_replica_adopts_the_first_ones_authority(objects, clock):
+    replicas = [replica(objects, clock), replica(objects, clock)]
     for operator in replicas:
-        asyncio.run(operator.step())
+        clock.run(operator.step())
     assert {operator.authority for operator in replicas} == {objects.trusted}
-    assert replicas[0].peer_token == replicas[1].peer_token != replica(objects).peer_token
+    assert replicas[0].peer_token == replicas[1].peer_token != replica(objects, clock).peer_token
 
 
-def test_a_given_secret_that_lacks_a_file_names_it_and_the_replica_stays_unready(objects):
-    operator = replica(objects, own=False)
+def test_a_given_secret_that_lacks_a_file_names_it_and_the_replica_stays_unready(objects, clock):
+    operator = replica(objects, clock, own=False)
     objects.secret["data"] = {"tls.crt": "eA==", "tls.key": "eA=="}
     with pytest.raises(ValueError, match=r"Secret secret lacks ca\.crt"):
-        asyncio.run(operator.step())
+        clock.run(operator.step())
     assert not operator.is_trusted
+
+
+def test_a_replica_that_has_been_out_of_touch_for_a_minute_is_unready_until_it_has_looked_again(objects, clock):
+    operator = replica(objects, clock)
+    clock.run(operator.step())
+    clock.sleep(59)
+    assert operator.is_trusted
+    clock.sleep(2)
+    assert not operator.is_trusted
+    clock.run(operator.step())
+    assert operator.is_trusted

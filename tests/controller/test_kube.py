@@ -20,12 +20,12 @@ PROXY_PAGE = b"<html>Please sign in</html>\n"
 
 
 @asynccontextmanager
-async def answering(*answers):
+async def answering(*answers, status=200):
     """An API server that gives these answers, and then empty ones."""
     left = list(answers)
 
     async def answer(_):
-        return web.Response(body=left.pop(0) if left else b"")
+        return web.Response(body=left.pop(0) if left else b"", status=status)
 
     app = web.Application()
     app.router.add_get("/{path:.*}", answer)
@@ -76,6 +76,16 @@ def test_an_answer_that_is_no_json_counts_as_none():
     assert error.value.status == 0
 
 
+@pytest.mark.parametrize("body", [PROXY_PAGE, b'{"error": "x"}'])
+def test_a_proxys_error_is_named_and_not_taken_for_a_missing_object(body):
+    async def get():
+        async with answering(body, status=404) as api:
+            await api.get(kube.PODS.path("ns", "model"), AnyObject)
+
+    with pytest.raises(ApiError, match="pods/model: 404 Not Found"):
+        asyncio.run(get())
+
+
 def test_a_request_that_times_out_says_so(monkeypatch):
     async def time_out(*_):
         raise TimeoutError
@@ -89,6 +99,7 @@ def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewe
     make_certificate(tmp_path, "127.0.0.1")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+    (tmp_path / "token").write_text("at the start")
     monkeypatch.setattr(kube, "_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -108,3 +119,9 @@ def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewe
                 assert answer == [f"Bearer {token}", "!a/b,c=d+&", {"a": 1}]
 
     asyncio.run(ask_with_each("first", "renewed"))
+
+
+def test_a_pod_without_a_token_is_told_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(kube, "_ACCOUNT", tmp_path)
+    with pytest.raises(ValueError, match="has no service account"):
+        asyncio.run(kube.in_this_cluster().__aenter__())

@@ -12,7 +12,7 @@ BODY = CompileCache.parse({"metadata": {"name": "c"}, "spec": {"storage": {"clai
 def after(reports, status=None, now=1e9):
     """Each word is a node, and the markers that it saw."""
     cache = CompileCache(metadata=BODY.metadata, spec=BODY.spec, status=Status(sharing=status))
-    return sharing.after(cache, [(word[0], tuple(word[1:])) for word in reports.split()], now)
+    return sharing.updated(cache, [(word[0], tuple(word[1:])) for word in reports.split()], now)
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ class Report(Struct, frozen=True):
     healing: HealingProgress | None = None  # In every report, except the first release's.
     store_age: Annotated[float, Meta(ge=0, le=1e6)] = 0  # Seconds since the listing for `store` began.
     is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
-    saving: TimeSaved | None = None  # Once in a pod's life.
+    time_saved: TimeSaved | None = field(default=None, name="saving")  # Once in a pod's life.
 
 
 class Health(Struct, frozen=True):

@@ -32,7 +32,8 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> 
         store_host=config.store_host,
         store_address=_address_of(config.store_host),
     )
-    clock, certificates = Clock(), Certificates(api, config)
+    clock = Clock()
+    certificates = Certificates(api, config, clock)
     identity = peers.identity(os.environ[POD_NAME], os.environ[POD_ADDRESS])
     replica = Replica(
         Cluster(api, config.namespaces, clock, has_store=bool(config.store_host)),

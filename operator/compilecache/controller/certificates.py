@@ -10,12 +10,12 @@ import logging
 import secrets
 import ssl
 import tempfile
-import time
 
 from compilecache.controller import kube, metrics
 from compilecache.controller.authority import KeyPair, new_authority, new_server
 from compilecache.controller.config import Config
 from compilecache.controller.kube import ApiError, Kube
+from compilecache.support.clock import Clock
 from compilecache.support.objects import Object, listed, mapped
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,9 @@ _OUT_OF_TOUCH = 60.0
 
 
 class Certificates:
-    def __init__(self, api: Kube, config: Config) -> None:
+    def __init__(self, api: Kube, config: Config, clock: Clock) -> None:
         self._kube = api
+        self._clock = clock
         self._config = config
         self._served: KeyPair | None = None
         self._served_since = self._confirmed_at = 0.0
@@ -44,7 +45,7 @@ class Certificates:
 
         False once it has long been out of reach, since we no longer know.
         """
-        return bool(self._served) and time.monotonic() - self._confirmed_at < _OUT_OF_TOUCH
+        return bool(self._served) and self._clock.monotonic() - self._confirmed_at < _OUT_OF_TOUCH
 
     async def keep_current(self) -> None:
         while True:
@@ -57,17 +58,17 @@ class Certificates:
 
     async def step(self) -> None:
         authority, server = await self._issued()
-        settled = authority == self.authority and time.monotonic() - self._served_since > _OVERLAP
+        settled = authority == self.authority and self._clock.monotonic() - self._served_since > _OVERLAP
         if self._config.webhook_configuration:
             await self._trust(authority, alone=settled)
         if server != self._served:
             if self._served and authority != self.authority:
                 await asyncio.sleep(_TRUST_SPREADS_IN)
             self._serve(server)
-            self._served, self.authority, self._served_since = server, authority, time.monotonic()
+            self._served, self.authority, self._served_since = server, authority, self._clock.monotonic()
             metrics.CERTIFICATE_EXPIRY.set(server.expires.timestamp())
             log.info("serving a certificate that expires on %s", server.expires.date())
-        self._confirmed_at = time.monotonic()
+        self._confirmed_at = self._clock.monotonic()
 
     async def _issued(self) -> tuple[bytes, KeyPair]:
         config = self._config

@@ -44,7 +44,7 @@ class Updates(Struct):
     failed: dict[tuple[str, int], Pod] = {}  # For healing's Evidence. By a pod's uid and its count of failures.
     trial_at: float = 0  # When a pod was injected in spite of a pause.
     refusal: str = ""  # A policy's words, once a pod without our containers has got past it.
-    savings: dict[str, TimeSaved] = {}  # By a pod's uid, in the order in which they came.
+    time_saved: dict[str, TimeSaved] = {}  # By a pod's uid, in the order in which they came.
     notes: dict[str, KeyNote] = {}  # By a key's id. Each sidecar reads only its own.
 
     def merged_with(self, later: "Updates") -> "Updates":
@@ -59,6 +59,6 @@ class Updates(Struct):
             ),
             later.trial_at or self.trial_at,
             later.refusal or self.refusal,
-            dict(list((self.savings | later.savings).items())[-_MOST_UPDATES:]),
+            dict(list((self.time_saved | later.time_saved).items())[-_MOST_UPDATES:]),
             dict(list((self.notes | later.notes).items())[-_MOST_UPDATES:]),
         )

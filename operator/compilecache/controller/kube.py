@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -14,6 +14,7 @@ from yarl import URL
 from compilecache.api import names
 from compilecache.injection import workloads
 from compilecache.support.objects import Object
+from compilecache.support.text import read_text
 from compilecache.support.tls import bearer, trusting
 
 T = TypeVar("T")
@@ -82,7 +83,7 @@ class Change(Struct):
 class ApiError(Exception):
     def __init__(self, status: int, message: str, causes: tuple[str, ...] = ()) -> None:
         super().__init__(message)
-        self.status = status  # Zero if no answer came.
+        self.status = status  # Zero if no answer came from the API server.
         self.causes = causes
 
     @classmethod
@@ -180,15 +181,22 @@ class HttpTransport:
             method, path, params=query, json=body, headers=headers, timeout=aiohttp.ClientTimeout(timeout)
         )
         if response.status >= 300:
-            raise ApiError.of(await response.read())
+            answer = await response.read()
+            with suppress(msgspec.DecodeError):
+                if (error := ApiError.of(answer)).status:
+                    raise error
+            # It may be a proxy's, whose 404 does not show that an object is missing.
+            raise ApiError(0, f"{method} {path}: {response.status} {response.reason}")
         return response
 
 
 @asynccontextmanager
 async def in_this_cluster() -> AsyncIterator[Kube]:
+    if not read_text(token_file := f"{_ACCOUNT}/token"):
+        raise ValueError(f"the pod has no service account: {token_file} is missing or empty")
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
     server = URL.build(scheme="https", host=host, port=port)
     # No limit, since each named namespace takes five watches.
     connector = aiohttp.TCPConnector(ssl=trusting((_ACCOUNT / "ca.crt").read_text()), limit=0)
     async with aiohttp.ClientSession(server, connector=connector, trust_env=True) as session:
-        yield Kube(HttpTransport(session, str(_ACCOUNT / "token")))
+        yield Kube(HttpTransport(session, token_file))

@@ -109,9 +109,9 @@ class Leader:
             pending.updates.notes |= {each.key: each.note for each in figures.recent or () if each.note}
             if listed_at >= max(pending.listed_at, 0 if figures.keys else pending.saved_at):
                 pending.updates.store, pending.listed_at = figures, listed_at
-        if (saving := report.saving) and pending.is_new(pod, "saving"):
-            pending.updates.savings[pod.uid] = saving
-            metrics.count_saving(ref, saving)
+        if report.time_saved and pending.is_new(pod, "time saved"):
+            pending.updates.time_saved[pod.uid] = report.time_saved
+            metrics.count_time_saved(ref, report.time_saved)
         for save in report.saves:
             self._record(pod, events.of_save(pod, save))
         for notice in (notice for notice in report.notices if notice.reason == Reason.RECOMPILED):

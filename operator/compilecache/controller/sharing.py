@@ -11,18 +11,18 @@ _REMEMBERED = 16
 _HOLDS_FOR = 3600.0  # Running pods look every five minutes, and so renew the proof.
 
 
-def after(cache: CompileCache, reports: list[tuple[str, tuple[str, ...]]], now: float) -> Sharing | None:
+def updated(cache: CompileCache, reports: list[tuple[str, tuple[str, ...]]], now: float) -> Sharing | None:
     same_spec = cache.status.observed_generation == cache.metadata.generation
     sharing = cache.status.sharing if same_spec else None
     for node, markers in reports:
         if markers:
-            sharing = _with(sharing or Sharing(), node, markers, now)
+            sharing = _with_report(sharing or Sharing(), node, markers, now)
     if sharing and sharing.split_time and now - seconds(sharing.split_time) > _HOLDS_FOR:
         return Sharing(markers_seen=sharing.markers_seen[-1:])
     return sharing
 
 
-def _with(sharing: Sharing, node: str, markers: tuple[str, ...], now: float) -> Sharing:
+def _with_report(sharing: Sharing, node: str, markers: tuple[str, ...], now: float) -> Sharing:
     known = [seen for seen in sharing.markers_seen if seen.marker in markers]
     # What this node saw before and sees no longer is gone.
     others = [seen for seen in sharing.markers_seen if seen.marker not in markers and seen.node != node]

@@ -25,7 +25,7 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
     old = cache.status
     last_save, store = old.last_save, _store(updates.store) if updates.store else old.store
     for pod, result in updates.saves:
-        last_save = _after(last_save, pod, result, facts.pods, now)
+        last_save = _last_save_after(last_save, pod, result, facts.pods, now)
         if result.status == "saved" and store and not store.keys:
             store = None  # Those figures are from before the save, and the report of newer ones may be lost.
     recompiled = _still_here([*filter(None, [old.recompiled]), *updates.recompiled], facts.pods)
@@ -42,7 +42,7 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
         store_id=store_id,
         store=store,
         keys=_keys(old.keys, updates),
-        sharing=sharing.after(cache, updates.markers, now),
+        sharing=sharing.updated(cache, updates.markers, now),
         last_save=last_save,
         recompiled=recompiled,
         paused=stuck.pause(cache, facts.stuck or refused, facts.pods, updates.trial_at, now),
@@ -121,21 +121,21 @@ def _described(key: StoredKey, note: KeyNote) -> StoredKey:
 
 
 def _startup(old: Startup, updates: Updates) -> Startup:
-    uids = list(updates.savings)
-    if old.last_counted in updates.savings:  # The last write worked, and only its answer was lost.
+    uids = list(updates.time_saved)
+    if old.last_counted in updates.time_saved:  # The last write worked, and only its answer was lost.
         uids = uids[uids.index(old.last_counted) + 1 :]
-    savings = [updates.savings[uid] for uid in uids]
+    saved = [updates.time_saved[uid] for uid in uids]
     return Startup(
         cold_seconds=round(updates.startup["cold"]) if "cold" in updates.startup else old.cold_seconds,
         warm_seconds=round(updates.startup["warm"]) if "warm" in updates.startup else old.warm_seconds,
-        seconds_saved=old.seconds_saved + round(sum(each.seconds for each in savings)),
+        seconds_saved=old.seconds_saved + round(sum(each.seconds for each in saved)),
         accelerator_seconds_saved=old.accelerator_seconds_saved
-        + round(sum(each.seconds * each.accelerators for each in savings)),
+        + round(sum(each.seconds * each.accelerators for each in saved)),
         last_counted=uids[-1] if uids else old.last_counted,
     )
 
 
-def _after(last: LastSave | None, pod: str, result: Result, pods: list[Pod], now: float) -> LastSave | None:
+def _last_save_after(last: LastSave | None, pod: str, result: Result, pods: list[Pod], now: float) -> LastSave | None:
     # Holding back is no fault of the store's.
     failure = "" if result.reason == ErrorReason.HELD_BACK else result.reason
     if result.status == "saved" or failure:

@@ -20,7 +20,7 @@ async def main() -> None:
     config = Config.from_environment()
     logging.basicConfig(level=logging.DEBUG if config.debug else logging.INFO)
     async with in_this_cluster() as api, asyncio.TaskGroup() as tasks:
-        certificates, authorizer = Certificates(api, config), Authorizer(api, config.namespaces, Clock())
+        certificates, authorizer = Certificates(api, config, Clock()), Authorizer(api, config.namespaces, Clock())
         disk = Disk(_DATA, int(parse_quantity(config.store_size)), authorizer.tenants)
         renewing = tasks.create_task(certificates.keep_current())
         addresses = [("", config.port), ("", config.metrics_port)]

@@ -1,4 +1,4 @@
-"""A pod's part in healing: it carries out the operator's orders, and decides nothing."""
+"""A pod's part in healing: it carries out the operator's orders. On its own, it only stops waiting for one."""
 
 import os
 from contextlib import suppress

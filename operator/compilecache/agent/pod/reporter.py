@@ -27,7 +27,7 @@ class Reporter:
         self._log = log
         self.saves: list[Save] = []
         self.notices: list[Notice] = []
-        self.saving: TimeSaved | None = None
+        self.time_saved: TimeSaved | None = None
         self._was_ready = False
         self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
         self._pause = _SHORTEST_PAUSE
@@ -35,7 +35,7 @@ class Reporter:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.saves or self.notices or self.saving)
+        return bool(self.saves or self.notices or self.time_saved)
 
     @property
     def is_resting(self) -> bool:
@@ -52,7 +52,7 @@ class Reporter:
         """Sends a report with the pending saves, notices and time saved. Those are kept until the leader has them."""
         del self.saves[:-MAX_SAVES_PER_REPORT], self.notices[:-MAX_SAVES_PER_REPORT]
         reply = self._ask(
-            structs.replace(report, saves=list(self.saves), notices=list(self.notices), saving=self.saving)
+            structs.replace(report, saves=list(self.saves), notices=list(self.notices), time_saved=self.time_saved)
         )
         if reply:
             self._was_ready |= reply.was_ready
@@ -60,7 +60,7 @@ class Reporter:
         if reply and reply.recorded:
             self.saves.clear()
             self.notices.clear()
-            self.saving = None
+            self.time_saved = None
         self._pause = _SHORTEST_PAUSE if reply else min(2 * self._pause, _LONGEST_PAUSE)
         self._rest.set(self._pause)
         return reply

@@ -112,7 +112,8 @@ class Statistics:
         if self._seconds is not None and not os.path.exists(self._counted_flag):
             os.mkdir(self._counted_flag)
             if self._has_saved_time and not self._config.is_warm_up and note.cold_seconds is not None:
-                self._reporter.saving = TimeSaved(max(0, note.cold_seconds - self._seconds), self._config.accelerators)
+                seconds = max(0, note.cold_seconds - self._seconds)
+                self._reporter.time_saved = TimeSaved(seconds, self._config.accelerators)
         return not cache.read_only
 
     @property
