@@ -50,9 +50,12 @@ def test_a_sweep_that_keeps_failing_does_not_hold_the_status_up(bare_world):
     world.until(lambda: world.status.pods.not_injected)
     world.stop(first)
     world.start_operator().connection.forbidden.add("deployments")
-    world.run(5)
+    world.until(lambda: world.leader)
     world.start("model")
-    assert world.until(lambda: world.status.pods.cold) < 35
+    assert world.until(lambda: world.status.pods.cold) < 5
+    assert (world.status.pods.not_injected, world.condition("Degraded").reason) == (1, "WebhookMissed")
+    world.api.delete("pods", "missed")
+    assert world.until(lambda: world.condition("Degraded").status == "False") < 40
 
     world.api.delete("compilecaches", "cache")
     world.run(5)

@@ -29,6 +29,7 @@ class Facts(Struct):
     agent_image: str = ""
     others_on_its_store: list[CompileCache] = []
     missed_workloads: list[str] = []
+    awaits_sweep: bool = False  # Then missed pods and workloads are not among these facts yet.
     silent_sidecars: SilentSidecars | None = None
     healing: Evidence = field(default_factory=lambda: Evidence([]))
 

@@ -251,12 +251,8 @@ class Leader:
     async def _write_status(self, ref: Ref) -> float:
         if not (cache := self._cluster.caches.get(*ref)):
             return 0
-        has_missed = cache.status.missed_workloads or Reason.WEBHOOK_MISSED in cache.status.pods.not_injected_reasons
-        awaits_sweep = ref[0] not in self._swept_once and self._now() < self._leading_since + _FIRST_SWEEP_WITHIN
-        if has_missed and awaits_sweep:  # A new leader would otherwise first say that all is well.
+        if self._awaits_sweep(cache):
             self._queue.add(self._sweep, ref[0])
-            self._queue.add(self._write_status, ref)
-            return _AFTER_NO_CHANGE
         pending = self._pending[ref]
         updates, pending.updates = pending.updates, Updates()
         try:
@@ -275,6 +271,12 @@ class Leader:
             if latest and latest.store_location == cache.store_location:
                 pending.updates = updates.merged_with(pending.updates)
             raise
+
+    def _awaits_sweep(self, cache: CompileCache) -> bool:
+        """Whether the status tells of what the webhook missed, and this leader has yet to see that for itself."""
+        has_missed = cache.status.missed_workloads or Reason.WEBHOOK_MISSED in cache.status.pods.not_injected_reasons
+        is_new = self._now() < self._leading_since + _FIRST_SWEEP_WITHIN
+        return bool(has_missed) and is_new and cache.metadata.namespace not in self._swept_once
 
     async def _facts(self, cache: CompileCache, updates: Updates) -> Facts:
         cluster, (namespace, name) = self._cluster, cache.ref
@@ -298,6 +300,7 @@ class Leader:
             agent_image=self._agent_image,
             others_on_its_store=cluster.others_on_its_store(cache),
             missed_workloads=[workload for wanted, workload in missed.workloads if wanted == name],
+            awaits_sweep=self._awaits_sweep(cache),
             silent_sidecars=self._sidecars.silent(pods, cache.status.silent_sidecars, self._now()),
             healing=Evidence(on_this_store, failed, self._sidecars.progress),
         )

@@ -50,7 +50,22 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
         healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
         startup=_startup(old.startup, updates),
     )
-    return structs.replace(status, conditions=conditions(cache, status, facts, now))
+    status = structs.replace(status, conditions=conditions(cache, status, facts, now))
+    return _with_what_was_missed(status, old) if facts.awaits_sweep else status
+
+
+def _with_what_was_missed(status: Status, old: Status) -> Status:
+    """Keeps what the previous leader said of missed pods and workloads. A new one would first say that all is well."""
+    reasons = dict(status.pods.not_injected_reasons)
+    if missed := old.pods.not_injected_reasons.get(Reason.WEBHOOK_MISSED):
+        reasons[str(Reason.WEBHOOK_MISSED)] = missed
+    degraded = {each.type: each for each in old.conditions if (each.type, each.status) == ("Degraded", "True")}
+    return structs.replace(
+        status,
+        pods=structs.replace(status.pods, not_injected=sum(reasons.values()), not_injected_reasons=reasons),
+        missed_workloads=old.missed_workloads,
+        conditions=tuple(degraded.get(each.type, each) for each in status.conditions),
+    )
 
 
 def _of_this_store(cache: CompileCache, store_id: str) -> Status:
