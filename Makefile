@@ -31,7 +31,7 @@ demo: $(READY)
 
 # ARGS go to pytest: make test ARGS=tests/engine
 test: $(READY) tools
-	.venv/bin/pytest --numprocesses 6 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	.venv/bin/pytest --numprocesses 7 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # No cluster, compiler or server. The control plane runs against an API server in memory, on a virtual clock.
 test-fast: $(READY)

@@ -4,9 +4,12 @@ PAUSE_IMAGE=busybox:1
 
 layout_of() { echo "$CLUSTER_DIR/${1//[:\/]/-}.oci"; }
 
-private_buildah() { # The private mounts keep buildah's caches off the host.
-  unshare --mount sh -ec 'for dir in /run /var/lib /var/cache; do mount -nt tmpfs none $dir; done; exec "$@"' - \
-    buildah --root "$CLUSTER_DIR/images" --runroot "$CLUSTER_DIR/images-run" --storage-driver overlay "$@"
+privately() { # The private mounts keep buildah's and skopeo's caches off the host.
+  unshare --mount sh -ec 'for dir in /run /var/lib /var/cache; do mount -nt tmpfs none $dir; done; exec "$@"' - "$@"
+}
+
+private_buildah() {
+  privately buildah --root "$CLUSTER_DIR/images" --runroot "$CLUSTER_DIR/images-run" --storage-driver overlay "$@"
 }
 
 cmd_build() ( # One at a time, since each ends by removing what no name refers to.
@@ -18,7 +21,9 @@ cmd_build() ( # One at a time, since each ends by removing what no name refers t
   private_buildah build --isolation chroot --pull-never --cni-config-dir /run/cni \
     -v "$trusted:$trusted:ro" -t "$image" "${@:2}"
   rm -rf "$layout.part"
-  private_buildah push -q "$image" "oci:$layout.part:$image"
+  # 'buildah push' would spend seconds compressing each layer.
+  privately skopeo copy --quiet --dest-oci-accept-uncompressed-layers \
+    "containers-storage:[overlay@$CLUSTER_DIR/images+$CLUSTER_DIR/images-run]$image" "oci:$layout.part:$image"
   rm -rf "$layout"
   mv "$layout.part" "$layout"
   private_buildah rm --all >/dev/null # What a killed build has left.
