@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import ssl
 import stat
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from compilecache.api.names import ROOT, STATE_FOLDER
 from compilecache.cache.key import Key
 from compilecache.store.backends.address import open_store
 from compilecache.store.layer.signing import public_keys
+from hack.testbed.servers import make_certificate
 
 KEY = Key({"name": "test", "path": ROOT})
 COMMAND = [sys.executable, "-m", "compilecache"]
@@ -181,6 +183,13 @@ def forked(work):
             traceback.print_exc()
             os._exit(1)
     return lambda: os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def loopback_tls(folder):
+    """Returns a new authority, which is also in the folder's ca.crt, and a server's context that it has signed."""
+    authority, context = make_certificate(folder, "127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
+    return authority, context
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import ssl
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -14,7 +13,7 @@ from compilecache.controller import kube
 from compilecache.controller.informer import Informer
 from compilecache.controller.kube import ApiError, HttpTransport, Kube
 from compilecache.injection.kinds import AnyObject
-from hack.testbed.servers import make_certificate
+from tests.helpers import loopback_tls
 
 PROXY_PAGE = b"<html>Please sign in</html>\n"
 
@@ -96,9 +95,7 @@ def test_a_request_that_times_out_says_so(monkeypatch):
 
 
 def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewed(tmp_path, monkeypatch):
-    make_certificate(tmp_path, "127.0.0.1")
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+    _, tls = loopback_tls(tmp_path)
     (tmp_path / "token").write_text("at the start")
     monkeypatch.setattr(kube, "_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")

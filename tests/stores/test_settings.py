@@ -1,7 +1,6 @@
 """What a Secret, the environment and a proxy do to a bucket's requests, as a server on loopback sees them."""
 
 import json
-import ssl
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
@@ -11,7 +10,7 @@ from compilecache.agent.pod import proxy
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.bucket_access import Access
 from hack.testbed import servers
-from tests.helpers import Fleet, kernels, serving
+from tests.helpers import Fleet, kernels, loopback_tls, serving
 
 TOKEN = {"access_token": "from-the-identity", "expires_in": 3600}
 
@@ -35,8 +34,7 @@ def server(tmp_path, request):
         do_PUT = do_POST = do_DELETE = answer
 
     if getattr(request, "param", "") == "tls":
-        ca, tls = servers.make_certificate(tmp_path, "127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+        ca, tls = loopback_tls(tmp_path)
     with serving(Handler, tls) as running:
         yield SimpleNamespace(url=f"http{'s' if tls else ''}://127.0.0.1:{running.server_port}", seen=seen, ca=ca)
 

@@ -145,7 +145,7 @@ class Report(Struct, frozen=True):
     healing: HealingProgress | None = None  # In every report, except the first release's.
     store_age: Annotated[float, Meta(ge=0, le=1e6)] = 0  # Seconds since the listing for `store` began.
     is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
-    time_saved: TimeSaved | None = field(default=None, name="saving")  # Once in a pod's life.
+    time_saved: TimeSaved | None = field(default=None, name="saving")  # Once per pod. Older sidecars use this name.
 
 
 class Health(Struct, frozen=True):
