@@ -68,7 +68,7 @@ def crowd(server, count):
         patch.object(Buffers, "take", lambda _: None),
         patch.object(Unpacker, "_make", lambda *_: None),
         patch.object(Unpacker, "_finish", lambda *_: None),
-        patch("compilecache.agent.load.commit", lambda *_, **__: None),
+        patch("compilecache.agent.restore._commit", lambda *_, **__: None),
         patch("compilecache.agent.load._MARKER_TIMEOUT", 600),
         ThreadPoolExecutor(count) as threads,
     ):

@@ -289,7 +289,7 @@ spec:
                       type: string
                       maxLength: 256
                       x-kubernetes-validations:
-                      - rule: self.matches(r'^(image|command|shell|envFrom|(arg|env|limit|volume|init|sidecar|annotation):.+)$')
+                      - rule: self.matches(r'^(image|imageID|fetched|command|shell|order|envFrom|(arg|env|limit|volume|config|code|packages|init|sidecar|annotation):.+)$')
                         message: name a factor like env:GIT_SHA, arg:--port, volume:logs or image
                     maxItems: 64
                     description: Factors that do not change what is compiled, such as env:GIT_SHA or env:DD_*.
@@ -299,7 +299,7 @@ spec:
                       type: string
                       maxLength: 256
                       x-kubernetes-validations:
-                      - rule: self.matches(r'^(image|command|shell|envFrom|(arg|env|limit|volume|init|sidecar|annotation):.+)$')
+                      - rule: self.matches(r'^(image|imageID|fetched|command|shell|order|envFrom|(arg|env|limit|volume|config|code|packages|init|sidecar|annotation):.+)$')
                         message: name a factor like env:GIT_SHA, arg:--port, volume:logs or image
                     maxItems: 64
                     description: Factors that count although they are harmless to engines, such as arg:--port.
@@ -921,6 +921,9 @@ spec:
                         key:
                           type: string
                           description: Their key.
+                        variant:
+                          type: string
+                          description: The id of the observed factors that they were restored for.
                         generation:
                           type: integer
                           description: The key's generation. Zero if nothing was restored.

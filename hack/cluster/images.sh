@@ -4,6 +4,8 @@ PAUSE_IMAGE=busybox:1
 
 layout_of() { echo "$CLUSTER_DIR/${1//[:\/]/-}.oci"; }
 
+digest_of() { grep -om1 'sha256:[0-9a-f]*' "$(layout_of "$1")/index.json"; }
+
 privately() { # The private mounts keep buildah's and skopeo's caches off the host.
   unshare --mount sh -ec 'for dir in /run /var/lib /var/cache; do mount -nt tmpfs none $dir; done; exec "$@"' - "$@"
 }
@@ -41,6 +43,8 @@ import_image() { # NAME:TAG CTR...: leaves out the layers that the node has, whi
   local present
   present=$("${@:2}" -n k8s.io content ls --quiet | tr : /)
   tar -C "$(layout_of "$1")" --create --exclude-from <(echo "$present") . | "${@:2}" -n k8s.io images import -
+  # A pod that names it by this digest needs no operator to confirm its image.
+  "${@:2}" -n k8s.io images tag --force "localhost/$1" "localhost/${1%:*}@$(digest_of "$1")"
 }
 
 build_from_folder() { # NAME:TAG FOLDER CMD

@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
@@ -70,6 +71,16 @@ class Cluster:
     @property
     def agent_image(self):
         return f"{self.registry}/compilecache-agent:{self.tag}"
+
+    @cached_property
+    def model_image(self):
+        """The agent's image by its digest, for stand-ins that look into their cache at their first instruction."""
+        model = {"name": "model", "image": self.agent_image, "command": ["true"]}
+        body = {"metadata": {"generateName": "digest-"}, "spec": {"containers": [model], "restartPolicy": "Never"}}
+        name = self.create("pods", SYSTEM, body)["metadata"]["name"]
+        found = eventually(lambda: self.get("pods", SYSTEM, name)["status"]["containerStatuses"][0]["imageID"])
+        self.delete("pods", SYSTEM, name)
+        return found.rpartition("://")[2]
 
     @property
     def operator_image(self):

@@ -1,6 +1,7 @@
 """The throwaway cluster of hack/cluster, with images of this checkout."""
 
 import hashlib
+import json
 import os
 import platform
 import shutil
@@ -36,6 +37,11 @@ class LocalCluster(Cluster):
         self.folder = FOLDER / (f"run-{name}" if name else "run")
         self.script = ("env", f"CLUSTER_SUFFIX={name}", SCRIPT)
         super().__init__((*self.script, "exec"), "test", "localhost", _source_hash(), volumes=self.folder / "volumes")
+
+    @property
+    def model_image(self):
+        index = json.loads((FOLDER / f"compilecache-agent-{self.tag}.oci/index.json").read_text())
+        return f"{self.registry}/compilecache-agent@{index['manifests'][0]['digest']}"
 
     def is_up(self):
         return run(*self.script, "status", check=False).returncode == 0

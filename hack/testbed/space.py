@@ -58,7 +58,7 @@ class Space:
         """The spec of a pod that runs programs/stand_in.sh. Its uid, 65532, is set only in its image."""
         command = ["sh", "-c", (PROGRAMS / "stand_in.sh").read_text()]
         variables = [{"name": name, "value": str(value)} for name, value in env.items()]
-        model = {"name": "model", "image": self.cluster.agent_image, "command": command, "env": variables}
+        model = {"name": "model", "image": self.cluster.model_image, "command": command, "env": variables}
         return {"containers": [model | (container or {})], "terminationGracePeriodSeconds": 20} | (pod or {})
 
     def torch(self, *arguments, **pod):

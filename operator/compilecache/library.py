@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypedDict, Unpack
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compilecache.agent.cache import Cache, failure
 from compilecache.agent.clear import clear
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
 from compilecache.agent.local import in_process
+from compilecache.agent.local.program import Program
 from compilecache.agent.local.variables import Uncached
 from compilecache.agent.publishing import Phase, WorkloadState
 from compilecache.agent.save import run_upkeep
@@ -29,6 +30,7 @@ class Options(TypedDict, total=False):
     no_inherit: bool
     inherit_graphs: bool
     exclude: Sequence[str]
+    ignore: Sequence[str]
     framework: Sequence[str]
     size_cap: int | str
     timeout: float | str
@@ -44,6 +46,7 @@ class Outcome(Struct):
 
 
 _latest: dict[str, object] = {}
+_programs: dict[tuple[str, str], Program] = {}  # This process as each load saw it, by the root and the key's id.
 _until_the_next_load = ExitStack()
 
 
@@ -92,7 +95,8 @@ def _with_cache(options: Mapping[str, object], work: Callable[[Cache], Result], 
 
 def _load(cache: Cache) -> Result:
     _until_the_next_load.close()
-    result = load(cache)
+    _programs[str(cache.root), cache.key.id] = program = Program.of_this_process(cache)
+    result = load(cache := program.cache)
     _until_the_next_load.enter_context(LifeCycle(cache).compiling())
     return _with_uncached(result, in_process.point_compilers_at(cache))
 
@@ -103,9 +107,19 @@ def _with_uncached(result: Result, uncached: list[Uncached]) -> Result:
     return result.with_note("; ".join(part.message for part in uncached), result.reason or uncached[0].reason)
 
 
+def _as_loaded(cache: Cache) -> tuple[Cache, LifeCycle]:
+    """Without a load, this process is not what has compiled, and the key's name is trusted as by a bare save."""
+    if not (program := _programs.get((str(cache.root), cache.key.id))):
+        return cache, LifeCycle(cache)
+    loaded = program.cache
+    cache = structs.replace(cache, key=loaded.key, program=loaded.program, is_checked_engine=loaded.is_checked_engine)
+    return cache, LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))
+
+
 def _save_for(workload: WorkloadState) -> Callable[[Cache], Result]:
     def save(cache: Cache) -> Result:
-        run_upkeep(cache, result := LifeCycle(cache).save(workload, Phase.ENDED))
+        cache, life = _as_loaded(cache)
+        run_upkeep(cache, result := life.save(workload, Phase.ENDED))
         return _with_uncached(result, in_process.pointed_away(cache))
 
     return save

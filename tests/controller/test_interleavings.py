@@ -136,6 +136,7 @@ def test_a_storm_takes_the_same_course_on_a_machine_that_stalls(tmp_path, monkey
             world.start("writer", probe=True, kernels=("a", POISON))
             world.until(world.stored)
             storm(world, 200, [starter(world, "victim", 4, probe=True)])
+            world.start("late", probe=True)  # The leader may have heard of no cold attempt during the storm.
             world.until(lambda: world.events("CacheKept"))
             return world.api.history
 

@@ -5,7 +5,7 @@ import pytest
 from compilecache.api import names
 from compilecache.controller import metrics
 from compilecache.injection.workloads import workload_of
-from tests.simulation.world import PROBE
+from tests.simulation.world import IMAGE, PROBE
 
 GPUS = [PROBE | {"resources": {"limits": {"nvidia.com/gpu": 4, "nvidia.com/gpumem": 3000}}}]
 
@@ -34,7 +34,7 @@ def test_warm_pods_save_the_difference_to_their_own_keys_cold_time_each_once(wor
     world.run(120)
     assert (saved(world), counted.get() - before) == ((140, 560), pytest.approx(560, abs=2))
     described = {key.image: (key.workloads, key.cold_seconds, key.warm_seconds) for key in world.status.keys}
-    assert described == {"model:1": (("second", "first", "cold"), 100, 40), "other:1": (("other",), 30, None)}
+    assert described == {IMAGE: (("second", "first", "cold"), 100, 40), "other:1": (("other",), 30, None)}
 
 
 def test_a_key_keeps_its_first_cold_time(world):

@@ -9,7 +9,7 @@ from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Reason, Recompiled
 from compilecache.controller.facts import Facts, Updates
 from compilecache.controller.status import derive
-from compilecache.injection.summary import ModelState, Pod
+from compilecache.injection.summary import Pod
 
 CACHE = CompileCache.parse({"metadata": {"name": "c", "generation": 3}, "spec": {"storage": {"claimName": "c"}}})
 WARM, MISS, SAVED, SKIPPED = (Result(status, "key") for status in ("loaded", "miss", "saved", "skipped"))
@@ -88,15 +88,6 @@ def test_pods_that_inherited_or_compiled_again_are_counted_among_the_warm_while_
 
 def test_a_recompiled_pod_that_the_first_release_recorded_still_counts():
     assert after([pod("a")], Updates(recompiled=[Recompiled(pod="a", message="why")])).pods.recompiled == 1
-
-
-def test_a_tag_that_hides_two_images_degrades():
-    other_key = pod("c", Result("loaded", "other"), model=ModelState("sha256:2"))
-    assert state(after([pod("a", model=ModelState("sha256:1")), other_key]))["Degraded"] == "None"
-    assert (
-        state(after([pod("a", model=ModelState("sha256:1")), pod("b", model=ModelState("sha256:2"))]))["Degraded"]
-        == "ImageChanged"
-    )
 
 
 def test_what_a_pod_says_cannot_forge_a_reason_or_an_escape():

@@ -39,11 +39,12 @@ NAMED_BY_INPUTS = (
     | vllm_model_infos()
     | flashinfer_module("pre")
     | {f"{FLASH}/cached_ops/cake_gdn/sm_90a/a.cubin": ELF}
+    | {"triton/LLL/__triton_launcher.so": ELF}
     | under(HEADERS, {"a.h": "#include", "a.h.gch": "gpch+014"})
     | deep_gemm("deepgemm", "kernel.cu", "kernel.cubin")
 )
 KERNELS = NAMED_WITH_TOOL_VERSIONS | NAMED_BY_INPUTS
-OTHER_TRITON = triton_kernel("triton/BBB", name="triton_per_token_quant") | {"triton/LLL/__triton_launcher.so": ELF}
+OTHER_TRITON = triton_kernel("triton/BBB", name="triton_per_token_quant")
 GRAPHS = {"inductor/fxgraph/xy/fxy/one": PICKLE, "inductor/aotautograd/a/one": PICKLE} | {
     name: content for name, content in vllm_run().items() if "/fxgraph/" in name or "/aotautograd/" in name
 }
@@ -92,7 +93,7 @@ def key(**changes):
 @pytest.mark.parametrize("graphs", [False, True])
 def test_only_what_is_safe_is_inherited_and_the_difference_is_named(fleet, change, inherited, words, graphs):
     assert fleet.pod(ALL_KEYS, key=key()).save().files == len(ALL_KEYS)
-    pod = fleet.pod(key=key(**change), inherit_graphs=graphs)
+    pod = fleet.pod(key=key(**change), inherit_graphs=graphs, is_checked_engine=True)
     result = pod.load()
     assert pod.files.keys() == (inherited | GRAPHS if inherited and graphs else inherited).keys()
     assert (result.status, result.inherited_from) == (("loaded", key().id) if inherited else ("miss", ""))
@@ -103,7 +104,7 @@ def test_another_rank_passes_on_its_kernels_and_never_its_graphs(fleet, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(Key, "in_group", False)  # The first release kept a rank's graphs beside its kernels.
         fleet.pod(ALL_KEYS, key=key(rank="1")).save()
-    pod = fleet.pod(key=key(), inherit_graphs=True)
+    pod = fleet.pod(key=key(), inherit_graphs=True, is_checked_engine=True)
     assert (pod.load().differs, pod.files.keys()) == (("rank",), (KERNELS | OTHER_TRITON).keys())
 
 
@@ -232,7 +233,7 @@ def test_a_model_that_changes_a_little_each_time_stays_bounded_and_mostly_warm(f
 
 def test_a_savers_own_reads_do_not_pass_for_the_models(fleet):
     for number in range(6):
-        pod = fleet.warm_pod(key=key(rollout=str(number))).write(triton_kernel(f"triton/MODEL{number}"))
+        pod = fleet.warm_pod(key=key(rollout=str(number))).write(triton_kernel(f"triton/MODEL{number}", name=GENERATED))
         pod.save()
         for layer in fleet.store.glob(f"keys/{pod.cache.key.id}/*.layer"):  # Lost, so that all is offered again.
             layer.unlink()
@@ -243,7 +244,7 @@ def test_a_savers_own_reads_do_not_pass_for_the_models(fleet):
 @pytest.mark.parametrize(("extras", "inherited"), [((), 1), ((("quack", ""),), 0)])
 def test_an_extra_cache_with_a_frameworks_name_is_not_inherited(fleet, extras, inherited):
     def pod(flag):
-        pod = fleet.pod(key=Key({"image": "a", "arg:--size": flag}))
+        pod = fleet.pod(key=Key({"image": "a", "arg:--size": flag}), is_checked_engine=True)
         return pod.using(root=CacheRoot(str(pod.root), extras))
 
     assert pod("1").write({"quack/a/kernel.o": "code"}).save().files == 1

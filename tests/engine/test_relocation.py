@@ -86,8 +86,8 @@ def test_kernels_that_were_purged_do_not_come_back_in_a_new_folder(fleet):
 
 def test_run_brings_them_while_its_command_waits(tmp_path):
     flags = ["--store", tmp_path / "store", "--dir", root := tmp_path / "root"]
-    write(root, vllm_run("0"))
-    cli("save", *flags, "--key=old")
+    write(tmp_path / "compiled", vllm_run("0"))
+    cli("run", *flags, "--key=old", "--", "sh", "-c", 'cp -r "$0"/* "$1"', tmp_path / "compiled", root)
     script = 'mkdir -p "$1"; for _ in $(seq 600); do [ -e "$2" ] && exit 0; sleep 0.1; done; exit 1'
     command = ["sh", "-c", script, "-", root / folder("1"), root / min(vllm_kernels("1"))]
     assert cli("run", *flags, "--key=new", "--", *command).returncode == 0

@@ -26,7 +26,7 @@ def test_only_input_named_units_without_a_local_member_are_picked_up(fleet):
     pod = fleet.pod({"triton/BEGUN/add.ttir": "local", "triton/JUST_MADE/": None})
     published = [triton_kernel(f"triton/{name}") for name in ("NEW", "BEGUN", "JUST_MADE")]
     fleet.pod(published[0] | published[1] | published[2] | {"cuda/index": "i", "mine/a": "a"}).save()
-    assert LiveSharing(pod.cache).pick_up().files == len(published[0])
+    assert LiveSharing().pick_up(pod.cache).files == len(published[0])
     assert pod.files.keys() == {"triton/BEGUN/add.ttir", *published[0]}
     assert pod.save().status == "skipped"
 
@@ -34,7 +34,7 @@ def test_only_input_named_units_without_a_local_member_are_picked_up(fleet):
 def test_graphs_are_picked_up_since_the_key_is_the_same(fleet):
     pod, graphs = fleet.pod(), {"inductor/fxgraph/xy/fxy/one": PICKLE, "inductor/aotautograd/a/one": PICKLE}
     fleet.pod(graphs | {"inductor/dynamo/code_state_job.pkl": PICKLE}).save()
-    LiveSharing(pod.cache).pick_up()
+    LiveSharing().pick_up(pod.cache)
     assert pod.files == graphs
 
 
@@ -45,24 +45,27 @@ def test_a_unit_that_a_compiler_begins_during_the_download_is_left_to_it(fleet):
 
     pod = fleet.pod()
     fleet.pod(triton_kernel("triton/RACE")).save()
-    LiveSharing(pod.using(backend=Faulty(pod.cache.backend, begin)).cache).pick_up()
+    LiveSharing().pick_up(pod.using(backend=Faulty(pod.cache.backend, begin)).cache)
     assert pod.files == {"triton/RACE/add.ttir": b"local"}
 
 
 def test_an_idle_pod_costs_one_listing_per_look(fleet):
     fleet.pod(kernels("a")).save()
     calls, pod = [], fleet.warm_pod()
-    follower = LiveSharing(pod.using(backend=Faulty(pod.cache.backend, lambda name, *_: calls.append(name))).cache)
-    follower.pick_up()
+    cache, follower = (
+        pod.using(backend=Faulty(pod.cache.backend, lambda name, *_: calls.append(name))).cache,
+        LiveSharing(),
+    )
+    follower.pick_up(cache)
     calls.clear()
-    assert [follower.pick_up().status for _ in range(3)] == ["skipped"] * 3
+    assert [follower.pick_up(cache).status for _ in range(3)] == ["skipped"] * 3
     assert calls == ["blobs"] * 3
 
 
 def test_picking_up_never_takes_a_pod_past_its_size_cap(fleet):
     pod = fleet.pod(kernels("own"), size_cap=1000)
     fleet.pod(kernels("theirs")).save()
-    assert (LiveSharing(pod.cache).pick_up().reason, pod.files) == ("TooLarge", kernels("own"))
+    assert (LiveSharing().pick_up(pod.cache).reason, pod.files) == ("TooLarge", kernels("own"))
 
 
 def healer_of(pod):
@@ -72,17 +75,20 @@ def healer_of(pod):
 def test_setting_aside_spares_only_the_applications_own_files(fleet):
     fleet.pod(kernels("a") | {"other/z": "z", "loose": "l", f"{HEADERS}/a.h": "h", f"{HEADERS}/a.h.gch": "gpch"}).save()
     pod = fleet.warm_pod().write({"tmp/upload": "private"})
-    healer_of(pod).obey(Order.SET_ASIDE, 0)
+    healer_of(pod).obey(pod.cache, Order.SET_ASIDE, 0)
     assert pod.files == {"tmp/upload": b"private"}
 
 
 @pytest.mark.parametrize("verdict", [Order.STAY_COLD, Order.QUARANTINE])
 def test_an_order_that_comes_again_or_late_is_not_carried_out_even_by_a_restarted_sidecar(fleet, verdict):
     pod = fleet.pod(kernels("bad"))
-    assert not healer_of(pod).obey(verdict, 1)
-    assert healer_of(pod).obey(Order.SET_ASIDE, 0)
+    assert not healer_of(pod).obey(pod.cache, verdict, 1)
+    assert healer_of(pod).obey(pod.cache, Order.SET_ASIDE, 0)
     pod.write(kernels("cold"))
-    assert [healer_of(pod).obey(order, 1) for order in (Order.SET_ASIDE, verdict, Order.SET_ASIDE, verdict, "New")] == [
+    assert [
+        healer_of(pod).obey(pod.cache, order, 1)
+        for order in (Order.SET_ASIDE, verdict, Order.SET_ASIDE, verdict, "New")
+    ] == [
         *(False, True),
         *(False, False, False),
     ]

@@ -81,7 +81,7 @@ def test_what_is_picked_up_does_not_mix_with_a_seed(fleet):
     (pod := fleet.pod()).write({f"{SEED_FOLDER}/{name}": data for name, data in triton_kernel("triton/AAA").items()})
     seed.link_seeds(pod.cache)
     fleet.pod(triton_kernel("triton/AAA") | {"triton/AAA/more": "a peer's"}).save()
-    assert (LiveSharing(pod.cache).pick_up().files, (pod.root / "triton/AAA/more").exists()) == (0, False)
+    assert (LiveSharing().pick_up(pod.cache).files, (pod.root / "triton/AAA/more").exists()) == (0, False)
 
 
 def test_the_copy_leaves_out_what_is_missing_or_too_large_and_is_made_once(tmp_path):

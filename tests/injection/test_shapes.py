@@ -12,6 +12,7 @@ import kopf
 import msgspec
 import pytest
 import yaml
+from msgspec.structs import asdict
 
 from compilecache.api import names
 from compilecache.controller.handlers import replace_body
@@ -48,7 +49,10 @@ def test_the_pod_that_comes_out(case):
         assert admission.pod["spec"] == pod["spec"]
         assert admission.pod["metadata"]["labels"] == {names.CACHE: "llama", names.NOT_INJECTED: reason}
         return
-    actual = {"out": admission.pod, "config": json.loads(json.dumps(msgspec.structs.asdict(config_of(admission.pod))))}
+    actual = {
+        "out": admission.pod,
+        "config": msgspec.json.decode(msgspec.json.encode(asdict(config_of(admission.pod)))),
+    }
     expected = {part: case[part] for part in actual if part in case}
     assert narrowed(actual, expected) == expected
     assert "$" not in json.dumps([agent["env"] for agent in admission.pod["spec"]["initContainers"][-2:]])

@@ -7,15 +7,16 @@ import msgspec
 from msgspec import structs
 
 from compilecache.agent.pod import container
-from compilecache.agent.pod.loader import load_unless_skipped
+from compilecache.agent.pod.loader import load_for_the_model
 from compilecache.agent.pod.sidecar import Sidecar, SidecarIO
 from compilecache.agent.root import CacheRoot
 from compilecache.api import names
-from compilecache.injection.containers import config_of
-from compilecache.support.objects import cloned, timestamp
+from compilecache.injection.containers import agents_of, config_of
+from compilecache.support.objects import cloned, dig, named, timestamp
 from compilecache.support.threads import Task
 
 POISON = "poison"
+GRAPH = "inductor/aotautograd/forward/entry"
 
 
 @dataclass
@@ -27,6 +28,9 @@ class Model:
     ends_after: float | None = None  # As a Job's does.
     first_failures: int = 0  # Attempts that fail whatever the cache holds.
     fails_warm: bool = False  # On any restored kernel.
+    imports_for: float = 0  # Before it looks into its cache.
+    traces: str = ""  # If set, it also has a graph. That holds its image's id, and this file of its volumes.
+    marks_its_starts: bool = True  # As a kubelet does for a subPath.
 
 
 class Pod:
@@ -37,7 +41,9 @@ class Pod:
         self.root = world.folder / self.uid
         self.config = config_of(body)
         self.attempts = []  # For each one, the kernels that it built, or None if it crashed first.
+        self.results = []  # For each one that traced, its graph, and whether it built that.
         self.log = []
+        self.image_id = ""
         self.status_lag = 0
         self.is_ready = self.has_ended = False
         self.sidecar = self.loaded = self._last_words = self._started = self._last_end = self._restart_at = None
@@ -51,10 +57,16 @@ class Pod:
         return sorted(path.name for path in self.root.glob("inductor/ab/*"))
 
     def compile(self, kernel):
-        (path := self.root / "inductor/ab" / kernel).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{kernel}, by {self.name}")
-        for changed in (path, *path.parents[:2]):  # A layer holds the folders' times too.
+        self.write(f"inductor/ab/{kernel}", f"{kernel}, by {self.name}")
+
+    def write(self, name, text):
+        (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        for changed in (path, *path.parents[: name.count("/")]):  # A layer holds the folders' times too.
             os.utime(changed, (self._clock.now(), self._clock.now()))
+
+    def crash(self):
+        self._exit(1)
 
     def restart_sidecar(self):
         def finished(work):
@@ -76,12 +88,13 @@ class Pod:
             self._load()
         if self._started is None and self._clock.now() >= (self._restart_at or 0):
             self._started = self._clock.now()
-            self.attempts.append(None)
-            self._is_doomed = self._would_crash()
+            self._start_the_model()
         elif self._started is not None:
             self._run()
         self._publish()
         if self.sidecar and not self.has_ended:
+            self._clock.sleep(0)
+            self.sidecar.track()
             self.sidecar.step()
 
     def delete(self):
@@ -94,11 +107,31 @@ class Pod:
         self._world.api.delete("pods", self.name)
         self._world.pods.remove(self)
 
+    def _start_the_model(self):
+        self.attempts.append(None)
+        self.image_id, self._is_doomed = self._world.image_id, self._would_crash()
+        file = self._world.folder / "volumes" / self.model.traces
+        self._graph = f"{self.image_id} {file.read_text() if file.is_file() else ''}".strip()
+        if self.config and self.model.marks_its_starts and not (mark := self.root / names.START_MARK).exists():
+            mark.mkdir(parents=True)
+            os.utime(mark, (self._clock.now(), self._clock.now()))
+
+    def _with_its_mounts(self, config):
+        """Points the agent's mounts at the world's folders."""
+        text = msgspec.json.encode(config).decode()
+        for mount in agents_of(self.body)[0]["volumeMounts"]:
+            volume = named(self.body["spec"]["volumes"], mount["name"])
+            name = dig(volume, "configMap", "name") or dig(volume, "persistentVolumeClaim", "claimName")
+            if mount["mountPath"].startswith(names.OBSERVED_MOUNTS):
+                text = text.replace(mount["mountPath"], str(self._world.folder / "volumes" / name))
+        return msgspec.json.decode(text, type=type(config))
+
     def _load(self):
+        self.config = self._with_its_mounts(self.config)
         cache = container.cache_of(self.config, self.body["metadata"]["labels"], 30)
         store = self._world.store(self.config.claim)
         self._cache = structs.replace(cache, backend=store, root=CacheRoot(str(self.root)), clock=self._clock)
-        self.loaded, self._loaded_at = load_unless_skipped(self.config, self._cache), self._clock.now()
+        self.loaded, self._loaded_at = load_for_the_model(self.config, self._cache), self._clock.now()
         self.restart_sidecar()
 
     def _would_crash(self):
@@ -107,12 +140,20 @@ class Pod:
 
     def _run(self):
         model, ran_for = self.model, self._clock.now() - self._started
+        if ran_for < model.imports_for:
+            return None
+        if model.imports_for and self.attempts[-1] is None:
+            self._is_doomed = self._would_crash()
         if self._is_doomed or self._world.has_outage:
             return self._exit(1)
         if self.attempts[-1] is None:
             self.attempts[-1] = [kernel for kernel in model.kernels if kernel not in self.kernels]
             for kernel in self.attempts[-1]:
                 self.compile(kernel)
+            if model.traces:
+                if is_built := not (self.root / GRAPH).exists():
+                    self.write(GRAPH, self._graph)
+                self.results.append(((self.root / GRAPH).read_text(), "built" if is_built else "hit"))
         return self._exit(0) if model.ends_after is not None and ran_for >= model.ends_after else None
 
     def _exit(self, code):
@@ -147,6 +188,7 @@ class Pod:
         containers = self.body["spec"]["containers"]
         model = {
             "name": "model",
+            "imageID": self.image_id,
             "ready": is_ready if "readinessProbe" in containers[0] else is_running,
             "restartCount": max(len(self.attempts) - 1, 0),
             "state": {"running": {"startedAt": timestamp(self._started)}} if is_running else ended,

@@ -26,11 +26,13 @@ from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.merge import winners
 from hack.testbed import manifests
+from tests.helpers import write
 from tests.simulation.api_server import ApiServer, Connection
 from tests.simulation.clock import VirtualClock
 from tests.simulation.kubelet import Model, Pod
 from tests.simulation.store import VirtualStore
 
+IMAGE = "model@sha256:1"
 PROBE = {"readinessProbe": {"httpGet": {"port": 8000}}}
 
 
@@ -67,6 +69,7 @@ class World:
         self.has_outage = False  # Of something that every model needs.
         self.sidecars_are_blocked = self.replicas_are_apart = False
         self.has_store = False  # The built-in one, for replicas that start afterwards.
+        self.image_id = "sha256:1"  # Of the image that a model gets when it starts.
         self._started = 0
         self._stores = {}
 
@@ -134,17 +137,22 @@ class World:
         claim = manifests.core("PersistentVolumeClaim", name, {"accessModes": [mode], "volumeName": f"pv-{name}"})
         self.api.put("persistentvolumeclaims", claim | {"status": {"phase": phase}})
 
+    def apply_files(self, name, files):
+        """Those of a ConfigMap, a claim or a host folder, by its name. Running pods see them at once."""
+        write(self.folder / "volumes" / name, files)
+
     def admit(self, name, containers=({},), labels=None, by=None, **spec):
         """Creates a pod that no kubelet runs."""
-        spec |= {"containers": [{"name": "model", "image": "model:1"} | own for own in containers]}
+        spec |= {"containers": [{"name": "model", "image": IMAGE} | own for own in containers]}
         body = manifests.pod(name, spec, **labels or {})
         body["metadata"]["namespace"] = "ns"
         if operator := by or self._behind_the_service():
             body = self.clock.run(admit_pod(operator.replica, Installation("agent:1"), body, dry_run=False)).pod
         return self.api.put("pods", body)
 
-    def start(self, name, probe=False, containers=None, labels=None, **model):
+    def start(self, name, probe=False, containers=None, labels=None, volumes=(), **model):
         spec = {"restartPolicy": "Never"} if model.get("ends_after") is not None else {}
+        spec |= {"volumes": list(volumes)} if volumes else {}
         body = self.admit(name, containers or [PROBE if probe else {}], labels, **spec)
         self.pods.append(Pod(self, body, Model(**model)))
         return self.pods[-1]
@@ -190,12 +198,12 @@ class World:
         return self._stores[claim]
 
     def stored(self):
-        """For each key, and each rank with layers of its own: the generation, and the names of the kernels."""
+        """For each key, and each of its variants and ranks: the generation, and the names of the kernels."""
         backend, found = self.store(), []
         for key in names.by_key(names.everything(backend)):
-            view = KeyFolder(backend, Keyring(), key, ranks=None).view(all_units=True)
-            for rank in {names.rank_of(layer.name) for layer in view.layers} or {""}:
-                units = winners(layer for layer in view.layers if names.rank_of(layer.name) == rank).values()
+            view = KeyFolder(backend, Keyring(), key, parts=None).view(all_units=True)
+            for part in {names.part_of(layer.name) for layer in view.layers} or {names.WHOLE_KEY}:
+                units = winners(layer for layer in view.layers if names.part_of(layer.name) == part).values()
                 kernels = sorted(unit.name.decode().rpartition("/")[2] for unit in units if unit.files)
                 found.append((view.generation, kernels))
         return sorted(found)

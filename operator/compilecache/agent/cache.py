@@ -12,10 +12,13 @@ from msgspec import Struct, structs
 from compilecache.agent.root import CacheRoot, Ledger
 from compilecache.api.outcomes import CacheError, ErrorReason, Result
 from compilecache.cache.key import Key
+from compilecache.cache.reuse import Difference, Policy, difference, refusal
+from compilecache.cache.units import Unit
 from compilecache.store.backends.interface import Backend
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.format import MAX_BYTES, MAX_FILES
 from compilecache.store.layer.signing import Keyring
+from compilecache.store.names import Part
 from compilecache.store.retention import Retention
 from compilecache.support.clock import Clock
 from compilecache.support.progress import Progress, no_progress
@@ -27,6 +30,7 @@ from compilecache.support.values import UsageError
 T = TypeVar("T")
 
 SAVE_TIMEOUT = 600.0
+_ANOTHER_RANK = Difference(("rank",), ("rank",))
 
 
 class Cache(Struct, frozen=True):
@@ -37,13 +41,16 @@ class Cache(Struct, frozen=True):
     read_only: bool = False
     inherit: bool = True
     inherit_graphs: bool = False
+    is_checked_engine: bool = False
+    program: str = ""  # Under `run` and the Python API: what the root knows the program by.
     former_key: Key | None = None  # What the first release called this key.
     job: str = "0" * 16  # In a group: equal for the ranks that work together.
     any_uid: bool = False  # Makes restored files writable by all, for a private root whose user's uid is not known.
     # Set if we can read secrets that the root's writer cannot. Then no link may lead a save out of the root.
     confined: bool = False
     exclude: tuple[str, ...] = ()
-    frameworks: tuple[str, ...] | None = None  # This and `bytecode` are for a local process only.
+    frameworks: tuple[str, ...] | None = None  # This, `ignore` and `bytecode` are for a local process only.
+    ignore: tuple[str, ...] = ()
     bytecode: bool = False
     size_cap: int = 20 << 30  # Of one key's files, unpacked.
     retention: Retention = Retention()
@@ -54,8 +61,30 @@ class Cache(Struct, frozen=True):
 
     @property
     def key_folder(self) -> KeyFolder:
-        shared = {""} if self.inherit or not self.key.in_group else set()
-        return KeyFolder(self.backend, self.keyring, self.key.shared.id, shared | {self.key.of_rank.id, self.key.id})
+        ranks = {self.key.of_rank.id, self.key.id} if self.key.in_group else set()
+        return self.folder_of(self.key.shared, ranks | {""} if self.inherit or not ranks else ranks)
+
+    def folder_of(self, key: Key, ranks: Iterable[str] = ("",)) -> KeyFolder:
+        """Returns one variant of a stored key. Among `ranks`, "" stands for the layers that all share."""
+        parts = {Part(key.variant, rank) for rank in ranks}
+        is_shared = key.factors.get("rank") == "any"
+        return KeyFolder(self.backend, self.keyring, key.id, parts, self.is_for_any_rank if is_shared else None)
+
+    @property
+    def policy(self) -> Policy:
+        runs_own_code = any(name.startswith("code:") for name in self.key.observed)
+        return Policy(self.inherit, self.inherit_graphs, self.is_checked_engine and not runs_own_code)
+
+    def is_for_any_rank(self, unit: Unit) -> bool:
+        return not refusal(unit, self.root.rules.of(unit), _ANOTHER_RANK, structs.replace(self.policy, inherit=True))
+
+    @property
+    def uncertainty(self) -> Difference:
+        """How two users of this key may differ, because some of its factors are not known."""
+        return difference(self.key, self.key)
+
+    def with_key(self, key: Key) -> "Cache":
+        return structs.replace(self, key=key)
 
     @property
     def ledger_scope(self) -> str:

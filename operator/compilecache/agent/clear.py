@@ -37,6 +37,7 @@ def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
         with suppress(OSError):
             os.unlink(path)
         remove_tree(path, keep_top=keep_folders)
+    remove_tree(root.waiting)
 
 
 def header_folders(root: CacheRoot) -> set[bytes]:

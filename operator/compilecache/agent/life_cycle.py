@@ -3,7 +3,8 @@
 A pod, `run` and the Python API all go through it. In a pod, the loader and the sidecar each play their part of it.
 """
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from msgspec import structs
@@ -28,8 +29,11 @@ _FIRST_RETRY, _LAST_RETRY = 5.0, 300.0
 
 
 class LifeCycle:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, checked: Callable[[], Cache] | None = None) -> None:
+        """`checked` observes the key once more, and returns the cache to save under."""
         self._cache = cache
+        self._checked = checked or (lambda: cache)
+        self._stop_linking = threading.Event()
         self._seen = self._saved = 0  # Hashes of the root: at the latest look, and when all of it was last saved.
         self._is_quiet, self._failed = True, False
         self._waiting_since = cache.clock.monotonic()
@@ -43,11 +47,16 @@ class LifeCycle:
     def compiling(self) -> Iterator[None]:
         """Keeps other keys out of the root during the block, and links vLLM's kernels. Enter it after the load."""
         with ownership.held(self._cache):
-            stopped = relocation.start(self._cache)
+            self.link_kernels()
             try:
                 yield
             finally:
-                stopped.set()
+                self._stop_linking.set()
+
+    def link_kernels(self) -> None:
+        """Begins to link the kernels that the root has now into vLLM's new folders."""
+        self._stop_linking.set()
+        self._stop_linking = relocation.start(self._cache)
 
     def is_save_due(self, workload: WorkloadState, phase: Phase) -> bool:
         """Whether the root has changed and gone quiet, or a retry is due. It never reads the store."""
@@ -79,7 +88,8 @@ class LifeCycle:
         if not (timing := timing_for(workload, phase)):
             return self._cache.reported(lambda: self._held_back(workload))
         self._replace_unchecked_bytecode()
-        result = save(self._cache, timing)
+        timing = structs.replace(timing, observed_at=self._cache.clock.now())
+        result = save(self._checked(), timing)
         self._plan_the_next(result)
         if (workload, phase) == (WorkloadState.UNKNOWN, Phase.ENDED) and result.unfinished and not result.reason:
             message = f"{result.message}, because {workload.value}"

@@ -1,40 +1,44 @@
 """Restores a key's files into a cache root, or on a miss what is safe to inherit from the nearest key."""
 
 import os
+from contextlib import suppress
 
 from msgspec import structs
 
-from compilecache.agent import ownership, promote
+from compilecache.agent import ownership, ranks, sources
 from compilecache.agent.cache import Cache, Deadline
-from compilecache.agent.commit import commit, restored
-from compilecache.agent.other_keys import Found, add_for_a_rank, after_a_miss
-from compilecache.agent.ranks import Group, record_if_unreadable
-from compilecache.agent.stage import Staged, Stager
-from compilecache.api.outcomes import ErrorReason, Result
-from compilecache.cache.scan import Tree
+from compilecache.agent.ranks import Group
+from compilecache.agent.restore import Restored, Source, described, restore
+from compilecache.agent.stage import Staged
+from compilecache.api.outcomes import CacheError, ErrorReason, Result
+from compilecache.cache.key import factor_label, hashed, labels_of
 from compilecache.cache.units import totals
 from compilecache.store import merge
 from compilecache.store.key_folder import View
-from compilecache.support.quantities import counted
+from compilecache.support.quantities import counted, format_size
+from compilecache.support.text import printable
 from compilecache.support.threads import Task
 
 _MARKER_TIMEOUT = 2.0
+_FACTORS_NAMED = 8
+_NOTHING_YET = Result("miss", message="the store holds nothing for this key yet")
 
 
 def load(cache: Cache, *, replace: bool = False) -> Result:
-    """Adds what the root lacks, or with `replace` swaps its contents.
+    """Adds what the root lacks, or with `replace` swaps its contents on a hit.
 
     On a miss or an error it stays as it was, except that another key's files are set aside first.
     """
-    return cache.reported(lambda: _load(cache, replace))
+    return Load(cache, replace=replace).run()
 
 
 def preview(cache: Cache, *, replace: bool = False) -> Result:
     """Says what a load would find under its own key. It writes nothing."""
 
     def look() -> Result:
-        view = Deadline("load", cache.load_timeout, cache.clock).run(cache.key_folder.view)
-        held = restored(Staged(view, list(merge.winners(view.layers).values())), "the key holds", view.generation)
+        deadline = Deadline("load", cache.load_timeout, cache.clock)
+        view = deadline.run(lambda: cache.with_key(sources.likely_key(cache)).key_folder.view())
+        held = described(Staged(view, list(merge.winners(view.layers).values())), "the key holds")
         message = held.message if held.files else "the key holds nothing, so a load could only inherit"
         if replace and os.path.isdir(cache.root.path):
             cache.root.refuse_home_or_checkout()
@@ -44,55 +48,149 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
     return cache.reported(look)
 
 
-def _load(cache: Cache, replace: bool) -> Result:
-    if replace:
-        cache.root.refuse_home_or_checkout()
-    deadline = Deadline("load", cache.load_timeout, cache.clock)
-    group = deadline.run(lambda: Group(cache)) if cache.key.in_group else None
-    # At once, so that the ranks that load later see this one.
-    joining = Task(group.join) if group and not cache.read_only else None
-    with cache.root.locked(deadline.remaining):
-        with promote.staging_area(cache.root) as folder:
+class Load:
+    """One load. It takes pending factors to be those of what it finds, and `cache` then has the key that it assumed."""
+
+    def __init__(
+        self, cache: Cache, *, replace: bool = False, beside_a_model: bool = False, is_compiling: bool = False
+    ) -> None:
+        self.cache = cache
+        self._replace = replace
+        self._beside_a_model = beside_a_model
+        self._is_compiling = is_compiling
+        self._is_a_guess = bool(cache.key.pending)
+        self._deadline = Deadline("load", cache.load_timeout, cache.clock)
+        self._same_workload: Restored | None = None  # What came from another key that stands for ours.
+
+    def run(self) -> Result:
+        result = self.cache.reported(self._run)
+        return structs.replace(result, variant=self.cache.key.variant if not self.cache.key.pending else "")
+
+    def _run(self) -> Result:
+        if self._replace:
+            self.cache.root.refuse_home_or_checkout()
+        deadline = self._deadline
+        cache = self.cache = self.cache.with_key(deadline.run(lambda: sources.likely_key(self.cache)))
+        group = deadline.run(lambda: Group(cache)) if cache.key.in_group else None
+        # At once, so that the ranks that load later see this one.
+        joining = Task(group.join) if group and not (cache.read_only or self._is_a_guess) else None
+        with cache.root.locked(deadline.remaining):
             note = ownership.take_over(cache)
-            stager = Stager(cache, Tree() if replace else cache.root.scan_with_seeds(), folder, deadline)
-            own = deadline.run(
-                lambda: stager.stage(cache.key_folder, group.own_units if group else lambda units: units)
-            )
-            is_empty = _holds_nothing(own, group)
-            missed = is_empty and all(e.reason == ErrorReason.LAYER_UNTRUSTED for e in own.view.failures.values())
-            found = Found(restored(own, "restored", own.view.generation), None if is_empty else own)
-            if missed:
-                found = deadline.run(lambda: after_a_miss(stager, own.view, group))
-            if found.staged:
-                inherited = bool(found.result.inherited_from)
-                commit(stager, found.staged, own.view.generation, inherited=inherited, replace=replace)
-        has_failed = is_empty and not missed
-        if group and not has_failed:
-            found = add_for_a_rank(cache, group, own.view, found, deadline, missed=missed)
-    if not cache.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
-        timeout = min(deadline.remaining, _MARKER_TIMEOUT)
-        for task in filter(None, (Task(lambda: _leave_markers(cache, own.view, found)), joining)):
-            cache.clock.wait(task, timeout)
-    return _with_unknown_settings(_with_failures(found.result, own.view, fatal=has_failed), cache).with_note(note)
+            result, view = self._restore_all(group)
+        if not cache.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
+            timeout = min(deadline.remaining, _MARKER_TIMEOUT)
+            for task in filter(None, (Task(lambda: self._leave_markers(view)), joining)):
+                cache.clock.wait(task, timeout)
+        return _with_unknown_settings(result, cache).with_note(note)
+
+    def _restore_all(self, group: Group | None) -> tuple[Result, View]:
+        cache = self.cache
+        policy = structs.replace(group.policy if group else cache.policy, is_compiling=self._is_compiling)
+        if group and self._is_compiling:
+            policy = structs.replace(policy, all_ranks_get_graphs=False)
+        own = self._restore(Source.own(cache, policy))
+        view = own.staged.view
+        if own.is_a_find:
+            result = _of_own_key(own)
+        elif any(error.reason != ErrorReason.LAYER_UNTRUSTED for error in view.failures.values()):
+            return _with_failures(_NOTHING_YET, view, fatal=True), view
+        else:
+            result = _NOTHING_YET
+            for source in sources.after_a_miss(cache, policy, view.generation, self._deadline):
+                if (result := self._take_from(source, view.generation)).status == "loaded":
+                    break
+        if group:
+            result = self._add_for_a_rank(group, own, result)
+        return _with_failures(result, view, fatal=False), view
+
+    def _restore(self, source: Source, generation: int = 0, room: int | None = None) -> Restored:
+        cache = self.cache if room is None else structs.replace(self.cache, size_cap=room)
+        replace = self._replace and not source.is_inherited
+        return restore(
+            cache, source, self._deadline, generation=generation, replace=replace, beside_a_model=self._beside_a_model
+        )
+
+    def _take_from(self, source: Source, generation: int) -> Result:
+        found = None
+        with suppress(CacheError):
+            found = self._restore(source, generation) if source.difference.is_inheritable else None
+        if found and found.is_a_find:
+            self.cache = self.cache.with_key(self.cache.key.assuming(source.key))
+            self._same_workload = None if source.is_inherited else found
+        elif source.key == self.cache.former_key and not source.difference.names:
+            return _NOTHING_YET
+        return structs.replace(
+            _of_another_key(source, found), generation=generation if found and found.is_a_find else 0
+        )
+
+    def _add_for_a_rank(self, group: Group, own: Restored, result: Result) -> Result:
+        view = own.staged.view
+        # After a miss, the former key has been tried already.
+        with_former = bool(group.incomplete) and own.is_a_find and view.generation == 1
+        for source in sources.for_a_rank(self.cache, group, with_former, self._deadline):
+            source = structs.replace(source, policy=structs.replace(source.policy, is_compiling=self._is_compiling))
+            with suppress(CacheError, OSError):
+                more = self._restore(source, view.generation, room=self.cache.size_cap - result.bytes)
+                if more.staged.units:
+                    self.cache = self.cache.with_key(self.cache.key.assuming(source.key))
+                    result = _with_more(result, more, view.generation)
+        if group.incomplete and ranks.lacks_stored_graphs(self.cache, view):
+            note = f"no rank gets its graphs, since they are not saved for {group.incomplete} of {group.size}"
+            return result.with_note(note)
+        return result
+
+    def _leave_markers(self, view: View) -> None:
+        cache, other = self.cache, self._same_workload
+        for name, error in view.failures.items():
+            if error.reason == ErrorReason.LAYER_DAMAGED:
+                cache.key_folder.mark_suspect(name)
+        ranks.record_if_unreadable(cache, view)
+        # A key that was filled from another is marked too, or a purge would miss it, and we would undo the purge.
+        if view.layers or other or (cache.key.in_group and not self._is_a_guess):
+            cache.key_folder.mark_used(view, cache.key.variant)
+        if other:
+            other.source.folder.mark_used(other.staged.view, other.source.key.variant)
 
 
-def _holds_nothing(own: Staged, group: Group | None) -> bool:
-    """Whether the key has nothing for this pod. If nothing was staged, the root may also have it all already."""
-    if own.units:
-        return False
-    return not (group.own_units(merge.winners(own.view.layers)) if group else own.view.layers)
+def _of_own_key(own: Restored) -> Result:
+    result = own.result("restored")
+    if not (unknown := own.source.key.unknown):
+        return result
+    message = f"{result.message} that do not depend on: {labels_of(unknown[:_FACTORS_NAMED])}"
+    return structs.replace(result, message=message, differs=_shown(unknown), inherited_from=own.source.key.shared.id)
 
 
-def _leave_markers(cache: Cache, view: View, found: Found) -> None:
-    for name, error in view.failures.items():
-        if error.reason == ErrorReason.LAYER_DAMAGED:
-            cache.key_folder.mark_suspect(name)
-    record_if_unreadable(cache, view)
-    # A key that was filled from another is marked too. Otherwise a purge would miss it, and we would undo the purge.
-    if view.layers or found.source_folder or cache.key.in_group:
-        cache.key_folder.mark_used(view)
-    if found.source_folder and found.staged:
-        found.source_folder.mark_used(found.staged.view)
+def _of_another_key(source: Source, found: Restored | None) -> Result:
+    names, key_id = source.difference.names, source.key.id
+    words = labels_of(_shown(names)) + ("; and more" if len(names) > _FACTORS_NAMED else "")
+    if not (found and found.is_a_find):
+        message = f"the nearest key, {key_id}, differs in: {words}"
+        return Result("miss", message=message, differs=_shown(names), withheld=found.withheld if found else {})
+    if source.is_inherited:
+        result = found.result("inherited")
+        message = f"{result.message} from the nearest key, {key_id}, which differs in: {words}"
+        return structs.replace(result, message=message, differs=_shown(names), inherited_from=key_id)
+    result, hardware = found.result("restored"), " and ".join(map(factor_label, names))
+    which = f"this workload's key on a node with another {hardware}" if names else "which has the same factors"
+    return structs.replace(result, message=f"{result.message} from {key_id}, {which}")
+
+
+def _shown(factors: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(printable(name, 80) for name in factors[:_FACTORS_NAMED])
+
+
+def _with_more(result: Result, found: Restored, generation: int) -> Result:
+    more = found.result("added")
+    added = f"{counted(more.files, 'file')} ({format_size(more.bytes)}) from the job's key {found.source.key.id}"
+    return structs.replace(
+        result,
+        status="loaded",
+        files=result.files + more.files,
+        bytes=result.bytes + more.bytes,
+        message=f"{result.message}; added {added}",
+        generation=generation,
+        contents=hashed([result.contents, more.contents]),
+    )
 
 
 def _with_failures(result: Result, view: View, fatal: bool) -> Result:

@@ -12,6 +12,7 @@ from compilecache.store.idleness import DROPPED, Idleness, id_of, was_dropped
 from compilecache.store.key_folder import View
 from compilecache.store.layer.format import MAX_BYTES, StoredUnit
 from compilecache.store.layer.writer import LayerWriter
+from compilecache.store.names import Part
 from compilecache.store.space import SpaceWatch
 from compilecache.support.threads import Task
 
@@ -26,7 +27,7 @@ class NewLayer:
         self._view = view
         self._size = size
         self._votes = votes
-        self.rank = key.id if key != key.shared else ""
+        self.part = Part(key.variant, key.id if key != key.shared else "")
         self._writer = LayerWriter(key, view.generation, cache.keyring, min(cache.size_cap, MAX_BYTES))
         self.packer = Packer(cache.root.path, cache.confined)
         self._records: Task[Ledger] | None = None
@@ -38,7 +39,7 @@ class NewLayer:
         identity.ensure(self._cache.backend)
         chunks = deadline.each(self._chunks(units, folders, space))
         try:
-            self._cache.key_folder.add(self._view.generation, chunks, self.rank, token)
+            self._cache.key_folder.add(self._view.generation, chunks, self.part, token)
         except _NothingLeftError:
             return []
         return self.packer.packed

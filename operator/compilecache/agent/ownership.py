@@ -36,6 +36,8 @@ def register_saver(cache: Cache) -> int | None:
 
     Files that are older than that are not ours. A save calls it with the root's lock held.
     """
+    if not cache.program and any(path.startswith(own_file(cache) + b"-") for path in _other_keys(cache)):
+        return None  # A bare save sees no program, and trusts the key's name.
     others = _idle_other_keys(cache)
     _touch(own_file(cache))
     return max((os.stat(path).st_mtime_ns for path in others), default=None)
@@ -46,7 +48,12 @@ def is_ours(cache: Cache) -> bool:
 
 
 def own_file(cache: Cache) -> bytes:
-    return b"%s/key-%s" % (cache.root.state, cache.key.id.encode())
+    return b"%s/key-%s" % (cache.root.state, "-".join(filter(None, (cache.key.id, cache.program))).encode())
+
+
+def disown(root: CacheRoot) -> None:
+    """Records that the root may hold files of an unknown key, so that the next load sets them aside."""
+    _touch(root.state + b"/key-unknown")
 
 
 @contextmanager
@@ -90,7 +97,7 @@ def _record_the_first_releases_use(cache: Cache) -> None:
     scopes = [structs.replace(cache, key=key).ledger_scope for key in (cache.key, cache.former_key) if key]
     ours = {root.ledger_path(scope) for scope in (*scopes, SEEDED)}
     if not root.state_paths(b"key") and set(root.state_paths(b"ledger")) - ours:
-        _touch(root.state + b"/key-unknown")
+        disown(root)
 
 
 def _other_keys(cache: Cache) -> list[bytes]:

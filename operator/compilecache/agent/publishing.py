@@ -41,6 +41,7 @@ class Timing(Struct, frozen=True):
     running: bool = False  # The compilers may be at work, so a unit with no check of its own needs longer.
     on_contention: OnContention = OnContention.WAIT
     is_starting: bool = False  # The workload is still starting, so it is too early to vote on what it has not read.
+    observed_at: float = math.inf  # When the key was last seen to hold. What was written since may be another's.
 
 
 AT_REST = Timing()  # Nothing is compiling.
@@ -100,6 +101,7 @@ class UnitFacts(Struct, gc=False):
     was_emptied: bool = False
     has_changed: bool = True
     quiet_for: float = math.inf
+    is_unobserved: bool = False
     is_open: bool | None = False  # None if that cannot be told.
     is_whole: bool = True
 
@@ -120,7 +122,7 @@ def decide(unit: UnitFacts, timing: Timing) -> Decision:
         return Decision.UNLISTED
     if unit.was_emptied:
         return Decision.EMPTIED
-    if unit.quiet_for < _quiet_needed(unit, timing):
+    if unit.is_unobserved or unit.quiet_for < _quiet_needed(unit, timing):
         return Decision.RECENT
     if unit.is_open:
         return Decision.OPEN

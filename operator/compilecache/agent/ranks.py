@@ -2,19 +2,20 @@
 
 from contextlib import suppress
 
+from msgspec import structs
+
 from compilecache.agent.cache import Cache
 from compilecache.agent.pack import Candidate
 from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.key import Key, hashed
 from compilecache.cache.rank import may_be_alone
-from compilecache.cache.rules import is_the_drivers
+from compilecache.cache.reuse import Policy, is_the_drivers
 from compilecache.cache.scan import Tree
-from compilecache.store import names
-from compilecache.store.inheritance import NearKey, compared, key_of
+from compilecache.store import merge, names
 from compilecache.store.key_folder import KeyFolder, View
-from compilecache.store.layer.format import Units
 from compilecache.store.membership import Membership, Rank
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import Item, Kind, Part
+from compilecache.store.stored_keys import key_of
 
 _MOST_OTHER_KEYS = 8  # A job has a key for each spec that its pods have. Only the largest are read.
 
@@ -34,23 +35,17 @@ class Group:
         for name in self._membership.outdated_markers:
             self._cache.backend.delete(name)
 
-    def own_units(self, units: Units) -> Units:
-        return self.safe_units(units, graphs=not self.incomplete)
+    @property
+    def policy(self) -> Policy:
+        is_complete = not self.incomplete
+        return structs.replace(self._cache.policy, has_other_ranks=not self.is_alone, all_ranks_get_graphs=is_complete)
 
-    def safe_units(self, units: Units, *, graphs: bool) -> Units:
-        """Leaves out the units that this rank must not have unless all ranks have theirs."""
-        if self.is_alone:
-            return units
-        rules = self._cache.root.rules
-        safe = {name: unit for name, unit in units.items() if not rules.may_deadlock(unit)}
-        return safe if graphs else {name: unit for name, unit in safe.items() if not rules.of(unit).graph}
-
-    def other_keys(self) -> list[NearKey]:
+    def other_keys(self) -> list[Key]:
         """Returns the keys of the job's ranks with another spec, such as the leader."""
-        cache, own = self._cache, self._cache.key.shared
+        cache = self._cache
         listings = sorted((self._membership.keys[key_id] for key_id in self._membership.other_keys), key=_shared_size)
         keys = filter(None, (key_of(cache.backend, cache.keyring, items) for items in listings[-_MOST_OTHER_KEYS:]))
-        return [compared(own, key) for key in keys if key.may_use_accelerator == own.may_use_accelerator]
+        return [key for key in keys if key.may_use_accelerator == cache.key.may_use_accelerator]
 
     def quarantine_other_keys(self, bad_generation: int) -> None:
         """Starts a new generation of the job's other keys, which have copies of our kernels.
@@ -70,7 +65,7 @@ def by_key(cache: Cache, candidates: list[Candidate]) -> list[tuple[Key, list[Ca
         return [(key, candidates)]
     shared, own, drivers = list[Candidate](), list[Candidate](), list[Candidate]()
     for candidate in candidates:
-        if cache.inherit and cache.root.rules.is_for_any_rank(candidate.unit):
+        if cache.inherit and cache.is_for_any_rank(candidate.unit):
             shared.append(candidate)
         else:
             (drivers if is_the_drivers(candidate.unit) else own).append(candidate)
@@ -79,6 +74,11 @@ def by_key(cache: Cache, candidates: list[Candidate]) -> list[tuple[Key, list[Ca
 
 def graphs_in(tree: Tree) -> set[bytes]:
     return {name for name, unit in tree.units.items() if unit.rule.graph and unit.files}
+
+
+def lacks_stored_graphs(cache: Cache, view: View) -> bool:
+    stored = {name for name, unit in merge.winners(view.layers).items() if cache.root.rules.of(unit).graph}
+    return bool(stored and stored - graphs_in(cache.root.scan()))
 
 
 def record_graphs(cache: Cache, generation: int, items: list[Item], local: set[bytes], stored: set[bytes]) -> None:
@@ -97,9 +97,9 @@ def record_graphs(cache: Cache, generation: int, items: list[Item], local: set[b
 
 def record_if_unreadable(cache: Cache, view: View) -> None:
     """Marks this rank as without graphs if none of its layers is trusted, as after signing was turned on."""
-    rank = cache.key.of_rank.id
+    part = _part(cache)
     untrusted = (name for name, error in view.failures.items() if error.reason == ErrorReason.LAYER_UNTRUSTED)
-    if rank in map(names.rank_of, untrusted) and rank not in (names.rank_of(layer.name) for layer in view.layers):
+    if part in map(names.part_of, untrusted) and part not in (names.part_of(layer.name) for layer in view.layers):
         cache.backend.delete(_complete_marker(cache, view.generation))
 
 
@@ -109,13 +109,17 @@ def record_if_without_graphs(cache: Cache) -> None:
         cache.backend.mark(_complete_marker(cache, names.newest_generation(cache.key_folder.items())))
 
 
+def _part(cache: Cache) -> Part:
+    return Part(cache.key.variant, cache.key.of_rank.id)
+
+
 def _rank(cache: Cache) -> Rank:
-    return Rank(cache.key.shared.id, cache.key.of_rank.id, cache.job, place=hashed(cache.key.factors["rank"]))
+    return Rank(cache.key.shared.id, _part(cache), cache.job, place=hashed(cache.key.factors["rank"]))
 
 
 def _complete_marker(cache: Cache, generation: int) -> str:
-    return names.fixed(cache.key.shared.id, generation, Kind.COMPLETE, cache.key.of_rank.id)
+    return names.fixed(cache.key.shared.id, generation, Kind.COMPLETE, _part(cache))
 
 
 def _shared_size(items: list[Item]) -> int:
-    return names.total_size(item for item in items if not item.rank)
+    return names.total_size(item for item in items if not item.part.rank)

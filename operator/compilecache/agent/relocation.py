@@ -19,6 +19,7 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.root import Ledger, is_inherited, is_unchanged
 from compilecache.api.outcomes import CacheError
 from compilecache.cache.frameworks.engines import VLLM_HASH_FOLDERS
+from compilecache.cache.reuse import Difference, refusal
 from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Unit, ancestors
 from compilecache.support.threads import Task
@@ -26,6 +27,7 @@ from compilecache.support.threads import Task
 _PARENT = f"vllm/{VLLM_HASH_FOLDERS}".encode()
 _IN_A_HASH_FOLDER = re.compile(rb"(%s/[^/]+)(/.+)" % _PARENT, re.S)
 _INTERVAL = 0.2
+_ANOTHER_FOLDER = Difference(relevant=("vLLM's own key",))
 
 
 def split(path: bytes) -> tuple[bytes, bytes]:
@@ -88,9 +90,9 @@ class Relocator:
         It must be unchanged, and so whole. Triton's kernels name their folder, and stay.
         """
         folder, rest = split(unit.name)
-        if not (folder and unit.rule.reuse) or rest.startswith(b"/inductor_cache/triton/"):
+        if not folder or rest.startswith(b"/inductor_cache/triton/") or not is_unchanged(unit, ledger):
             return False
-        return is_unchanged(unit, ledger) and (self._cache.inherit_graphs or not unit.rule.graph)
+        return not refusal(unit, unit.rule, _ANOTHER_FOLDER, structs.replace(self._cache.policy, inherit=True))
 
     def _link(self, unit: Unit, folder: bytes, staging: bytes) -> Unit:
         """Hard-links a unit into the staging folder, and returns it as it will be in `folder`."""

@@ -49,6 +49,10 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
         """Returns the record of a unit that was compiled here while the store held another pod's version of it."""
         return cls(generation, revision=0, digest=b"", fingerprint=b"", age=0)
 
+    def inherited(self) -> "Record":
+        """Returns the record under a key that the unit was not built for."""
+        return Record(self.generation, 1, self.digest, self.fingerprint, self.age + 1)
+
 
 Ledger = dict[bytes, Record]
 SEEDED = "seeded"  # The scope of a ledger that is no key's.
@@ -69,6 +73,7 @@ class CacheRoot:
         self.path = os.fsencode(os.path.abspath(path))
         self.state = os.path.join(self.path, STATE_FOLDER)
         self.previous = self.state + b"/previous"  # The files of the key that used the root before this one.
+        self.waiting = self.state + b"/waiting"  # In a pod: files that are hidden until its key is known.
 
     @cached_property
     def rules(self) -> Rules:

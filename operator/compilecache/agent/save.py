@@ -17,7 +17,8 @@ from compilecache.agent.selection import Selection, stored_versions
 from compilecache.agent.turn import Turn, await_turn
 from compilecache.agent.votes import as_idleness, votes_on
 from compilecache.api.outcomes import CacheError, ErrorReason, Result
-from compilecache.cache.key import Key, hashed
+from compilecache.cache.key import IMAGE_ID, Key, hashed, labels_of
+from compilecache.cache.reuse import refusal
 from compilecache.cache.scan import Tree
 from compilecache.cache.units import totals
 from compilecache.cache.writers import Writers
@@ -29,6 +30,7 @@ from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
 _LOOKS_AGAIN = 3
+_REASONS: dict[tuple[str, ...], str] = {(IMAGE_ID,): ErrorReason.UNCONFIRMED}
 
 
 def save(cache: Cache, timing: Timing = AT_REST) -> Result:
@@ -83,10 +85,11 @@ class _Attempt:
         view.layers.clear()  # Before the scan, which needs as much memory again.
         tree = cache.root.scan(cache.exclude)
         self._foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
+        self._graphs = ranks.graphs_in(tree)
+        self._unvouched = _drop_unvouched(cache, tree, ledger)
         self._selection, self._folders = Selection(cache.root.path, tree, stored, ledger, view), tree.folders
         has_more = any(candidate.unit.files for candidate in self._selection.candidates)
         self._votes = {} if timing.is_starting or not stored else votes_on(cache, tree, ledger, view.idleness, has_more)
-        self._graphs = ranks.graphs_in(tree)
         self._stored_graphs = self._graphs.intersection(stored)
         self._published: list[StoredUnit] = []
         self._too_large: CacheError | None = None
@@ -134,7 +137,7 @@ class _Attempt:
         size = sum(candidate.size for candidate in candidates) if units else 0
         layer = NewLayer(cache, key, self._view, size, as_idleness(self._votes))
         content = hashed(sorted((candidate.unit.name, candidate.revision) for candidate in candidates))
-        intent = Intent(cache.key_folder, self._view, layer.rank, content, cache.clock.now())
+        intent = Intent(cache.key_folder, self._view, layer.part, content, cache.clock.now())
         intent.announce()
         try:
             turn = await_turn(cache, intent, size, self._timing.on_contention, self._deadline, may_look_again)
@@ -159,6 +162,12 @@ class _Attempt:
 
     def _result(self) -> Result:
         result = _result(self._published, self._selection, self._damage, self._foreign)
+        if self._unvouched:
+            unknown = self._cache.key.unknown
+            note = (
+                f"left out {counted(self._unvouched, 'file')} that depend on what is unknown: {labels_of(unknown[:8])}"
+            )
+            result = result.with_note(note, result.reason or _REASONS.get(unknown, ErrorReason.CODE_UNKNOWN))
         if not self._undeletable:
             return result
         return result.with_note(f"nothing is compacted or pruned: {self._undeletable}", ErrorReason.DELETES_DENIED)
@@ -170,6 +179,17 @@ def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
     for unit in foreign:
         del tree.units[unit.name]
     return totals(foreign).files
+
+
+def _drop_unvouched(cache: Cache, tree: Tree, ledger: Ledger) -> int:
+    """Takes out the units that depend on a factor that is not known. Returns how many new files those hold."""
+    if not cache.key.unknown:
+        return 0
+    differs, policy = cache.uncertainty, cache.policy
+    unvouched = [unit for unit in tree.units.values() if refusal(unit, unit.rule, differs, policy)]
+    for unit in unvouched:
+        del tree.units[unit.name]
+    return totals(unit for unit in unvouched if unit.name not in ledger).files
 
 
 def _unless_only_folders(candidates: Iterator[Candidate]) -> Iterator[Candidate] | None:

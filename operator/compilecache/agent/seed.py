@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.root import SEEDED, Record, is_unchanged
+from compilecache.agent.root import SEEDED, CacheRoot, Record, is_unchanged, remove_tree
 from compilecache.api.names import SEED_FOLDER
 from compilecache.cache.scan import scan
 
@@ -27,6 +27,11 @@ def link_seeds(cache: Cache) -> int:
     taken = {name for name in seeds if name in present and present[name].files}
     changed = {name for name, unit in seeds.items() if not is_unchanged(unit, first)}
     return _add_all(source, root.path, {entry.path for name in taken | changed for entry in seeds[name].entries})
+
+
+def discard(root: CacheRoot) -> None:
+    """Deletes our copies, once the model runs another image than the one that they came from."""
+    remove_tree(os.path.join(root.path, SEED_FOLDER.encode()))
 
 
 def _add_all(source: bytes, root: bytes, left_out: set[bytes]) -> int:

@@ -104,6 +104,7 @@ class Selection:
     def _is_finished(self, unit: LocalUnit, timing: Timing, writers: Writers, now: float) -> bool:
         facts = self._facts.pop(unit.name)
         facts.quiet_for = unit.quiet_for(now) if timing.quiet or timing.running else math.inf
+        facts.is_unobserved = any(timing.observed_at < entry.mtime / 1e9 <= now for entry in unit.entries)
         facts.is_open = False if facts.checks_itself else writers.at_work_on(unit)
         decision = decide(facts, timing)
         try:

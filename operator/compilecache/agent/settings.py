@@ -1,6 +1,7 @@
 """The settings of a cache, which flags, keywords and a pod's configuration all come down to."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -54,6 +55,12 @@ def framework_name(text: str) -> str:
     return text
 
 
+def local_factor(text: str) -> str:
+    if not re.fullmatch(r"\*|command|positional|shell|order|fetched|packages|compiler|(arg|code|packages):.+", text):
+        raise ValueError(f"{text!r} is no factor of a program; write one like arg:--run-name, code:* or packages")
+    return text
+
+
 def age(text: str) -> float:
     # A bare 30 would be seconds, and would drop every key.
     if (seconds := parse_duration(text)) and text.strip()[-1].isdigit():
@@ -75,6 +82,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     no_inherit: Annotated[bool, switch] = False
     inherit_graphs: Annotated[bool, switch] = False
     exclude: Annotated[Sequence[str], str] = ()
+    ignore: Annotated[Sequence[str], local_factor] = ()
     framework: Annotated[Sequence[str], framework_name] = ()
     size_cap: Annotated[int | None, parse_size] = None
     timeout: Annotated[float | None, parse_duration] = None
@@ -124,6 +132,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             inherit=not self.no_inherit,
             inherit_graphs=self.inherit_graphs,
             exclude=tuple(self.exclude),
+            ignore=tuple(self.ignore),
             frameworks=tuple(self.framework) or None,
             retention=Retention(self.max_size, self.max_age),
         )
@@ -131,7 +140,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         return structs.replace(cache, **{name: limit for name, limit in limits.items() if limit is not None})
 
 
-_REPEATED = ("exclude", "framework", "trusted_key")
+_REPEATED = ("exclude", "ignore", "framework", "trusted_key")
 
 
 def _are_nested(*paths: str) -> bool:

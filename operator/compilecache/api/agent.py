@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import StrEnum
 from itertools import count, takewhile
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -14,6 +14,37 @@ REPORT_PATH = "/v1/report"
 STORES_PATH = "/v1/stores"  # On the built-in store's server.
 MAX_REPORT_SIZE = 64 << 10
 MAX_SAVES_PER_REPORT = 8
+
+
+class ObservedVolume(Struct, frozen=True, array_like=True):
+    factor: str  # Such as code:/app or config:/etc/model.
+    path: str  # Where the agent has it.
+
+
+class ObservedVariables(Struct, frozen=True, omit_defaults=True):
+    """The variables that one container reads from ConfigMaps. The agent has each ConfigMap as a folder."""
+
+    owner: str = ""  # What their factors begin with. Empty for the model.
+    files: dict[str, str] = {}  # A variable that refers to a key -> that key's file.
+    folders: tuple[tuple[str, str], ...] = ()  # From envFrom, with the prefix of each.
+    left_out: tuple[str, ...] = ()  # Patterns for variables of those folders that never count.
+    counted: tuple[str, ...] = ()  # Patterns for those that count all the same.
+
+
+class Observed(Struct, frozen=True, omit_defaults=True):
+    """What a pod's spec does not show, and its agent has to observe."""
+
+    image: Literal["tag", "digest", "ignored"] = "digest"
+    fetches: bool = False
+    code: tuple[ObservedVolume, ...] = ()
+    config: tuple[ObservedVolume, ...] = ()
+    variables: tuple[ObservedVariables, ...] = ()
+    ignore: tuple[str, ...] = ()  # key.ignore.
+
+    @property
+    def is_in_the_spec(self) -> bool:
+        """Whether the spec alone says what the model runs."""
+        return not (self.image == "tag" or self.fetches or self.code or self.config or self.variables)
 
 
 class PodConfig(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +70,8 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     await_ready: bool = False
     inherit: bool = True
     inherit_graphs: bool = False
+    observed: Observed = Observed()
+    is_checked_engine: bool = False
     former_factors: dict[str, str | None] = {}  # Where the first release's differ from `factors`. None if it had none.
     former_rank_labels: tuple[str, ...] = ()
     # The pod's name and the time of its admission, which tell a copy from the pod.
@@ -87,6 +120,7 @@ class Save(Struct, frozen=True):
     id: Annotated[str, Meta(max_length=32)]  # So that one that arrives twice counts once.
     at: float
     result: Result
+    loaded: Result | None = None  # In the termination message: as in a Report.
 
 
 class HealingStep(StrEnum):
@@ -130,6 +164,13 @@ class Counts(Struct, frozen=True):
     counts: list[ResultCount]
 
 
+class Observation(Struct, frozen=True):
+    """A line of the sidecar's log, written whenever the observed factors change."""
+
+    factors: dict[str, str]
+    causes: dict[str, str] = {}  # Why a factor is not known.
+
+
 class TimeSaved(Struct, frozen=True):
     """How much sooner a pod was Ready than its key's cold one."""
 
@@ -146,6 +187,9 @@ class Report(Struct, frozen=True):
     store_age: Annotated[float, Meta(ge=0, le=1e6)] = 0  # Seconds since the listing for `store` began.
     is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
     time_saved: TimeSaved | None = field(default=None, name="saving")  # Once per pod. Older sidecars use this name.
+    loaded: Result | None = None  # What the load came to, in every report, if the loader could not know.
+    # A report with this only asks for the image. It is answered once a model that started at this time has one.
+    model_started_at: float | None = None
 
 
 class Health(Struct, frozen=True):
@@ -172,3 +216,5 @@ class Reply(Struct, frozen=True):
     order: str = Order.NONE
     recorded: bool = True  # False if the report did not reach the leader.
     startup_seconds: float | None = None  # The pod's time to Ready, if its model got there at the first attempt.
+    image_id: str = ""  # This and `started_at` are of the model's latest attempt.
+    started_at: float = 0

@@ -41,6 +41,7 @@ MEANINGS = {
 
 class Files(ApiStruct, frozen=True):
     key: Annotated[str, doc("Their key.")] = ""
+    variant: Annotated[str, doc("The id of the observed factors that they were restored for.")] = ""
     generation: Annotated[int, doc("The key's generation. Zero if nothing was restored.")] = 0
     contents: Annotated[str, doc("Equal for loads that restored the same files.")] = ""
     load_time: Annotated[Time | None, doc("When they were restored.")] = None

@@ -26,7 +26,11 @@ ROOT = "/var/cache/compilecache"
 STATE_FOLDER = ".compilecache"  # In a cache root; ours, and never part of the cache.
 SEED_FOLDER = ".staging-seed"  # Likewise.
 STATE = f"{ROOT}/{STATE_FOLDER}"
+# The model mounts this subPath of the root, so the kubelet makes it anew whenever it starts the model.
+START_MARK = f"{STATE_FOLDER}/start"
+START_MOUNT = f"{STATE}/mounted-start"
 MOUNTS = "/mnt/compilecache"
+OBSERVED_MOUNTS = f"{MOUNTS}/observed"  # Holds the model's ConfigMaps and its volumes that may have code.
 STORE_MOUNT = f"{MOUNTS}/store"
 POD_MOUNT = f"{MOUNTS}/pod"  # Holds "labels" and "token".
 CREDENTIALS_MOUNT = f"{MOUNTS}/credentials"
@@ -35,6 +39,7 @@ CONFIG_VARIABLE = "COMPILECACHE_POD"
 OPERATOR_VARIABLE = "COMPILECACHE_OPERATOR"
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")  # Also in lower case.
 FROM_THE_MODEL = "COMPILECACHE_MODEL_"  # The prefix under which the agent gets the model's envFrom.
+OF_A_MOUNT = "COMPILECACHE_MOUNT_"  # The prefix under which it gets the variables of the model's subPathExpr.
 TOKEN_AUDIENCE = GROUP
 
 # These also validate the CRD's fields, so they keep to the syntax that Python and Go share.

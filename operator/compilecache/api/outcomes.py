@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
+from compilecache.support.quantities import counted
+
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 Seconds = Annotated[float, Meta(ge=0, le=1e6)]
@@ -33,6 +35,8 @@ class ErrorReason(StrEnum):
     OUT_OF_MEMORY = "OutOfMemory"
     UNREADABLE_FILES = "UnreadableFiles"
     HELD_BACK = "HeldBack"
+    UNCONFIRMED = "Unconfirmed"
+    CODE_UNKNOWN = "CodeUnknown"
     LOCAL_ERROR = "LocalError"
     INTERNAL_ERROR = "InternalError"
 
@@ -60,11 +64,19 @@ class Result(Struct, frozen=True):
     contents: str = ""  # Equal for loads that restored the same files.
     differs: tuple[str, ...] = ()  # After a miss: the factors in which the nearest key differs.
     inherited_from: str = ""  # That key, if the files came from it.
+    variant: str = ""  # The id of the observed factors.
+    withheld: dict[str, int] = {}  # The files that the source has and the load may not use, by the reason.
+    waiting: Count = 0  # Of a pod's loader: files that are hidden until its sidecar knows what the model runs.
 
     @property
     def is_a_hit(self) -> bool:
         """Whether a load restored its own workload's files, and did not only inherit."""
-        return self.status == "loaded" and not self.inherited_from
+        return self.status == "loaded" and not (self.inherited_from or self.waiting)
+
+    def in_vain(self, cause: str) -> "Result":
+        """Returns what a load comes to whose waiting files were of no use."""
+        message = f"{counted(self.waiting, 'restored file')} stayed hidden, because {cause}"
+        return Result("miss", self.key, seconds=self.seconds, message=message, reason=ErrorReason.UNCONFIRMED)
 
     def with_note(self, note: str, reason: str = "") -> "Result":
         """Returns a copy with the note after its message. A reason that is given replaces its own."""

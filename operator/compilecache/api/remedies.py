@@ -31,7 +31,6 @@ REMEDIES: dict[str, str] = {
     Reason.TEMPLATE_NOT_ANNOTATED: "Remove the annotation and add it again, or put it on the pod template.",
     Reason.VARIABLE_ALREADY_SET: "Remove the variable, set spec.overrideEnv, or leave it out of spec.frameworks.",
     Reason.SIDECAR_DROPPED: "Upgrade the webhook that drops restartPolicy from init containers.",
-    Reason.IMAGE_CHANGED: "Name the image by its digest, or change spec.key.salt.",
     ErrorReason.STORE_FULL: "Enlarge the volume, or set spec.retention.maxSize below its size.",
     ErrorReason.STORE_UNWRITABLE: "Let that uid or those credentials write there, or set spec.mode to ReadOnly.",
     ErrorReason.DELETES_DENIED: "Let that uid or those credentials delete there, or the store grows past its maxSize.",
@@ -51,6 +50,10 @@ REMEDIES: dict[str, str] = {
     ErrorReason.OUT_OF_MEMORY: "Raise spec.agent.resources.limits.memory.",
     ErrorReason.UNREADABLE_FILES: "Set runAsUser on the pod, so that the agent runs under the model's uid.",
     ErrorReason.HELD_BACK: "The next Ready pod publishes its own. If this one was Ready, see its sidecar's log.",
+    ErrorReason.UNCONFIRMED: "Name the image by its digest, or let the sidecar reach the operator. "
+    "For a volume that holds no code, add its factor to spec.key.ignore.",
+    ErrorReason.CODE_UNKNOWN: "Keep code in the image, or on a volume that stays as it is while pods run. "
+    "If what the factor stands for cannot change a result, add it to spec.key.ignore.",
     ErrorReason.LOCAL_ERROR: "See the logs of the pod's containers compile-cache-load and compile-cache-save.",
     ErrorReason.INTERNAL_ERROR: "This is a fault in compilecache. "
     "Please report it, with the injected containers' logs.",

@@ -16,7 +16,10 @@ _RESERVED = [
     *("flashinfer", "deepgemm", "tilelang", "cutedsl", "cuda", "tmp"),
 ]
 _UNIT = r"/|([-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*/){0,4}[-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*(\{[-A-Za-z0-9_.,]+\})?"
-_FACTOR = r"image|command|shell|envFrom|(arg|env|limit|volume|init|sidecar|annotation):.+"
+_FACTOR = (
+    r"image|imageID|fetched|command|shell|order|envFrom"
+    r"|(arg|env|limit|volume|config|code|packages|init|sidecar|annotation):.+"
+)
 
 ClaimTemplate = Annotated[
     dict[str, Any],

@@ -33,7 +33,6 @@ class Reason(StrEnum):
     TEMPLATE_NOT_ANNOTATED = "TemplateNotAnnotated"
     VARIABLE_ALREADY_SET = "VariableAlreadySet"
     SIDECAR_DROPPED = "SidecarDropped"
-    IMAGE_CHANGED = "ImageChanged"
     RECOMPILED = "Recompiled"
     SIDECAR_SILENT = "SidecarSilent"
     CACHE_SUSPECT = "CacheSuspect"

@@ -12,6 +12,7 @@ _NOT_INSTRUCTIONS = re.compile(
     r"|hypervisor|rep_good|cpuid(_fault)?|pti|md_clear|flush_l1d|arch_capabilities|invpcid_single|aperfmperf|ht"
     r"|hwp(_\w+)?|vmx|svm(_lock)?|ept(_ad)?|vpid|vnmi|tpr_shadow|flexpriority|npt|nrip_save|arat|ida|pts|pln|dtherm"
 )
+_UNRECORDED = ("device", "positional", "order")
 _WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 _RANK_LABELS = (
     _WORKER_INDEX,
@@ -40,7 +41,7 @@ def rank_factors(labels: Mapping[str, str], more_labels: Iterable[str]) -> dict[
 def unrecorded_factors(current: Key, former: Key) -> tuple[str, ...]:
     """Returns the factors that tell apart pods to which that release gave one key. Its graphs may be another pod's."""
     added = current.factors.keys() - former.factors.keys()
-    found = [name for name in added if name in ("device", "positional") or name.startswith(("sidecar:", "env:"))]
+    found = [name for name in added if name in _UNRECORDED or name.startswith(("sidecar:", "env:"))]
     # A flag that cuts the rank from the host's name is the same text in every pod.
     told_ranks_apart = any(map(holds_the_rank, former.factors)) and "pod-index=" not in current.factors.get("rank", "")
     return (*sorted(found), *(["rank"] if "rank" in added and not told_ranks_apart else []))

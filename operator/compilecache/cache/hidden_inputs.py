@@ -5,21 +5,30 @@ import re
 from compilecache.cache.units import Unit
 
 _GENERATED_BY_INDUCTOR = re.compile(rb"/__grp__triton_(poi|red|per|tem|for|spl|unk)_(fused[^/]*|\d+)\.json$")
-# A command may set variables too, and the name of a local key stands for all of these.
-_SEEN_AT_IMPORT = ("image", "command", "positional", "env:*", "envFrom", "volume:*", "init:*", "sidecar:*", "name")
 
 
-def seen_at_import(unit: Unit) -> tuple[str, ...]:
-    return _SEEN_AT_IMPORT
+def always(unit: Unit) -> bool:
+    return True
 
 
-def of_triton_kernel(unit: Unit) -> tuple[str, ...]:
+def is_handwritten(unit: Unit) -> bool:
     """Triton hashes a kernel's text, its helpers and its own module's constexprs, but no other global.
 
     So `settings.SCALE`, or `exp = fast_expf if os.environ.get(...) else tl.exp` as in vLLM and SGLang, changes the code
-    and not the name. Inductor's kernels have no such globals.
+    and not the name. Inductor's kernels have no such globals, and a launcher is named by its whole source.
     """
-    return () if any(_GENERATED_BY_INDUCTOR.search(entry.path) for entry in unit.entries) else _SEEN_AT_IMPORT
+    is_a_launcher = all(entry.path.endswith(b".so") for entry in unit.entries)
+    return not (is_a_launcher or any(_GENERATED_BY_INDUCTOR.search(entry.path) for entry in unit.entries))
+
+
+def of_model_info(unit: Unit) -> tuple[str, ...]:
+    """vLLM checks a hash of the model's source file. Its base classes may lie in other files."""
+    return ("code:*", "config:*")
+
+
+def of_bytecode(unit: Unit) -> tuple[str, ...]:
+    """Python checks each file itself. But another image has other modules, and restored files leave it no stubs."""
+    return ("image",)
 
 
 def of_jax_entry(unit: Unit) -> tuple[str, ...]:

@@ -1,14 +1,23 @@
-"""A key is a set of named factors. Caches are shared between the processes that agree on all of them."""
+"""A key is a set of named factors. Caches are shared between the processes that agree on all of them.
+
+Some factors are in a pod's spec, and give the key its id. The others are observed when the pod starts, and give the
+key's variant.
+"""
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compilecache.cache.hardware import hardware_factors, without_patch_levels
 from compilecache.cache.rank import holds_the_rank
 from compilecache.cache.units import short_hash
+
+IMAGE_ID, FETCHED = "imageID", "fetched"
+# Two values of an observed factor that equal no other, not even themselves.
+UNKNOWN = "unknown"
+PENDING = "pending"  # It will be known soon.
 
 _WORDS = {
     "accelerator": "GPU model",
@@ -18,15 +27,30 @@ _WORDS = {
     "path": "cache root",
     "group": "group revision",
     "name": "key name",
+    "order": "the order of flags that contradict each other",
 }
 
 
 class Key(Struct, frozen=True):
     factors: dict[str, str]
+    observed: dict[str, str] = {}
 
     @property
     def id(self) -> str:
         return hashed(self.factors)
+
+    @property
+    def variant(self) -> str:
+        return hashed(self.observed) if self.observed else ""
+
+    @property
+    def pending(self) -> tuple[str, ...]:
+        return tuple(sorted(name for name, value in self.observed.items() if value == PENDING))
+
+    @property
+    def unknown(self) -> tuple[str, ...]:
+        """The factors that are not known, or not yet."""
+        return tuple(sorted(name for name, value in self.observed.items() if value in (UNKNOWN, PENDING)))
 
     @property
     def in_group(self) -> bool:
@@ -40,7 +64,7 @@ class Key(Struct, frozen=True):
         """
         if not (self.in_group and "driver" in self.factors):
             return self
-        return Key(self.factors | {"driver": without_patch_levels(self.factors["driver"])})
+        return Key(self.factors | {"driver": without_patch_levels(self.factors["driver"])}, self.observed)
 
     @property
     def shared(self) -> "Key":
@@ -48,7 +72,7 @@ class Key(Struct, frozen=True):
         if not self.in_group:
             return self
         common = {name: value for name, value in self.of_rank.factors.items() if not holds_the_rank(name)}
-        return Key(common | {"rank": "any"})
+        return Key(common | {"rank": "any"}, self.observed)
 
     @property
     def may_use_accelerator(self) -> bool:
@@ -57,8 +81,23 @@ class Key(Struct, frozen=True):
             return "accelerator" in self.factors
         return any(name == "device" or (name.startswith("limit:") and name != "limit:cpu") for name in self.factors)
 
+    def with_observed(self, observed: dict[str, str]) -> "Key":
+        return structs.replace(self, observed=observed)
+
+    def assuming(self, other: "Key") -> "Key":
+        """Returns this key as it would be if its pending factors turned out like the other's.
+
+        A pending name is a pattern, since it may stand for several factors or for none.
+        """
+        known = {name: value for name, value in self.observed.items() if value != PENDING}
+        assumed = {name: value for name, value in other.observed.items() if matches_any(name, self.pending)}
+        if IMAGE_ID in self.pending:  # An image always has one.
+            assumed.setdefault(IMAGE_ID, UNKNOWN)
+        return self.with_observed(assumed | known)
+
     def differences(self, other: "Key") -> tuple[str, ...]:
-        return tuple(sorted(dict(self.factors.items() ^ other.factors.items())))
+        unequal = {*self.factors.items(), *self.observed.items()} ^ {*other.factors.items(), *other.observed.items()}
+        return tuple(sorted({*dict(unequal), *self.unknown, *other.unknown}))
 
 
 def key_here(workload: Mapping[str, str], root: str, system: str = "/") -> Key:
@@ -70,6 +109,10 @@ def key_here(workload: Mapping[str, str], root: str, system: str = "/") -> Key:
 def factor_label(factor: str) -> str:
     """Returns a factor's name for a message. The names that `key.ignore` takes are kept, so that they can be copied."""
     return _WORDS.get(factor, factor)
+
+
+def labels_of(factors: Iterable[str]) -> str:
+    return "; ".join(map(factor_label, factors))
 
 
 def hashed(value: object) -> str:

@@ -34,10 +34,12 @@ class UnitRule(Struct, frozen=True):
     reuse: Reuse = Reuse.EXACT_KEY
     graph: bool = False  # Its name leaves out what its operators do, so `reuse` holds only if the user says so.
     hidden_inputs: HiddenInputs | None = None  # Factors that may shape it, and that its name leaves out.
+    reads_globals: Callable[[Unit], bool] | None = None  # Whether any Python value may shape it, and not its name.
     is_result: bool = False  # The result of one compile, which a hit reads.
     outputs: tuple[str, ...] = ()  # If only some of its files are that result: parts of their paths.
     tuned_by_all_ranks: bool = False  # A group writes it together, and must load it together.
     reconciled: str = ""  # A regex for the names of such units that the engine compares between ranks before use.
+    is_of_a_known_framework: bool = True
 
 
 ANY_FILE = UnitRule("*")

@@ -2,14 +2,19 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from msgspec import structs
+
+from compilecache.agent.pod.config_maps import look_at_config
 from compilecache.api import names
-from compilecache.api.agent import PodConfig
+from compilecache.api.agent import Observation, PodConfig
 from compilecache.api.healing import MEANINGS
+from compilecache.api.outcomes import ErrorReason
 from compilecache.api.remedies import with_remedy, without_repeats
 from compilecache.api.resource import CompileCache, cache_name
 from compilecache.api.status import Reason, Status
+from compilecache.cache.key import PENDING, UNKNOWN
 from compilecache.cache.rank import rank_factors
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.output import say
@@ -17,6 +22,7 @@ from compilecache.cli.sidecar_log import SidecarLog
 from compilecache.injection.kinds import Event, PodObject
 from compilecache.injection.summary import Pod, injected_config, summarize
 from compilecache.support.objects import listed
+from compilecache.support.quantities import counted
 from compilecache.support.text import printable
 from compilecache.support.values import UsageError
 
@@ -37,26 +43,31 @@ def explain(options: Namespace) -> int:
     except KubectlError as error:
         say(str(error))
         return 1
-    titles, texts = zip(*explanation(body, cache, events, _counts(kubectl, body)), strict=True)
+    titles, texts = zip(*explanation(body, cache, events, _sidecar_log(kubectl, body)), strict=True)
     for title, text in zip(titles, without_repeats(texts), strict=True):
         print(f"{title:14}{printable(text, 2000)}")
     return 0
 
 
-def _counts(kubectl: Kubectl, body: PodObject) -> list[str]:
+def _sidecar_log(kubectl: Kubectl, body: PodObject) -> SidecarLog | KubectlError | None:
     state = body.status.container(names.SIDECAR).state
-    if not (state.running or state.terminated):
-        return []
     try:
-        counts = SidecarLog.fetch(kubectl, body.metadata.name).counts
+        return SidecarLog.fetch(kubectl, body.metadata.name) if state.running or state.terminated else None
     except KubectlError as error:
-        return [f"unknown, without the sidecar's log: {error}"]
-    if counts is None:
+        return error
+
+
+def _counts(log: SidecarLog | KubectlError) -> list[str]:
+    if isinstance(log, KubectlError):
+        return [f"unknown, without the sidecar's log: {log}"]
+    if log.counts is None:
         return ["unknown, since the sidecar has logged none"]
-    return [count.describe() for count in counts] or ["none so far, of the kinds that can be counted"]
+    return [count.describe() for count in log.counts] or ["none so far, of the kinds that can be counted"]
 
 
-def explanation(body: PodObject, cache: CompileCache | None, events: list[Event], counts: Sequence[str] = ()) -> _Rows:
+def explanation(
+    body: PodObject, cache: CompileCache | None, events: list[Event], log: SidecarLog | KubectlError | None = None
+) -> _Rows:
     pod, annotations, status = summarize(body), body.metadata.annotations, cache.status if cache else Status()
     yield "Pod", f"{pod.namespace}/{pod.name}, on {body.spec.node_name or 'no node yet'}"
     if not cache_name(annotations):
@@ -67,8 +78,9 @@ def explanation(body: PodObject, cache: CompileCache | None, events: list[Event]
     states = ", ".join(f"{condition.type}={condition.status}" for condition in status.conditions)
     yield "CompileCache", f"{pod.cache}: {states if cache else 'it does not exist'}"
     if config := injected_config(body):
-        yield from _injected(pod, config, body.metadata.labels)
-        yield from (("Results", line) for line in counts)
+        told = log if isinstance(log, SidecarLog) else SidecarLog()
+        yield from _injected(structs.replace(pod, load=told.load or pod.load), config, body.metadata.labels, told)
+        yield from (("Results", line) for line in (_counts(log) if log else ()))
     else:
         cause = annotations.get(names.NOT_INJECTED) or "no answer came from the operator"
         yield "Not injected", with_remedy(pod.not_injected, f"{pod.not_injected}: {cause}")
@@ -84,12 +96,28 @@ def explanation(body: PodObject, cache: CompileCache | None, events: list[Event]
             yield "Not Ready" if condition.type == "Ready" else "Degraded", condition.message
 
 
-def _injected(pod: Pod, config: PodConfig, labels: dict[str, str]) -> _Rows:
+def _observed(observation: Observation) -> _Rows:
+    if observation.factors:
+        yield "Observed", " ".join(sorted(observation.factors))
+    for name, value in observation.factors.items():
+        if value == PENDING:
+            yield (
+                "Unknown",
+                with_remedy(ErrorReason.UNCONFIRMED, f"{name} is not known yet, so files that depend on it wait"),
+            )
+        elif value == UNKNOWN and name in observation.causes:
+            effect = "The pod gets and saves only what does not depend on it"
+            yield "Unknown", with_remedy(ErrorReason.CODE_UNKNOWN, f"{name}: {observation.causes[name]}. {effect}")
+
+
+def _injected(pod: Pod, config: PodConfig, labels: dict[str, str], log: SidecarLog) -> _Rows:
     model, rank = pod.model, rank_factors(labels, config).get("rank")
     state = "has succeeded" if model.succeeded else "is Ready" if model.ready else "is not Ready"
     yield "Model", f"container {config.container} {state}, after {model.failures} failed attempts"
     yield "Key", f"{pod.load.key if pod.load else 'not known yet'}{f', rank {rank}' if rank else ''}"
     yield "Factors", " ".join(config.factors) + ", with the node's hardware"
+    in_the_spec = look_at_config(config.observed, files_at=lambda _: ())
+    yield from _observed(log.observed or Observation(in_the_spec.factors, in_the_spec.causes))
     if "device" in config.factors:
         yield "Device", "the node may not show it, so the pod's runtime class, claims and node selectors stand for it"
     for framework, variable in config.uncached.items():
@@ -97,7 +125,12 @@ def _injected(pod: Pod, config: PodConfig, labels: dict[str, str]) -> _Rows:
     for path in config.hidden:
         yield "Unused", f"any compile cache in the volume at {path}, since our variables point elsewhere"
     if pod.load:
-        yield "Load", with_remedy(pod.load.reason, f"{pod.start}, in {pod.load.seconds:.2f}s: {pod.load.message}")
+        yield (
+            "Load",
+            with_remedy(pod.load.reason, f"{pod.start or 'waiting'}, in {pod.load.seconds:.2f}s: {pod.load.message}"),
+        )
+        for reason, files in pod.load.withheld.items():
+            yield "Withheld", f"{counted(files, 'file')}, because {reason}"
     else:
         waits = (
             (pod.fault and pod.fault.reason)

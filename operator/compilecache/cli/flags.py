@@ -101,6 +101,7 @@ LIFE_CYCLE = (STORE, DIR, *CACHE, *INHERITANCE, EXCLUDE, *RETENTION)
 ONE_STEP = (_required(STORE), _required(DIR), *CACHE, JSON)
 REPLACE = Flag("--replace", "on a hit, swap out all that --dir holds", from_variable=False)
 RUN = (
+    _setting("--ignore", "a factor that cannot change what is compiled, such as arg:--run-name", "FACTOR", many=True),
     _setting("--framework", "cache only these; `default` stands for the usual ones", "NAME", many=True),
     Flag("--bytecode", "also keep Python's bytecode, for an image that ships none"),
     Flag("--replicas", "rehearse a scale-out with this many copies", _count, "N"),

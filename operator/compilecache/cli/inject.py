@@ -37,7 +37,7 @@ def inject(options: Namespace) -> int:
     if not workloads:
         raise InputError("the input holds no pod and no workload")
     if options.diff:
-        return diff.compare(workloads, options.json)
+        return diff.compare(workloads, files, options.json)
     items = [pod for workload in workloads for pod in workload.pods.values()]
     if options.json:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))

@@ -13,6 +13,7 @@ from msgspec import structs
 from compilecache.agent.cache import Cache
 from compilecache.agent.local import run as life_cycle
 from compilecache.agent.local.other_user import change_of_user
+from compilecache.agent.local.program import Program
 from compilecache.agent.local.variables import planned
 from compilecache.agent.settings import in_cache_folder
 from compilecache.api.outcomes import Result
@@ -67,7 +68,7 @@ def _run_once(cache: Cache, command: list[str]) -> int:
     try:
         with ExitStack() as while_loading:
             cache = structs.replace(cache, progress=while_loading.enter_context(progress_bar()))
-            return life_cycle.run(cache, command, tell, say)
+            return life_cycle.run(Program.of_command(cache, command), command, tell, say)
     except OSError as error:
         return _not_started(command, error)
 
@@ -80,7 +81,7 @@ def _run_replicas(cache: Cache, options: Namespace, count: int) -> int:
     logs = LogFolder(options.log_dir or fresh, count, options.follow)
     logs.create()
     say(f"logs go to {logs.folder}")
-    return ReplicaRunner(cache, options.command, logs, say).run()
+    return ReplicaRunner(Program.of_command(cache, options.command), options.command, logs, say).run()
 
 
 def _describe(cache: Cache, options: Namespace, count: int) -> int:
@@ -88,7 +89,8 @@ def _describe(cache: Cache, options: Namespace, count: int) -> int:
 
     plan = planned(cache, os.environ, options.command)
     lines = [f"# store {cache.backend.location}", f"# key {cache.key.id}"]
-    lines += [f"#   {name}={value}" for name, value in cache.key.factors.items()]
+    observed = Program.of_command(cache, options.command).cache.key.observed
+    lines += [f"#   {name}={value}" for name, value in (cache.key.factors | observed).items()]
     lines += [f"# {framework} is not cached, because {name} is set" for framework, name in plan.uncached.items()]
     if (temp := plan.variables.get("TMPDIR")) and not temp.startswith(f"{cache.root}/"):
         lines.append(f"# TMPDIR={plan.variables.pop('TMPDIR')}, a link that the run makes")

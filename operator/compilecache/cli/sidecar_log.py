@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.api.agent import Counts
+from compilecache.api.agent import Counts, Observation
 from compilecache.api.outcomes import Result, ResultCount
 from compilecache.cli.kubectl import Kubectl
 
@@ -17,6 +17,8 @@ class _Line(Struct):
 
 class SidecarLog(Struct):
     counts: list[ResultCount] | None = None  # The latest.
+    observed: Observation | None = None  # Likewise.
+    load: Result | None = None  # What the load has come to, if the loader could not know.
     saves: list[Result] = []
     last_save: Result | None = None  # Once the sidecar has ended.
 
@@ -32,6 +34,10 @@ class SidecarLog(Struct):
                 event = msgspec.json.decode(line, type=_Line).event
                 if event == "counts":
                     log.counts = msgspec.json.decode(line, type=Counts).counts
+                elif event == "observed":
+                    log.observed = msgspec.json.decode(line, type=Observation)
+                elif event == "load":
+                    log.load = msgspec.json.decode(line, type=Result)
                 elif event == "save":
                     log.saves.append(msgspec.json.decode(line, type=Result))
                 elif event == "end":

@@ -8,7 +8,7 @@ from msgspec import structs
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.settings import Settings, keyring
 from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cache.key import factor_label, key_here
+from compilecache.cache.key import PENDING, factor_label, key_here
 from compilecache.cli.output import finish, say
 from compilecache.cli.progress import progress_bar
 from compilecache.store.layer.signing import Keyring
@@ -22,6 +22,8 @@ def load(options: Namespace) -> int:
 
     with progress_bar() as progress:
         cache = _by_id(cache_of(options, progress), options.key, to_save=False)
+        # We see no program here, and so take the variant that was used last.
+        cache = cache.with_key(cache.key.with_observed({"*": PENDING}))
         result = (preview if options.dry_run else load)(cache, replace=options.replace)
     return finish(result, options.json)
 
@@ -43,7 +45,7 @@ def _by_id(cache: Cache, name: str, to_save: bool) -> Cache:
     """Returns the cache of the stored key whose id is `name`. If there is none, `name` is a name like any other."""
     if not re.fullmatch("[0-9a-f]{16}", name):
         return cache
-    from compilecache.store.inheritance import stored_key
+    from compilecache.store.stored_keys import stored_key
 
     deadline = Deadline("listing", cache.load_timeout, cache.clock)
     if not (key := deadline.run(lambda: stored_key(cache.backend, Keyring(), name))):

@@ -1,6 +1,5 @@
 """The four conditions. Ready says that new pods get the cache, and Degraded that some pod got less than it could."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from compilecache.api.healing import MEANINGS, State
@@ -129,12 +128,6 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         yield Problem(
             Reason.SIDECAR_DROPPED, f"Another webhook took the sidecar from {_names(plain)}, so nothing is saved"
         )
-    by_key: dict[str, dict[str, Pod]] = defaultdict(dict)
-    for pod in running:
-        if pod.load and pod.model.image_id:
-            by_key[pod.load.key].setdefault(pod.model.image_id, pod)
-    if mixed := next((list(images.values()) for images in by_key.values() if len(images) > 1), None):
-        yield Problem(Reason.IMAGE_CHANGED, f"Pods {_names(mixed)} share a key, but their tag hides different images")
 
 
 def _sidecar_and_healing_problems(status: Status, facts: Facts) -> Iterator[Problem]:

@@ -41,13 +41,14 @@ def in_pod(old: Pod | None, pod: Pod) -> Iterator[PodEvent]:
     old = old or Pod("", "", "", "")
     if pod.not_injected and not old.not_injected and pod.not_injected != Reason.DISABLED:
         yield PodEvent(pod.name, pod.uid, "admission", pod.not_injected, "started without the cache", pod.created)
-    if pod.load and not old.load:
+    if pod.load and pod.start and not old.start:
         result = _cleaned(pod.load)
         usual = "Miss" if result.status != "loaded" else "Inherited" if result.inherited_from else "Restored"
         yield PodEvent(pod.name, pod.uid, "load", result.reason or usual, _message(result), pod.loaded_at, result)
     if pod.last_save and not old.last_save:
         yield of_save(pod, pod.last_save)
-    if pod.startup_seconds is not None and old.startup_seconds is None and not old.model.ready_until:
+    was_told = old.start and (old.startup_seconds is not None or old.model.ready_until)
+    if pod.start and pod.startup_seconds is not None and not was_told:
         reason, message = (
             "StartedWarm" if pod.start == "warm" else "StartedCold",
             f"Ready after {pod.startup_seconds:.0f}s",

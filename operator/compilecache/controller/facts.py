@@ -30,6 +30,7 @@ class Facts(Struct):
     others_on_its_store: list[CompileCache] = []
     missed_workloads: list[str] = []
     awaits_sweep: bool = False  # Then missed pods and workloads are not among these facts yet.
+    awaits_outcomes: bool = False  # A new leader has yet to hear which pods got the files that they waited for.
     silent_sidecars: SilentSidecars | None = None
     healing: Evidence = field(default_factory=lambda: Evidence([]))
 

@@ -330,12 +330,16 @@ def _files_of(pod: Pod) -> Files:
     if not (load := pod.load):
         return Files()
     return Files(
-        key=load.key[:32], generation=load.generation, contents=load.contents[:32], load_time=timestamp(pod.loaded_at)
+        key=load.key[:32],
+        variant=load.variant[:32],
+        generation=load.generation,
+        contents=load.contents[:32],
+        load_time=timestamp(pod.loaded_at),
     )
 
 
 def _is_same_generation(one: Files, other: Files) -> bool:
-    return (one.key, one.generation) == (other.key, other.generation)
+    return (one.key, one.variant, one.generation) == (other.key, other.variant, other.generation)
 
 
 def _covers(theirs: Files, ours: Files) -> bool:

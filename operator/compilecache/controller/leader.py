@@ -78,7 +78,7 @@ class Leader:
         """
         cluster, self._took_over_at = self._cluster, int(max(took_over_at, self._now() - _EVENT_LIFE))
         for pod in cluster.pods.everything():
-            self._catch_up(pod, self._took_over_at - _HANDOVER)
+            self._catch_up(self._sidecars.with_outcome(pod), self._took_over_at - _HANDOVER)
         cluster.pods.listeners.append(self._pod_changed)
         cluster.caches.listeners.append(self._cache_changed)
         cluster.claims.listeners.append(self._claim_changed)
@@ -99,7 +99,9 @@ class Leader:
     def take_report(self, pod: Pod, report: Report) -> None:
         ref, now = (pod.namespace, pod.cache), self._now()
         if (known := self._cluster.pods.get(pod.namespace, pod.name)) and known.uid == pod.uid:
+            before = self._sidecars.with_outcome(known)
             self._sidecars.record(pod, report, now)
+            self._catch_up(self._sidecars.with_outcome(known), self._took_over_at - _HANDOVER, before)
         if not (cache := self._cluster.caches.get(*ref)):
             return
         pending, listed_at = self._pending[ref], now - report.store_age
@@ -137,7 +139,8 @@ class Leader:
             self._queue.add(self._write_status, (pod.namespace, pod.cache))
         if not new:
             return
-        old = old if old and old.uid == new.uid else None
+        old = self._sidecars.with_outcome(old) if old and old.uid == new.uid else None
+        new = self._sidecars.with_outcome(new)
         for pod_event in events.in_pod(old, new):
             if pod_event.at > self._now() - _EVENT_LIFE:
                 self._record(new, pod_event)
@@ -152,7 +155,9 @@ class Leader:
             failed = self._pending[ref].updates.failed
             for pod in group:
                 if not pod.leaving and (pod.uid, pod.model.failures) not in failed:
-                    failed[pod.uid, pod.model.failures] = self._sidecars.with_picked_up_files(pod)
+                    failed[pod.uid, pod.model.failures] = self._sidecars.with_picked_up_files(
+                        self._sidecars.with_outcome(pod)
+                    )
 
     def _cache_changed(self, old: CompileCache | None, new: CompileCache | None) -> None:
         if old and (not new or new.metadata.uid != old.metadata.uid):
@@ -185,8 +190,8 @@ class Leader:
         for cache in caches:
             self._queue.add(self._write_status, cache.ref)
 
-    def _catch_up(self, pod: Pod, since: float) -> None:
-        for pod_event in events.in_pod(None, pod):
+    def _catch_up(self, pod: Pod, since: float, before: Pod | None = None) -> None:
+        for pod_event in events.in_pod(before, pod):
             if pod_event.at >= self._took_over_at:
                 self._record(pod, pod_event)
             elif pod_event.at >= since:
@@ -288,7 +293,8 @@ class Leader:
         # A warm-up may run where no real pod goes, and `warm` reports its problems itself.
         real_pods = [pod for pod in cluster.pods_of(cache.ref) if not pod.is_warm_up]
         stuck_pods = await self._pending[cache.ref].stuck_pods.find(cache, claim, real_pods)
-        missed, pods = self._sweeper.missed.get(namespace) or Missed(), cluster.pods_of(cache.ref)
+        missed = self._sweeper.missed.get(namespace) or Missed()
+        pods = [self._sidecars.with_overdue_outcome(pod, self._now()) for pod in cluster.pods_of(cache.ref)]
         on_this_store = [self._sidecars.with_picked_up_files(pod) for pod in pods if pod.load and pod.uses(cache)]
         failed = [pod for pod in updates.failed.values() if pod.uses(cache)]
         return Facts(
@@ -301,6 +307,7 @@ class Leader:
             others_on_its_store=cluster.others_on_its_store(cache),
             missed_workloads=[workload for wanted, workload in missed.workloads if wanted == name],
             awaits_sweep=self._awaits_sweep(cache),
+            awaits_outcomes=any(map(self._sidecars.may_have_told_another_leader, pods)),
             silent_sidecars=self._sidecars.silent(pods, cache.status.silent_sidecars, self._now()),
             healing=Evidence(on_this_store, failed, self._sidecars.progress),
         )

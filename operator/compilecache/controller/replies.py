@@ -44,6 +44,8 @@ def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -
         marker,
         order,
         startup_seconds=pod.startup_seconds,
+        image_id=model.image_id,
+        started_at=model.started_at,
     )
 
 

@@ -1,5 +1,6 @@
 """Takes reports from sidecars. A token names one pod, and it is the pod's label that names the CompileCache."""
 
+import asyncio
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -15,6 +16,8 @@ from compilecache.controller.tokens import PodIdentity, RateLimit, RefusedError,
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import Pod, summarize
 from compilecache.support.text import decoded
+
+_LONGEST_HOLD = 2.0  # Of a question for the image. A sidecar waits for three seconds.
 
 
 class _Sender(Struct):
@@ -34,6 +37,8 @@ class Reports:
         self._requests = RateLimit(per_second=50, burst=500)
         self._reviews = Reviews(self._cluster.kube, self._cluster.clock, self._is_watched, self._forget_gone_senders)
         self._senders: dict[PodIdentity, _Sender] = {}
+        self._changes: dict[str, asyncio.Event] = {}  # By the uid of a pod whose sidecar waits for one.
+        self._cluster.pods.listeners.append(self._pod_changed)
 
     async def receive(self, token: str, body: bytes) -> Reply:
         identity = await self._reviews.identity(token, lambda: self._requests.take(self._now()))
@@ -43,6 +48,9 @@ class Reports:
             raise RefusedError(HTTPStatus.BAD_REQUEST)
         sender.rate_limit.take(self._now(), len(report.saves) + len(report.notices))  # Each may become an Event.
         pod = await self._pod(identity, afresh=report.is_leaving)
+        if report.model_started_at is not None:
+            pod = await self._once_started(pod, report.model_started_at)
+            return reply_to(report, pod, self._cluster.caches.get(pod.namespace, pod.cache), self._cluster.clock.now())
         if pod.not_injected:
             pod, report = self._as_a_helper(pod), Report(store=report.store, store_age=report.store_age)
         recorded = await self._pass_on(sender, pod, report)
@@ -50,6 +58,21 @@ class Reports:
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE)  # The first release's sidecars drop news on any reply.
         reply = reply_to(report, pod, self._cluster.caches.get(pod.namespace, pod.cache), self._cluster.clock.now())
         return structs.replace(reply, recorded=recorded)
+
+    async def _once_started(self, pod: Pod, since: float) -> Pod:
+        """Returns the pod as soon as the kubelet names the image of a model that started at that time or later."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_HOLD):
+                while not (pod.model.image_id and pod.model.started_at + 1 > since):
+                    await self._changes.setdefault(pod.uid, asyncio.Event()).wait()
+                    latest = self._cluster.pods.get(pod.namespace, pod.name)
+                    pod = latest if latest and latest.uid == pod.uid else pod
+        return pod
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in filter(None, (old, new)):
+            if change := self._changes.pop(pod.uid, None):
+                change.set()
 
     def _as_a_helper(self, pod: Pod) -> Pod:
         """Returns a helper pod as one of its CompileCache's. It may only report what the store holds."""

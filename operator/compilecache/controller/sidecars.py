@@ -10,12 +10,14 @@ from compilecache.injection.summary import Pod
 PASSED_ON_EVERY = 120.0  # A follower passes on a report that holds nothing new this often.
 _FIRST_REPORT_WITHIN, _NEXT_REPORT_WITHIN = 60.0, 300.0
 _NAMED = 50
+_OUTCOME_WITHIN = 90.0  # Of files that wait. A sidecar gives up after 30 seconds, and reports once a minute at least.
 _DONE_BY_NOTICE = {HealingStep.SET_ASIDE: Order.SET_ASIDE, HealingStep.QUARANTINED: Order.QUARANTINE}
 
 
 class _Heard(Struct):
     at: float
     picked_up: PickUp | None
+    loaded: Result | None
 
 
 class Sidecars:
@@ -25,7 +27,7 @@ class Sidecars:
         self.progress: dict[str, HealingProgress] = {}
 
     def record(self, pod: Pod, report: Report, now: float) -> None:
-        self._heard[pod.uid] = _Heard(now, report.picked_up)
+        self._heard[pod.uid] = _Heard(now, report.picked_up, report.loaded)
         if progress := report.healing or _told_by_notices(report, now):
             self.progress[pod.uid] = progress
         elif pod.skips_load:
@@ -35,11 +37,33 @@ class Sidecars:
         self._heard.pop(uid, None)
         self.progress.pop(uid, None)
 
+    def with_outcome(self, pod: Pod) -> Pod:
+        """Returns the pod with what its load has come to, if that was decided after its loader had ended."""
+        if not pod.load or (pod.last_save and pod.last_save.loaded):
+            return pod
+        if (heard := self._heard.get(pod.uid)) and heard.loaded:
+            return structs.replace(pod, load=heard.loaded)
+        return _in_vain(pod) if pod.finished else pod
+
+    def with_overdue_outcome(self, pod: Pod, now: float) -> Pod:
+        """As `with_outcome`. If a running model's sidecar has told of none for long, its files have waited in vain."""
+        pod = self.with_outcome(pod)
+        is_overdue = pod.model.started_at and now - max(pod.model.started_at, self._listening_since) > _OUTCOME_WITHIN
+        return _in_vain(pod) if is_overdue else pod
+
+    def may_have_told_another_leader(self, pod: Pod) -> bool:
+        """Whether a pod's files wait only for all that this leader has heard."""
+        is_older = 0 < pod.model.started_at < self._listening_since
+        return bool(pod.load and pod.load.waiting) and is_older and pod.uid not in self._heard
+
     def with_picked_up_files(self, pod: Pod) -> Pod:
         """Returns the pod as healing sees it: one that has picked files up counts as having loaded them then."""
         if not (pod.load and (heard := self._heard.get(pod.uid)) and (picked_up := heard.picked_up)):
             return pod
-        load = Result("loaded", pod.load.key, generation=picked_up.generation, contents=f"at {picked_up.at:.0f}")
+        contents = f"at {picked_up.at:.0f}"
+        load = Result(
+            "loaded", pod.load.key, generation=picked_up.generation, contents=contents, variant=pod.load.variant
+        )
         return structs.replace(pod, load=load, loaded_at=min(max(picked_up.at, pod.loaded_at), heard.at))
 
     def silent(self, pods: list[Pod], earlier: SilentSidecars | None, now: float) -> SilentSidecars | None:
@@ -52,6 +76,12 @@ class Sidecars:
 
         found = sorted(pod.name for pod in pods if pod.sidecar_since and not pod.leaving and is_silent(pod))
         return SilentSidecars(count=len(found), pods=tuple(found[:_NAMED])) if found else None
+
+
+def _in_vain(pod: Pod) -> Pod:
+    if not (pod.load and pod.load.waiting):
+        return pod
+    return structs.replace(pod, load=pod.load.in_vain("its sidecar has never told of using them"))
 
 
 def _told_by_notices(report: Report, now: float) -> HealingProgress | None:

@@ -50,6 +50,9 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
         healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
         startup=_startup(old.startup, updates),
     )
+    if facts.awaits_outcomes:
+        counts = structs.replace(status.pods, warm=old.pods.warm, inherited=old.pods.inherited, cold=old.pods.cold)
+        status = structs.replace(status, pods=counts)
     status = structs.replace(status, conditions=conditions(cache, status, facts, now))
     return _with_what_was_missed(status, old) if facts.awaits_sweep else status
 

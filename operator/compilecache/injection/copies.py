@@ -32,7 +32,8 @@ def without_injection(injected: Object) -> Object:
     agents = [container for container in spec["initContainers"] if container.get("name") in names.CONTAINERS]
     spec["initContainers"] = [container for container in spec["initContainers"] if container not in agents]
     if model := named(spec["containers"], config.container):
-        model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount["mountPath"] != names.ROOT]
+        ours = (names.ROOT, names.START_MOUNT)
+        model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount["mountPath"] not in ours]
         model["env"] = [variable for variable in listed(model, "env") if not _is_ours(variable, config)]
     others = spec["containers"] + spec["initContainers"]
     unused = {name for name in _volumes_of(agents) - _volumes_of(others) if name.startswith("compile-cache")}

@@ -1,39 +1,64 @@
-"""The key factors that a pod's spec decides.
+"""The key factors that a pod's spec decides, and those that it leaves to be observed.
 
-Everything counts, except what controllers generate and what engines.py knows to be harmless. Values may be secrets, so
-only their hashes are kept.
+Everything counts, except what controllers generate and what cache/harmless.py lists. Values may be secrets, so only
+their hashes are kept. A ConfigMap counts by its contents, which the agent reads, and not by its name.
 """
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
+from glob import escape
 
 from compilecache.api import names
+from compilecache.api.agent import Observed, ObservedVariables, ObservedVolume
 from compilecache.api.spec import KeyOptions
+from compilecache.cache.arguments import argument_factors
 from compilecache.cache.controllers import KSERVE_MODEL_ADDRESS, LWS
-from compilecache.cache.key import hashed, matches_any
+from compilecache.cache.fetching import fetches_code
+from compilecache.cache.harmless import HARMLESS_VARIABLES, HarmlessSettings
+from compilecache.cache.key import FETCHED, IMAGE_ID, hashed, matches_any
 from compilecache.cache.rank import holds_the_rank, labels_with_a_rank
-from compilecache.injection.arguments import argument_factors
 from compilecache.injection.device import device_of
-from compilecache.injection.engines import HarmlessSettings
 from compilecache.injection.generated import Generated, without_addresses
 from compilecache.injection.model import field_read_by, limit_factors
+from compilecache.injection.observed import HOLDS_NO_MODEL, ObservedMounts, config_maps_in
 from compilecache.support.objects import Object, dig, listed, mapped
 
 _VARIABLE_REFERENCE = re.compile(r"\$[({]?(\w+)")
-_HOLDS_NO_MODEL = re.compile(r"/(dev|run|var/run|tmp/ray)(/.*)?|.*[/_.-]logs?(/.*)?")
 
 
 class Factors:
     """The factors of one pod, which must hold no nulls."""
 
-    def __init__(self, pod: Object, model: Object, options: KeyOptions) -> None:
+    def __init__(self, pod: Object, model: Object, options: KeyOptions, ours: Collection[str]) -> None:
+        """`ours` are the variables that we give the model, whatever its ConfigMaps say."""
+        self._ours = ours
         self._pod, self._model, self._options = pod, model, options
         self._sidecars = self._supplying_sidecars()
         self._generated = Generated(pod, [model, *listed(pod, "spec", "initContainers"), *self._sidecars])
         # Labels that give a rank, beside the controllers' own.
         self.rank_labels = tuple(filter(None, (options.rank_label, *self._generated.index_labels)))
+        self.mounts = ObservedMounts(pod)
+        self._variables: list[ObservedVariables] = []
+        self._config: list[ObservedVolume] = []
+        self.hashes = self._hashes()
+        self.observed = self._observed()
 
-    def hashes(self) -> dict[str, str]:
+    def _observed(self) -> Observed:
+        model, ignore = self._model, self._options.ignore
+        hook = listed(model, "lifecycle", "postStart", "exec", "command")
+        scripts = (" ".join(map(str, words)) for words in (listed(model, "command") + listed(model, "args"), hook))
+        is_ignored = self._is_ignored("image") or self._is_ignored(IMAGE_ID)
+        return Observed(
+            image="ignored" if is_ignored else "digest" if "@" in model.get("image", "") else "tag",
+            fetches=not self._is_ignored(FETCHED) and any(map(fetches_code, scripts)),
+            code=tuple(self.mounts.code(model, ignore)),
+            config=tuple(self._config),
+            variables=tuple(self._variables),
+            ignore=ignore,
+        )
+
+    def _hashes(self) -> dict[str, str]:
         pod, model, options = self._pod, self._model, self._options
         launch = [model.get("image", ""), *(" ".join(map(str, listed(model, part))) for part in ("command", "args"))]
         init_containers = [
@@ -41,20 +66,23 @@ class Factors:
             for container in listed(pod, "spec", "initContainers")
             if not self._generated.has("init_containers", container["name"])
         ]
-        values = self._process(model, HarmlessSettings("\n".join(launch), options.count)) | limit_factors(model)
-        values |= self._volumes([model, *init_containers, *self._sidecars])
+        values = self._process(model, "", HarmlessSettings("\n".join(launch), options.count)) | limit_factors(model)
+        others = {f"init:{other['name']}": other for other in init_containers}  # One may fetch the model.
+        others |= {f"sidecar:{other['name']}": other for other in self._sidecars}
+        values |= self._volumes({"": model} | {f"{name}/": other for name, other in others.items()})
         # KServe's own webhook turns this into an init container, but after ours has run.
         if address := dig(pod, "metadata", "annotations", KSERVE_MODEL_ADDRESS):
             values[f"annotation:{KSERVE_MODEL_ADDRESS}"] = address
-        for kind, containers in (("init", init_containers), ("sidecar", self._sidecars)):  # One may fetch the model.
-            values |= {f"{kind}:{other['name']}": self._other_container(other) for other in containers}
+        values |= {
+            name: self._other_container(name, other) for name, other in others.items() if not self._is_ignored(name)
+        }
         never_ignored = {"salt": options.salt, "device": device_of(pod, model)}
         values = self._without_ignored(values) | {name: value for name, value in never_ignored.items() if value}
         return {name: value if name == "image" else hashed(value) for name, value in sorted(values.items())}
 
-    def _other_container(self, container: Object) -> Object:
+    def _other_container(self, factor: str, container: Object) -> Object:
         """Returns what counts of another container. Its rank is left out, so that the ranks still share kernels."""
-        values = self._without_ignored(self._process(container))
+        values = self._without_ignored(self._process(container, f"{factor}/"))
         if labels_with_a_rank(mapped(self._pod, "metadata", "labels"), self.rank_labels):
             return {name: value for name, value in values.items() if not holds_the_rank(name)}
         return values
@@ -65,7 +93,9 @@ class Factors:
     def _without_ignored(self, values: Object) -> Object:
         return {name: value for name, value in values.items() if not self._is_ignored(name)}
 
-    def _process(self, container: Object, harmless: HarmlessSettings | None = None) -> Object:
+    def _process(self, container: Object, owner: str, harmless: HarmlessSettings | None = None) -> Object:
+        """Returns what counts of a container's command and variables. Its observed factors begin with `owner`."""
+
         def left_out(flag: str) -> int | None:
             is_generated = self._generated.has("options", flag.removeprefix("--").replace("_", "-"))
             if is_generated and not matches_any(f"arg:{flag}", self._options.count):
@@ -87,7 +117,40 @@ class Factors:
         for variable in listed(container, "env"):
             if (name := variable["name"]) in referred_to and self._generated.has("names", name):
                 values[f"env:{name}"] = self._value(variable)
-        return values | ({"envFrom": container["envFrom"]} if container.get("envFrom") else {})
+        values |= {"envFrom": container["envFrom"]} if container.get("envFrom") else {}
+        return self._observing_variables(container, owner, values, referred_to, has_harmless=bool(harmless))
+
+    def _observing_variables(
+        self, container: Object, owner: str, values: Object, referred_to: list[str], *, has_harmless: bool
+    ) -> Object:
+        """Leaves the variables from ConfigMaps to the agent, and returns the values without their references."""
+        ours = () if owner else self._ours
+        values, files, folders = self._without_ignored(values), {}, []
+        for name, variable in {variable["name"]: variable for variable in listed(container, "env")}.items():
+            reference = mapped(variable, "valueFrom", "configMapKeyRef")
+            if self._is_observed(reference) and name not in ours and values.pop(f"env:{name}", None):
+                files[name] = f"{self.mounts.config_map(reference['name'])}/{reference['key']}"
+        if "envFrom" in values and "env:*" not in self._options.ignore:
+            sources = values.pop("envFrom")
+            observed = [source for source in sources if self._is_observed(mapped(source, "configMapRef"))]
+            folders = [
+                (self.mounts.config_map(each["configMapRef"]["name"]), each.get("prefix", "")) for each in observed
+            ]
+            if rest := [source for source in sources if source not in observed]:
+                values["envFrom"] = rest
+        if folders:
+            overridden = sorted({*ours, *(variable["name"] for variable in listed(container, "env"))})
+            left_out = [*(HARMLESS_VARIABLES if has_harmless else ()), *self._generated.patterns("variables").split()]
+            counted = [name.removeprefix("env:") for name in self._options.count if name.startswith("env:")]
+            counted += sorted(set(referred_to).difference(overridden))
+            left_out += map(escape, overridden)
+            self._variables.append(ObservedVariables(owner, files, tuple(folders), tuple(left_out), tuple(counted)))
+        elif files:
+            self._variables.append(ObservedVariables(owner, files))
+        return values
+
+    def _is_observed(self, config_map: Object) -> bool:
+        return bool(config_map.get("name")) and not self._generated.has("sources", config_map["name"])
 
     def _value(self, variable: Object) -> object:
         if source := variable.get("valueFrom"):
@@ -107,7 +170,7 @@ class Factors:
     def _supplying_sidecars(self) -> list[Object]:
         """Returns the other containers that can write to a volume in which the model may look for its files."""
         mounts = listed(self._model, "volumeMounts")
-        read = {mount["name"] for mount in mounts if not _HOLDS_NO_MODEL.fullmatch(mount["mountPath"])}
+        read = {mount["name"] for mount in mounts if not HOLDS_NO_MODEL.fullmatch(mount["mountPath"])}
         return [
             container
             for container in listed(self._pod, "spec", "containers")
@@ -115,14 +178,35 @@ class Factors:
             and any(mount["name"] in read and not mount.get("readOnly") for mount in listed(container, "volumeMounts"))
         ]
 
-    def _volumes(self, containers: list[Object]) -> Object:
+    def _volumes(self, containers: dict[str, Object]) -> Object:
+        """`containers` are by what their observed factors begin with."""
         mounts, found = defaultdict(list), {}
-        for mount in (mount for container in containers for mount in listed(container, "volumeMounts")):
-            mounts[mount["name"]].append([mount.get(part) for part in ("mountPath", "subPath", "subPathExpr")])
+        for owner, container in containers.items():
+            for mount in listed(container, "volumeMounts"):
+                mounts[mount["name"]].append((owner, mount))
         for volume in listed(self._pod, "spec", "volumes"):
-            if (own := mounts.get(name := volume["name"])) and (source := self._data_source(volume)):
-                found[f"volume:{own[0][0] if self._generated.has('volumes', name) else name}"] = [source, own]
+            if not (own := mounts.get(name := volume["name"])):
+                continue
+            places = [[mount.get(part) for part in ("mountPath", "subPath", "subPathExpr")] for _, mount in own]
+            factor = f"volume:{places[0][0] if self._generated.has('volumes', name) else name}"
+            if not self._is_ignored(factor) and (source := self._data_source(self._observing_config(volume, own))):
+                found[factor] = [source, places]
         return found
+
+    def _observing_config(self, volume: Object, mounts: list[tuple[str, Object]]) -> Object:
+        """Leaves a volume's ConfigMaps to the agent, and returns the volume without them."""
+        if not any(map(self._is_observed, config_maps_in(volume))):
+            return volume
+        observed = 0
+        for owner, mount in mounts:
+            factor = f"config:{mount['mountPath'].rstrip('/')}"
+            if not (self._is_ignored(factor) or (owner and self._is_ignored(owner.rstrip("/")))):
+                self._config.append(ObservedVolume(owner + factor, self.mounts.config_volume(volume, mount)))
+                observed += not mount.get("subPathExpr")
+        if observed < len(mounts):  # Then the reference counts, as it is written.
+            return volume
+        rest = [source for source in listed(volume, "projected", "sources") if "configMap" not in source]
+        return {"name": volume["name"]} | ({"projected": volume["projected"] | {"sources": rest}} if rest else {})
 
     def _data_source(self, volume: Object) -> object:
         source = {kind: value for kind, value in volume.items() if kind not in ("name", "emptyDir")}

@@ -38,10 +38,13 @@ class Generated:
 
     def has(self, kind: str, name: str) -> bool:
         """Whether a controller generates this name. `kind` is a field of Controller."""
+        return _matches(self.patterns(kind), name)
+
+    def patterns(self, kind: str) -> str:
         if kind not in self._patterns:
             own = (getattr(each, kind).replace("{}", str(self._marks[each.only_with])) for each in self._controllers)
             self._patterns[kind] = " ".join(own)
-        return _matches(self._patterns[kind], name)
+        return self._patterns[kind]
 
     def has_variable(self, name: str) -> bool:
         is_idle_index = name in _INDEXES and name != "HOSTNAME" and not self._uses(name)

@@ -8,12 +8,16 @@ from msgspec import Struct, structs
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
 from compilecache.api.healing import State
+from compilecache.api.outcomes import ErrorReason
+from compilecache.api.remedies import with_remedy
 from compilecache.api.resource import CompileCache, as_object, cache_name
 from compilecache.api.status import Problem, Reason
 from compilecache.cache.controllers import LWS
 from compilecache.cache.environment import Environment
 from compilecache.cache.frameworks import BYTECODE
 from compilecache.cache.groups import scope_of
+from compilecache.cache.harmless import is_checked_engine
+from compilecache.cache.key import FETCHED
 from compilecache.injection import containers, first_release, model_image, security, variables, volumes
 from compilecache.injection.access import agent_access
 from compilecache.injection.containers import Installation
@@ -21,6 +25,7 @@ from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
 from compilecache.injection.kinds import LimitRange, Quota, Volume
 from compilecache.injection.model import DeclinedError, accelerator_count, all_containers, has_probe, model_of
+from compilecache.injection.observed import start_mount
 from compilecache.injection.reinvocation import adjust_to_other_webhooks
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.workloads import workload_of
@@ -94,7 +99,8 @@ def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, inst
     _check_supported(pod, model, cache)
     plan = variables.planned(pod, model, cache.spec)
     agent_security = security.security_context(pod, model, as_object(cache.spec.agent.security_context) or {})
-    config = _config(pod, model, cache, plan, agent_security)
+    factors = Factors(without_nulls(pod), without_nulls(model), cache.spec.key, plan.variables)
+    config = _config(pod, model, cache, factors, plan, agent_security)
     config = structs.replace(config, admitted=(name_of(pod), context.now), workload=workload_of(pod, context.now))
     if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
         config = structs.replace(config, skips_load=True)
@@ -106,6 +112,7 @@ def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, inst
     mounts, access = volumes.add_volumes(pod, cache, config.read_only), agent_access(model, cache)
     shared = access | {"securityContext": agent_security, "volumeMounts": mounts + access["volumeMounts"]}
     containers.add_agents(pod, installation, config, shared, resources)
+    factors.mounts.add_to(pod, containers.agents_of(pod))
     append(model, "volumeMounts", mounts[0])
     variables.set_variables(model, plan.variables)
     if cache.spec.seed:
@@ -116,6 +123,7 @@ def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, inst
         )
     if cache.spec.bytecode and BYTECODE.variables(names.ROOT).items() <= plan.variables.items():
         _insert_before(pod, names.SIDECAR, model_image.bytecode_container(model, resources.loader))
+    append(model, "volumeMounts", start_mount(mounts[0]))  # Last, since no other container may have it.
     if len(msgspec.json.encode(pod["spec"])) > _LARGEST_POD:
         raise DeclinedError(Reason.POD_UNSUPPORTED, f"its spec would be larger than {format_size(_LARGEST_POD)}")
     return warnings
@@ -142,6 +150,10 @@ def _warnings(pod: Object, model: Object, cache: CompileCache, config: PodConfig
             yield f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
         else:
             yield f"{framework} is not cached: the container's command sets {variable}; remove that"
+    if config.observed.fetches:
+        yield with_remedy(
+            ErrorReason.CODE_UNKNOWN, f"graphs are not cached: the command installs or clones code ({FETCHED})"
+        )
     for path in config.hidden:
         yield f"compile caches in the volume at {path} go unused; to keep one, leave it out of spec.frameworks"
     if config.read_only and not cache.only_reads:
@@ -166,13 +178,15 @@ def _check_supported(pod: Object, model: Object, cache: CompileCache) -> None:
     raise DeclinedError(Reason.POD_UNSUPPORTED, cause)
 
 
-def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, agent_security: Object) -> PodConfig:
+def _config(
+    pod: Object, model: Object, cache: CompileCache, found: Factors, plan: Environment, agent_security: Object
+) -> PodConfig:
     spec = cache.spec
     is_listed_read_only = volumes.lists_as_read_only(pod, cache.claim_name)
     read_only = cache.only_reads or (is_listed_read_only and volumes.has_fs_group(pod))
-    bare = without_nulls(pod), without_nulls(model)
-    factors = (found := Factors(*bare, spec.key)).hashes()
-    former = dict.fromkeys(factors) | first_release.workload_factors(*bare, spec.key)
+    factors = found.hashes
+    former = dict.fromkeys(factors) | first_release.workload_factors(without_nulls(pod), without_nulls(model), spec.key)
+    command, arguments = (list(map(str, listed(model, part))) for part in ("command", "args"))
     return PodConfig(
         container=model["name"],
         store=cache.store_address,
@@ -181,6 +195,8 @@ def _config(pod: Object, model: Object, cache: CompileCache, plan: Environment, 
         signs=bool(spec.signing and spec.signing.secret_name),
         trusted_keys=tuple(public_keys(" ".join(spec.signing.trusted_keys))) if spec.signing else (),
         factors=factors,
+        observed=found.observed,
+        is_checked_engine=is_checked_engine(model.get("image") or "", command, arguments),
         former_factors={name: value for name, value in former.items() if factors.get(name) != value},
         size_cap=volumes.size_cap(pod, model, parse_size(spec.limits.pod_size)),
         load_timeout=parse_duration(spec.limits.load_timeout),

@@ -6,6 +6,7 @@ from msgspec import structs
 from compilecache.api import names
 from compilecache.api.agent import OperatorContact, PodConfig
 from compilecache.injection import containers, model_image, security, volumes
+from compilecache.injection.observed import with_later_volumes
 from compilecache.injection.variables import MOVED_TEMP, temp_is_private
 from compilecache.support.objects import Object, listed, made, mapped, named
 from compilecache.support.quantities import format_size
@@ -19,6 +20,9 @@ def adjust_to_other_webhooks(pod: Object, config: PodConfig) -> list[str]:
     model_image.follow_the_model(pod, model)
     fitted, warnings = _follow_the_user(pod, model, config), []
     fitted = structs.replace(fitted, size_cap=volumes.size_cap(pod, model, config.size_cap))
+    fitted = structs.replace(
+        fitted, observed=with_later_volumes(pod, model, config.observed, containers.agents_of(pod))
+    )
     if config.opened_claim and volumes.has_fs_group(pod):
         volumes.make_read_only(pod, config.claim)
         fitted = structs.replace(fitted, read_only=True, opened_claim=False)

@@ -26,7 +26,8 @@ _LOADER_OVERDUE_AFTER = 60.0  # Past its own timeout.
 class ModelState(Struct, frozen=True):
     """How the model container is doing."""
 
-    image_id: str = ""
+    image_id: str = ""  # This and `started_at` are of its latest attempt.
+    started_at: float = 0
     ready: bool = False
     succeeded: bool = False
     up_since: float = 0  # Zero while it is not running.
@@ -94,8 +95,10 @@ class Pod(Struct, frozen=True):
 
     @property
     def start(self) -> str:
-        """Either warm, cold or failed; empty until the loader has ended."""
-        return {"loaded": "warm", "miss": "cold"}.get(self.load.status, "failed") if self.load else ""
+        """Either warm, cold or failed; empty until the loader has ended, and while its files wait."""
+        if not self.load or self.load.waiting:
+            return ""
+        return {"loaded": "warm", "miss": "cold"}.get(self.load.status, "failed")
 
 
 def summarize(pod: PodObject) -> Pod:
@@ -148,6 +151,9 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     startup = None
     if load and ready and model.up_since and not model.restarts:
         startup = max(0, seconds(ready.last_transition_time) - model.up_since) + load.seconds
+    last_save = decoded(sidecar.terminated.message, Save) if sidecar.terminated else None
+    if load and last_save and last_save.loaded:
+        load = last_save.loaded
     return structs.replace(
         known,
         not_injected="",
@@ -167,7 +173,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         loader_overdue_at=_running_since(loader) + config.load_timeout + _LOADER_OVERDUE_AFTER if loader.running else 0,
         load=load,
         loaded_at=loaded_at,
-        last_save=sidecar.terminated and decoded(sidecar.terminated.message, Save),
+        last_save=last_save,
         model=model,
         startup_seconds=startup,
     )
@@ -208,6 +214,7 @@ def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:
     failed_at, began_at = (seconds(failure.finished_at), seconds(failure.started_at)) if failure else (0, 0)
     return ModelState(
         image_id=status.image_id.rpartition("@")[2],
+        started_at=_running_since(state) or (seconds(ended.started_at) if ended else 0),
         ready=status.ready and (not is_proxied or pod.status.container(PROBE_PROXY).ready),
         succeeded=succeeded,
         up_since=_running_since(state),

@@ -16,6 +16,7 @@ from compilecache.server import metrics
 from compilecache.server.shares import Contents, FileGroup, Shares, file_groups
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import Blob
+from compilecache.store.names import part_of
 from compilecache.support import disk
 
 _USABLE, _KEPT_FREE = 0.9, 0.05
@@ -131,8 +132,8 @@ class Disk:
         return [blob for blob in blobs if blob.name.count("/") >= 2]
 
     def _make_room(self, name: str, size: int) -> None:
-        writer, spared = _namespace_of(name), os.path.dirname(name)
-        candidates = [group for group in file_groups(self._recount()) if group.folder != spared]
+        writer, spared = _namespace_of(name), (os.path.dirname(name), part_of(name).variant)
+        candidates = [group for group in file_groups(self._recount()) if (group.folder, group.variant) != spared]
         candidates += [
             FileGroup(_namespace_of(to), path, Contents.UPLOAD, []) for path, (to, _) in self._uploads.items()
         ]

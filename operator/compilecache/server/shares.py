@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum, auto
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compilecache.store import names, retention
 from compilecache.store.backends.interface import Blob
@@ -17,25 +17,34 @@ class Contents(Enum):
 
 
 class FileGroup(Struct, frozen=True):
-    """Files of one folder that go together. Their names begin with the namespace and the store."""
+    """Files of one folder and variant that go together. Their names begin with the namespace and the store."""
 
     namespace: str
     folder: str
     contents: Contents
     blobs: list[Blob]
+    variant: str = ""
 
 
 def file_groups(blobs: list[Blob]) -> list[FileGroup]:
     """Sorts blobs into the groups that are dropped together, the least recently used first."""
-    found: dict[tuple[str, str, Contents], list[Blob]] = defaultdict(list)
+    of_keys: dict[tuple[str, str], list[names.Item]] = defaultdict(list)  # By namespace and folder.
+    records: dict[tuple[str, str], list[Blob]] = defaultdict(list)
     for blob in blobs:
         namespace, _, name = blob.name.split("/", 2)
-        kind = next((item.kind for item in names.items([Blob(name, 0, 0)])), None)
-        contents = Contents.KEY if kind in retention.EVICTABLE else Contents.RECORDS
-        group = found[namespace, blob.name.rpartition("/")[0], contents]
-        group.insert(0 if kind == names.Kind.COMPLETE else len(group), blob)  # No marker may outlive its layers.
-    everything = (FileGroup(*place, own) for place, own in found.items())
-    return sorted(everything, key=lambda group: max(blob.mtime for blob in group.blobs))
+        place = namespace, blob.name.rpartition("/")[0]
+        item = next(iter(names.items([Blob(name, 0, 0)])), None)
+        if item and item.kind in retention.EVICTABLE:
+            of_keys[place].append(structs.replace(item, blob=blob))
+        else:
+            records[place].append(blob)
+    groups = [
+        FileGroup(*place, Contents.KEY, [item.blob for item in retention.markers_first(own)], variant)
+        for place, items in of_keys.items()
+        for variant, own in names.by_variant(items).items()
+    ]
+    groups += [FileGroup(*place, Contents.RECORDS, own) for place, own in records.items()]
+    return sorted(groups, key=lambda group: max(blob.mtime for blob in group.blobs))
 
 
 class Shares:

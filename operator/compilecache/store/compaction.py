@@ -7,7 +7,6 @@ from itertools import accumulate
 from msgspec import structs
 
 from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cache.key import Key
 from compilecache.store import idleness, merge, names
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.key_folder import KeyFolder, View
@@ -15,7 +14,7 @@ from compilecache.store.layer import format
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.writer import LayerWriter, compress
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import Item, Kind, Part
 from compilecache.store.space import SpaceWatch
 from compilecache.support.threads import on_all_cpus
 
@@ -38,11 +37,11 @@ def is_crowded(items: list[Item]) -> bool:
 
 
 def _layer_sizes(items: list[Item]) -> Iterable[list[int]]:
-    """Returns the sizes of each rank's layers."""
-    by_rank = defaultdict(list)
+    """Returns the sizes of each part's layers."""
+    by_part = defaultdict(list)
     for layer in names.unmerged_layers(items):
-        by_rank[layer.rank].append(layer.blob.size)
-    return by_rank.values()
+        by_part[layer.part].append(layer.blob.size)
+    return by_part.values()
 
 
 def worth_merging(layers: list[Layer]) -> list[Layer]:
@@ -65,20 +64,20 @@ def worth_merging(layers: list[Layer]) -> list[Layer]:
 
 
 def compact(key_folder: KeyFolder, *, thorough: bool = False, is_full: bool = False) -> None:
-    """Merges the shared layers, and apart from them those of each rank.
+    """Merges the layers of each part.
 
     Unless it is `thorough`, it reads no index where the listing shows no need. `is_full` says that a saver had no room.
     """
-    for rank in sorted({item.rank for item in key_folder.items() if item.kind == Kind.LAYER}):
-        own = KeyFolder(key_folder.backend, key_folder.keyring, key_folder.key_id, [rank])
+    for part in sorted({item.part for item in key_folder.items() if item.kind == Kind.LAYER}):
+        own = KeyFolder(key_folder.backend, key_folder.keyring, key_folder.key_id, [part])
         # Looks again after each round: a saver that found the lease taken has left its layer to us.
         for _ in range(_ROUNDS):
             items = own.items()
             if not (thorough or may_need_compaction(items)):
                 break
-            lease = names.fixed(key_folder.key_id, names.newest_generation(items), Kind.LEASE, rank)
+            lease = names.fixed(key_folder.key_id, names.newest_generation(items), Kind.LEASE, part)
             with key_folder.backend.lease(lease) as granted:  # Retention removes a dead holder's.
-                is_done = not (granted and _merge_once(own, rank, is_full))
+                is_done = not (granted and _merge_once(own, part, is_full))
             if is_done and (not granted or _layers(own.items()) == _layers(items)):
                 break
 
@@ -87,7 +86,7 @@ def _layers(items: list[Item]) -> set[str]:
     return {item.name for item in items if item.kind == Kind.LAYER}
 
 
-def _merge_once(key_folder: KeyFolder, rank: str, is_full: bool) -> bool:
+def _merge_once(key_folder: KeyFolder, part: Part, is_full: bool) -> bool:
     """Runs one round of compaction, and returns whether there was anything to merge."""
     view = key_folder.view()
     everyone, is_intact = list(view.layers), not key_folder.remove_damaged(view) and not view.failures
@@ -96,14 +95,14 @@ def _merge_once(key_folder: KeyFolder, rank: str, is_full: bool) -> bool:
     )
     dropped: set[bytes] | None = None
     # Votes add up only over all layers. And all of a job's ranks must keep their graphs, or none.
-    if is_intact and view.layers == everyone and view.layers and not Key(view.layers[0].manifest.factors).in_group:
+    if is_intact and view.layers == everyone and view.layers and not view.layers[0].manifest.key.in_group:
         units = merge.winners(view.layers).values()
         dropped = idleness.units_to_drop(units, view.idleness, _size_cap(view.layers), is_full)
     if not (sources := view.layers if dropped else worth_merging(view.layers)):
         return False
     dropped = dropped if len(sources) == len(everyone) else None
     try:
-        _replace(key_folder, _narrowed(key_folder, view, view.layers, sources), rank, dropped)
+        _replace(key_folder, _narrowed(key_folder, view, view.layers, sources), part, dropped)
     except CacheError as error:
         if not isinstance(error, VanishedError) and error.reason != ErrorReason.LAYER_DAMAGED:
             raise
@@ -130,11 +129,11 @@ def _narrowed(key_folder: KeyFolder, view: View, opened: list[Layer], wanted: li
     return key_folder.view_of(sorted(layer.name for layer in wanted), view.generation)
 
 
-def _replace(key_folder: KeyFolder, sources: View, rank: str, dropped: set[bytes] | None) -> None:
+def _replace(key_folder: KeyFolder, sources: View, part: Part, dropped: set[bytes] | None) -> None:
     """Writes one layer in place of the sources. It holds all that stays of them, so it needs no other layer."""
     if not sources.layers:
         return
-    replacement = key_folder.add_verified(sources.generation, _merged(key_folder, sources, dropped), rank)
+    replacement = key_folder.add_verified(sources.generation, _merged(key_folder, sources, dropped), part)
     # On FUSE the new layer may not have left this node yet, and other nodes may still list only its sources.
     stays = key_folder.backend.is_fuse_mount()
     for layer in sources.layers:
@@ -160,7 +159,7 @@ def _merged(key_folder: KeyFolder, view: View, dropped: set[bytes] | None) -> It
         raise CacheError(
             ErrorReason.TOO_LARGE, f"the layers of key {key_folder.key_id} together exceed the limits of one"
         )
-    writer = LayerWriter(Key(sources[0].manifest.factors), generation, key_folder.keyring, _size_cap(sources))
+    writer = LayerWriter(sources[0].manifest.key, generation, key_folder.keyring, _size_cap(sources))
     space = SpaceWatch.of_store(key_folder.backend, starts[-1])
     yield writer.header()
     for frame in on_all_cpus(compress, _refilled_frames(key_folder, plan)):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from compilecache.api.outcomes import CacheError
 from compilecache.store import names
 from compilecache.store.key_folder import KeyFolder, View
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import Item, Kind, Part
 
 HONOURED_FOR = 120.0  # Seconds. After that, its saver may be dead.
 _RELIED_ON_FOR = 15.0  # Seconds. A last save relies only on intents as recent as this.
@@ -25,19 +25,19 @@ class QueuePosition(Struct, frozen=True):
 
 
 class Intent:
-    def __init__(self, key_folder: KeyFolder, view: View, rank: str, content: str, now: float) -> None:
+    def __init__(self, key_folder: KeyFolder, view: View, part: Part, content: str, now: float) -> None:
         """`content` is equal for savers of the same units.
 
         `now` orders intents that have the same time in the store.
         """
         self._key_folder = key_folder
-        self._rank = rank
+        self._part = part
         self._seen = set(view.named(Kind.LAYER))
         self._content = content[:_CONTENT_DIGITS]
         # The layer gets the same token, which ends the intent even where it cannot be deleted.
         self.token = names.new_token()
         label = f"{self._content}{int(now * 1000):0{_TIME_DIGITS}x}"
-        self._name = names.unique(key_folder.key_id, view.generation, Kind.INTENT, rank, label, self.token)
+        self._name = names.unique(key_folder.key_id, view.generation, Kind.INTENT, part, label, self.token)
         self._is_marked = False
 
     def announce(self) -> None:
@@ -52,7 +52,7 @@ class Intent:
             self._key_folder.backend.delete(self._name)
 
     def queue(self, waited: float) -> QueuePosition:
-        items = [item for item in self._key_folder.items() if item.rank == self._rank]
+        items = [item for item in self._key_folder.items() if item.part == self._part]
         layers = [item for item in items if item.kind == Kind.LAYER]
         has_new_layers = any(layer.name not in self._seen for layer in layers)
         if not (own := next((item for item in items if item.name == self._name), None)):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, KeyNote
-from compilecache.store import catalog, inheritance, names, notes
+from compilecache.store import catalog, names, notes, stored_keys
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
@@ -39,7 +39,7 @@ class KeyListing(Struct):
 
     @property
     def ranks(self) -> list[str]:
-        return sorted({item.rank for item in self.items if item.kind == Kind.MEMBER})
+        return sorted({item.part.rank for item in self.items if item.kind == Kind.MEMBER})
 
     @property
     def is_in_use(self) -> bool:
@@ -73,7 +73,7 @@ def list_keys(backend: Backend, key_filter: KeyFilter = ALL_KEYS) -> list[KeyLis
     """Returns the matching keys, the most recently used first."""
 
     def listing(items: list[Item]) -> KeyListing:
-        key = inheritance.key_of(backend, Keyring(), items)
+        key = stored_keys.key_of(backend, Keyring(), items)
         return KeyListing(items[0].key_id, key.factors if key else {}, items, notes.read(backend, items))
 
     items = names.everything(backend)
@@ -106,7 +106,7 @@ def faults(backend: Backend, keyring: Keyring, keys: list[KeyListing], progress:
 
 def purge(backend: Backend, listing: KeyListing) -> None:
     """Deletes a key's files. It starts a new generation first, or running pods would put them straight back."""
-    key_folder = KeyFolder(backend, Keyring(), listing.key, ranks=None)
+    key_folder = KeyFolder(backend, Keyring(), listing.key, parts=None)
     try:
         key_folder.start_generation(listing.generation + 1)
     except CacheError:  # A full store has no room for it yet.

@@ -1,7 +1,7 @@
 """One key's part of a store."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from msgspec import Struct, structs
@@ -10,15 +10,16 @@ from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.idleness import Idleness
+from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.merge import Union
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import WHOLE_KEY, Item, Kind, Part
 from compilecache.support.threads import in_order
 
 RELISTINGS = 20  # A listing is repeated when a compaction has deleted one of its layers.
 _MARKERS_DELETED = 3
-_OF_ALL_RANKS = (Kind.USED, Kind.GENERATION, Kind.NOTE)
+_OF_ALL_PARTS = (Kind.USED, Kind.GENERATION, Kind.NOTE)
 
 
 class View(Struct):
@@ -38,21 +39,32 @@ class View(Struct):
 
 
 class KeyFolder:
-    """One key's files. It sees the layers of `ranks`, in which "" stands for the shared ones. With None it sees all."""
+    """One key's files. It sees those of `parts`, and with None all.
 
-    def __init__(self, backend: Backend, keyring: Keyring, key_id: str, ranks: Collection[str] | None = ("",)) -> None:
+    Of the layers that ranks share, it sees only the units that pass `is_for_any_rank`, if that is given.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        keyring: Keyring,
+        key_id: str,
+        parts: Collection[Part] | None = (WHOLE_KEY,),
+        is_for_any_rank: Callable[[StoredUnit], bool] | None = None,
+    ) -> None:
         self.backend = backend
         self.keyring = keyring
         self.key_id = key_id
-        self._ranks = ranks
+        self._parts = parts
+        self._is_for_any_rank = is_for_any_rank
 
     def items(self) -> list[Item]:
         return self._listing()[1]
 
     def _listing(self) -> tuple[int, list[Item]]:
-        """Returns the newest generation, which is the same for all ranks, and the items that we see."""
+        """Returns the newest generation, which is the same for all parts, and the items that we see."""
         items = names.of_key(self.backend, self.key_id)
-        seen = [item for item in items if self._ranks is None or item.rank in self._ranks or item.kind in _OF_ALL_RANKS]
+        seen = [item for item in items if self._parts is None or item.part in self._parts or item.kind in _OF_ALL_PARTS]
         return names.newest_generation(items), seen
 
     def view(self, skip: Collection[str] = (), all_units: bool = False) -> View:
@@ -93,6 +105,8 @@ class KeyFolder:
                 view.failures[name] = opened
                 continue
             view.layers.append(opened)
+            if self._is_for_any_rank and not names.part_of(name).rank:
+                opened.units = list(filter(self._is_for_any_rank, opened.units))
             view.idleness |= {unit: view.idleness.get(unit, 0) + votes for unit, votes in opened.idleness.items()}
             opened.idleness = {}
             if len(layer_names) > 1 and not all_units:
@@ -101,16 +115,17 @@ class KeyFolder:
         return view
 
     def open(self, name: str, generation: int) -> Layer:
-        return Layer(self.backend, self.keyring, name, names.rank_of(name) or self.key_id, generation)
+        part = names.part_of(name)
+        return Layer(self.backend, self.keyring, name, (part.rank or self.key_id, part.variant, generation))
 
-    def add(self, generation: int, chunks: Iterable[bytes], rank: str = "", token: str = "") -> str:
-        name = names.unique(self.key_id, generation, Kind.LAYER, rank, token=token)
+    def add(self, generation: int, chunks: Iterable[bytes], part: Part = WHOLE_KEY, token: str = "") -> str:
+        name = names.unique(self.key_id, generation, Kind.LAYER, part, token=token)
         self.backend.put(name, chunks)
         return name
 
-    def add_verified(self, generation: int, chunks: Iterable[bytes], rank: str = "") -> str:
+    def add_verified(self, generation: int, chunks: Iterable[bytes], part: Part) -> str:
         """Adds a layer and reads it back. Use it where other copies will be deleted afterwards."""
-        name = self.add(generation, chunks, rank)
+        name = self.add(generation, chunks, part)
         try:
             self.open(name, generation).verify()
         except CacheError as error:
@@ -133,11 +148,12 @@ class KeyFolder:
     def start_generation(self, generation: int) -> None:
         self.backend.mark(names.fixed(self.key_id, generation, Kind.GENERATION))
 
-    def mark_used(self, view: View) -> None:
+    def mark_used(self, view: View, variant: str) -> None:
         """Records a use, with a new marker. Some mounts cannot overwrite or touch a file."""
-        self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED))
+        self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED, Part(variant)))
         # Each loader deletes a few at random. Otherwise every loader of a crowd would delete every other's.
-        for older in sorted(view.named(Kind.USED), key=lambda _: os.urandom(4))[:_MARKERS_DELETED]:
+        markers = (item.name for item in view.items if (item.kind, item.part.variant) == (Kind.USED, variant))
+        for older in sorted(markers, key=lambda _: os.urandom(4))[:_MARKERS_DELETED]:
             self.backend.delete(older)
 
     def mark_suspect(self, layer_name: str) -> None:
@@ -155,7 +171,7 @@ class KeyFolder:
                 view.failures[layer.name] = error
         damaged = {name: error for name, error in view.failures.items() if error.reason == ErrorReason.LAYER_DAMAGED}
         undecided = {names.suspect(name) for name in view.failures if name not in damaged}
-        incomplete = {names.fixed(self.key_id, view.generation, Kind.COMPLETE, names.rank_of(name)) for name in damaged}
+        incomplete = {names.fixed(self.key_id, view.generation, Kind.COMPLETE, names.part_of(name)) for name in damaged}
         stale = incomplete.intersection(view.named(Kind.COMPLETE))
         view.items = [item for item in view.items if item.name not in stale]
         with suppress(CacheError):

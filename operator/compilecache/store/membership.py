@@ -11,23 +11,23 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from compilecache.store import names
-from compilecache.store.names import Item, Kind
+from compilecache.store.names import Item, Kind, Part
 
 _ONE_START = 3600  # The seconds within which all ranks of a job are taken to start.
 
 
 class Rank(Struct, frozen=True):
     key_id: str  # Of the shared key, whose folder holds this rank's layers too.
-    id: str  # Of its own key.
+    part: Part
     job: str
     place: str  # Equal for this rank of the job under any spec, and on any hardware.
 
     @classmethod
     def of(cls, member: Item) -> "Rank":
-        return cls(member.key_id, member.rank, job=member.label[:16], place=member.label[16:32])
+        return cls(member.key_id, member.part, job=member.label[:16], place=member.label[16:32])
 
     def new_marker(self) -> str:
-        return names.unique(self.key_id, 0, Kind.MEMBER, self.id, label=self.job + self.place)
+        return names.unique(self.key_id, 0, Kind.MEMBER, self.part, label=self.job + self.place)
 
 
 class _Start(Struct, frozen=True):
@@ -44,7 +44,7 @@ class Membership:
     def __init__(self, items: list[Item], own: Rank) -> None:
         self.keys = names.by_key(items)
         starts = _starts(items)
-        ours = [start for start in starts if (start.rank.key_id, start.rank.id) == (own.key_id, own.id)]
+        ours = [start for start in starts if (start.rank.key_id, start.rank.part) == (own.key_id, own.part)]
         since = _recent_since(ours or [start for start in starts if start.rank.job == own.job])
         self.outdated_markers = [start.marker for start in ours if start.time < since]
 
@@ -57,11 +57,10 @@ class Membership:
         self.other_keys = sorted({rank.key_id for rank in others} - {own.key_id})
 
         # A rank that has started since our own last start counts even if another has taken its place. Otherwise, after
-        # a
-        # rollback, the first rank to load would count the failed spec's ranks and the last would not.
+        # a rollback, the first rank to load would count the failed spec's ranks and the last would not.
         last_start = ours[-1].time if ours else 0
         counted = [*latest.values(), *(start.rank for start in recent if start.time > last_start), own]
-        self.ranks = list({(rank.key_id, rank.id): rank for rank in counted}.values())
+        self.ranks = list({(rank.key_id, rank.part): rank for rank in counted}.values())
 
         # In a new job, what was completed after its first rank had loaded came too late for that one.
         loads = {start.rank.place: start.time for start in recent if start.rank.job == own.job}
@@ -70,11 +69,11 @@ class Membership:
     @property
     def incomplete(self) -> list[Rank]:
         complete = {key_id: self._complete_ranks(self.keys[key_id]) for key_id in {rank.key_id for rank in self.ranks}}
-        return [rank for rank in self.ranks if rank.id not in complete[rank.key_id]]
+        return [rank for rank in self.ranks if rank.part not in complete[rank.key_id]]
 
-    def _complete_ranks(self, items: list[Item]) -> set[str]:
-        damaged = {item.rank for item in names.current(items, Kind.SUSPECT)}
-        complete = {item.rank for item in names.current(items, Kind.COMPLETE) if item.blob.mtime <= self._first_load}
+    def _complete_ranks(self, items: list[Item]) -> set[Part]:
+        damaged = {item.part for item in names.current(items, Kind.SUSPECT)}
+        complete = {item.part for item in names.current(items, Kind.COMPLETE) if item.blob.mtime <= self._first_load}
         return complete - damaged
 
 

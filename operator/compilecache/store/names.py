@@ -31,12 +31,22 @@ class Kind(StrEnum):
     DONE = "done"
 
 
+class Part(NamedTuple):
+    """Whose files they are, within a key. Layers of different parts are never merged."""
+
+    variant: str = ""  # The id of the observed factors. Empty if there are none.
+    rank: str = ""  # The id of a rank's own key. Empty for what all ranks share.
+
+
+WHOLE_KEY = Part()
+
+
 class Item(Struct, frozen=True):
     blob: Blob
     key_id: str
     generation: int
     kind: Kind
-    rank: str = ""  # The id of a rank's own key. Empty for what all users of this key share.
+    part: Part = WHOLE_KEY
     label: str = ""  # What stands between the generation and the kind.
 
     @property
@@ -44,9 +54,9 @@ class Item(Struct, frozen=True):
         return self.blob.name
 
 
-_RANK = r"rank-([0-9a-f]{16})\."
+_PART = r"(?:variant-([0-9a-f]{16})\.)?(?:rank-([0-9a-f]{16})\.)?"
 _NAME = re.compile(
-    rf"{KEYS}/([0-9a-f]{{16}})/(?:{_RANK})?([0-9]{{1,9}})(?:-([0-9a-f]+))?(?:\.layer|\.note)?\.({'|'.join(Kind)})"
+    rf"{KEYS}/([0-9a-f]{{16}})/{_PART}([0-9]{{1,9}})(?:-([0-9a-f]+))?(?:\.layer|\.note)?\.({'|'.join(Kind)})"
 )
 
 
@@ -56,12 +66,13 @@ def items(blobs: list[Blob]) -> list[Item]:
 
 
 def _item(blob: Blob, match: re.Match[str]) -> Item:
-    key_id, rank, generation, label, kind = match.groups(default="")
-    return Item(blob, key_id, int(generation), Kind(kind), rank, label)
+    key_id, variant, rank, generation, label, kind = match.groups(default="")
+    return Item(blob, key_id, int(generation), Kind(kind), Part(variant, rank), label)
 
 
-def rank_of(name: str) -> str:
-    return match[1] if (match := re.search(_RANK, name)) else ""
+def part_of(name: str) -> Part:
+    match = re.match(_PART, name.rpartition("/")[2])
+    return Part(*match.groups(default="")) if match else WHOLE_KEY
 
 
 def everything(backend: Backend) -> list[Item]:
@@ -76,20 +87,22 @@ def folder(key_id: str) -> str:
     return f"{KEYS}/{key_id}"
 
 
-def fixed(key_id: str, generation: int, kind: Kind, rank: str = "") -> str:
-    return f"{_prefix(key_id, rank)}{generation}.{kind}"
+def fixed(key_id: str, generation: int, kind: Kind, part: Part = WHOLE_KEY) -> str:
+    return f"{_prefix(key_id, part)}{generation}.{kind}"
 
 
-def unique(key_id: str, generation: int, kind: Kind, rank: str = "", label: str = "", token: str = "") -> str:
-    return f"{_prefix(key_id, rank)}{generation}-{label}{token or new_token()}.{kind}"
+def unique(key_id: str, generation: int, kind: Kind, part: Part = WHOLE_KEY, label: str = "", token: str = "") -> str:
+    return f"{_prefix(key_id, part)}{generation}-{label}{token or new_token()}.{kind}"
 
 
 def new_token() -> str:
     return os.urandom(12).hex()
 
 
-def _prefix(key_id: str, rank: str) -> str:
-    return f"{folder(key_id)}/rank-{rank}." if rank else f"{folder(key_id)}/"
+def _prefix(key_id: str, part: Part) -> str:
+    variant = f"variant-{part.variant}." if part.variant else ""
+    rank = f"rank-{part.rank}." if part.rank else ""
+    return f"{folder(key_id)}/{variant}{rank}"
 
 
 def suspect(layer_name: str) -> str:
@@ -130,6 +143,14 @@ def by_key(items: list[Item]) -> dict[str, list[Item]]:
     for item in items:
         grouped[item.key_id].append(item)
     return grouped
+
+
+def by_variant(found: list[Item]) -> dict[str, list[Item]]:
+    """Groups one key's items, the most recently used variant first. The key's notes go with that one."""
+    grouped: dict[str, list[Item]] = defaultdict(list)
+    for item in sorted(found, key=lambda item: (item.kind == Kind.NOTE, -item.blob.mtime, item.name)):
+        grouped[next(iter(grouped), "") if item.kind == Kind.NOTE else item.part.variant].append(item)
+    return dict(grouped)
 
 
 def last_use(items: list[Item]) -> float:

@@ -1,6 +1,5 @@
 """Decides what a store no longer needs. A pure function of one listing and the store's own clock."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -16,6 +15,8 @@ _MERGED_LAYERS_STAY = 900
 EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED, Kind.NOTE)
 # How long member markers stay after their key has gone. They tell the job's other ranks that its graphs are missing.
 _MEMBERS_STAY = 30 * 86400
+# Of one key. Each load lists them all, and a tag that moves every night would add one a day for ever.
+MOST_VARIANTS = 32
 
 
 class Retention(Struct, frozen=True):
@@ -24,7 +25,10 @@ class Retention(Struct, frozen=True):
 
 
 def items_to_delete(items: list[Item], now: float | None, retention: Retention, spared_key: str = "") -> list[Item]:
-    """Returns leftovers, old generations, and the least recently used keys. Without `now`, nothing goes by age."""
+    """Returns leftovers, old generations, and the least recently used variants.
+
+    Without `now`, nothing goes by age. Of `spared_key`, the latest variant stays.
+    """
 
     def older_than(mtime: float, age: float | None) -> bool:
         return now is not None and age is not None and now - mtime > age
@@ -33,24 +37,32 @@ def items_to_delete(items: list[Item], now: float | None, retention: Retention, 
     merges = names.merges(items)
     to_delete += _expired_merges(items, merges, lambda item: older_than(item.blob.mtime, _MERGED_LAYERS_STAY))
     merged = {source for _, source, _ in merges}  # They go soon, so no other key has to make room for them.
-    live: dict[str, list[Item]] = defaultdict(list)
+    live: dict[tuple[str, str], list[Item]] = {}  # By key and variant.
     for key_id, own in names.by_key(items).items():
         newest = names.newest_generation(own)
-        for item in own:
-            if item.kind in EVICTABLE:
-                (live[key_id] if item.generation >= newest else to_delete).append(item)
+        evictable = [item for item in own if item.kind in EVICTABLE]
+        to_delete += [item for item in evictable if item.generation < newest]
+        variants = list(names.by_variant([item for item in evictable if item.generation >= newest]).items())
+        live |= {(key_id, variant): found for variant, found in variants[:MOST_VARIANTS]}
+        to_delete += [item for _, found in variants[MOST_VARIANTS:] for item in markers_first(found)]
 
-    members = (item for item in items if item.kind == Kind.MEMBER and item.key_id not in live)
+    members = (item for item in items if item.kind == Kind.MEMBER and (item.key_id, item.part.variant) not in live)
     to_delete += [item for item in members if older_than(item.blob.mtime, _MEMBERS_STAY)]
 
-    sizes = {key_id: names.total_size(item for item in own if item not in merged) for key_id, own in live.items()}
+    spared = next((place for place in live if place[0] == spared_key), None)
+    sizes = {place: names.total_size(item for item in own if item not in merged) for place, own in live.items()}
     total = sum(sizes.values())
-    for key_id, own in sorted(live.items(), key=lambda pair: names.last_use(pair[1])):
+    for place, own in sorted(live.items(), key=lambda pair: names.last_use(pair[1])):
         too_big = retention.max_size is not None and total > retention.max_size
-        if key_id != spared_key and (too_big or older_than(names.last_use(own), retention.max_age)):
-            to_delete += sorted(own, key=lambda item: item.kind != Kind.COMPLETE)  # No marker may outlive its layers.
-            total -= sizes[key_id]
+        if place != spared and (too_big or older_than(names.last_use(own), retention.max_age)):
+            to_delete += markers_first(own)
+            total -= sizes[place]
     return to_delete
+
+
+def markers_first(items: list[Item]) -> list[Item]:
+    """Returns the order of deletion. No marker may outlive its layers."""
+    return sorted(items, key=lambda item: item.kind != Kind.COMPLETE)
 
 
 def _expired_merges(items: list[Item], merges: list[Merge], is_old: Callable[[Item], bool]) -> list[Item]:

@@ -81,7 +81,7 @@ class Sync(Struct, frozen=True):
         return faults
 
     def _key_folders(self, key_id: str) -> tuple[KeyFolder, KeyFolder]:
-        source, target = (KeyFolder(store, self.keyring, key_id, ranks=None) for store in (self.source, self.target))
+        source, target = (KeyFolder(store, self.keyring, key_id, parts=None) for store in (self.source, self.target))
         return source, target
 
     def _plan(self, key_id: str) -> KeyPlan:
@@ -118,7 +118,7 @@ class Sync(Struct, frozen=True):
         """Whether the other layers hold this one's units. The target may have compacted an earlier copy of it."""
         if (has_copy := any(other.identity == layer.identity for other in others)) or self.mirror:
             return has_copy
-        others = [other for other in others if names.rank_of(other.name) == names.rank_of(layer.name)]
+        others = [other for other in others if names.part_of(other.name) == names.part_of(layer.name)]
         # Whoever trusts this layer's signer may not trust the others'.
         best = merge.winners(o for o in others if self.keyring.verifies or layer.signature.by in ("", o.signature.by))
         return all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units)
@@ -165,10 +165,10 @@ class Sync(Struct, frozen=True):
                 advance(len(chunk))
                 yield chunk
 
-        for item in plan.missing:
+        for item in sorted(plan.missing, key=lambda item: item.blob.mtime):  # The latest variant stays the latest.
             try:
                 layer = source.open(item.name, item.generation)
-                target.add_verified(item.generation, counted(layer.stored_bytes(item.blob.size)), item.rank)
+                target.add_verified(item.generation, counted(layer.stored_bytes(item.blob.size)), item.part)
                 plan.present.append(item.name)
             except CacheError as error:
                 if error.reason != ErrorReason.LAYER_DAMAGED:

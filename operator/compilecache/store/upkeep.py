@@ -10,11 +10,11 @@ from compilecache.store import catalog, identity, names, notes, retention
 from compilecache.store.backends.interface import Backend
 from compilecache.store.catalog import Catalog
 from compilecache.store.compaction import compact, may_need_compaction
-from compilecache.store.inheritance import key_of
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
 from compilecache.store.retention import Retention
+from compilecache.store.stored_keys import key_of
 
 _CLOCK_KEY = "0" * 16
 _LIST_ALL_EVERY = 6 * 3600.0  # Where there is a catalog. That finds leftovers, and the keys of the first release.
@@ -46,7 +46,7 @@ def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     errors = []
     for key_id in names.by_key(names.everything(backend)):
         try:
-            compact(KeyFolder(backend, keyring, key_id, ranks=None), thorough=True)
+            compact(KeyFolder(backend, keyring, key_id, parts=None), thorough=True)
         except CacheError as error:  # The other keys may still shrink.
             errors.append(error)
     catalog.discard(backend)

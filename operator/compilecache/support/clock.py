@@ -35,5 +35,9 @@ class Timer:
         self._at = self._clock.monotonic() + seconds
 
     @property
+    def remaining(self) -> float:
+        return max(0.0, self._at - self._clock.monotonic())
+
+    @property
     def due(self) -> bool:
         return self._clock.monotonic() >= self._at

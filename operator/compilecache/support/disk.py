@@ -3,7 +3,7 @@
 import fcntl
 import os
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from compilecache.support.text import read_text
 
@@ -26,9 +26,20 @@ def filesystem_of(path: str) -> str:
         device = os.stat(_nearest_existing(path)).st_dev
     except OSError:
         return ""
-    mounts = (line.partition(" - ") for line in read_text("/proc/self/mountinfo").splitlines())
-    number = f"{os.major(device)}:{os.minor(device)}"
-    return next((kind.split()[0] for place, _, kind in mounts if place.split()[2] == number), "")
+    return next((mount.kind for mount in mounts() if mount.device == f"{os.major(device)}:{os.minor(device)}"), "")
+
+
+class Mount(NamedTuple):
+    device: str
+    source: str  # The folder or file of its filesystem that it shows. That follows a rename or a removal.
+    place: str
+    kind: str
+
+
+def mounts() -> list[Mount]:
+    """Returns this process's mounts, and touches none of them."""
+    lines = (line.partition(" - ") for line in read_text("/proc/self/mountinfo").splitlines())
+    return [Mount._make([*place.split()[2:5], kind.split()[0]]) for place, _, kind in lines]
 
 
 def _nearest_existing(path: str) -> str:

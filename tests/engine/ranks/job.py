@@ -22,7 +22,7 @@ def graphs(number):
 
 
 def start(fleet, keys, job="monday", **changes):
-    pods = [fleet.pod(key=each, job=hashed(job), **changes) for each in keys]
+    pods = [fleet.pod(key=each, job=hashed(job), **{"is_checked_engine": True} | changes) for each in keys]
     for pod in pods:
         pod.loaded = pod.load()
     return pods

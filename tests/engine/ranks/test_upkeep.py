@@ -39,8 +39,8 @@ def test_a_quarantine_by_any_number_of_ranks_replaces_what_the_job_shares_once(f
     start(fleet, keys)[1].save()  # Its key has the leader's entry too.
     for pod in start(fleet, keys)[1:]:
         healer = Healer(PodConfig("model", "", {}, 0, 0), pod.cache)
-        assert healer.obey(Order.SET_ASIDE, 1)
-        assert healer.obey(Order.QUARANTINE, 1)
+        assert healer.obey(pod.cache, Order.SET_ASIDE, 1)
+        assert healer.obey(pod.cache, Order.QUARANTINE, 1)
         pod.write(kernels("cold")).save()
     pods = start(fleet, keys)
     assert [(pod.loaded.generation, pod.files.keys()) for pod in pods] == [(2, kernels("cold").keys())] * 3

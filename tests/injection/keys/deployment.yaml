@@ -37,6 +37,7 @@ same:
   an ignored variable: {abc: def}
   an ignored flag inside sh -c: {name llama: name other}
   flags in another order and spelling: {--tp 2 --dtype=half: --dtype half --tp=2}
+  another ConfigMap, whose contents count: {settings: others}
   more memory: {8Gi: 16Gi}
   the same CPUs in other words: {'"4"': 4000m}
   another container's image: {"shipper:1": "shipper:2"}
@@ -45,10 +46,11 @@ different:
   command: {serve /models: serve /other}
   arg:--tp: {--tp 2: --tp 4}
   arg:--enforce-eager: {--tp 2: --tp 2 --enforce-eager}
+  arg:--x arg:--no-x order: {--tp 2: --tp 2 --x --no-x}
   env:BACKEND: {flash: triton}
   env:TOKEN: {"name: hub": "name: hub2"}
   env:ADAPTER: {"adapter: sql": "adapter: chat"}
-  envFrom: {settings: others}
+  envFrom: {configMapRef: secretRef}
   limit:cpu: {'"4"': '"8"'}
   limit:nvidia.com/gpu: {"gpu: 2": "gpu: 1"}
   volume:weights: {weights-a: weights-b}

@@ -8,7 +8,9 @@ a bare container gets every framework, and a private TMPDIR:
       annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: compile-cache}
     spec:
       containers:
-        - volumeMounts: [{name: compile-cache, mountPath: /var/cache/compilecache}]
+        - volumeMounts:
+            - {name: compile-cache, mountPath: /var/cache/compilecache}
+            - {name: compile-cache, subPath: .compilecache/start, readOnly: true}
           env:
             TORCHINDUCTOR_CACHE_DIR: {value: /var/cache/compilecache/inductor}
             TMPDIR: {value: /var/cache/compilecache/tmp}

@@ -23,7 +23,12 @@ a claim that the pod lists as read-only stays so for the pod's own containers:
       containers: [{volumeMounts: {weights: {readOnly: true}}}]
       initContainers:
         check: {volumeMounts: {weights: {readOnly: true}}}
-        compile-cache-save: {volumeMounts: {weights: {mountPath: /mnt/compilecache/store, readOnly: null}}}
+        compile-cache-save:
+          volumeMounts:
+            - {name: compile-cache}
+            - {name: weights, mountPath: /mnt/compilecache/store, readOnly: null}
+            - {name: compile-cache-pod}
+            - {name: weights, readOnly: true}
       volumes: {weights: {persistentVolumeClaim: {readOnly: null}}}
   config: {read_only: false}
 

@@ -15,6 +15,7 @@ from msgspec import Struct, field, structs
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.local.logs import LogFolder
+from compilecache.agent.local.program import Program
 from compilecache.agent.local.run import handling, loaded_and_saved, supervised
 from compilecache.agent.local.supervisor import END_EVERYTHING
 from compilecache.agent.local.variables import variables_for
@@ -56,8 +57,9 @@ def replica_variables(index: int, count: int) -> dict[str, str]:
 
 
 class ReplicaRunner:
-    def __init__(self, cache: Cache, command: Sequence[str], logs: LogFolder, say: Callable[[str], None]) -> None:
-        self._cache = structs.replace(cache, progress=no_progress)
+    def __init__(self, program: Program, command: Sequence[str], logs: LogFolder, say: Callable[[str], None]) -> None:
+        self._program = program
+        self._cache = cache = structs.replace(program.cache, progress=no_progress)
         self._logs = logs
         self._say = say
         replicas = [Replica(n, logs.path(n, "stdout"), logs.path(n, "stderr")) for n in range(logs.count)]
@@ -102,7 +104,7 @@ class ReplicaRunner:
         try:
             with shared.private_root() if self._summary.private_caches else nullcontext(shared) as root:
                 cache = structs.replace(self._cache, root=root)
-                with loaded_and_saved(cache, tell):
+                with loaded_and_saved(cache, self._program, tell):
                     if not self._stopping.is_set():
                         self._ended(replica, self._command(replica, cache, "" if root is shared else str(root)))
         except (OSError, CacheError) as error:

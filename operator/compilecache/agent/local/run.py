@@ -12,6 +12,7 @@ from compilecache.agent import ownership
 from compilecache.agent.cache import Cache
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
+from compilecache.agent.local.program import Program
 from compilecache.agent.local.variables import variables_for
 from compilecache.agent.publishing import Phase, WorkloadState
 from compilecache.agent.save import run_upkeep
@@ -24,7 +25,7 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
-def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], None]) -> int:
+def run(program: Program, command: Sequence[str], tell: Tell, warn: Callable[[str], None]) -> int:
     """Returns the command's exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
 
     def on_signal(number: int) -> None:
@@ -34,8 +35,8 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
             warn("finishing the last save; the same signal again abandons it")
             signal.signal(number, signal.SIG_DFL)
 
-    with ExitStack() as until_saved, loaded_and_saved(cache, tell):
-        variables, uncached = variables_for(cache, os.environ, command)
+    with ExitStack() as until_saved, loaded_and_saved(program.cache, program, tell):
+        variables, uncached = variables_for(program.cache, os.environ, command)
         for part in uncached:
             warn(part.message)
         child = subprocess.Popen(supervised(command), env=os.environ | variables, close_fds=False)
@@ -44,16 +45,17 @@ def run(cache: Cache, command: Sequence[str], tell: Tell, warn: Callable[[str], 
 
 
 @contextmanager
-def loaded_and_saved(cache: Cache, tell: Tell) -> Iterator[None]:
+def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[None]:
     """Loads before the block, and saves during and after it.
 
     `tell` gets the load's result, and each save's that matters.
     """
     tell(load(cache))
-    life = LifeCycle(cache)
+    life = LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))
     with life.compiling():
         if cache.read_only or not ownership.is_ours(cache):  # The command is not pointed at another key's root.
             yield
+            program.checked(cache.root)
             return
         ended = threading.Event()
 

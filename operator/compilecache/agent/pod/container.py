@@ -61,6 +61,7 @@ def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) 
         job=job_of(labels, factors),
         former_key=first_release.key(former, names.ROOT),
         any_uid=config.any_uid,
+        is_checked_engine=config.is_checked_engine,
         confined=True,
         load_timeout=config.load_timeout,
         save_timeout=SAVE_TIMEOUT,

@@ -49,11 +49,10 @@ class Healer:
         quiet = min((unit.quiet_for(now) for unit in units if unit.files), default=0)
         return structs.replace(self._progress, quiet_for=quiet)
 
-    def obey(self, order: str, bad_generation: int) -> bool:
-        """Carries out the order if it is new, and returns whether it did."""
+    def obey(self, cache: Cache, order: str, bad_generation: int) -> bool:
+        """Carries out the order if it is new, and returns whether it did. `cache` has the key as it is now."""
         if order not in _FOLLOWS or self._progress.done not in _FOLLOWS[Order(order)]:
             return False
-        cache = self._cache
         if order == Order.SET_ASIDE:
             with cache.root.locked(cache.load_timeout):
                 cache.write_ledger({})
@@ -66,7 +65,7 @@ class Healer:
             cache.write_ledger({})  # Every file here is the cold attempt's own.
         elif order == Order.RESTORE:
             # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.
-            LiveSharing(cache, graphs=not cache.key.in_group).pick_up()
+            LiveSharing(has_other_ranks=cache.key.in_group).pick_up(cache)
         self._progress = HealingProgress(Order(order), cache.clock.now())
         with suppress(OSError), open(self._path, "wb") as file:
             file.write(msgspec.json.encode(self._progress))

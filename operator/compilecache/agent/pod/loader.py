@@ -2,22 +2,64 @@
 
 import gc
 import os
+import time
 from contextlib import suppress
+
+from msgspec import structs
 
 from compilecache.agent import seed
 from compilecache.agent.cache import Cache, failure
-from compilecache.agent.load import load
-from compilecache.agent.pod import container
+from compilecache.agent.clear import remove_caches
+from compilecache.agent.load import Load, load
+from compilecache.agent.pod import container, starts, waiting
+from compilecache.agent.pod.key_state import KeyState
+from compilecache.agent.pod.observer import Observer
+from compilecache.agent.pod.starts import Start
 from compilecache.api.agent import PodConfig
 from compilecache.api.names import SEED_FOLDER
 from compilecache.api.outcomes import Result
+from compilecache.cache.key import IMAGE_ID, PENDING, Key, labels_of
+from compilecache.cache.reuse import difference
 from compilecache.support.quantities import counted
 
 _COLD = Result("miss", message="started cold on purpose, because the pods before it failed on the restored cache")
+_TIME_TO_OBSERVE = 1.0  # The sidecar goes on with a volume that takes longer.
 
 
-def load_unless_skipped(config: PodConfig, cache: Cache) -> Result:
-    return cache.reported(lambda: _COLD) if config.skips_load else load(cache)
+def load_for_the_model(config: PodConfig, cache: Cache) -> Result:
+    """Observes the key and loads. Files that depend on a factor that is not known yet wait for the sidecar."""
+    clock = cache.clock
+    observed = Observer(config, clock).look(clock.monotonic(), _TIME_TO_OBSERVE, reads_fuse=False).factors
+    observed |= {IMAGE_ID: PENDING} if config.observed.image == "tag" else {}
+    cache = cache.with_key(cache.key.with_observed(observed))
+    state = KeyState(observed, observed, Start(0, 0), awaits_image=IMAGE_ID in observed)
+    result = cache.reported(lambda: _load(config, cache, state))
+    state.start = Start(clock.now(), time.time_ns())
+    state.expected = state.expected and structs.replace(state.expected, seconds=result.seconds)
+    state.write(cache.root)
+    return result
+
+
+def _load(config: PodConfig, cache: Cache, state: KeyState) -> Result:
+    if earlier := KeyState.read(cache.root):  # Init containers run again, as after the node has restarted.
+        starts.forget(cache.root)
+        if cache.key.unknown or not (earlier.observed == earlier.held == state.observed):
+            remove_caches(cache.root, keep_folders=True)
+            cache.write_ledger({})
+    if config.skips_load:
+        return _COLD
+    if not cache.key.pending:
+        return load(cache)
+    ahead = Load(waiting.hidden(cache))
+    result = ahead.run()
+    left = waiting.show_what_need_not_wait(cache, difference(cache.key, ahead.cache.key))
+    state.held, state.expected = ahead.cache.key.observed, structs.replace(result, waiting=left.files)
+    return _with_waiting(state.expected, cache.key)
+
+
+def _with_waiting(result: Result, key: Key) -> Result:
+    note = f"{result.waiting:,} of them are hidden until this is known: {labels_of(key.pending[:8])}"
+    return result.with_note(note) if result.waiting else result
 
 
 def _seeded(config: PodConfig, cache: Cache) -> str:
@@ -40,7 +82,7 @@ def _has_entries(folder: str) -> bool:
 def main() -> None:
     gc.disable()
     config, cache = container.set_up(until_the_end=False)
-    result = load_unless_skipped(config, cache).with_note(_seeded(config, cache))
+    result = load_for_the_model(config, cache).with_note(_seeded(config, cache))
     container.write_load_result(result)
     container.write_termination_message(result)
     container.log("load", result)

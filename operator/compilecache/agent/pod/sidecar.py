@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from compilecache.agent import ranks
 from compilecache.agent.cache import Cache, Deadline, failure
@@ -17,19 +17,22 @@ from compilecache.agent.pod.demotion import is_plain_init_container
 from compilecache.agent.pod.healer import Healer
 from compilecache.agent.pod.reporter import Log, LogMessage, Post, Reporter
 from compilecache.agent.pod.statistics import Statistics
+from compilecache.agent.pod.tracker import Tracker
 from compilecache.agent.publishing import Phase, WorkloadState
 from compilecache.agent.save import run_upkeep
-from compilecache.api.agent import PickUp, PodConfig, Reply, Report, Save
+from compilecache.api.agent import Order, PickUp, PodConfig, Reply, Report, Save
 from compilecache.api.outcomes import CacheError, ErrorReason, Result, StoreFigures
 from compilecache.cache.rank import may_be_alone
 from compilecache.store import upkeep
 from compilecache.support.clock import Timer
 from compilecache.support.heap import release_freed_memory
+from compilecache.support.text import printable
 from compilecache.support.threads import Task
 
 T = TypeVar("T")
 
 _TICK = 1.0
+_QUICK_TICK = 0.2  # A model that restarts takes seconds to import a compiler, and its old graphs must be gone by then.
 _FIGURES_EVERY, _RENEW_EVERY = 300.0, 3600.0
 _START_UP = 900.0  # How long a model with no probe is taken to be starting. What it compiles later is new work.
 _LISTING_TIMEOUT = 30.0
@@ -54,6 +57,7 @@ def main() -> None:
     container.log("start", LogMessage(f"key {cache.key.of_rank.id}"))
     with sidecar.life.compiling():
         drain.listen(sidecar.drain)
+        Task(sidecar.keep_tracking)
         Task(sidecar.keep_working)
         signal.sigwait({signal.SIGTERM})
         Task(sidecar.finish).wait(_TIME_TO_FINISH)
@@ -62,17 +66,21 @@ def main() -> None:
 class Sidecar:
     def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, io: SidecarIO) -> None:
         clock = cache.clock
-        self.life = LifeCycle(cache)
         self._config = config
-        self._cache = cache
         self._io = io
         self._reporter = Reporter(io.post, io.log, clock)
         self._healer = Healer(config, cache)
+        self._tracker = Tracker(config, cache, io.log, may_load=lambda: not self._healer.stays_cold)
+        self._followed = self._cache.key, self._tracker.outcome
+        self._question: Task[object] | None = None
+        self._next_question = Timer(clock)
+        self._last_words: Save | None = None
+        self.life = LifeCycle(cache, self._tracker.checked)
         shares = config.live_sharing and (not cache.key.in_group or may_be_alone(cache.key.factors["rank"]))
-        self._live_sharing = live_sharing.LiveSharing(cache) if shares else None
+        self._live_sharing = live_sharing.LiveSharing() if shares else None
         self._is_starting_as_a_rank = cache.key.in_group and not cache.read_only
         self._picked_up: PickUp | None = None
-        self._statistics = Statistics(config, cache, loaded, self._reporter, io.log)
+        self._statistics = Statistics(config, cache, self._tracker.outcome or loaded, self._reporter, io.log)
         self._lock = threading.Lock()
         self._phase = Phase.RUNNING
         self._markers: set[str] = set()  # The store's markers that we have seen, or have looked for in vain.
@@ -80,6 +88,23 @@ class Sidecar:
         self._next_check, self._next_figures, self._next_report = Timer(clock), Timer(clock), Timer(clock)
         self._next_pick_up, self._next_renewal = Timer(clock, live_sharing.INTERVAL), Timer(clock, _RENEW_EVERY)
         self._start_up = Timer(clock, _START_UP)
+
+    def keep_tracking(self) -> None:
+        while True:
+            self.track()
+            self._cache.clock.sleep(_QUICK_TICK)
+
+    def track(self) -> None:
+        """Follows the model's starts. It has a thread of its own, since a save or a listing may take minutes."""
+        self._logging_errors(self._tracker.step)
+        is_asking = self._question and not self._question.wait(0)
+        if (started_at := self._tracker.question) and self._next_question.due and not is_asking:
+            self._next_question.set(_TICK)
+            self._question = self._io.in_background(lambda: self._logging_errors(lambda: self._ask(started_at)))
+
+    def _ask(self, started_at: float) -> None:
+        with suppress(connection.UnreachableError):  # The reports tell of that.
+            self._tracker.hear(self._io.post(Report(model_started_at=started_at)))
 
     def keep_working(self) -> None:
         while True:
@@ -89,6 +114,7 @@ class Sidecar:
 
     def step(self) -> None:
         for work in (
+            self._follow_the_key,
             self._report_if_due,
             self._save_if_due,
             self._pick_up_if_due,
@@ -105,7 +131,7 @@ class Sidecar:
         with self._lock:
             if self._needs_an_answer or (self._config.is_warm_up and self._statistics.awaits_the_start):
                 self._logging_errors(lambda: self._report(is_leaving=True))
-            if not self._healer.awaits_verdict:
+            if not (self._healer.awaits_verdict or self._tracker.is_unsettled):
                 self._save(Phase.DRAINING)
 
     def finish(self) -> None:
@@ -115,6 +141,7 @@ class Sidecar:
         while self._needs_an_answer and not time_to_answer.due:  # The kubelet may not have told of a Job's success yet.
             self._logging_errors(lambda: self._report(is_leaving=True))
             self._cache.clock.sleep(0.5 if self._needs_an_answer else 0)
+        self._logging_errors(self._tracker.give_up)
         result = self._save(Phase.ENDED)
         self._logging_errors(self._mark_rank_without_graphs)
         self._logging_errors(self._statistics.close)
@@ -124,6 +151,10 @@ class Sidecar:
             self._report(with_figures=True)
 
     @property
+    def _cache(self) -> Cache:
+        return self._tracker.cache
+
+    @property
     def _workload(self) -> WorkloadState:
         return self._reporter.workload if self._config.await_ready else WorkloadState.UNCHECKED
 
@@ -131,7 +162,16 @@ class Sidecar:
     def _needs_an_answer(self) -> bool:
         """Whether a fresh answer from the operator could change what we publish."""
         is_held_back = self._workload in (WorkloadState.UNPROVEN, WorkloadState.UNKNOWN)
-        return not self._cache.read_only and (is_held_back or self._healer.awaits_verdict)
+        return not self._cache.read_only and (is_held_back or self._healer.awaits_verdict or self._tracker.awaits_image)
+
+    def _follow_the_key(self) -> None:
+        (key, outcome), self._followed = self._followed, (self._cache.key, self._tracker.outcome)
+        if key != self._followed[0]:
+            self.life.forget()
+        if outcome != self._followed[1]:
+            self.life.link_kernels()
+            self._statistics.loaded(self._followed[1])
+            self._next_report.set(0)
 
     def _logging_errors(self, work: Callable[[], object]) -> None:
         try:
@@ -141,7 +181,9 @@ class Sidecar:
 
     def _save_if_due(self) -> None:
         phase = self._phase
-        if self._healer.awaits_verdict or not (self._next_check.due or phase == Phase.DRAINING):
+        if self._healer.awaits_verdict or self._tracker.is_unsettled:
+            return
+        if not (self._next_check.due or phase == Phase.DRAINING):
             return
         is_due = self.life.is_save_due(self._workload, phase)
         self._next_check.set(self.life.interval)
@@ -156,6 +198,7 @@ class Sidecar:
             self._next_figures.set(0)
 
     def _save(self, phase: Phase) -> Result:
+        self._logging_errors(self._follow_the_key)
         if self._workload != WorkloadState.UNPROVEN:
             vllm_factors.write_hashes(self._cache.root.path)
             self._statistics.check_for_recompiles(self._workload, self._start_up.due)
@@ -166,12 +209,18 @@ class Sidecar:
         if phase == Phase.ENDED or result.reason != ErrorReason.HELD_BACK:
             self._reporter.saves.append(save)
         if result.status != "skipped" or result.reason:
-            self._io.write_termination_message(save)
+            self._last_words = save
             self._io.log("save", result)
+        outcome = self._tracker.outcome
+        if self._last_words or (outcome and phase == Phase.ENDED):
+            # The kubelet keeps 4 KiB.
+            loaded = outcome and structs.replace(outcome, message=printable(outcome.message, 400))
+            self._io.write_termination_message(structs.replace(self._last_words or save, loaded=loaded))
         return result
 
     def _update_statistics(self) -> None:
-        if not self._healer.awaits_verdict and self._statistics.update(self._workload, self._start_up.due):
+        is_open = self._healer.awaits_verdict or self._tracker.is_unsettled
+        if not is_open and self._statistics.update(self._workload, self._start_up.due):
             self._next_figures.set(0)
 
     def _report_if_due(self) -> None:
@@ -188,6 +237,7 @@ class Sidecar:
             picked_up=self._picked_up,
             healing=self._healer.progress(),
             is_leaving=is_leaving,
+            loaded=self._tracker.outcome,
         )
         reply = self._reporter.send(report)
         # Figures are not sent again, since other pods may report newer ones meanwhile.
@@ -206,28 +256,31 @@ class Sidecar:
         return None
 
     def _act_on(self, reply: Reply) -> None:
+        self._tracker.hear(reply)
         self._statistics.started_after(reply.startup_seconds)
         if reply.marker and reply.marker not in self._markers:
             self._markers.add(reply.marker)
             self._next_figures.set(0)
-        if obeyed := self._healer.obey(reply.order, reply.health.bad_generation):
+        order = Order.NONE if reply.order == Order.RESTORE and self._cache.key.pending else reply.order
+        if obeyed := self._healer.obey(self._cache, order, reply.health.bad_generation):
             self._io.log("healing", LogMessage(f"carried out the operator's order {reply.order}"))
             self._statistics.forget_the_load()
             self.life.forget()
-        self._next_report.set(0 if obeyed or self._healer.awaits_verdict else reply.ask_again_in)
+        is_urgent = obeyed or self._healer.awaits_verdict or self._tracker.relies_on_reports
+        self._next_report.set(0 if is_urgent else reply.ask_again_in)
 
     def _pick_up_if_due(self) -> None:
         if (
             self._live_sharing
             and self._next_pick_up.due
             and self._phase == Phase.RUNNING
-            and not self._healer.stays_cold
+            and not (self._healer.stays_cold or self._cache.key.pending)
         ):
             self._next_pick_up.set(live_sharing.INTERVAL)
             if self._has_other_ranks():
                 self._live_sharing = None
                 return
-            if (result := self._live_sharing.pick_up()).status != "skipped":
+            if (result := self._live_sharing.pick_up(self._cache)).status != "skipped":
                 self._io.log("share", result)
             if result.files:
                 self._picked_up = PickUp(self._cache.clock.now(), result.generation)
@@ -239,17 +292,17 @@ class Sidecar:
         has_started = self._workload == WorkloadState.WORKS or (
             self._workload == WorkloadState.UNCHECKED and self._start_up.due
         )
-        if self._is_starting_as_a_rank and has_started and not self._healer.awaits_verdict:
+        if self._is_starting_as_a_rank and has_started and not (self._healer.awaits_verdict or self._cache.key.pending):
             self._is_starting_as_a_rank = False
             self._with_timeout(lambda: ranks.record_if_without_graphs(self._cache))
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next save put back whatever the store has lost."""
-        if self._next_renewal.due and not self._cache.read_only:
+        if self._next_renewal.due and not (self._cache.read_only or self._cache.key.pending):
             self._next_renewal.set(_RENEW_EVERY)
             self.life.forget()
-            key_folder = self._cache.key_folder
-            self._with_timeout(lambda: key_folder.mark_used(key_folder.view()))
+            key_folder, variant = self._cache.key_folder, self._cache.key.variant
+            self._with_timeout(lambda: key_folder.mark_used(key_folder.view(), variant))
 
     def _with_timeout(self, listing: Callable[[], T]) -> T:
         return Deadline("listing", _LISTING_TIMEOUT, self._cache.clock).run(listing)

@@ -13,7 +13,7 @@ from compilecache.api.agent import Counts, Notice, PodConfig, TimeSaved
 from compilecache.api.outcomes import CacheError, KeyNote, Result, ResultCount
 from compilecache.api.status import Reason
 from compilecache.cache.hardware import describe_hardware
-from compilecache.store import notes
+from compilecache.store import names, notes
 from compilecache.support.clock import Timer
 from compilecache.support.text import printable
 
@@ -25,17 +25,23 @@ _NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
 class Statistics:
     def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, reporter: Reporter, log: Log) -> None:
         self._config, self._cache, self._reporter, self._log = config, cache, reporter, log
-        self._recompile_check = RecompileCheck(cache) if loaded and loaded.files else None
         self._counter = ResultCounter(cache, container.loaded_at(cache))
         self._counts: list[ResultCount] | None = None
         self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
-        self._is_warm = bool(loaded and loaded.is_a_hit)
-        self._lost_seconds = loaded.seconds if loaded and loaded.status == "error" else 0
         self._has_recompiled = False
         self._seconds: float | None = None  # The pod's time to Ready.
         # Exists once the time saved has been reported, also after a restart of the sidecar.
         self._counted_flag = cache.root.state + b"/start-settled"
-        self._note_is_outdated, self._next_note = self._is_warm, Timer(cache.clock)
+        self._next_note = Timer(cache.clock)
+        self.loaded(loaded)
+
+    def loaded(self, result: Result | None) -> None:
+        """Takes the result of the load. Call it before the first save that follows."""
+        has_files = result and result.status == "loaded" and not result.waiting
+        self._recompile_check = RecompileCheck(self._cache) if has_files else None
+        self._note_is_outdated = self._is_warm = bool(result and result.is_a_hit)
+        self._lost_seconds = result.seconds if result and result.status == "error" else 0
+        self._next_count.set(0)
 
     @property
     def awaits_the_start(self) -> bool:
@@ -97,7 +103,7 @@ class Statistics:
         cache = self._cache
 
         def write() -> KeyNote:
-            items = cache.key_folder.items()
+            items = names.of_key(cache.backend, cache.key.shared.id)
             if not cache.read_only:
                 with suppress(CacheError):  # If the note cannot be written, its cold time can still be read.
                     return notes.add(cache.backend, items, self._own_note())

@@ -20,6 +20,7 @@ __all__ = [
     "ExtraUnits",
     "Framework",
     "chosen",
+    "has_a_layout",
     "layout_of",
 ]
 
@@ -50,6 +51,10 @@ def chosen(wanted: Collection[str] | None, program: str, bytecode: bool = False)
         if each.name in wanted or (DEFAULT_FRAMEWORKS in wanted and each.is_on_by_default(program))
     ]
     return [*found, BYTECODE] if bytecode else found
+
+
+def has_a_layout(folder: str) -> bool:
+    return folder in _WITH_A_LAYOUT
 
 
 def layout_of(folder: str, extras: ExtraUnits = ()) -> Layout:

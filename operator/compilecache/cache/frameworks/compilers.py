@@ -11,7 +11,7 @@ TRITON = Layout(
             whole.triton_kernel,
             write_once=True,
             reuse=ANY_IMAGE,
-            hidden_inputs=hidden_inputs.of_triton_kernel,
+            reads_globals=hidden_inputs.is_handwritten,
             is_result=True,
         ),
     )
@@ -66,7 +66,7 @@ COMPILERS = (
         DocsRow(
             "A kernel's folder",
             "It has its group file and all that this lists, and none is cut short",
-            "Inductor's: any image; others: across flags",
+            "Inductor's: any image; others: across an engine's flags",
             "running it",
         ),
         defaults=("~/.triton/cache",),
@@ -75,7 +75,10 @@ COMPILERS = (
         "triton-autotuning",
         {},
         docs=DocsRow(
-            "A result's folder, among Triton's", "Its JSON parses", "across flags", "running it, on a made-up GPU"
+            "A result's folder, among Triton's",
+            "Its JSON parses",
+            "across an engine's flags",
+            "running it, on a made-up GPU",
         ),
         settings={"TRITON_CACHE_AUTOTUNING": "1"},
         off_because="Triton then fails on an autotune key that JSON cannot hold, such as a dtype. "

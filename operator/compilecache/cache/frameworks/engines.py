@@ -1,6 +1,6 @@
 """vLLM and SGLang, whose roots hold other frameworks' caches too."""
 
-from compilecache.cache import whole
+from compilecache.cache import hidden_inputs, whole
 from compilecache.cache.frameworks.compilers import INDUCTOR, JAX
 from compilecache.cache.frameworks.declaration import SAME_IMAGE, DocsRow, Framework
 from compilecache.cache.frameworks.kernel_libraries import DEEP_GEMM, autotune_sets
@@ -34,8 +34,9 @@ VLLM = (
         units=(
             # In 0.13 it lies one folder higher.
             UnitRule("**/torch_aot_compile/*/rank_*/model", whole.pickles, graph=True, is_result=True),
-            # Each holds a hash of its model's source file, which vLLM checks. Base classes are not in it.
-            UnitRule("modelinfos/*.json", whole.json_files, reuse=SAME_IMAGE),
+            UnitRule(
+                "modelinfos/*.json", whole.json_files, reuse=SAME_IMAGE, hidden_inputs=hidden_inputs.of_model_info
+            ),
             UnitRule("*/**/*.json", whole.json_files),
         ),
     )

@@ -71,7 +71,7 @@ _TENSORRT_LLM = r"tensorrt[-_]?llm|trtllm-(serve|llmapi|bench|eval|python)|dynam
 def _compiled_file(pattern: str) -> UnitRule:
     """Returns the rule for a file whose name covers its source and arguments, but not what Python saw at import."""
     return UnitRule(
-        pattern, whole.renamed_into_place, reuse=SAME_IMAGE, hidden_inputs=hidden_inputs.seen_at_import, is_result=True
+        pattern, whole.renamed_into_place, reuse=SAME_IMAGE, reads_globals=hidden_inputs.always, is_result=True
     )
 
 
@@ -121,7 +121,7 @@ KERNEL_LIBRARIES = (
         "flashattention",
         {"FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": ""},
         Layout(units=(_compiled_file("**/*.o"),)),
-        DocsRow("An object file", RENAMED, "across flags", "compiling for an H100, 4.0.0b43"),
+        DocsRow("An object file", RENAMED, "across an engine's flags", "compiling for an H100, 4.0.0b43"),
         settings={"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"},
     ),
     Framework(
@@ -129,7 +129,10 @@ KERNEL_LIBRARIES = (
         {"QUACK_CACHE_DIR": ""},
         Layout(units=(_compiled_file("*/*.o"), UnitRule("*/*.json", whole.json_files))),
         DocsRow(
-            "An object file, or an autotune result", RENAMED, "kernels: across flags", "compiling for an H100, 0.6.5"
+            "An object file, or an autotune result",
+            RENAMED,
+            "kernels: across an engine's flags",
+            "compiling for an H100, 0.6.5",
         ),
         defaults=("~/.quack/cache",),
     ),

@@ -1,7 +1,7 @@
 """Python's own bytecode, and the compilers of numerical Python."""
 
-from compilecache.cache import whole
-from compilecache.cache.frameworks.declaration import RENAMED, SAME_IMAGE, DocsRow, Framework
+from compilecache.cache import hidden_inputs, whole
+from compilecache.cache.frameworks.declaration import ANY_IMAGE, RENAMED, DocsRow, Framework
 from compilecache.cache.layout import Companion, Layout, UnitRule
 
 # An index names its entries by numbers, which mean something else to another pod's index.
@@ -52,7 +52,7 @@ BYTECODE = Framework(
     "python_bytecode",  # An extra cache cannot have this name, so no store has unchecked files under it.
     {"PYTHONPYCACHEPREFIX": ""},
     Layout(
-        units=(UnitRule("**/*.pyc", whole.checked_bytecode, reuse=SAME_IMAGE),),
+        units=(UnitRule("**/*.pyc", whole.checked_bytecode, reuse=ANY_IMAGE, hidden_inputs=hidden_inputs.of_bytecode),),
         never=("**/*-pytest-*.pyc", "**/*.opt-??*.pyc", "**/*.pyc.*", "**/tmp????????/"),
         placeholder_size=16,
     ),

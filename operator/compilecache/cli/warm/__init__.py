@@ -80,6 +80,8 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
     with workload.must_be_valid():
         planned = plan(workload.body, services, selector, dict(options.label), live.spec.key.rank_label if live else "")
     pod, config = checks.admitted(kubectl, planned)
+    config_maps = of_kind(manifests, "ConfigMap", namespace)
+    checks.check_config_maps(kubectl, pod, config, config_maps)
     if live and planned.size == 1 and not options.exec and (key := checks.key_in_use(kubectl, live, pod, config)):
         return WarmUpResult("warm", f"key {key} is warm already, and in use", keys=[key])
     if options.dry_run:
@@ -92,7 +94,13 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
         with TemporaryJob(kubectl, planned.job, options.orphan_timeout) as job:
             if planned.peers:
                 kubectl.create(_owned_by(job, planned.peers))
-            return WarmUp(kubectl, job, planned, config, options.timeout, show).run(options.exec)
+            warm_up = WarmUp(kubectl, job, planned, config, options.timeout, show)
+            result = warm_up.run(options.exec)
+        if live and not config.observed.is_in_the_spec:
+            checks.check_the_real_pods(kubectl, live, pod, warm_up.observed)
+        return structs.replace(
+            result, message="; ".join([result.message, *checks.assumptions(pod, config, config_maps)])
+        )
 
     try:
         return attempt()

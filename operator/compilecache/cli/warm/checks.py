@@ -2,17 +2,23 @@
 
 from msgspec import structs
 
-from compilecache.api.agent import PodConfig
+from compilecache.api.agent import Observation, PodConfig
+from compilecache.api.outcomes import ErrorReason
+from compilecache.api.remedies import with_remedy
 from compilecache.api.resource import CompileCache
-from compilecache.cache.key import Key, factor_label
+from compilecache.cache.key import FETCHED, IMAGE_ID, Key, factor_label
+from compilecache.cli import config_maps
 from compilecache.cli.kubectl import Kubectl, why_not_injected
+from compilecache.cli.manifests import Manifest
+from compilecache.cli.sidecar_log import SidecarLog
 from compilecache.cli.templates import key_of_spec
-from compilecache.cli.warm.outcome import CannotWarmError
+from compilecache.cli.warm.outcome import CannotWarmError, WarmUpError
 from compilecache.cli.warm.plan import WarmUpPlan
 from compilecache.injection.containers import config_of
+from compilecache.injection.copies import name_of
 from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import summarize
-from compilecache.support.objects import Object, dig, mapped
+from compilecache.support.objects import Object, dig, listed, mapped, named
 
 
 def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
@@ -56,13 +62,61 @@ def admitted(kubectl: Kubectl, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
         raise CannotWarmError(
             f"a warm-up would differ from the real pods in: {'; '.join(map(factor_label, differing))}"
         )
+    if config.observed.fetches:
+        raise CannotWarmError(with_remedy(ErrorReason.CODE_UNKNOWN, f"its command installs or clones code ({FETCHED})"))
     if config.read_only:
         raise CannotWarmError("its CompileCache only reads. Warm one that writes, and `sync` from that")
     return pod, config
 
 
+def check_config_maps(kubectl: Kubectl, pod: Object, config: PodConfig, coming: list[Manifest]) -> None:
+    """Refuses manifests that change what the pod reads from a ConfigMap. The warm-up would read the cluster's."""
+    bodies = {name_of(found.body): found.body for found in coming if name_of(found.body) in config_maps.read_by(pod)}
+    if not bodies:
+        return
+    live = {name_of(body): body for body in listed(kubectl.get("configmaps"), "items")}
+    for name, body in bodies.items():
+        if config_maps.factors_of(pod, config, live) != config_maps.factors_of(pod, config, live | {name: body}):
+            raise CannotWarmError(f"the manifests change ConfigMap {name}, which counts in the key; apply that first")
+
+
+def check_the_real_pods(kubectl: Kubectl, cache: CompileCache, pod: Object, observed: dict[str, str]) -> None:
+    """Raises if running pods show that the real ones will observe other factors than the warm-up did."""
+    config = config_of(pod)
+    assert config
+    model = named(pod["spec"]["containers"], config.container)
+    own_claims = {volume["name"] for volume in listed(pod, "spec", "volumes") if volume.get("ephemeral")}
+    places = [mount["mountPath"].rstrip("/") for mount in listed(model, "volumeMounts") if mount["name"] in own_claims]
+    for other in kubectl.injected_pods(cache):
+        own, state = config_of(other), summarize(PodObject.parse(other))
+        if not own or state.is_warm_up or state.finished or not state.model.image_id:
+            continue
+        keeps_its_image = own.image == config.image and model.get("imagePullPolicy") != "Always"
+        if keeps_its_image and observed.get(IMAGE_ID, state.model.image_id) != state.model.image_id:
+            raise WarmUpError(
+                f"node {state.node} holds another image under {config.image}, so pods there will miss. "
+                "Name the image by its digest, or set imagePullPolicy to Always"
+            )
+        if places and own.workload == config.workload:
+            theirs = SidecarLog.fetch(kubectl, state.name).observed or Observation({})
+            for factor in (f"{kind}:{place}" for place in places for kind in ("code", "packages")):
+                if theirs.factors.get(factor) != observed.get(factor):
+                    raise WarmUpError(f"pod {state.name} has other code on its own claim ({factor}), so it will miss")
+
+
+def assumptions(pod: Object, config: PodConfig, coming: list[Manifest]) -> list[str]:
+    """Says what the key rests on that the manifests do not show."""
+    unseen = sorted(set(config_maps.read_by(pod)) - {name_of(found.body) for found in coming})
+    parts = [f"ConfigMap {name}" for name in unseen]
+    parts += [f"the image behind {config.image}"] if config.observed.image == "tag" else []
+    parts += [f"any code in {volume.factor.removeprefix('code:')}" for volume in config.observed.code]
+    return [f"that holds until one of these changes: {', '.join(parts)}"] if parts else []
+
+
 def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodConfig) -> str:
     """Returns the key of a Ready pod with this spec and placement, if the store holds it. Otherwise ""."""
+    if not config.observed.is_in_the_spec:  # That pod may have started before a tag moved, or a ConfigMap was edited.
+        return ""
     stored = {each.key for each in cache.status.keys}
     for other in kubectl.injected_pods(cache):
         own, state = config_of(other), summarize(PodObject.parse(other))

@@ -11,7 +11,9 @@ from msgspec import structs
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
-from compilecache.api.outcomes import Result, ResultCount
+from compilecache.api.outcomes import ErrorReason, Result, ResultCount
+from compilecache.api.remedies import with_remedy
+from compilecache.cache.key import Key, labels_of
 from compilecache.cli.kubectl import Kubectl, KubectlError
 from compilecache.cli.sidecar_log import SidecarLog
 from compilecache.cli.temporary_job import TemporaryJob
@@ -47,6 +49,7 @@ class WarmUp:
         self._last_ok_at = self._last_save_at = self._started
         self._saves_seen = -1
         self._has_seen_a_pod = False
+        self.observed: dict[str, str] = {}  # Its pod's factors, once it has run.
 
     def run(self, command: str | None) -> WarmUpResult:
         """Waits for the models, runs `command`, and has the caches saved. Raises WarmUpError or KubectlError."""
@@ -64,7 +67,11 @@ class WarmUp:
         if command:
             self._execute(command, pods[0])
         self._progress("saving")
-        outcome = _outcome(keys, self._last_logs(pods), ready_after if self._config.await_ready else 0)
+        logs = self._last_logs(pods)
+        states = [self._with_log(state, log) for state, log in zip(states, logs, strict=True)]
+        outcome = _outcome(keys, logs, ready_after if self._config.await_ready else 0)
+        if unknown := Key({}, self.observed).unknown:
+            raise WarmUpError(with_remedy(ErrorReason.CODE_UNKNOWN, f"its key is not known in: {labels_of(unknown)}"))
         uncached = [
             f"{name} is not cached, because the container sets {v}" for name, v in self._config.uncached.items()
         ]
@@ -134,7 +141,26 @@ class WarmUp:
 
         A model without a probe publishes as it goes, so its key may hold only a part.
         """
-        return self._config.await_ready and _found_its_key(state)
+        return self._config.await_ready and self._found_its_key(state)
+
+    def _found_its_key(self, state: Pod) -> bool:
+        """Whether the load was a hit. The loader alone cannot know that of an image behind a tag."""
+        if not (state.load and state.load.status == "loaded" and state.sidecar_since):
+            return False
+        if not self._config.observed.is_in_the_spec:
+            try:
+                log = SidecarLog.fetch(self._kubectl, state.name)
+            except KubectlError:  # It is asked again in a second.
+                return False
+            state = self._with_log(state, log)
+            is_confirmed = state.load and log.observed and state.load.variant == Key({}, self.observed).variant
+            if not is_confirmed or Key({}, self.observed).unknown:
+                return False
+        return bool(state.load and state.load.is_a_hit and not state.load.reason)
+
+    def _with_log(self, state: Pod, log: SidecarLog) -> Pod:
+        self.observed = log.observed.factors if log.observed else {}
+        return structs.replace(state, load=log.load or state.load)
 
     def _is_done(self, pod: PodObject, command: str | None) -> bool:
         state = summarize(pod)
@@ -156,7 +182,7 @@ class WarmUp:
             return False
         if saves != self._saves_seen:
             self._saves_seen, self._last_save_at = saves, time.monotonic()
-        return bool(saves or _found_its_key(state)) and time.monotonic() - self._last_save_at > _QUIET
+        return bool(saves or self._found_its_key(state)) and time.monotonic() - self._last_save_at > _QUIET
 
     def _stage(self, pods: list[PodObject]) -> str:
         for pod in pods:
@@ -223,10 +249,6 @@ class WarmUp:
                 "logs", f"--tail={_LOG_LINES}", f"--container={container}", f"pod/{pod.metadata.name}"
             )
         return ""
-
-
-def _found_its_key(state: Pod) -> bool:
-    return bool(state.load and state.load.is_a_hit and not state.load.reason)
 
 
 def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> WarmUpResult:

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from compilecache.api.outcomes import Count
+from compilecache.cache.key import Key
 from compilecache.cache.units import Entry, Unit
 
 VERSION = 1
@@ -63,6 +64,11 @@ class Manifest(Struct, frozen=True):
     bytes: Count
     index: Frame
     size_cap: int = 0  # The largest that any of its savers had. Zero from the first release, which ignores it.
+    observed: dict[str, str] = {}
+
+    @property
+    def key(self) -> Key:
+        return Key(self.factors, self.observed)
 
 
 class StoredUnit(Unit, gc=False):

@@ -13,7 +13,6 @@ import zstandard
 from msgspec import Struct
 
 from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cache.key import Key
 from compilecache.cache.units import Entry, digest
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer import format
@@ -49,10 +48,11 @@ class _Footer(Struct, frozen=True):
 class Layer:
     """An open layer. Opening reads and checks its signature and its index. Every method raises CacheError."""
 
-    def __init__(self, backend: Backend, keyring: Keyring, name: str, key_id: str, generation: int) -> None:
+    def __init__(self, backend: Backend, keyring: Keyring, name: str, place: tuple[str, str, int]) -> None:
+        """`place` is what its name says it was made for: the ids of a key and a variant, and a generation."""
         self._backend = backend
         self.name = name
-        footer, index, self.units = self._with_retries(lambda: self._open(keyring, key_id, generation))
+        footer, index, self.units = self._with_retries(lambda: self._open(keyring, place))
         self.manifest, self.signature = footer.manifest, footer.signature
         self.identity = footer.checksum, footer.signature  # Equal for copies.
         self.frames = index.frames
@@ -108,11 +108,11 @@ class Layer:
         if pieces:
             yield number, pieces
 
-    def _open(self, keyring: Keyring, key_id: str, generation: int) -> tuple[_Footer, Index, list[StoredUnit]]:
+    def _open(self, keyring: Keyring, place: tuple[str, str, int]) -> tuple[_Footer, Index, list[StoredUnit]]:
         tail = self._backend.read(self.name, -_TAIL_SIZE, _TAIL_SIZE)
         footer = _footer(self._backend, keyring, self.name, tail)
         manifest = footer.manifest
-        if (Key(manifest.factors).id, manifest.generation) != (key_id, generation):
+        if (manifest.key.id, manifest.key.variant, manifest.generation) != place:
             raise ValueError("it was made for another key or generation")
         self._check_limits(manifest)
         before = footer.size + manifest.index.stored_size

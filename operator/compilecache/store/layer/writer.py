@@ -66,12 +66,16 @@ class LayerWriter:
         index.folders = [folders[path] for path in sorted(used) if path in folders]
         packed = compress(msgspec.msgpack.encode(index))
         total = sum(entry.size for entry in index.entries)
-        manifest = msgspec.json.encode(
-            Manifest(
-                self._key.factors, self._generation, len(index.entries), total, self._place(packed), self._size_cap
-            )
+        manifest = Manifest(
+            factors=self._key.factors,
+            observed=self._key.observed,
+            generation=self._generation,
+            entries=len(index.entries),
+            bytes=total,
+            index=self._place(packed),
+            size_cap=self._size_cap,
         )
-        return packed.data + with_trailer(manifest, self._keyring)
+        return packed.data + with_trailer(msgspec.json.encode(manifest), self._keyring)
 
     def _place(self, frame: Compressed) -> Frame:
         placed = Frame(self.stored_size, len(frame.data), frame.size, frame.checksum)

@@ -77,7 +77,14 @@ ENGINES = (VLLM, SGLANG, LIBRARIES)
 _VALUES_TAKEN = {name: 1 for engine in ENGINES for name in engine.options.split()} | {
     spelling: 0 for engine in ENGINES for name in engine.switches.split() for spelling in (name, f"no-{name}")
 }
-_VARIABLES = re.compile("|".join(name.replace("*", ".*") for engine in ENGINES for name in engine.variables.split()))
+HARMLESS_VARIABLES = tuple(name for engine in ENGINES for name in engine.variables.split())
+_VARIABLES = re.compile("|".join(name.replace("*", ".*") for name in HARMLESS_VARIABLES))
+_ENTRY_POINT = re.compile(r"(^|[\s/])(vllm|sglang)\s+serve\b|-m\s+(vllm\.entrypoints\.|sglang\.launch_server\b)")
+
+
+def is_checked_engine(image: str, command: list[str], arguments: list[str]) -> bool:
+    """Whether it starts vLLM or SGLang themselves, whose handwritten kernels we have read."""
+    return bool(_ENTRY_POINT.search(" ".join(command + arguments))) or ("/vllm-openai" in image and not command)
 
 
 class HarmlessSettings:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from compilecache.injection.shell import launch_of
+from compilecache.cache.shell import launch_of
 from compilecache.support.objects import Object
 
 _FLAG = re.compile(r"(--[A-Za-z][\w.-]{0,62}|-[A-Za-z]{1,3})(?:=(.*))?", re.S)
@@ -13,6 +13,7 @@ _PLAIN_WORD = re.compile(r"[\w./:@+-]+")  # One that a shell leaves as it is.
 _NAMED_LIKE_A_SWITCH = re.compile(r"--((enable|disable|no|trust|enforce|skip|use|allow)[-_].*|verbose|quiet|debug)")
 _NAMED_LIKE_A_SETTING = re.compile(r".*[-_](id|name|dir|path|file|ur[il]|endpoint|prefix|tag|out|output|logs?)")
 _GIVES_THE_MODEL = re.compile(r"--model([-_](path|id|name[-_]or[-_]path))?")
+_POLARITY = re.compile(r"^-+((no|not|enable|disable|with|without|use|skip)-)*")
 _LIST_ITEMS = (re.compile(r"[\d.]+"), re.compile(r"[\w.-]+=.*", re.S))
 
 ValuesOf = Callable[[str], int | None]  # How many words a flag that is left out takes at most. None if it counts.
@@ -35,7 +36,17 @@ def argument_factors(words: list[str], folder: str, left_out: ValuesOf, is_ignor
             found[f"arg:{argument.flag}"].append([place, argument.value])
         for argument in _models_after(arguments, is_ignored):
             found["positional"].append(argument.value)
+        for rivals in _rival_flags(arguments, is_ignored):
+            found["order"].append([place, rivals])
     return dict(found) | ({"shell": launch.shell} if launch.shell else {})
+
+
+def _rival_flags(arguments: list[_Argument], is_ignored: Callable[[str], bool]) -> list[list[str]]:
+    """Returns the different flags that give one setting, in their order. Of `--x --no-x`, the last one wins."""
+    settings = defaultdict(list)
+    for flag in (argument.flag for argument in arguments if argument.flag and not is_ignored(f"arg:{argument.flag}")):
+        settings[_POLARITY.sub("", flag.replace("_", "-")).replace("-", "")].append(flag)
+    return [flags for _, flags in sorted(settings.items()) if len(set(flags)) > 1]
 
 
 def _with_lists(arguments: Iterator[_Argument], is_ignored: Callable[[str], bool]) -> Iterator[_Argument]:

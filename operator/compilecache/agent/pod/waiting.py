@@ -1,0 +1,142 @@
+"""Files that wait, hidden in the root's state folder, until it is known whether they hold for the model.
+
+That folder is a cache root of its own, so the loader fills it with an ordinary load.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from compilecache.agent import promote
+from compilecache.agent.cache import Cache
+from compilecache.agent.root import SEEDED, CacheRoot, is_unchanged, remove_tree
+from compilecache.cache.reuse import Difference, Policy, refusal
+from compilecache.cache.scan import LocalUnit
+from compilecache.cache.units import Totals, Unit, ancestors, totals
+
+
+class Release(Struct, frozen=True):
+    is_whole: bool = True  # Every file that waited is in place.
+    is_late: bool = False  # The model had begun to compile what waited.
+
+
+def hidden(cache: Cache) -> Cache:
+    return structs.replace(cache, root=CacheRoot(os.fsdecode(cache.root.waiting), cache.root.extras))
+
+
+def show_what_need_not_wait(cache: Cache, differs: Difference) -> Totals:
+    """Moves into the root what holds however the pending factors turn out, and returns what is left.
+
+    The model has not started yet.
+    """
+    policy = structs.replace(cache.policy, has_other_ranks=cache.key.in_group)
+    units, records = hidden(cache).root.scan().units.values(), hidden(cache).read_ledger()
+    shown = {unit.name: unit for unit in units if not refusal(unit, unit.rule, differs, policy)}
+    for unit in shown.values():
+        _move(unit, cache.root.waiting, cache.root.path, cache.any_uid)
+    os.makedirs(cache.root.state, exist_ok=True)
+    cache.write_ledger(cache.read_ledger() | {name: records[name] for name in shown if name in records})
+    return totals(unit for unit in units if unit.name not in shown)
+
+
+def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, spares_what_was_read: bool) -> None:
+    """Takes from the root what may not cross the difference. Without `keep`, it is deleted.
+
+    What the model has written since it started stays. What it has read, it would have built by now on an empty cache.
+    """
+    root = cache.root
+    for unit in root.scan_with_seeds().units.values():
+        is_in_use = any(entry.mtime >= started_at * 1e9 for entry in unit.entries if entry.size) or (
+            spares_what_was_read and _was_read_since(root, unit, started_at)
+        )
+        if unit.files and not is_in_use and refusal(unit, unit.rule, differs, cache.policy):
+            with suppress(FileNotFoundError):
+                if keep:
+                    _move(unit, root.path, root.waiting, cache.any_uid)
+                else:
+                    _remove(unit, root.path)
+
+
+def release(cache: Cache, differs: Difference, policy: Policy) -> Release:
+    """Moves what may be used into the root, beside a model that has just started, and deletes the rest.
+
+    Hold the root's lock.
+    """
+    root, ledger = cache.root, cache.read_ledger()
+    waiting, local = hidden(cache).root.scan().units, root.scan().units
+    begun = [unit for unit in waiting.values() if unit.files and _is_begun(local.get(unit.name))]
+    is_late = any(
+        unit.rule.is_result or unit.rule.graph or not root.rules.of(unit).is_of_a_known_framework for unit in begun
+    )
+    if is_late:
+        policy = structs.replace(policy, is_compiling=True, all_ranks_get_graphs=False)
+    dropped = {unit.name for unit in waiting.values() if refusal(unit, unit.rule, differs, policy)}
+    for name in dropped.union(unit.name for unit in begun):
+        _remove(waiting.pop(name), root.waiting)
+    _remove_seeds(root, lambda name: name in waiting and bool(waiting[name].files))
+    ledger |= {name: record for name, record in hidden(cache).read_ledger().items() if name in waiting}
+    ledger = {name: record for name, record in ledger.items() if name in waiting or name in local}
+    with promote.staging_area(root) as folder, suppress(FileNotFoundError):
+        os.rename(root.waiting, folder)
+        promote.add_missing(folder, root)
+    cache.write_ledger({name: record.inherited() for name, record in ledger.items()} if differs.relevant else ledger)
+    return Release(is_whole=not dropped, is_late=is_late)
+
+
+def _is_begun(unit: LocalUnit | None) -> bool:
+    """Whether the model has begun a unit. An empty folder counts, unless it is a whole cache's, which we may make."""
+    return unit is not None and (bool(unit.files) or unit.name.count(b"/") > 1)
+
+
+def _remove_seeds(root: CacheRoot, is_stored: Callable[[bytes], bool]) -> None:
+    """Makes way for the stored versions of seeded units, which a load prefers."""
+    if seeds := root.read_ledger(SEEDED):
+        for name, unit in root.scan_with_seeds().units.items():
+            if is_stored(name) and is_unchanged(unit, seeds):
+                _remove(unit, root.path)
+
+
+def _was_read_since(root: CacheRoot, unit: Unit, time: float) -> bool:
+    with suppress(OSError):
+        return any(
+            os.lstat(b"%s/%s" % (root.path, entry.path)).st_atime >= time for entry in unit.entries if entry.size
+        )
+    return False
+
+
+def _move(unit: Unit, source: bytes, target: bytes, any_uid: bool) -> None:
+    paths = _own_paths(unit)
+    for folder in [b"", *sorted(ancestors(paths))]:
+        with suppress(FileExistsError):
+            os.mkdir(path := b"%s/%s" % (target, folder))
+            if any_uid:
+                os.chmod(path, 0o777)
+    for path in paths:
+        os.rename(b"%s/%s" % (source, path), b"%s/%s" % (target, path))
+    _remove_emptied_folders(unit, source)
+
+
+def _remove(unit: Unit, root: bytes) -> None:
+    for path in _own_paths(unit):
+        with suppress(OSError):
+            os.unlink(b"%s/%s" % (root, path))
+        remove_tree(b"%s/%s" % (root, path))
+    _remove_emptied_folders(unit, root)
+
+
+def _own_paths(unit: Unit) -> list[bytes]:
+    """Returns the unit's folder, which one rename moves whole, and its entries outside that."""
+    is_a_folder = unit.name.endswith(b"/") and unit.name.count(b"/") > 1
+    outside = [entry.path for entry in unit.entries if not (is_a_folder and (entry.path + b"/").startswith(unit.name))]
+    return outside if len(outside) == len(unit.entries) else [unit.name.rstrip(b"/"), *outside]
+
+
+def _remove_emptied_folders(unit: Unit, root: bytes) -> None:
+    """Removes the folders of a unit that has several. Empty, they would look like a compile that has begun."""
+    depth = max(unit.name.count(b"/") - 1, 1)
+    for folder in sorted(ancestors(_own_paths(unit)), reverse=True) if unit.name.endswith(b"/") else ():
+        if folder.count(b"/") >= depth:
+            with suppress(OSError):
+                os.rmdir(b"%s/%s" % (root, folder))

@@ -1,0 +1,236 @@
+"""Hashes the code in a folder, by contents. Data is listed, and never opened."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from blake3 import blake3
+from msgspec import Struct
+
+from compilecache.cache.key import hashed
+from compilecache.cache.units import DIGEST_SIZE
+
+_SOURCES = {"py", "pyc", "pyx", "pyz", "pex", "ipynb", "sh", "bash"}
+_NATIVE = {"so", "c", "cc", "cpp", "cxx", "h", "hh", "hpp", "inc", "cu", "cuh", "hip", "ptx", "cubin", "whl", "egg"}
+_SETTINGS = {"yaml", "yml", "toml", "ini", "cfg", "gin"}  # They count beside sources, and in a folder for them.
+_SETTINGS_FOLDER = re.compile(r"/conf(igs?)?(/|$)")
+_INSTALLED = re.compile(r"/(site|dist)-packages(/|$)")
+# What programs derive from their code as they run.
+_DERIVED = re.compile(
+    r"__pycache__|\.git|\.ipynb_checkpoints|lost\+found|\.snapshot|\.compilecache|transformers_modules"
+    r"|torchinductor_.*|torch_compile_(cache|debug)|torch_extensions|\.triton"
+)
+# Trainers copy the same scripts into each of these, so one more of them changes nothing.
+_NUMBERED = re.compile(r"/((?:offline-)?run|checkpoint|ckpt|(?:global_)?step|epoch|iter)[-_=]?\d[^/]*(?=/)")
+_DATA_LINK = re.compile(r"\.[A-Za-z][A-Za-z0-9]*$")
+_MOST_WITHOUT_EXTENSION = 1000  # More than this in one folder are data, and not programs.
+_SETTLED_AFTER = 2e9  # Nanoseconds. Until then, a second write may leave a file's times as they are.
+_CHUNK = 1 << 20
+
+_Stamp = tuple[int, int, int, int]
+
+
+class Code(Struct, frozen=True):
+    """The hashes of a folder's code. Each is empty if it has none."""
+
+    sources: str = ""
+    packages: str = ""  # Installed packages, and native code. They may bring another compiler or library.
+    changed_at: int = 0  # The latest ctime of any of it, in nanoseconds.
+
+
+class _Listing(NamedTuple):
+    files: list[str]  # Those that may be code.
+    folders: list[str]
+    links: list[str]  # Those that may lead to a folder.
+    has_sources: bool
+    has_packages: bool
+
+
+def is_code(name: str) -> bool:
+    """Whether a file of this name would count if it lay beside a program."""
+    return _extension(name) in _SOURCES | _NATIVE | _SETTINGS
+
+
+class CodeReader:
+    """Reads one folder or file, again and again. It opens only what has changed since the last time."""
+
+    def __init__(self, path: str, known_as: str = "", skipped: Collection[str] = (), *, is_a_volume: bool) -> None:
+        """`known_as` is the path at which the model has it.
+
+        No link is followed out of a volume. Elsewhere, hidden folders and Python environments are left out.
+        """
+        self._path = path
+        self._known_as = (known_as or path).rstrip("/")
+        self._skipped = skipped
+        self._is_a_volume = is_a_volume
+        self._listings: dict[str, tuple[_Stamp, _Listing]] = {}
+        self._digests: dict[str, tuple[_Stamp, str]] = {}
+
+    def read(self, seconds: float, *, may_skip_private: bool) -> Code:
+        """Raises OSError, also TimeoutError. `may_skip_private` says that the model can read no more than we can."""
+        self._deadline, self._may_skip_private = time.monotonic() + seconds, may_skip_private
+        self._top = os.path.realpath(self._path, strict=True)
+        self._found: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}  # By whether it is a package's.
+        self._changed_at = 0
+        is_installed = bool(_INSTALLED.search(self._known_as))
+        if os.path.isdir(self._top):
+            self._walk(is_installed)
+        elif is_code(self._known_as):
+            self._add_file(self._top, f"/{os.path.basename(self._known_as)}", is_installed)
+        sources, packages = (hashed(sorted(found)) if found else "" for found in self._found.values())
+        return Code(sources, packages, self._changed_at)
+
+    def _walk(self, is_installed: bool) -> None:
+        pending, visited, links = [(self._top, "", is_installed)], {self._top}, []
+        while pending:
+            path, name, is_installed = pending.pop()
+            listing = self._listing(path, name)
+            is_installed = is_installed or listing.has_packages
+            for file in listing.files:
+                self._add_file(f"{path}/{file}", f"{name}/{file}", is_installed)
+            pending += [(f"{path}/{folder}", f"{name}/{folder}", is_installed) for folder in listing.folders]
+            for link in listing.links:
+                target = self._resolved(f"{path}/{link}")
+                if self._is_inside(target) or self._is_a_volume:
+                    links.append((f"{path}/{link}", f"{name}/{link}", target))
+                elif target not in visited and self._listing(target, f"{name}/{link}").has_sources:
+                    visited.add(target)
+                    pending.append((target, f"{name}/{link}", is_installed))
+        self._add_links(links)
+
+    def _add_links(self, links: list[tuple[str, str, str]]) -> None:
+        """Counts the links that choose code, as `current -> v2` does, and those that lead where we cannot look."""
+        files = [name for found in self._found.values() for name, _ in found] if links else []
+        with_code = {name[: slash.end()] for name in files for slash in re.finditer("/", name)}
+        for path, name, target in links:
+            is_inside = self._is_inside(target)
+            place = _unnumbered(f"{target.removeprefix(self._top)}/") if is_inside else os.readlink(path)
+            if place in with_code or not is_inside:
+                self._found[False].add((_unnumbered(name), place))
+                self._changed_at = max(self._changed_at, os.lstat(path).st_ctime_ns)
+
+    def _listing(self, path: str, name: str) -> _Listing:
+        self._check_the_time()
+        try:
+            stamp = _stamp(info := os.stat(path))
+            if (known := self._listings.get(path)) and known[0] == stamp:
+                return known[1]
+            is_settled, listing = _is_settled(info), self._list(path, name)
+        except OSError as error:
+            self._raise_unless_harmless(error)
+            return _Listing([], [], [], False, False)
+        if is_settled:
+            self._listings[path] = stamp, listing
+        return listing
+
+    def _list(self, path: str, name: str) -> _Listing:
+        code, settings, programs, folders, links = (list[str]() for _ in range(5))
+        with os.scandir(path) as entries:
+            for number, entry in enumerate(entries):
+                if not number % 1000:
+                    self._check_the_time()
+                extension = _extension(entry.name)
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.name)
+                elif extension in _SOURCES or extension in _NATIVE:
+                    code.append(entry.name)
+                elif extension in _SETTINGS:
+                    settings.append(entry.name)
+                elif entry.is_symlink() and not _DATA_LINK.search(entry.name):
+                    links.append(entry.name)
+                elif not extension and len(programs) <= _MOST_WITHOUT_EXTENSION:
+                    programs.append(entry.name)
+        has_sources = any(_extension(file) in _SOURCES for file in code)
+        if has_sources or _SETTINGS_FOLDER.search(self._known_as + name):
+            code += settings
+        if (has_sources or not name or name.endswith("/bin")) and len(programs) <= _MOST_WITHOUT_EXTENSION:
+            code += programs
+        has_packages = any(folder.endswith(".dist-info") for folder in folders)
+        return _Listing(code, [each for each in folders if self._enters(path, each)], links, has_sources, has_packages)
+
+    def _enters(self, parent: str, name: str) -> bool:
+        path = f"{parent.rstrip('/')}/{name}"
+        if _DERIVED.fullmatch(name) or path in self._skipped:
+            return False
+        if self._is_a_volume:
+            return True
+        if parent == "/":  # A container's working folder may be the whole system.
+            return os.path.exists(f"{path}/__init__.py")
+        return not (
+            name.startswith(".") or os.path.exists(f"{path}/pyvenv.cfg") or os.path.exists(f"{path}/conda-meta")
+        )
+
+    def _add_file(self, path: str, name: str, is_installed: bool) -> None:
+        self._check_the_time()
+        try:
+            info = os.lstat(path)
+            self._changed_at = max(self._changed_at, info.st_ctime_ns if _extension(name) else 0)
+            if stat.S_ISLNK(info.st_mode):
+                if not self._is_inside(target := self._resolved(path)) and self._is_a_volume:
+                    self._found[False].add((_unnumbered(name), os.readlink(path)))
+                    return
+                info = os.lstat(path := target)
+            if stat.S_ISREG(info.st_mode) and (_extension(name) or info.st_mode & 0o111):
+                digest = self._digest(path, info)
+                self._found[is_installed or _extension(name) in _NATIVE].add((_unnumbered(name), digest))
+                self._changed_at = max(self._changed_at, info.st_ctime_ns)
+        except OSError as error:
+            self._raise_unless_harmless(error)
+
+    def _digest(self, path: str, info: os.stat_result) -> str:
+        if (known := self._digests.get(path)) and known[0] == _stamp(info):
+            return known[1]
+        is_settled, content = _is_settled(info), blake3()
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            while chunk := os.read(fd, min(info.st_size + 1, _CHUNK)):
+                content.update(chunk)
+                self._check_the_time()
+        finally:
+            os.close(fd)
+        digest = content.hexdigest(DIGEST_SIZE)
+        if is_settled:
+            self._digests[path] = _stamp(info), digest
+        return digest
+
+    def _resolved(self, link: str) -> str:
+        """Returns where a link leads. An absolute one may name the folder by the path that the model knows."""
+        target = os.readlink(link)
+        if target.startswith(f"{self._known_as}/"):
+            target = self._top + target.removeprefix(self._known_as)
+        return os.path.realpath(os.path.join(os.path.dirname(link), target))
+
+    def _is_inside(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self._top}/")
+
+    def _check_the_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("it has too many files to list in time")
+
+    def _raise_unless_harmless(self, error: OSError) -> None:
+        is_gone = isinstance(error, FileNotFoundError | NotADirectoryError)
+        if not (is_gone or (isinstance(error, PermissionError) and self._may_skip_private)):
+            raise error
+
+
+def _extension(name: str) -> str:
+    _, dot, extension = name.rpartition(".")
+    if extension.isdigit() and ".so." in name:
+        return "so"
+    return extension if dot and "/" not in extension else ""
+
+
+def _unnumbered(name: str) -> str:
+    return _NUMBERED.sub(r"/\1", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def _stamp(info: os.stat_result) -> _Stamp:
+    """Returns what shows that a file is untouched. No program can set its ctime back."""
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
+def _is_settled(info: os.stat_result) -> bool:
+    return time.time_ns() - info.st_ctime_ns > _SETTLED_AFTER
