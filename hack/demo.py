@@ -9,6 +9,7 @@ import tempfile
 
 from hack.testbed import local
 from hack.testbed.cluster import eventually
+from hack.testbed.manifests import LENT
 from hack.testbed.space import PROGRAMS, new_space
 from hack.testbed.store import with_built_in_store
 from hack.testbed.story import DRAIN_SHAPE, FIRST_SHAPE, Story
@@ -29,7 +30,7 @@ def say(text):
 def on_the_cluster():
     with local.local_cluster(say) as cluster:
         say("helm install compilecache --set store.enabled=true")
-        with with_built_in_store(cluster), new_space(cluster, "demo") as space:
+        with with_built_in_store(cluster, defaults={"key": {"ignore": [LENT]}}), new_space(cluster, "demo") as space:
             story = Story(space)
             say("kubectl apply: a Deployment with one annotation")
             story.apply_at_once()

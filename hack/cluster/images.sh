@@ -34,7 +34,7 @@ cmd_build() ( # One at a time, since each ends by removing what no name refers t
 
 cmd_load() {
   local n
-  for n in "$RUN"/node*/pid; do
+  for n in "$RUN"/${2:-node*}/pid; do
     import_image "$1" cmd_exec nsenter -t "$(<"$n")" --mount ctr >/dev/null
   done
 }

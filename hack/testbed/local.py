@@ -62,8 +62,8 @@ class LocalCluster(Cluster):
     def stop(self):
         run(*self.script, "down")
 
-    def load(self, image):
-        run(*self.script, "load", image)
+    def load(self, image, *node):
+        run(*self.script, "load", image, *node)
 
     def on_node(self, node, *command):
         pid = (self.folder / node / "pid").read_text().strip()

@@ -2,10 +2,13 @@
 
 CACHE = "compilecache.dev/cache"
 NAME = "cache"
+# A local pod borrows this machine's /usr and Python in place of an image of several gigabytes.
+LENT = "volume:lent*"
 
 
 def compile_cache(name=NAME, **spec):
-    spec = {"storage": {"claimName": NAME}} | spec
+    key = spec.get("key", {})
+    spec = {"storage": {"claimName": NAME}} | spec | {"key": key | {"ignore": [*key.get("ignore", ()), LENT]}}
     return {"apiVersion": "compilecache.dev/v1alpha1", "kind": "CompileCache", "metadata": {"name": name}, "spec": spec}
 
 

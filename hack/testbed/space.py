@@ -102,6 +102,12 @@ class Space:
     def log(self, pod, container="model"):
         return self.cluster.get("pods", self.name, f"{pod['metadata']['name']}/log", f"?container={container}")
 
+    def outcome(self, pod):
+        """What a pod's load has come to. If the loader could not know, it is in the sidecar's log."""
+        loaded = load_result(pod)
+        lines = map(json.loads, self.log(pod, "compile-cache-save").splitlines())
+        return [loaded, *(line for line in lines if line["event"] == "load")][-1]
+
     def serving(self, app, index=-1):
         """Waits for a stand-in to have compiled, and returns its pod and what it said."""
 
@@ -163,8 +169,8 @@ class Space:
 def lent_folders(*folders):
     """The mounts and the volumes that show a pod these folders of this machine."""
     numbered = list(enumerate(sorted(set(map(str, folders)))))
-    mounts = [{"name": f"host{n}", "mountPath": path, "readOnly": True} for n, path in numbered]
-    return mounts, [{"name": f"host{n}", "hostPath": {"path": os.path.realpath(path)}} for n, path in numbered]
+    mounts = [{"name": f"lent{n}", "mountPath": path, "readOnly": True} for n, path in numbered]
+    return mounts, [{"name": f"lent{n}", "hostPath": {"path": os.path.realpath(path)}} for n, path in numbered]
 
 
 def is_injected(pod):

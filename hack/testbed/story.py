@@ -18,6 +18,7 @@ class Story:
         """With the model's Deployment. Returns its first pod."""
         space = self.space
         pod = space.torch(FIRST_SHAPE, "--serve", DRAIN_SHAPE, affinity=manifests.apart("model"))
+        pod["containers"][0]["env"].append({"name": "PATIENT", "value": "1"})
         space.apply(*objects, manifests.workload("Deployment", "model", pod))
         return eventually(lambda: space.pods("model")[0])
 

@@ -42,6 +42,9 @@ class Vllm:
     def spec(self, env=(), **flags):
         """The spec of a pod that runs programs/vllm_server.py."""
         mounts, volumes = lent_folders("/usr", sys.base_prefix, self._folder)
+        # Unlike the lent folders, this one is looked through for code, as a user's volume of weights would be.
+        mounts.append({"name": "weights", "mountPath": "/weights", "readOnly": True})
+        volumes.append({"name": "weights", "hostPath": {"path": str(self._model)}})
         arguments = (
             part for name, value in (_FLAGS | flags).items() for part in (f"--{name.replace('_', '-')}", value)
         )
@@ -49,7 +52,7 @@ class Vllm:
             "name": "model",
             "image": f"localhost/{BASE_IMAGE}",
             "command": [f"{self._folder}/bin/python", "-c", (PROGRAMS / "vllm_server.py").read_text()],
-            "args": list(map(str, [self._model, *arguments])),
+            "args": list(map(str, ["/weights", *arguments])),
             "env": [{"name": name, "value": value} for name, value in (_VARIABLES | dict(env)).items()],
             "volumeMounts": [*mounts, {"name": "shm", "mountPath": "/dev/shm"}],
             "readinessProbe": {"exec": {"command": ["test", "-e", "/dev/shm/ready"]}, "periodSeconds": 5},

@@ -6,6 +6,7 @@ import json
 import pytest
 import yaml
 
+from hack.testbed import manifests
 from hack.testbed.cluster import REPOSITORY
 from hack.testbed.space import is_injected
 from tests.helpers import cli
@@ -109,7 +110,13 @@ def test_diff_names_the_factors_in_which_workloads_differ(tmp_path):
         "longer differs from my-model in: arg:--max-model-len",
     ]
     rows = json.loads(cli("inject", *files, "--diff", "--json", input=TEXT).stdout)
-    assert rows[1] == {"name": "longer", "comparedWith": "my-model", "differs": ["arg:--max-model-len"]}
+    unseen = ["the image behind my-model:1.0"]
+    assert rows[1] == {
+        "name": "longer",
+        "comparedWith": "my-model",
+        "differs": ["arg:--max-model-len"],
+        "unseen": unseen,
+    }
     alone = cli("inject", "-f", "-", "--diff", input=TEXT)
     assert (alone.returncode, "needs two workloads" in alone.stderr) == (1, True)
 
@@ -118,6 +125,49 @@ def test_diff_tells_two_versions_of_one_workload_apart_by_their_files(tmp_path):
     (tmp_path / "next.json").write_text(json.dumps(OBJECTS[-1]))
     said = cli("inject", "-f", "-", "-f", "next.json", "--diff", input=TEXT, cwd=tmp_path).stdout
     assert said.startswith("my-model (next.json, document 1) has the same key as my-model (stdin, document ")
+
+
+def config_map(name, **data):
+    return {"kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def reader(name, source="settings"):
+    model = {"name": "m", "image": "m@sha256:1", "envFrom": [{"configMapRef": {"name": source}}]}
+    model["volumeMounts"] = [{"name": "v", "mountPath": "/model.json", "subPath": "model.json"}]
+    spec = {"containers": [model], "volumes": [{"name": "v", "configMap": {"name": source}}]}
+    return manifests.pod(name, spec)
+
+
+OLD, NEW = (config_map("settings", **{"model.json": name, "HF_TOKEN": name}) for name in ("small", "large"))
+EDITED = ["config:/model.json", "env:model.json"]
+
+
+@pytest.mark.parametrize(
+    ("files", "differs", "unseen"),
+    [
+        ([[OLD, reader("a"), NEW, reader("b")]], EDITED, []),
+        ([[reader("a"), OLD, reader("b"), NEW]], EDITED, []),
+        ([[reader("a"), OLD], [reader("b"), NEW]], EDITED, []),
+        ([[OLD], [reader("a")], [NEW], [reader("b")]], EDITED, []),
+        ([[OLD], [reader("a")], [reader("b")]], [], []),
+        ([[OLD, reader("a")], [config_map("new", **OLD["data"] | {"HF_TOKEN": "2"}), reader("b", "new")]], [], []),
+        ([[reader("a")], [NEW, reader("b")]], [], ["ConfigMap settings"]),
+        (
+            [[reader("a"), reader("b", "new")]],
+            ["ConfigMap new", "ConfigMap settings"],
+            ["ConfigMap settings", "ConfigMap new"],
+        ),
+    ],
+)
+def test_diff_compares_the_config_maps_in_its_input_and_names_those_that_are_not(tmp_path, files, differs, unseen):
+    flags = []
+    for number, objects in enumerate([[manifests.compile_cache()], *files]):
+        (tmp_path / str(number)).write_text(json.dumps(objects))
+        flags += ["-f", tmp_path / str(number)]
+    [row] = json.loads(cli("inject", *flags, "--diff", "--json").stdout)
+    assert (row["differs"], row["unseen"]) == (differs, unseen)
+    if unseen:
+        assert f"the input does not show them: {unseen[0]}" in cli("inject", *flags, "--diff").stderr
 
 
 def test_without_the_compile_cache_it_says_to_add_that():

@@ -36,7 +36,8 @@ def test_with_no_options_everything_goes_under_the_users_cache_folder(tmp_path, 
     cli("run", "--", "sh", "-c", COMPILE)
     assert sorted(os.listdir(tmp_path / ".cache/compilecache")) == ["root", "store"]
     assert "removed 1 file" in cli("clear").stdout
-    assert cli("run", "--", "sh", "-c", 'cat "$TRITON_CACHE_DIR/k/launcher"').stdout == "built\n"
+    assert "restored 1 file" in cli("run", "--", "sh", "-c", COMPILE).stderr
+    assert (tmp_path / ".cache/compilecache/root/triton/k/launcher").read_text() == "built\n"
 
 
 def test_the_command_runs_whatever_is_wrong_with_the_store_or_the_root(tmp_path):
@@ -109,10 +110,11 @@ def test_nothing_that_the_command_started_outlives_a_killed_run(flags):
 
 def test_several_runs_share_one_folder(flags):
     script = 'mkdir -p "$TORCHINDUCTOR_CACHE_DIR/k" && echo $0 > "$TORCHINDUCTOR_CACHE_DIR/k/$0"'
-    runs = [subprocess.Popen([*COMMAND, "run", *flags, "--", "sh", "-c", script, str(n)]) for n in range(6)]
+    run = ["run", *flags, "--ignore=command", "--"]
+    runs = [subprocess.Popen([*COMMAND, *run, "sh", "-c", script, str(n)]) for n in range(6)]
     assert [run.wait() for run in runs] == [0] * 6
     cli("clear", *flags[2:])
-    assert cli("run", *flags, "--", "sh", "-c", 'cat "$TORCHINDUCTOR_CACHE_DIR"/k/*').stdout.split() == list("012345")
+    assert cli(*run, "sh", "-c", 'cat "$TORCHINDUCTOR_CACHE_DIR"/k/*').stdout.split() == list("012345")
 
 
 def test_a_dry_run_prints_a_script_and_touches_nothing(flags, tmp_path):

@@ -35,7 +35,7 @@ def stored(flags, key):
 @pytest.mark.parametrize(("flag", "inherited"), [([], kernels("old")), (["--no-inherit"], {})])
 def test_a_new_key_gets_only_what_it_inherits_and_the_rest_is_set_aside(flags, root, flag, inherited):
     write(root, OLD | {"tmp/upload": "private"})
-    cli("save", *flags, "--key=old")
+    cli("run", *flags, "--key=old", "--", "true")
     done = cli("run", *flags, "--key=new", *flag, "--", "true")
     assert f"the files of another key were moved to {root}/.compilecache/previous" in done.stderr
     assert contents(root) == inherited | {"tmp/upload": b"private"}
@@ -95,7 +95,7 @@ def test_a_root_of_the_first_release_is_known_by_its_ledger(flags, root, key, le
     assert (cli_json("load", *flags, f"--key={key}", "--no-inherit")["files"], contents(root)) == (0, left)
 
 
-WAIT = "print(flush=True); input()"
+WAIT = "import os; print(os.environ.get('TORCHINDUCTOR_CACHE_DIR'), flush=True); input()"
 HOLDERS = {
     "run": lambda flags: [*COMMAND, "run", *flags, "--key=old", "--", sys.executable, "-c", WAIT],
     "python": lambda flags: [sys.executable, "-c", f"{load_in_python(flags)}; {WAIT}"],
@@ -109,11 +109,12 @@ def test_a_root_that_is_in_use_is_left_to_its_key(flags, root, holder):
         process.stdout.readline()
         other = cli("run", *flags, "--key=new", "--", "sh", "-c", 'echo "at $TORCHINDUCTOR_CACHE_DIR"')
         refused = cli_json("save", *flags, "--key=new")
-        same = cli("run", *flags, "--key=old", "--", "sh", "-c", 'echo "at $TORCHINDUCTOR_CACHE_DIR"')
+        other_program = cli("run", *flags, "--key=old", "--", "sh", "-c", 'echo "at $TORCHINDUCTOR_CACHE_DIR"')
+        same = subprocess.check_output(holder(flags), input="\n", text=True)
         code = f"{load_in_python(flags)}; {load_in_python(flags, 'new')}; import os; print(*os.environ)"
         assert "TORCHINDUCTOR_CACHE_DIR" not in subprocess.check_output([sys.executable, "-c", code], text=True)
         process.communicate(b"\n")
-    assert (other.returncode, other.stdout, same.stdout) == (0, "at \n", f"at {root}/inductor\n")
+    assert (other.returncode, other.stdout, other_program.stdout, same) == (0, "at \n", "at \n", f"{root}/inductor\n")
     assert "is in use under another key" in other.stderr
     assert "is in use under another key" in refused["message"]
     assert (contents(root), stored(flags, "new")) == (GRAPH, {})

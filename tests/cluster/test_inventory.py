@@ -22,7 +22,7 @@ def test_a_claim_is_listed_promoted_to_one_that_only_reads_and_purged_while_it_i
     )
 
     _, row, _ = said(space, "ls", "--cache", "cache", "--workload", "llama").stdout.splitlines()
-    assert (row.split()[:2], row.split()[-1]) == ([keys["llama"], "llama"], cluster.agent_image)
+    assert (row.split()[:2], row.split()[-1]) == ([keys["llama"], "llama"], cluster.model_image[:-52])
     space.kubectl("delete", "deployments", "--all", "--cascade=foreground")
 
     with new_space(cluster) as production:

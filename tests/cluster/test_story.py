@@ -29,7 +29,7 @@ def test_a_second_replica_and_a_rollout_build_nothing(space):
     story.scale(2)
     second, warm = story.await_first_call(1)
     assert second["spec"]["nodeName"] != first["spec"]["nodeName"]
-    assert load_result(second)["status"] == "loaded"
+    assert space.outcome(second).items() >= {"status": "loaded", "waiting": 0, "reason": ""}.items()
     assert (warm["kernels_built"], warm["headers_built"], warm["equals_eager"]) == (0, 0, True)
 
     startup = eventually(lambda: (found := space.status()["startup"])["lastCounted"] and found["warmSeconds"] and found)

@@ -193,7 +193,7 @@ def test_without_the_operator_a_pod_on_a_tag_starts_with_what_needs_no_confirmin
     world.sidecars_are_blocked = False
     world.run(60)
     assert (counts(world), world.condition("Degraded").reason) == ((0, 1), "Unconfirmed")
-    assert sum("stayed hidden" in event["message"] for event in world.events("Unconfirmed", pod)) == 1
+    assert sum("went without" in event["message"] for event in world.events("Unconfirmed", pod)) == 1
     assert not world.events("StartedWarm")
 
 

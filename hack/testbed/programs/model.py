@@ -55,6 +55,9 @@ def first_call(rows):
     print(json.dumps({"rows": int(rows), "equals_eager": agrees, **built, **graphs, **cost}), flush=True)
 
 
+# A test must not depend on whether the import or the operator's word is quicker. The benchmarks do.
+while "PATIENT" in os.environ and os.path.isdir("/var/cache/compilecache/.compilecache/waiting"):
+    time.sleep(0.1)
 sys.addaudithook(note_builds)
 eager, make_batch = network()
 compiled = torch.compile(eager, dynamic=False)

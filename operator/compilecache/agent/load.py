@@ -171,7 +171,8 @@ def _of_another_key(source: Source, found: Restored | None) -> Result:
         message = f"{result.message} from the nearest key, {key_id}, which differs in: {words}"
         return structs.replace(result, message=message, differs=_shown(names), inherited_from=key_id)
     result, hardware = found.result("restored"), " and ".join(map(factor_label, names))
-    which = f"this workload's key on a node with another {hardware}" if names else "which has the same factors"
+    which = f"this workload's key on a node with another {hardware}"
+    which = which if names else "the key that an earlier release gave this pod"
     return structs.replace(result, message=f"{result.message} from {key_id}, {which}")
 
 

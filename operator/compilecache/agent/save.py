@@ -12,7 +12,7 @@ from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.new_layer import NewLayer
 from compilecache.agent.pack import Candidate
 from compilecache.agent.publishing import AT_REST, Decision, OnContention, Timing
-from compilecache.agent.root import Ledger
+from compilecache.agent.root import Ledger, is_inherited, is_unchanged
 from compilecache.agent.selection import Selection, stored_versions
 from compilecache.agent.turn import Turn, await_turn
 from compilecache.agent.votes import as_idleness, votes_on
@@ -164,9 +164,7 @@ class _Attempt:
         result = _result(self._published, self._selection, self._damage, self._foreign)
         if self._unvouched:
             unknown = self._cache.key.unknown
-            note = (
-                f"left out {counted(self._unvouched, 'file')} that depend on what is unknown: {labels_of(unknown[:8])}"
-            )
+            note = f"left out {counted(self._unvouched, 'file')}, since this is not known: {labels_of(unknown[:8])}"
             result = result.with_note(note, result.reason or _REASONS.get(unknown, ErrorReason.CODE_UNKNOWN))
         if not self._undeletable:
             return result
@@ -182,13 +180,19 @@ def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:
 
 
 def _drop_unvouched(cache: Cache, tree: Tree, ledger: Ledger) -> int:
-    """Takes out the units that depend on a factor that is not known. Returns how many new files those hold."""
+    """Takes out the units that depend on a factor that is not known. Returns how many new files those hold.
+
+    It also takes out those that the store has had from us or given us, which would only be copied to another variant.
+    """
     if not cache.key.unknown:
         return 0
     differs, policy = cache.uncertainty, cache.policy
     unvouched = [unit for unit in tree.units.values() if refusal(unit, unit.rule, differs, policy)]
-    for unit in unvouched:
-        del tree.units[unit.name]
+    stored = [
+        unit for unit in tree.units.values() if is_unchanged(unit, ledger) and not is_inherited(unit.name, ledger)
+    ]
+    for unit in unvouched + stored:
+        tree.units.pop(unit.name, None)
     return totals(unit for unit in unvouched if unit.name not in ledger).files
 
 

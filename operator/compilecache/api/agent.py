@@ -40,6 +40,7 @@ class Observed(Struct, frozen=True, omit_defaults=True):
     config: tuple[ObservedVolume, ...] = ()
     variables: tuple[ObservedVariables, ...] = ()
     ignore: tuple[str, ...] = ()  # key.ignore.
+    caches: tuple[str, ...] = ()  # Folders in which the model keeps compile caches itself. They are not its code.
 
     @property
     def is_in_the_spec(self) -> bool:

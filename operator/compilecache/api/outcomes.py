@@ -75,7 +75,7 @@ class Result(Struct, frozen=True):
 
     def in_vain(self, cause: str) -> "Result":
         """Returns what a load comes to whose waiting files were of no use."""
-        message = f"{counted(self.waiting, 'restored file')} stayed hidden, because {cause}"
+        message = f"the model went without {counted(self.waiting or self.files, 'restored file')}, because {cause}"
         return Result("miss", self.key, seconds=self.seconds, message=message, reason=ErrorReason.UNCONFIRMED)
 
     def with_note(self, note: str, reason: str = "") -> "Result":

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from blake3 import blake3
 from msgspec import Struct
 
+from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.cache.key import hashed
 from compilecache.cache.units import DIGEST_SIZE
+from compilecache.support.disk import open_models_file
 
 _SOURCES = {"py", "pyc", "pyx", "pyz", "pex", "ipynb", "sh", "bash"}
 _NATIVE = {"so", "c", "cc", "cpp", "cxx", "h", "hh", "hpp", "inc", "cu", "cuh", "hip", "ptx", "cubin", "whl", "egg"}
@@ -21,9 +23,10 @@ _INSTALLED = re.compile(r"/(site|dist)-packages(/|$)")
 # What programs derive from their code as they run.
 _DERIVED = re.compile(
     r"__pycache__|\.git|\.ipynb_checkpoints|lost\+found|\.snapshot|\.compilecache|transformers_modules"
-    r"|torchinductor_.*|torch_compile_(cache|debug)|torch_extensions|\.triton"
+    r"|torchinductor_.*|torch_compile_(cache|debug)|wandb|mlruns|zero_to_fp32\.py"
 )
-# Trainers copy the same scripts into each of these, so one more of them changes nothing.
+_COMPILE_CACHES = tuple(place[1:] for each in FRAMEWORKS.values() for place in each.defaults if place.startswith("~"))
+# Trainers copy their scripts into each of these. A copy does not count, and one more of them changes nothing.
 _NUMBERED = re.compile(r"/((?:offline-)?run|checkpoint|ckpt|(?:global_)?step|epoch|iter)[-_=]?\d[^/]*(?=/)")
 _DATA_LINK = re.compile(r"\.[A-Za-z][A-Za-z0-9]*$")
 _MOST_WITHOUT_EXTENSION = 1000  # More than this in one folder are data, and not programs.
@@ -58,7 +61,7 @@ class CodeReader:
     """Reads one folder or file, again and again. It opens only what has changed since the last time."""
 
     def __init__(self, path: str, known_as: str = "", skipped: Collection[str] = (), *, is_a_volume: bool) -> None:
-        """`known_as` is the path at which the model has it.
+        """`known_as` is the path at which the model has it, and `skipped` are folders by such paths.
 
         No link is followed out of a volume. Elsewhere, hidden folders and Python environments are left out.
         """
@@ -80,7 +83,7 @@ class CodeReader:
             self._walk(is_installed)
         elif is_code(self._known_as):
             self._add_file(self._top, f"/{os.path.basename(self._known_as)}", is_installed)
-        sources, packages = (hashed(sorted(found)) if found else "" for found in self._found.values())
+        sources, packages = (_hash_of(found) for found in self._found.values())
         return Code(sources, packages, self._changed_at)
 
     def _walk(self, is_installed: bool) -> None:
@@ -136,7 +139,7 @@ class CodeReader:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.name)
                 elif extension in _SOURCES or extension in _NATIVE:
-                    code.append(entry.name)
+                    code += [] if _DERIVED.fullmatch(entry.name) else [entry.name]
                 elif extension in _SETTINGS:
                     settings.append(entry.name)
                 elif entry.is_symlink() and not _DATA_LINK.search(entry.name):
@@ -149,11 +152,17 @@ class CodeReader:
         if (has_sources or not name or name.endswith("/bin")) and len(programs) <= _MOST_WITHOUT_EXTENSION:
             code += programs
         has_packages = any(folder.endswith(".dist-info") for folder in folders)
-        return _Listing(code, [each for each in folders if self._enters(path, each)], links, has_sources, has_packages)
+        return _Listing(
+            code,
+            [each for each in folders if self._enters(path, each, f"{self._known_as}{name}/{each}")],
+            links,
+            has_sources,
+            has_packages,
+        )
 
-    def _enters(self, parent: str, name: str) -> bool:
+    def _enters(self, parent: str, name: str, known_as: str) -> bool:
         path = f"{parent.rstrip('/')}/{name}"
-        if _DERIVED.fullmatch(name) or path in self._skipped:
+        if _DERIVED.fullmatch(name) or known_as in self._skipped or known_as.endswith(_COMPILE_CACHES):
             return False
         if self._is_a_volume:
             return True
@@ -173,7 +182,7 @@ class CodeReader:
                     self._found[False].add((_unnumbered(name), os.readlink(path)))
                     return
                 info = os.lstat(path := target)
-            if stat.S_ISREG(info.st_mode) and (_extension(name) or info.st_mode & 0o111):
+            if stat.S_ISREG(info.st_mode) and (_extension(name) or _is_a_program(path, info)):
                 digest = self._digest(path, info)
                 self._found[is_installed or _extension(name) in _NATIVE].add((_unnumbered(name), digest))
                 self._changed_at = max(self._changed_at, info.st_ctime_ns)
@@ -223,8 +232,25 @@ def _extension(name: str) -> str:
     return extension if dot and "/" not in extension else ""
 
 
+def _is_a_program(path: str, info: os.stat_result) -> bool:
+    if not info.st_mode & 0o111:
+        return False
+    with open_models_file(os.fsencode(path)) as file:  # Some mounts make every file executable.
+        return file.read(4).startswith((b"#!", b"\x7fELF"))
+
+
+def _hash_of(files: set[tuple[str, str]]) -> str:
+    originals = {(os.path.basename(name), digest) for name, digest in files if "#/" not in name}
+    counted = [
+        (name, digest)
+        for name, digest in files
+        if "#/" not in name or (os.path.basename(name), digest) not in originals
+    ]
+    return hashed(sorted(counted)) if counted else ""
+
+
 def _unnumbered(name: str) -> str:
-    return _NUMBERED.sub(r"/\1", os.fsencode(name).decode(errors="backslashreplace"))
+    return _NUMBERED.sub(r"/\1#", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def _stamp(info: os.stat_result) -> _Stamp:

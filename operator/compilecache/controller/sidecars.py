@@ -43,7 +43,7 @@ class Sidecars:
             return pod
         if (heard := self._heard.get(pod.uid)) and heard.loaded:
             return structs.replace(pod, load=heard.loaded)
-        return _in_vain(pod) if pod.finished else pod
+        return _in_vain(pod) if pod.finished and pod.model.started_at else pod
 
     def with_overdue_outcome(self, pod: Pod, now: float) -> Pod:
         """As `with_outcome`. If a running model's sidecar has told of none for long, its files have waited in vain."""

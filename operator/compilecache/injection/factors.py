@@ -15,12 +15,13 @@ from compilecache.api.spec import KeyOptions
 from compilecache.cache.arguments import argument_factors
 from compilecache.cache.controllers import KSERVE_MODEL_ADDRESS, LWS
 from compilecache.cache.fetching import fetches_code
+from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.cache.harmless import HARMLESS_VARIABLES, HarmlessSettings
 from compilecache.cache.key import FETCHED, IMAGE_ID, hashed, matches_any
 from compilecache.cache.rank import holds_the_rank, labels_with_a_rank
 from compilecache.injection.device import device_of
 from compilecache.injection.generated import Generated, without_addresses
-from compilecache.injection.model import field_read_by, limit_factors
+from compilecache.injection.model import field_read_by, limit_factors, variables
 from compilecache.injection.observed import HOLDS_NO_MODEL, ObservedMounts, config_maps_in
 from compilecache.support.objects import Object, dig, listed, mapped
 
@@ -49,6 +50,7 @@ class Factors:
         hook = listed(model, "lifecycle", "postStart", "exec", "command")
         scripts = (" ".join(map(str, words)) for words in (listed(model, "command") + listed(model, "args"), hook))
         is_ignored = self._is_ignored("image") or self._is_ignored(IMAGE_ID)
+        own_caches = {name for each in FRAMEWORKS.values() for name in each.folders}.difference(self._ours)
         return Observed(
             image="ignored" if is_ignored else "digest" if "@" in model.get("image", "") else "tag",
             fetches=not self._is_ignored(FETCHED) and any(map(fetches_code, scripts)),
@@ -56,6 +58,7 @@ class Factors:
             config=tuple(self._config),
             variables=tuple(self._variables),
             ignore=ignore,
+            caches=tuple(value.rstrip("/") for name, value in variables(model).items() if value and name in own_caches),
         )
 
     def _hashes(self) -> dict[str, str]:

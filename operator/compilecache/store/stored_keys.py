@@ -1,6 +1,7 @@
 """Reads keys' factors back from their layers."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from compilecache.api.outcomes import CacheError
 from compilecache.cache.key import Key
@@ -9,6 +10,8 @@ from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.reader import read_manifest
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
+
+_MOST_PASSED_OVER = 2
 
 
 def variants_of(backend: Backend, keyring: Keyring, items: list[Item], known: Key | None = None) -> Iterator[Key]:
@@ -31,7 +34,13 @@ def variants_of(backend: Backend, keyring: Keyring, items: list[Item], known: Ke
 
 
 def key_of(backend: Backend, keyring: Keyring, items: list[Item]) -> Key | None:
-    return next(variants_of(backend, keyring, items), None)
+    """Returns the key in its latest variant. One with an unknown factor holds little, and gives way to an earlier."""
+    latest = None
+    for key in islice(variants_of(backend, keyring, items), _MOST_PASSED_OVER + 1):
+        if not key.unknown:
+            return key
+        latest = latest or key
+    return latest
 
 
 def stored_key(backend: Backend, keyring: Keyring, key_id: str) -> Key | None:

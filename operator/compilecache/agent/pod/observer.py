@@ -18,7 +18,7 @@ class Observer:
     def __init__(self, config: PodConfig, clock: Clock) -> None:
         self._observed = config.observed
         self._clock = clock
-        self._volumes = [_Volume(volume, not config.any_uid, clock) for volume in config.observed.code]
+        self._volumes = [_Volume(volume, config, clock) for volume in config.observed.code]
 
     @property
     def cost(self) -> float:
@@ -44,10 +44,10 @@ class Observer:
 class _Volume:
     """A volume that may hold code. It is read on a thread, since it may hang."""
 
-    def __init__(self, volume: ObservedVolume, runs_as_the_model: bool, clock: Clock) -> None:
+    def __init__(self, volume: ObservedVolume, config: PodConfig, clock: Clock) -> None:
         self._path, self._place = volume.path, volume.factor.removeprefix("code:")
-        self._reader = CodeReader(volume.path, self._place, is_a_volume=True)
-        self._runs_as_the_model = runs_as_the_model
+        self._reader = CodeReader(volume.path, self._place, config.observed.caches, is_a_volume=True)
+        self._runs_as_the_model = not config.any_uid
         self._clock = clock
         self._lock = threading.Lock()
         self._reading: tuple[float, Task[Code | str]] | None = None  # With the time at which it began.

@@ -138,6 +138,8 @@ class Sidecar:
         self._phase = Phase.DRAINING
         self._lock.acquire()  # Never released: this save is the last.
         time_to_answer = Timer(self._cache.clock, _TIME_FOR_AN_ANSWER)
+        if self._tracker.awaits_image and not self._tracker.has_started:  # Most likely it never has.
+            self._logging_errors(lambda: self._report(is_leaving=True))
         while self._needs_an_answer and not time_to_answer.due:  # The kubelet may not have told of a Job's success yet.
             self._logging_errors(lambda: self._report(is_leaving=True))
             self._cache.clock.sleep(0.5 if self._needs_an_answer else 0)
@@ -162,7 +164,8 @@ class Sidecar:
     def _needs_an_answer(self) -> bool:
         """Whether a fresh answer from the operator could change what we publish."""
         is_held_back = self._workload in (WorkloadState.UNPROVEN, WorkloadState.UNKNOWN)
-        return not self._cache.read_only and (is_held_back or self._healer.awaits_verdict or self._tracker.awaits_image)
+        lacks_the_image = self._tracker.awaits_image and self._tracker.has_started
+        return not self._cache.read_only and (is_held_back or self._healer.awaits_verdict or lacks_the_image)
 
     def _follow_the_key(self) -> None:
         (key, outcome), self._followed = self._followed, (self._cache.key, self._tracker.outcome)

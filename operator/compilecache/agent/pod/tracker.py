@@ -25,9 +25,10 @@ from compilecache.agent.ranks import Group
 from compilecache.api.agent import Observation, PodConfig, Reply
 from compilecache.api.outcomes import CacheError, Result
 from compilecache.cache.key import IMAGE_ID, PENDING, UNKNOWN, Key, labels_of
-from compilecache.cache.reuse import Difference, difference
+from compilecache.cache.reuse import Difference, Policy, difference
 from compilecache.support.clock import Timer
 
+_TOO_LATE = "the model had begun to compile before they were confirmed"
 _IN_VAIN_AFTER = 30.0  # Seconds since the model's start.
 _GRAPHS_OF_A_GROUP_WITHIN = 10.0  # Later, some of its ranks may have looked for theirs already.
 _READ_AT_A_START, _READ_BEFORE_A_SAVE = 0.2, 10.0
@@ -60,11 +61,15 @@ class Tracker:
         return self._state.awaits_image
 
     @property
+    def has_started(self) -> bool:
+        return bool(self._state.starts) or self._state.restarts >= 0
+
+    @property
     def is_unsettled(self) -> bool:
         """Whether the key is still expected to become known."""
         state = self._state
         is_open = state.awaits_image or PENDING in state.observed.values()
-        return is_open and self._clock.now() - state.start.at < _IN_VAIN_AFTER
+        return is_open and self._age < _IN_VAIN_AFTER
 
     @property
     def relies_on_reports(self) -> bool:
@@ -84,7 +89,7 @@ class Tracker:
                 self._read_since = self._clock.monotonic()
             if self._read_since is not None:
                 self._read(self._read_since)
-            if not self.is_unsettled and self._state.starts:
+            if not self.is_unsettled:
                 self.give_up()
 
     def hear(self, reply: Reply) -> None:
@@ -107,10 +112,12 @@ class Tracker:
 
     def checked(self) -> Cache:
         """Looks once more, and returns the cache to save under."""
+        start = self._state.start
         look = self._observer.look(self._clock.monotonic(), _READ_BEFORE_A_SAVE)
         with self._lock:
             self._notice_a_start()
-            self._follow(look)
+            if start == self._state.start:
+                self._follow(look)
             unsure = [*self.cache.key.pending, *Key({}, look.factors).unknown]
             if self._state.awaits_image:
                 unsure.append(IMAGE_ID)
@@ -120,14 +127,14 @@ class Tracker:
         """Records that the files have waited in vain, if they still wait."""
         with self._lock:
             state = self._state
-            if state.expected and state.expected.waiting and not state.outcome:
+            if self.has_started and state.expected and state.expected.waiting and not state.outcome:
                 cause = f"this was not known in time: {labels_of(self.cache.key.pending)}"
                 self._conclude(state.expected.in_vain(cause))
 
     def _notice_a_start(self) -> None:
         state = self._state
         if start := starts.new_start(self._cache.root, state.start, self._clock.now()):
-            mode, is_first = self._config.observed.image, not state.starts and state.restarts < 0
+            mode, is_first = self._config.observed.image, not self.has_started
             state.has_marks = True
             if not is_first:
                 state.awaits_image = mode != "ignored"
@@ -149,8 +156,7 @@ class Tracker:
         look = self._observer.look(since, 0)
         self._follow(look)
         if PENDING not in look.factors.values():
-            age = self._clock.now() - self._state.start.at
-            self._next_read.set(max(_SHORTEST_PAUSE, age / 10, self._observer.cost / _SHARE_OF_THE_TIME))
+            self._next_read.set(max(_SHORTEST_PAUSE, self._age / 10, self._observer.cost / _SHARE_OF_THE_TIME))
             self._read_since = None
 
     def _as_of_the_start(self, look: Look) -> dict[str, str]:
@@ -206,38 +212,51 @@ class Tracker:
         hide = partial(
             waiting.hide, cache, differs, state.start.at, keep=keep, spares_what_was_read=spares_what_was_read
         )
-        with suppress(CacheError), cache.root.locked(0):
-            hide()
-            return
-        hide()
-        with cache.root.locked(cache.save_timeout):  # It may also have been a pick-up, which has brought more.
-            hide()
+        try:
+            with cache.root.locked(0):
+                has_lost_files = hide()
+        except CacheError:
+            has_lost_files = hide()
+            with cache.root.locked(cache.save_timeout):  # It may also have been a pick-up, which has brought more.
+                has_lost_files |= hide()
+        if has_lost_files:  # So that they are loaded again.
+            state.held = state.held | {"*": UNKNOWN}
 
     def _settle(self) -> None:
         """Releases the waiting files, now that the key is known. If they were another variant's, it loads."""
         cache, state = self.cache, self._state
-        is_as_expected, is_overdue = state.observed == state.held, False
-        policy = cache.policy
-        if cache.key.in_group:
-            policy = structs.replace(policy, has_other_ranks=True)
-            is_overdue = bool(state.starts) and self._clock.now() - state.start.at > _GRAPHS_OF_A_GROUP_WITHIN
-            with suppress(CacheError):
-                deadline = Deadline("listing", _GRAPHS_OF_A_GROUP_WITHIN, self._clock)
-                policy = policy if is_overdue else deadline.run(lambda: Group(cache)).policy
+        expected, is_as_expected = state.expected, state.observed == state.held
+        is_overdue = cache.key.in_group and self._age > _GRAPHS_OF_A_GROUP_WITHIN and bool(state.starts)
+        policy = self._policy(is_overdue)
         with cache.root.locked(cache.save_timeout):
             released = waiting.release(cache, difference(cache.key, self._key(state.held)), policy)
             with suppress(OSError):
                 seed.link_seeds(cache)
-        expected, result = state.expected, state.expected if is_as_expected and released.is_whole else None
         state.held, state.expected = state.observed, None
         state.write(cache.root)
-        if (cache.key.in_group or not is_as_expected) and self._may_load():  # A rank's load also joins its group.
-            loaded = Load(cache, beside_a_model=True, is_compiling=released.is_late or is_overdue).run()
-            result = result or (loaded if expected or not is_as_expected else None)
-        if expected and expected.waiting and (released.is_late or is_overdue):
-            self._conclude(expected.in_vain("the model had begun to compile when they were confirmed"))
-        elif result:
-            self._conclude(structs.replace(result, waiting=0))
+        if expected and expected.status == "error":
+            return
+        is_late = released.is_late or is_overdue
+        result = expected if is_as_expected and (released.is_whole or is_late) else None
+        if self._may_load() and (cache.key.in_group or not is_as_expected):  # A rank's load also joins its group.
+            loaded = Load(cache, beside_a_model=True, is_compiling=is_late).run()
+            if not result and (expected or not is_as_expected):
+                result, is_late = loaded, is_late or (loaded.is_a_hit and waiting.has_built(cache))
+        if result or expected:
+            result = result or Result("miss", cache.key.of_rank.id, message="what was restored was for other factors")
+            is_in_vain = is_late and result.status == "loaded"
+            self._conclude(result.in_vain(_TOO_LATE) if is_in_vain else structs.replace(result, waiting=0))
+
+    def _policy(self, is_overdue: bool) -> Policy:
+        cache = self.cache
+        if cache.key.in_group and not is_overdue:
+            with suppress(CacheError):
+                return Deadline("listing", _GRAPHS_OF_A_GROUP_WITHIN, self._clock).run(lambda: Group(cache)).policy
+        return structs.replace(cache.policy, has_other_ranks=cache.key.in_group)
+
+    @property
+    def _age(self) -> float:
+        return self._clock.now() - self._state.start.at
 
     def _conclude(self, outcome: Result) -> None:
         self._state.outcome = outcome

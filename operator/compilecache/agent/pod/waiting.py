@@ -4,7 +4,7 @@ That folder is a cache root of its own, so the loader fills it with an ordinary 
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from msgspec import Struct, structs
@@ -38,25 +38,53 @@ def show_what_need_not_wait(cache: Cache, differs: Difference) -> Totals:
         _move(unit, cache.root.waiting, cache.root.path, cache.any_uid)
     os.makedirs(cache.root.state, exist_ok=True)
     cache.write_ledger(cache.read_ledger() | {name: records[name] for name in shown if name in records})
-    return totals(unit for unit in units if unit.name not in shown)
+    left = [unit for unit in units if unit.name not in shown]
+    if cache.any_uid and os.geteuid():  # We could not add to a folder that the model has made.
+        _make_folders(ancestors(unit.name.partition(b"{}")[0].rstrip(b"/") for unit in left), cache.root.path, True)
+    return totals(left)
 
 
-def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, spares_what_was_read: bool) -> None:
+def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, spares_what_was_read: bool) -> bool:
     """Takes from the root what may not cross the difference. Without `keep`, it is deleted.
 
     What the model has written since it started stays. What it has read, it would have built by now on an empty cache.
+    Returns whether other files had to go with them.
     """
     root = cache.root
-    for unit in root.scan_with_seeds().units.values():
+    tree = root.scan_with_seeds()
+    out_of_reach = [folder.rstrip(b"/") for folder in tree.unreadable]
+    for unit in tree.units.values():
         is_in_use = any(entry.mtime >= started_at * 1e9 for entry in unit.entries if entry.size) or (
             spares_what_was_read and _was_read_since(root, unit, started_at)
         )
         if unit.files and not is_in_use and refusal(unit, unit.rule, differs, cache.policy):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, PermissionError):
                 if keep:
                     _move(unit, root.path, root.waiting, cache.any_uid)
                 else:
                     _remove(unit, root.path)
+            out_of_reach += [path for path in _own_paths(unit) if os.path.lexists(b"%s/%s" % (root.path, path))]
+    out_of_reach = [path for path in out_of_reach if not spares_what_was_read]  # Never from under a running model.
+    for path in out_of_reach:
+        _rename_away(root, path)
+    return bool(out_of_reach)
+
+
+def _rename_away(root: CacheRoot, path: bytes) -> None:
+    """Hides a path that is another user's. A folder above it may lie where we can rename it, though not move it."""
+    for place in sorted({path, *ancestors([path])}, reverse=True):
+        old = b"%s/%s" % (root.path, place)
+        with suppress(PermissionError):
+            with suppress(FileNotFoundError):  # It has gone with another.
+                os.rename(old, new := b"%s/.staging-%s" % (os.path.dirname(old), os.urandom(6).hex().encode()))
+                remove_tree(new)
+                _make_folders([place] if b"/" not in place else [], root.path, any_uid=True)
+            return
+
+
+def has_built(cache: Cache) -> bool:
+    ledger = cache.read_ledger()
+    return any(unit.outputs() and name not in ledger for name, unit in cache.root.scan().units.items())
 
 
 def release(cache: Cache, differs: Difference, policy: Policy) -> Release:
@@ -106,13 +134,17 @@ def _was_read_since(root: CacheRoot, unit: Unit, time: float) -> bool:
     return False
 
 
-def _move(unit: Unit, source: bytes, target: bytes, any_uid: bool) -> None:
-    paths = _own_paths(unit)
-    for folder in [b"", *sorted(ancestors(paths))]:
+def _make_folders(folders: Iterable[bytes], root: bytes, any_uid: bool) -> None:
+    for folder in sorted(folders):
         with suppress(FileExistsError):
-            os.mkdir(path := b"%s/%s" % (target, folder))
+            os.mkdir(path := b"%s/%s" % (root, folder))
             if any_uid:
                 os.chmod(path, 0o777)
+
+
+def _move(unit: Unit, source: bytes, target: bytes, any_uid: bool) -> None:
+    paths = _own_paths(unit)
+    _make_folders([b"", *ancestors(paths)], target, any_uid)
     for path in paths:
         os.rename(b"%s/%s" % (source, path), b"%s/%s" % (target, path))
     _remove_emptied_folders(unit, source)
