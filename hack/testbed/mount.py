@@ -1,6 +1,7 @@
 """A real mount that behaves like a poor shared volume. It refuses rename, link, flock, chmod and overwrite.
 
-Every operation can be delayed, and all of them hang while a file named "hang" exists in the backing folder.
+Every operation can be delayed, and all of them hang while a file named "hang" exists in the backing folder. With
+"hang-listings" only listings do, so a container can still mount it.
 """
 
 import errno
@@ -52,13 +53,18 @@ def serve(backing, mountpoint, delay):
         info = os.lstat(path)
         return attributes(info, "st_") | {f"st_{kind}time": info.st_mtime_ns for kind in "amc"}
 
+    def listing(path, _):
+        while os.path.exists(f"{backing}/hang-listings"):
+            time.sleep(0.05)
+        return [".", "..", *os.listdir(path)]
+
     def open_for_reading(path, flags):
         return refuse() if flags & os.O_ACCMODE != os.O_RDONLY else os.open(path, flags)
 
     class Volume(mfusepy.Operations):
         use_ns = True
         getattr = operation(describe)
-        readdir = operation(lambda path, _: [".", "..", *os.listdir(path)])
+        readdir = operation(listing)
         statfs = operation(lambda path: attributes(os.statvfs(path), "f_"))
         mkdir, rmdir, unlink = operation(os.mkdir), operation(os.rmdir), operation(os.unlink)
         create = operation(lambda path, mode, *_: os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))

@@ -37,7 +37,7 @@ def test_with_no_options_everything_goes_under_the_users_cache_folder(tmp_path, 
     assert sorted(os.listdir(tmp_path / ".cache/compilecache")) == ["root", "store"]
     assert "removed 1 file" in cli("clear").stdout
     assert "restored 1 file" in cli("run", "--", "sh", "-c", COMPILE).stderr
-    assert (tmp_path / ".cache/compilecache/root/triton/k/launcher").read_text() == "built\n"
+    assert (tmp_path / ".cache/compilecache/root/triton/k/launcher").read_text() == "built\n" * 2
 
 
 def test_the_command_runs_whatever_is_wrong_with_the_store_or_the_root(tmp_path):
@@ -110,7 +110,7 @@ def test_nothing_that_the_command_started_outlives_a_killed_run(flags):
 
 def test_several_runs_share_one_folder(flags):
     script = 'mkdir -p "$TORCHINDUCTOR_CACHE_DIR/k" && echo $0 > "$TORCHINDUCTOR_CACHE_DIR/k/$0"'
-    run = ["run", *flags, "--ignore=command", "--"]
+    run = ["run", *flags, "--ignore=command", "--ignore=arg:-p", "--"]
     runs = [subprocess.Popen([*COMMAND, *run, "sh", "-c", script, str(n)]) for n in range(6)]
     assert [run.wait() for run in runs] == [0] * 6
     cli("clear", *flags[2:])

@@ -11,6 +11,8 @@ import os, sys, time
 compiled = []
 sys.addaudithook(lambda event, details: event == "compile" and compiled.append(details[1]))
 import answer, decimal
+while os.path.isdir("/var/cache/compilecache/.compilecache/waiting"):  # Bytecode needs no word from the operator.
+    time.sleep(0.1)
 kernel = os.environ["TORCHINDUCTOR_CACHE_DIR"] + "/ab/"
 print(answer.VALUE, sorted(os.listdir(kernel)), os.environ["MINE"], sep="\\n")
 print(sorted(os.path.basename(path) for path in compiled if path.endswith(("answer.py", "decimal.py"))))

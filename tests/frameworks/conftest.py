@@ -29,6 +29,8 @@ def machine():
 class Machine:
     """Every run is a new pod: an empty root at the same path."""
 
+    is_checked_engine = False
+
     def __init__(self, folder):
         self.root, self.store = folder / "root", folder / "store"
         inherited = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
@@ -51,7 +53,11 @@ class Machine:
     def run_as_pod(self, factors, program, *arguments, **env):
         """With a key of any factors, which the command line cannot give."""
         shutil.rmtree(self.root, ignore_errors=True)
-        pod = Fleet(self.root.parent, self.store).pod_at(self.root).using(key=Key(factors))
+        pod = (
+            Fleet(self.root.parent, self.store)
+            .pod_at(self.root)
+            .using(key=Key(factors), is_checked_engine=self.is_checked_engine)
+        )
         assert not pod.load().reason
         variables = self.variables(temp=None)
         output = subprocess.check_output([sys.executable, program, *arguments], env=self.env | variables | env)

@@ -1,5 +1,6 @@
 """A cache never changes a result: through ours, a new release computes what it would on an empty one."""
 
+import os
 import shutil
 
 import pytest
@@ -27,17 +28,39 @@ def test_a_new_release_computes_what_it_would_on_an_empty_cache(machine):
     assert wrong <= IN_GRAPHS
 
 
-@pytest.mark.parametrize("factor", ["image", "env:BASE", "name"])
+@pytest.mark.parametrize("factor", ["image", "env:BASE", "name", "arg:--base"])
 def test_a_triton_kernel_is_built_anew_where_a_global_may_have_changed(machine, factor):
     program = PROGRAMS / "triton_global.py"
     assert machine.run_as_pod({factor: "1"}, program, BASE="e") == {"base_two": False}
     assert machine.run_as_pod({factor: "2"}, program, BASE="2") == {"base_two": True}
 
 
-def test_a_changed_flag_builds_no_triton_kernel(machine):
+def test_in_a_checked_engine_a_changed_flag_builds_no_triton_kernel(machine):
     program = PROGRAMS / "triton_kernels.py"
+    machine.is_checked_engine = True
     assert machine.run_as_pod({"arg:--x": "1"}, program, "64") == {"hits": 0, "builds": 1}
     assert machine.run_as_pod({"arg:--x": "2"}, program, "64") == {"hits": 1, "builds": 0}
+
+
+def test_a_triton_kernel_that_reads_its_rank_through_a_global_gets_its_own_constant(machine):
+    ranks = [({"rank": f"index={number}"}, base) for number, base in enumerate("e2")] * 2
+    found = [machine.run_as_pod(factors, PROGRAMS / "triton_global.py", BASE=base) for factors, base in ranks]
+    assert [result["base_two"] for result in found] == [False, True, False, True]
+
+
+def test_under_one_key_gradients_and_kernels_follow_an_edit_a_flag_and_a_rollback(machine, tmp_path):
+    def train(gain, *arguments, **options):
+        (tmp_path / "formula.py").write_text(f"GAIN = {gain}")
+        os.utime(tmp_path / "formula.py", (1, 1))
+        result = machine.run(program, *arguments, PYTHONDONTWRITEBYTECODE="1", **options)
+        return result["gradient"], result["constant"], result["hits"]
+
+    machine.without_vector_instructions()
+    program = shutil.copy(PROGRAMS / "trainer.py", tmp_path)
+    assert train(2.0) == (2, 2, 0)
+    assert train(7.0, same_disk=True) == (7, 7, 0)
+    assert train(2.0, "--gain=3") == (6, 6, 0)
+    assert train(2.0, same_disk=True) == (2, 2, 2)
 
 
 @pytest.mark.parametrize("ending", [".cubin", "softmax.json"])

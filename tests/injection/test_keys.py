@@ -15,6 +15,8 @@ HERE = Path(__file__).parent
 FAMILIES = {file.stem: yaml.safe_load(file.read_text()) for file in sorted(HERE.glob("keys/*"))}
 FIRST_RELEASE_FACTORS = json.loads((HERE / "first-release-factors.json").read_text())  # Its own output for FAMILIES.
 
+RELEASED_FACTORS = json.loads((HERE / "released-factors.json").read_text())  # Likewise, of the latest release.
+
 
 def factors(family, replacements=()):
     text = family["pod"]
@@ -29,6 +31,13 @@ def factors(family, replacements=()):
 def variants(kind):
     found = {f"{name}: {title}": (family, title) for name, family in FAMILIES.items() for title in family[kind]}
     return pytest.mark.parametrize(("family", "title"), found.values(), ids=found)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_pod_that_ignores_its_config_maps_has_the_key_that_the_latest_release_gave_it(name):
+    key = FAMILIES[name].get("cache", {}).get("key", {})
+    ignoring = {"cache": {"key": key | {"ignore": [*key.get("ignore", ()), "config:*", "envFrom"]}}}
+    assert factors(FAMILIES[name] | ignoring) == RELEASED_FACTORS[name]
 
 
 @variants("same")

@@ -9,6 +9,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+while os.path.isdir("/var/cache/compilecache/.compilecache/waiting"):  # The real one spends this time on imports.
+    time.sleep(0.1)
 kernel = Path(os.environ["VLLM_CACHE_ROOT"], "torch_compile_cache/torch_aot_compile/9ab2/inductor_cache/ab/kernel.so")
 if not kernel.exists():
     time.sleep(2)

@@ -118,8 +118,7 @@ def described(staged: Staged, verb: str) -> Result:
 
 
 def _not_begun(cache: Cache, units: Units, local: Tree) -> Units:
-    """Leaves out what the model has begun itself. An empty folder counts: a compiler made it."""
-    wanted = {name: unit for name, unit in units.items() if name not in local.units}
+    wanted = {name: unit for name, unit in units.items() if not local.has_begun(name)}
     if wanted:
         size, _, entries = totals([*wanted.values(), *local.units.values()])
         cache.check_limits(size, entries)
@@ -127,10 +126,10 @@ def _not_begun(cache: Cache, units: Units, local: Tree) -> Units:
 
 
 def _unstage_what_was_begun(stager: Stager, staged: Staged) -> None:
-    begun = stager.cache.root.scan_with_seeds().units
-    for unit in (unit for unit in staged.units if unit.name in begun):
+    local = stager.cache.root.scan_with_seeds()
+    for unit in (unit for unit in staged.units if local.has_begun(unit.name)):
         _unstage(stager.folder, unit)
-    staged.units = [unit for unit in staged.units if unit.name not in begun]
+    staged.units = [unit for unit in staged.units if not local.has_begun(unit.name)]
 
 
 def _unstage(folder: bytes, unit: StoredUnit) -> None:

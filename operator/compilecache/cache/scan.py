@@ -41,6 +41,11 @@ class Tree(Struct):
     folders: dict[bytes, Entry] = field(default_factory=dict)
     unreadable: list[bytes] = field(default_factory=list)
 
+    def has_begun(self, name: bytes) -> bool:
+        """Whether a compiler has begun a unit. An empty folder counts, unless it is a whole cache's, which we make."""
+        unit = self.units.get(name)
+        return unit is not None and (bool(unit.files) or name.count(b"/") > 1)
+
 
 def scan(root: bytes, exclude: Sequence[str] = (), extras: ExtraUnits = ()) -> Tree:
     scanner = _Scanner(root)

@@ -32,6 +32,22 @@ def test_each_rank_gets_every_ranks_kernels_and_its_own_graphs(fleet, keys):
         assert (pod.loaded.status, pod.loaded.key) == ("loaded", keys[number].of_rank.id)
 
 
+@pytest.mark.parametrize("shared_by_the_release", [False, True])
+def test_outside_a_checked_engine_each_rank_keeps_its_own_handwritten_kernel(fleet, shared_by_the_release):
+    def constants(pods):
+        return [pod.files.get("triton/AAA/add.ptx") for pod in pods]
+
+    keys = [key(0), key(1)]
+    if shared_by_the_release:
+        run(fleet, keys)
+    pods = start(fleet, keys, is_checked_engine=False)
+    assert constants(pods) == [None, None]
+    for number, pod in enumerate(pods):
+        assert pod.write(triton_kernel("triton/AAA") | {"triton/AAA/add.ptx": f"rank {number}"}).save().files
+    pods = start(fleet, keys, is_checked_engine=False)
+    assert (constants(pods), [pod.save().files for pod in pods]) == ([b"rank 0", b"rank 1"], [0, 0])
+
+
 def test_a_worker_that_never_saves_gets_what_its_leader_did(fleet):
     keys = [key(0, **LEADER), key(1)]
     start(fleet, keys)[0].write(FROM_PROCESS_0).save()

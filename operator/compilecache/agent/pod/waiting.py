@@ -13,7 +13,6 @@ from compilecache.agent import promote
 from compilecache.agent.cache import Cache
 from compilecache.agent.root import SEEDED, CacheRoot, is_unchanged, remove_tree
 from compilecache.cache.reuse import Difference, Policy, refusal
-from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Totals, Unit, ancestors, totals
 
 
@@ -93,8 +92,8 @@ def release(cache: Cache, differs: Difference, policy: Policy) -> Release:
     Hold the root's lock.
     """
     root, ledger = cache.root, cache.read_ledger()
-    waiting, local = hidden(cache).root.scan().units, root.scan().units
-    begun = [unit for unit in waiting.values() if unit.files and _is_begun(local.get(unit.name))]
+    waiting, local = hidden(cache).root.scan().units, root.scan()
+    begun = [unit for unit in waiting.values() if unit.files and local.has_begun(unit.name)]
     is_late = any(
         unit.rule.is_result or unit.rule.graph or not root.rules.of(unit).is_of_a_known_framework for unit in begun
     )
@@ -105,17 +104,12 @@ def release(cache: Cache, differs: Difference, policy: Policy) -> Release:
         _remove(waiting.pop(name), root.waiting)
     _remove_seeds(root, lambda name: name in waiting and bool(waiting[name].files))
     ledger |= {name: record for name, record in hidden(cache).read_ledger().items() if name in waiting}
-    ledger = {name: record for name, record in ledger.items() if name in waiting or name in local}
+    ledger = {name: record for name, record in ledger.items() if name in waiting or name in local.units}
     with promote.staging_area(root) as folder, suppress(FileNotFoundError):
         os.rename(root.waiting, folder)
         promote.add_missing(folder, root)
     cache.write_ledger({name: record.inherited() for name, record in ledger.items()} if differs.relevant else ledger)
     return Release(is_whole=not dropped, is_late=is_late)
-
-
-def _is_begun(unit: LocalUnit | None) -> bool:
-    """Whether the model has begun a unit. An empty folder counts, unless it is a whole cache's, which we may make."""
-    return unit is not None and (bool(unit.files) or unit.name.count(b"/") > 1)
 
 
 def _remove_seeds(root: CacheRoot, is_stored: Callable[[bytes], bool]) -> None:
