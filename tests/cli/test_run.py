@@ -110,7 +110,7 @@ def test_nothing_that_the_command_started_outlives_a_killed_run(flags):
 
 def test_several_runs_share_one_folder(flags):
     script = 'mkdir -p "$TORCHINDUCTOR_CACHE_DIR/k" && echo $0 > "$TORCHINDUCTOR_CACHE_DIR/k/$0"'
-    run = ["run", *flags, "--ignore=command", "--ignore=arg:-p", "--"]
+    run = ["run", *flags, "--ignore=*", "--"]
     runs = [subprocess.Popen([*COMMAND, *run, "sh", "-c", script, str(n)]) for n in range(6)]
     assert [run.wait() for run in runs] == [0] * 6
     cli("clear", *flags[2:])

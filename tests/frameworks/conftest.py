@@ -41,6 +41,10 @@ class Machine:
         """Inductor's probes for them are half of a cold compile. Tests of what it stores must keep them."""
         self.env["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 
+    def with_arguments_as_requests(self):
+        """One workload then meets other shapes in each pod."""
+        self.env["COMPILECACHE_IGNORE"] = "command"
+
     def run(self, program, *arguments, flags=(), same_disk=False, **env):
         if not same_disk:
             shutil.rmtree(self.root, ignore_errors=True)
@@ -109,3 +113,4 @@ class Machine:
         assert moment.pod_at(self.root).load().status == "loaded"
         shutil.rmtree(self.root / STATE_FOLDER)  # It would say that these files are another key's.
         assert self.save()["status"] == "saved"
+        self.env["COMPILECACHE_IGNORE"] = "*"  # A bare save vouches for no program.

@@ -16,6 +16,7 @@ from tests.helpers import cli
     ],
 )
 def test_what_pods_build_adds_up(machine, program, asked_for, first, second):
+    machine.with_arguments_as_requests()
     flags = "--framework", "default", "--framework", asked_for
     assert machine.run(PROGRAMS / program, first, flags=flags) == {"hits": 0, "builds": 1}
     assert machine.run(PROGRAMS / program, second, first, flags=flags) == {"hits": 1, "builds": 1}
@@ -25,6 +26,7 @@ def test_what_pods_build_adds_up(machine, program, asked_for, first, second):
 
 def test_numbas_index_never_meets_another_pods_entries(machine):
     """Each pod calls its own first entry number 1."""
+    machine.with_arguments_as_requests()
     program, flags, stores = PROGRAMS / "numba_function.py", ("--framework", "numba"), []
     for kind in ("int32", "float64"):
         machine.store = machine.root.with_name(kind)

@@ -31,6 +31,7 @@ def test_inductor_with_distilgpt2_and_a_root_that_is_too_long_for_tmpdir(machine
 
 @pytest.mark.parametrize("program", ["triton_kernels.py", "jax_function.py"])
 def test_kernels_add_up_over_pods(machine, program):
+    machine.with_arguments_as_requests()
     assert machine.run(PROGRAMS / program, 64, 128) == {"hits": 0, "builds": 2}
     assert machine.run(PROGRAMS / program, 128, 256) == {"hits": 1, "builds": 1}
     assert machine.run(PROGRAMS / program, 64, 128, 256) == {"hits": 3, "builds": 0}
