@@ -56,6 +56,17 @@ class Pods:
         finally:
             self.space.kubectl("delete", "pod", "new")
 
+    def call_at_a_pods_start(self):
+        """Here the model's imports race the operator's word on its image."""
+        self.space.apply(manifests.pod("new", self.space.torch(16, restartPolicy="Never")))
+        try:
+            pod = eventually(
+                lambda: (pod := self.space.pods("new")[0])["status"]["phase"] == "Succeeded" and pod, 300, 3
+            )
+            return json.loads(self.space.log(pod).splitlines()[-1])["cpu_seconds"]
+        finally:
+            self.space.kubectl("delete", "pod", "new")
+
 
 def report(title, found):
     table(
@@ -75,11 +86,11 @@ def run(cluster):
             "new pod, Inductor's folder alone restored": lambda: pods.call_in_a_new_pod(
                 cache="folder-only", TMPDIR="/tmp"
             ),
-            "new pod, restored": pods.call_in_a_new_pod,
+            "new pod, restored": pods.call_at_a_pods_start,
             "first pod after a changed flag": lambda: pods.call_in_a_new_pod(FLAG=next(flags)),
             LIMIT: lambda: pods.calls("warm-disk", 16),
         }
-        for fill_the_store in list(contenders.values())[1:3]:
+        for fill_the_store in (*list(contenders.values())[1:3], pods.call_in_a_new_pod):
             fill_the_store()
         report("First call", found := interleaved(ROUNDS, contenders))
         (REPOSITORY / "docs/first-call.svg").write_text(chart("CPU seconds of a model's first call", found))

@@ -1,16 +1,28 @@
 """What our two containers cost a pod: at its start, and while it is idle."""
 
+import os
+import shutil
 import time
 import uuid
+from contextlib import contextmanager
+from functools import partial
+from statistics import median
 
 from benchmarks.report import interleaved, table
+from compilecache.cache.code import CodeReader
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually
+from hack.testbed.mount import poor_mount
 from hack.testbed.space import new_space
 
 ROUNDS = 9
 IDLE_SECONDS = 90
 
+# When the model starts, and when no file waits any longer.
+TIMES = """date +%s.%N
+while [ -d /var/cache/compilecache/.compilecache/waiting ]; do sleep 0.05; done
+date +%s.%N
+"""
 MANY_FILES = """
 import os
 for n in range(10_000):
@@ -34,17 +46,26 @@ def run(cluster):
 
 
 def start_up(space):
-    def seconds_to_start(spec, cache=None):
+    def seconds_to_start(title, spec, cache=manifests.NAME):
         name, created = f"p{uuid.uuid4().hex[:8]}", time.time()
         space.cluster.create("pods", space.name, manifests.pod(name, spec | {"nodeName": "node1"}, cache))
-        time.sleep(3)  # Looking sooner would take CPU from the pod.
-        started = float(eventually(lambda: space.log(space.pods(name)[0]).split()[0]))
+        time.sleep(5)  # Looking sooner would take CPU from the pod.
+        _, said = space.serving(name)
+        started, released = map(float, said[:2])
+        waits.setdefault(title, []).append(released - started)
         space.kubectl("delete", "pod", name)
         return started - created
 
-    model = space.stand_in()
-    model["containers"][0]["command"][2] = "date +%s.%N\n" + model["containers"][0]["command"][2]
-    image = space.cluster.agent_image
+    def with_volume(folder, script=TIMES):
+        mounts = {"volumeMounts": [{"name": "volume", "mountPath": "/volume"}]}
+        return model(mounts, script) | {"volumes": [{"name": "volume", "hostPath": {"path": str(folder)}}]}
+
+    def model(container=None, script=TIMES):
+        spec = space.stand_in(container)
+        spec["containers"][0]["command"][2] = script + spec["containers"][0]["command"][2]
+        return spec
+
+    image, waits = space.cluster.agent_image, {}
     idlers = [
         {"name": "a", "image": image, "command": ["true"]},
         {
@@ -54,16 +75,55 @@ def start_up(space):
             "restartPolicy": "Always",
         },
     ]
-    seconds_to_start(model, manifests.NAME)
-    found = interleaved(
-        ROUNDS,
-        {
-            "the model alone": lambda: seconds_to_start(model),
-            "with two containers that do nothing": lambda: seconds_to_start(model | {"initContainers": idlers}),
-            "with ours, restoring a small cache": lambda: seconds_to_start(model, manifests.NAME),
-        },
+    with volumes(space) as (checkout, data, hanging):
+        pods = {
+            "the model alone": (model(), None),
+            "with two containers that do nothing": (model() | {"initContainers": idlers}, None),
+            "with ours, and an image by its digest": (model(),),
+            "with an image on a tag": (model({"image": image}),),
+            "with a checkout of 2,000 files": (with_volume(checkout),),
+            "with a million data files": (with_volume(data),),
+            "with a FUSE mount that hangs": (with_volume(hanging, "date +%s.%N; date +%s.%N\n"),),
+        }
+        contenders = {title: partial(seconds_to_start, title, *pod) for title, pod in pods.items()}
+        for fill_the_store in contenders.values():
+            fill_the_store()
+        waits.clear()
+        found = interleaved(ROUNDS, contenders)
+        reading = interleaved(ROUNDS, {"checkout": partial(seconds_to_read, checkout)})["checkout"]
+    table(
+        ["From creation", "To the first instruction, s", "Files wait, s", "At most"],
+        *((title, seconds, median(waits[title]), max(waits[title])) for title, seconds in found.items()),
     )
-    table(["Creation to the model's first instruction", "seconds"], *found.items())
+    print(f"\nReading the checkout takes {reading:.2f} s.")
+
+
+def seconds_to_read(folder):
+    began = time.monotonic()
+    CodeReader(str(folder), is_a_volume=True).read(60, may_skip_private=False)
+    return time.monotonic() - began
+
+
+@contextmanager
+def volumes(space):
+    """Yields folders with a checkout, with data files, and on a mount whose listings never end."""
+    top = space.cluster.volumes / f"{space.name}-volumes"
+    checkout, data, backing, hanging = (top / name for name in ("checkout", "data", "backing", "hanging"))
+    try:
+        for number in range(2000):
+            (folder := checkout / f"package{number // 10}").mkdir(parents=True, exist_ok=True)
+            (folder / f"module{number}.py").write_bytes(os.urandom(15_000))
+        for shard in range(1000):
+            (folder := data / f"shard{shard}").mkdir(parents=True)
+            (top / "sample").touch()
+            for number in range(1000):
+                os.link(top / "sample", f"{folder}/{number}.jpg")
+            (top / "sample").unlink()
+        with poor_mount(backing, hanging):
+            (backing / "hang-listings").touch()
+            yield checkout, data, hanging
+    finally:
+        shutil.rmtree(top, ignore_errors=True)
 
 
 def idle(space):

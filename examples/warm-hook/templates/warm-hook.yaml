@@ -33,6 +33,7 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
   # An Indexed Job whose headless Service does not exist yet also needs to create services.
   - {apiGroups: [""], resources: [services, events], verbs: [list]}
+  # If the manifests hold a ConfigMap that the model reads, add configmaps to the line above.
   - {apiGroups: [compilecache.dev], resources: [compilecaches], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
