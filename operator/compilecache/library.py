@@ -46,6 +46,7 @@ class Outcome(Struct):
 
 
 _latest: dict[str, object] = {}
+_STARTED_AT = in_process.start_time()  # A child that is forked later has its parent's modules, and so keeps this.
 _programs: dict[tuple[str, str], Program] = {}  # This process as each load saw it, by the root and the key's id.
 _until_the_next_load = ExitStack()
 
@@ -95,7 +96,7 @@ def _with_cache(options: Mapping[str, object], work: Callable[[Cache], Result], 
 
 def _load(cache: Cache) -> Result:
     _until_the_next_load.close()
-    _programs[str(cache.root), cache.key.id] = program = Program.of_this_process(cache)
+    _programs[str(cache.root), cache.key.id] = program = Program.of_this_process(cache, _STARTED_AT)
     result = load(cache := program.cache)
     _until_the_next_load.enter_context(LifeCycle(cache).compiling())
     return _with_uncached(result, in_process.point_compilers_at(cache))

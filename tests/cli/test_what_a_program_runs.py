@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -12,6 +13,10 @@ from tests.helpers import cli, cli_json, contents, write
 # Its graph holds all that it was built from.
 PROGRAM = """
 import os, pathlib, subprocess, sys
+if "EDIT_BEFORE_THE_LOAD" in os.environ:
+    import formula, time
+    time.sleep(0.05)  # A file's times move in steps.
+    pathlib.Path(formula.__file__).write_text("GAIN = 9")
 if "API" in os.environ:
     import compilecache
     compilecache.load_compile_cache()
@@ -95,6 +100,44 @@ def test_after_an_edit_under_it_its_graphs_serve_neither_version(project):
     assert project.on_a_new_disk().run() == "built 9 1 1 1"
 
 
+def test_nor_after_an_edit_between_an_import_and_the_load(tmp_path):
+    project = Project(tmp_path, is_api=True)
+    assert [project.run(EDIT_BEFORE_THE_LOAD="1"), project.run()] == ["built 1 1 1 1", "built 9 1 1 1"]
+
+
+def test_a_jobs_processes_share_their_variant(tmp_path):
+    program = """
+import compilecache, multiprocessing
+print(compilecache.load_compile_cache().variant, flush=True)
+if __name__ == "__main__":
+    (child := multiprocessing.get_context("spawn").Process(target=int)).start()
+    child.join()
+"""
+    project = Project(tmp_path, is_api=True)
+    write(tmp_path, {"app/train.py": program})
+    variants = [variant for rank in (0, 1) for variant in project.run(1, f"--local_rank={rank}").split()]
+    assert variants == [variants[0]] * 4
+
+
+def test_code_elsewhere_in_a_scripts_project_counts(tmp_path):
+    project = Project(tmp_path, is_api=False)
+    write(tmp_path, {"app/tools/go.py": "import sys; sys.path.insert(0, '.'); import train"})
+    command = ["run", "--", sys.executable, "tools/go.py", "--gain", "1"]
+    for source, said in ((1, "built"), (1, "hit"), (2, "built")):
+        project.release(source)
+        assert cli(*command, env=project.env, cwd=tmp_path / "app").stdout == f"{said} {source} 1 1 1\n"
+
+
+def test_the_packages_of_an_environment_that_a_script_activates_count(tmp_path):
+    project, environment = Project(tmp_path, is_api=False), tmp_path / "environment"
+    venv.create(environment, symlinks=True)
+    [packages] = environment.glob("lib/*/site-packages")
+    write(tmp_path, {"app/job.sh": f". {environment}/bin/activate\npython train.py --gain 1"})
+    for version, said in ((1, "built"), (1, "hit"), (2, "built")):
+        write(packages, {"ops-1.dist-info/RECORD": f"ops.py,sha256={version},8"})
+        assert cli("run", "--", "sh", "job.sh", env=project.env, cwd=tmp_path / "app").stdout.split()[0] == said
+
+
 def test_a_bare_load_finds_what_was_run_last_and_a_bare_save_is_trusted_only_by_a_program_that_ignores_all(project):
     flags = ["--store", project.folder / "store", "--dir", root := project.folder / "app/cache"]
     project.run(1)
@@ -124,11 +167,11 @@ def test_the_source_is_found_however_the_program_is_started(tmp_path, command):
         assert cli("run", "--", *command, env=project.env, cwd=tmp_path).stdout == f"{said} {source} 1 1 1\n"
 
 
-@pytest.mark.parametrize("how", ["installs", "is read from the input"])
+@pytest.mark.parametrize("how", ["pip install a", "conda activate a", ""])
 def test_a_program_that_we_cannot_see_gets_no_graph_even_from_its_own_disk(tmp_path, how):
     project = Project(tmp_path, is_api=False)
-    fetching = ["sh", "-c", f"true pip install a; {sys.executable} train.py --gain 1"]
-    command = fetching if how == "installs" else [sys.executable, "-", "--gain", "1"]
+    fetching = ["sh", "-c", f"true {how}; {sys.executable} train.py --gain 1"]
+    command = fetching if how else [sys.executable, "-", "--gain", "1"]
     runs = [cli("run", "--", *command, env=project.env, cwd=tmp_path / "app", input=PROGRAM) for _ in range(2)]
     assert [(done.stdout, "CodeUnknown" in done.stderr) for done in runs] == [("built 1 1 1 1\n", True)] * 2
 

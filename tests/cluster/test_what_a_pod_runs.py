@@ -92,6 +92,7 @@ def test_each_way_to_ship_misses_once_and_harmless_changes_and_a_rollback_stay_w
         model["volumeMounts"] = [{"name": name, "mountPath": f"/{name}"} for name in sources]
         clone = {
             "name": "clone",
+            "envFrom": [{"configMapRef": {"name": "upstream"}}],
             "image": model["image"],
             "command": ["sh", "-c", "cat /host/upstream > /init/model.py"],
         }
@@ -110,6 +111,7 @@ def test_each_way_to_ship_misses_once_and_harmless_changes_and_a_rollback_stay_w
     host.mkdir()
     space.apply(space.claim("code"), manifests.secret("passwords", {"PASSWORD": "1"}))
     space.apply(config_map("variables", {"A": "1"}), config_map("files", {"b": "1", "model": "1\n"}))
+    space.apply(config_map("upstream", {"BRANCH": "main"}))
     space.with_cache()
     edit(host / "model.py", 1)
     edit(claim / "model.py", 1)

@@ -95,6 +95,8 @@ def test_native_code_and_installed_packages_count_apart(volume, name):
         {"train.log": "1", "results.json": "1", "model.pth": "1", "checkpoint": "1", "data/1.jpg": "1"},
         {"out/checkpoint-200/remote.py": "1", "out/latest": Path("checkpoint-200")},
         {"new/global_step5/zero_to_fp32.py": "1", "new/checkpoint-5/gate.py": "1"},
+        {"runs/2026-12-31_10-00/train.py": "1", "runs/20261231-1100/src/gate.py": "1"},
+        {"other/checkpoint-5/remote.py": "1", "other/final/remote.py": "1", "other/final/model.safetensors": "1"},
         {"outputs/monday/.hydra/config.yaml": "1", "lightning_logs/version_0/hparams.yaml": "1"},
         {"wandb/run-1/files/code/train.py": "2", "wandb/latest-run": Path("run-1")},
         {"__pycache__/train.cpython-312.pyc": "1", ".git/hooks/check.sh": "1"},
@@ -107,6 +109,30 @@ def test_data_checkpoints_logs_and_caches_change_nothing(volume, change):
     before = read(volume)
     edit(volume, change)
     assert read(volume) == before
+
+
+def test_dated_releases_count_by_the_one_that_a_link_chooses_and_by_the_latest(tmp_path):
+    def release(day, text):
+        newest = max((path.stat().st_ctime_ns for path in tmp_path.glob("releases/*/*")), default=0)
+        write(tmp_path, {(name := f"releases/2026120{day}/model.py"): text})
+        while (tmp_path / name).stat().st_ctime_ns <= newest:  # A file's times move in steps.
+            os.utime(tmp_path / name)
+        return read(tmp_path)
+
+    hashes = [release(1, "1"), release(2, "2"), release(3, "1")]
+    for day in (1, 2):
+        edit(tmp_path, {"current": Path(f"releases/2026120{day}")})
+        hashes.append(read(tmp_path))
+    assert len(set(hashes)) == 5
+
+
+def test_saved_models_count_one_by_one_once_their_modules_differ(tmp_path):
+    write(tmp_path, {f"{model}/{name}": "1" for model in "abc" for name in ("remote.py", "model.safetensors")})
+    hashes = {read(tmp_path)}
+    for model in "abc":
+        edit(tmp_path, {f"{model}/remote.py": "2"})
+        hashes.add(read(tmp_path))
+    assert len(hashes) == 4
 
 
 def test_a_copy_has_the_same_hash_and_a_volume_of_data_has_none(volume, tmp_path):
@@ -140,9 +166,11 @@ def test_a_reader_that_remembers_still_sees_an_edit_at_the_same_size_and_time(vo
     assert reader.read(600, may_skip_private=False).sources != before.sources
 
 
-def observer(*folders):
+def observer(*folders, scripts=()):
     code = tuple(ObservedVolume(f"code:/{folder.name}", str(folder)) for folder in folders)
-    return Observer(PodConfig("model", "", {}, 0, 0, observed=Observed(code=code), any_uid=True), Clock())
+    return Observer(
+        PodConfig("model", "", {}, 0, 0, observed=Observed(code=code, scripts=scripts), any_uid=True), Clock()
+    )
 
 
 def test_a_volume_that_hangs_is_pending_and_goes_on_being_read(volume, tmp_path, monkeypatch):
@@ -166,6 +194,12 @@ def test_a_volume_that_cannot_be_read_is_unknown_with_the_cause(volume, monkeypa
         {UNKNOWN},
         {"code:/volume": "it cannot be read: Permission denied"},
     )
+
+
+def test_a_script_that_installs_counts_only_if_the_command_names_it(volume):
+    write(volume, {"bin/start.sh": "pip install -U ops", "bin/serve.sh": "python serve.py"})
+    causes = [observer(volume, scripts=[name]).look(0, 600).causes for name in ("start.sh", "serve.sh")]
+    assert causes == [{"packages:/volume": "start.sh installs or clones code"}, {}]
 
 
 def test_the_loader_leaves_a_fuse_mount_to_the_sidecar(volume, monkeypatch):

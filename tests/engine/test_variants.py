@@ -63,7 +63,11 @@ def test_another_variant_inherits_only_what_its_name_covers(fleet, change, inher
 
 @pytest.mark.parametrize(
     ("is_checked_engine", "observed", "crosses"),
-    [(True, {"imageID": "a"}, True), (False, {"imageID": "a"}, False), (True, {"code:/plugins": "a"}, False)],
+    [
+        (True, {"imageID": "a"}, True),
+        (False, {"imageID": "a"}, False),
+        *((True, {f"{kind}:/plugins": "a"}, False) for kind in ("code", "packages", "config")),
+    ],
 )
 def test_a_handwritten_kernel_crosses_a_flag_only_in_an_engine_with_no_code_added(
     fleet, is_checked_engine, observed, crosses

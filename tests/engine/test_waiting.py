@@ -1,5 +1,6 @@
 """Files that wait for a pod's key to be known, in the layouts of all frameworks."""
 
+import math
 import os
 import tempfile
 import time
@@ -11,8 +12,8 @@ from compilecache.agent.pod import waiting
 from compilecache.agent.pod.loader import load_for_the_model
 from compilecache.agent.pod.tracker import Tracker
 from compilecache.api import names
-from compilecache.api.agent import Health, Observed, PodConfig, Reply
-from compilecache.cache.key import Key
+from compilecache.api.agent import Health, Observed, ObservedVariables, PodConfig, Reply
+from compilecache.cache.key import UNKNOWN, Key, hashed
 from tests.engine.test_inheritance import ALL_KEYS, NAMED_WITH_TOOL_VERSIONS, PARENT
 from tests.helpers import Fleet, forked, snapshot
 
@@ -23,10 +24,10 @@ GRAPH = "inductor/aotautograd/a/one"
 class Started:
     """A pod on a tag, whose loader has run."""
 
-    def __init__(self, pod):
+    def __init__(self, pod, config=ON_A_TAG, pod_began=math.inf):
         self.pod, self.restarts = pod, -1
-        self.loaded = load_for_the_model(ON_A_TAG, pod.cache)
-        self.tracker = Tracker(ON_A_TAG, pod.cache, lambda *_: None, lambda: True)
+        self.loaded = load_for_the_model(config, pod.cache, pod_began)
+        self.tracker = Tracker(config, pod.cache, lambda *_: None, lambda: True)
 
     def start_the_model(self):
         mark, self.restarts = self.pod.root / names.START_MARK, self.restarts + 1
@@ -98,6 +99,27 @@ def test_init_containers_that_run_again_keep_nothing_that_was_confirmed_for_the_
     started.confirm("a")
     Started(pod)
     assert pod.files.keys() == NAMED_WITH_TOOL_VERSIONS.keys()
+
+
+@pytest.mark.parametrize(
+    ("owner", "pod_began", "value"),
+    [
+        ("", 0, hashed("2")),
+        ("init:a/", math.inf, hashed("1")),
+        ("init:a/", 0, UNKNOWN),
+        ("sidecar:a/", math.inf, UNKNOWN),
+    ],
+    ids=["the model", "an init container", "one that may have read an earlier version", "a sidecar"],
+)
+def test_only_the_model_reads_a_config_map_anew_when_it_restarts(fleet, tmp_path, owner, pod_began, value):
+    (file := tmp_path / "revision").write_text("1")
+    observed = Observed(image="ignored", variables=(ObservedVariables(owner, {"REVISION": str(file)}),))
+    started = Started(fleet.pod(key=Key(PARENT)), PodConfig("model", "", {}, 0, 0, observed=observed), pod_began)
+    started.start_the_model()
+    file.write_text("2")
+    started.tracker.checked()
+    started.start_the_model()
+    assert started.tracker.checked().key.observed == {f"{owner}env:REVISION": value}
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it needs two users")

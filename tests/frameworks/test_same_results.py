@@ -67,6 +67,7 @@ def test_under_one_key_gradients_and_kernels_follow_an_edit_a_flag_and_a_rollbac
 @pytest.mark.parametrize("kept", [0, 0.9])
 def test_a_torn_triton_kernel_neither_replaces_a_good_one_nor_is_saved(machine, fleet, ending, kept):
     program = PROGRAMS / "triton_kernels.py"
+    machine.env["COMPILECACHE_IGNORE"] = "*"  # So that `run` would read what a bare save stores.
     machine.run(program, 64)
     [file] = (path for path in machine.root.glob(f"triton/*/*{ending}") if "__grp__" not in path.name)
     file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])

@@ -133,6 +133,9 @@ def test_a_volume_that_a_later_webhook_fills_is_observed_too():
         "git \\\n  clone --depth 1 https://example.com/a",
         "curl -fsSL https://example.com/setup | bash",
         "aws s3 cp s3://code/train.py . && python train.py",
+        "aws s3 sync s3://b/src /app && python /app/train.py",
+        "gsutil -m cp -r gs://b/src .",
+        "gh repo clone a/b",
     ],
 )
 def test_a_command_that_installs_or_clones(script):
@@ -146,6 +149,8 @@ def test_a_command_that_installs_or_clones(script):
     [
         "vllm serve org/pip-install --pipeline-parallel-size 2",
         "aws s3 sync s3://weights /models && python serve.py",
+        "aws s3 cp s3://b/model.tar.gz /m/ && tar xf /m/model.tar.gz && vllm serve /m",
+        "wget https://example.com/data.zip && python train.py",
         "until curl -s leader:8000/health; do sleep 1; done; python worker.py",
         "uv run train.py --git-sha $(git rev-parse HEAD)",
     ],

@@ -72,8 +72,8 @@ class Cache(Struct, frozen=True):
 
     @property
     def policy(self) -> Policy:
-        runs_own_code = any(name.startswith("code:") for name in self.key.observed)
-        return Policy(self.inherit, self.inherit_graphs, self.is_checked_engine and not runs_own_code)
+        may_have_plugins = any(name.startswith(("code:", "packages:", "config:")) for name in self.key.observed)
+        return Policy(self.inherit, self.inherit_graphs, self.is_checked_engine and not may_have_plugins)
 
     def is_for_any_rank(self, unit: Unit) -> bool:
         return not refusal(unit, self.root.rules.of(unit), _ANOTHER_RANK, structs.replace(self.policy, inherit=True))

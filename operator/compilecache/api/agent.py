@@ -36,6 +36,7 @@ class Observed(Struct, frozen=True, omit_defaults=True):
 
     image: Literal["tag", "digest", "ignored"] = "digest"
     fetches: bool = False
+    scripts: tuple[str, ...] = ()  # Shell scripts that the command names. One on a volume may fetch code too.
     code: tuple[ObservedVolume, ...] = ()
     config: tuple[ObservedVolume, ...] = ()
     variables: tuple[ObservedVariables, ...] = ()

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from blake3 import blake3
 from msgspec import Struct
 
+from compilecache.cache.code_hash import CodeFile, hash_of, hash_of_folder, is_among_outputs, without_repeats
+from compilecache.cache.fetching import fetches_code
 from compilecache.cache.frameworks import FRAMEWORKS
-from compilecache.cache.key import hashed
 from compilecache.cache.units import DIGEST_SIZE
 from compilecache.support.disk import open_models_file
 
@@ -26,8 +27,6 @@ _DERIVED = re.compile(
     r"|torchinductor_.*|torch_compile_(cache|debug)|wandb|mlruns|zero_to_fp32\.py"
 )
 _COMPILE_CACHES = tuple(place[1:] for each in FRAMEWORKS.values() for place in each.defaults if place.startswith("~"))
-# Trainers copy their scripts into each of these. A copy does not count, and one more of them changes nothing.
-_NUMBERED = re.compile(r"/((?:offline-)?run|checkpoint|ckpt|(?:global_)?step|epoch|iter)[-_=]?\d[^/]*(?=/)")
 _DATA_LINK = re.compile(r"\.[A-Za-z][A-Za-z0-9]*$")
 _MOST_WITHOUT_EXTENSION = 1000  # More than this in one folder are data, and not programs.
 _SETTLED_AFTER = 2e9  # Nanoseconds. Until then, a second write may leave a file's times as they are.
@@ -42,6 +41,7 @@ class Code(Struct, frozen=True):
     sources: str = ""
     packages: str = ""  # Installed packages, and native code. They may bring another compiler or library.
     changed_at: int = 0  # The latest ctime of any of it, in nanoseconds.
+    fetched_by: str = ""  # A script that the command names, and that installs or clones more code.
 
 
 class _Listing(NamedTuple):
@@ -50,6 +50,7 @@ class _Listing(NamedTuple):
     links: list[str]  # Those that may lead to a folder.
     has_sources: bool
     has_packages: bool
+    has_weights: bool
 
 
 def is_code(name: str) -> bool:
@@ -60,14 +61,24 @@ def is_code(name: str) -> bool:
 class CodeReader:
     """Reads one folder or file, again and again. It opens only what has changed since the last time."""
 
-    def __init__(self, path: str, known_as: str = "", skipped: Collection[str] = (), *, is_a_volume: bool) -> None:
+    def __init__(
+        self,
+        path: str,
+        known_as: str = "",
+        skipped: Collection[str] = (),
+        *,
+        is_a_volume: bool,
+        scripts: Collection[str] = (),
+    ) -> None:
         """`known_as` is the path at which the model has it, and `skipped` are folders by such paths.
 
+        `scripts` are the file names of shell scripts that will run.
         No link is followed out of a volume. Elsewhere, hidden folders and Python environments are left out.
         """
         self._path = path
         self._known_as = (known_as or path).rstrip("/")
         self._skipped = skipped
+        self._scripts = scripts
         self._is_a_volume = is_a_volume
         self._listings: dict[str, tuple[_Stamp, _Listing]] = {}
         self._digests: dict[str, tuple[_Stamp, str]] = {}
@@ -76,15 +87,18 @@ class CodeReader:
         """Raises OSError, also TimeoutError. `may_skip_private` says that the model can read no more than we can."""
         self._deadline, self._may_skip_private = time.monotonic() + seconds, may_skip_private
         self._top = os.path.realpath(self._path, strict=True)
-        self._found: dict[bool, set[tuple[str, str]]] = {False: set(), True: set()}  # By whether it is a package's.
-        self._changed_at = 0
+        self._found: list[CodeFile] = []
+        self._with_weights: set[str] = set()  # Folders.
+        self._fetched_by = ""
         is_installed = bool(_INSTALLED.search(self._known_as))
         if os.path.isdir(self._top):
             self._walk(is_installed)
         elif is_code(self._known_as):
             self._add_file(self._top, f"/{os.path.basename(self._known_as)}", is_installed)
-        sources, packages = (_hash_of(found) for found in self._found.values())
-        return Code(sources, packages, self._changed_at)
+        files = without_repeats(self._found, self._with_weights)
+        sources = hash_of(file for file in files if not file.is_a_package)
+        packages = hash_of(file for file in files if file.is_a_package)
+        return Code(sources, packages, max((file.ctime for file in files), default=0), self._fetched_by)
 
     def _walk(self, is_installed: bool) -> None:
         pending, visited, links = [(self._top, "", is_installed)], {self._top}, []
@@ -92,8 +106,10 @@ class CodeReader:
             path, name, is_installed = pending.pop()
             listing = self._listing(path, name)
             is_installed = is_installed or listing.has_packages
+            is_output = is_among_outputs(f"{name}/")
+            self._with_weights.update([name] if listing.has_weights else [])
             for file in listing.files:
-                self._add_file(f"{path}/{file}", f"{name}/{file}", is_installed)
+                self._add_file(f"{path}/{file}", f"{name}/{file}", is_installed, is_output)
             pending += [(f"{path}/{folder}", f"{name}/{folder}", is_installed) for folder in listing.folders]
             for link in listing.links:
                 target = self._resolved(f"{path}/{link}")
@@ -105,15 +121,18 @@ class CodeReader:
         self._add_links(links)
 
     def _add_links(self, links: list[tuple[str, str, str]]) -> None:
-        """Counts the links that choose code, as `current -> v2` does, and those that lead where we cannot look."""
-        files = [name for found in self._found.values() for name, _ in found] if links else []
-        with_code = {name[: slash.end()] for name in files for slash in re.finditer("/", name)}
+        """Counts a link such as `current -> v2` by the code that it chooses, or by its text if we cannot look there."""
+        files = sorted(self._found) if links else []
         for path, name, target in links:
-            is_inside = self._is_inside(target)
-            place = _unnumbered(f"{target.removeprefix(self._top)}/") if is_inside else os.readlink(path)
-            if place in with_code or not is_inside:
-                self._found[False].add((_unnumbered(name), place))
-                self._changed_at = max(self._changed_at, os.lstat(path).st_ctime_ns)
+            self._check_the_time()
+            chosen = (
+                hash_of_folder(files, f"{target.removeprefix(self._top)}/")
+                if self._is_inside(target)
+                else os.readlink(path)
+            )
+            if chosen:
+                ctime = os.lstat(path).st_ctime_ns
+                self._found.append(CodeFile(name, chosen, ctime, is_a_copy=is_among_outputs(name)))
 
     def _listing(self, path: str, name: str) -> _Listing:
         self._check_the_time()
@@ -124,13 +143,14 @@ class CodeReader:
             is_settled, listing = _is_settled(info), self._list(path, name)
         except OSError as error:
             self._raise_unless_harmless(error)
-            return _Listing([], [], [], False, False)
+            return _Listing([], [], [], False, False, False)
         if is_settled:
             self._listings[path] = stamp, listing
         return listing
 
     def _list(self, path: str, name: str) -> _Listing:
         code, settings, programs, folders, links = (list[str]() for _ in range(5))
+        has_weights = False
         with os.scandir(path) as entries:
             for number, entry in enumerate(entries):
                 if not number % 1000:
@@ -142,6 +162,8 @@ class CodeReader:
                     code += [] if _DERIVED.fullmatch(entry.name) else [entry.name]
                 elif extension in _SETTINGS:
                     settings.append(entry.name)
+                elif extension == "safetensors":
+                    has_weights = True
                 elif entry.is_symlink() and not _DATA_LINK.search(entry.name):
                     links.append(entry.name)
                 elif not extension and len(programs) <= _MOST_WITHOUT_EXTENSION:
@@ -158,6 +180,7 @@ class CodeReader:
             links,
             has_sources,
             has_packages,
+            has_weights,
         )
 
     def _enters(self, parent: str, name: str, known_as: str) -> bool:
@@ -172,20 +195,22 @@ class CodeReader:
             name.startswith(".") or os.path.exists(f"{path}/pyvenv.cfg") or os.path.exists(f"{path}/conda-meta")
         )
 
-    def _add_file(self, path: str, name: str, is_installed: bool) -> None:
+    def _add_file(self, path: str, name: str, is_installed: bool, is_a_copy: bool = False) -> None:
         self._check_the_time()
         try:
             info = os.lstat(path)
-            self._changed_at = max(self._changed_at, info.st_ctime_ns if _extension(name) else 0)
+            ctime = info.st_ctime_ns
             if stat.S_ISLNK(info.st_mode):
                 if not self._is_inside(target := self._resolved(path)) and self._is_a_volume:
-                    self._found[False].add((_unnumbered(name), os.readlink(path)))
+                    self._found.append(CodeFile(name, os.readlink(path), ctime, is_a_copy=is_a_copy))
                     return
                 info = os.lstat(path := target)
             if stat.S_ISREG(info.st_mode) and (_extension(name) or _is_a_program(path, info)):
-                digest = self._digest(path, info)
-                self._found[is_installed or _extension(name) in _NATIVE].add((_unnumbered(name), digest))
-                self._changed_at = max(self._changed_at, info.st_ctime_ns)
+                is_a_package = is_installed or _extension(name) in _NATIVE
+                ctime = max(ctime, info.st_ctime_ns)
+                self._found.append(CodeFile(name, self._digest(path, info), ctime, is_a_package, is_a_copy))
+                if os.path.basename(name) in self._scripts and _fetches(path):
+                    self._fetched_by = os.path.basename(name)
         except OSError as error:
             self._raise_unless_harmless(error)
 
@@ -239,18 +264,9 @@ def _is_a_program(path: str, info: os.stat_result) -> bool:
         return file.read(4).startswith((b"#!", b"\x7fELF"))
 
 
-def _hash_of(files: set[tuple[str, str]]) -> str:
-    originals = {(os.path.basename(name), digest) for name, digest in files if "#/" not in name}
-    counted = [
-        (name, digest)
-        for name, digest in files
-        if "#/" not in name or (os.path.basename(name), digest) not in originals
-    ]
-    return hashed(sorted(counted)) if counted else ""
-
-
-def _unnumbered(name: str) -> str:
-    return _NUMBERED.sub(r"/\1#", os.fsencode(name).decode(errors="backslashreplace"))
+def _fetches(path: str) -> bool:
+    with open_models_file(os.fsencode(path)) as file:
+        return fetches_code(file.read(_CHUNK).decode(errors="replace"))
 
 
 def _stamp(info: os.stat_result) -> _Stamp:

@@ -14,7 +14,7 @@ from compilecache.api.agent import Observed, ObservedVariables, ObservedVolume
 from compilecache.api.spec import KeyOptions
 from compilecache.cache.arguments import argument_factors
 from compilecache.cache.controllers import KSERVE_MODEL_ADDRESS, LWS
-from compilecache.cache.fetching import fetches_code
+from compilecache.cache.fetching import fetches_code, shell_scripts
 from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.cache.harmless import HARMLESS_VARIABLES, HarmlessSettings
 from compilecache.cache.key import FETCHED, IMAGE_ID, hashed, matches_any
@@ -26,6 +26,7 @@ from compilecache.injection.observed import HOLDS_NO_MODEL, ObservedMounts, conf
 from compilecache.support.objects import Object, dig, listed, mapped
 
 _VARIABLE_REFERENCE = re.compile(r"\$[({]?(\w+)")
+_MOST_SCRIPTS = 16
 
 
 class Factors:
@@ -48,12 +49,14 @@ class Factors:
     def _observed(self) -> Observed:
         model, ignore = self._model, self._options.ignore
         hook = listed(model, "lifecycle", "postStart", "exec", "command")
-        scripts = (" ".join(map(str, words)) for words in (listed(model, "command") + listed(model, "args"), hook))
+        launches = () if self._is_ignored(FETCHED) else (listed(model, "command") + listed(model, "args"), hook)
+        commands = [" ".join(map(str, words)) for words in launches]
         is_ignored = self._is_ignored("image") or self._is_ignored(IMAGE_ID)
         own_caches = {name for each in FRAMEWORKS.values() for name in each.folders}.difference(self._ours)
         return Observed(
             image="ignored" if is_ignored else "digest" if "@" in model.get("image", "") else "tag",
-            fetches=not self._is_ignored(FETCHED) and any(map(fetches_code, scripts)),
+            fetches=any(map(fetches_code, commands)),
+            scripts=tuple(sorted(shell_scripts(" ".join(commands)))[:_MOST_SCRIPTS]),
             code=tuple(self.mounts.code(model, ignore)),
             config=tuple(self._config),
             variables=tuple(self._variables),

@@ -4,12 +4,14 @@ import os
 import re
 import sys
 import tempfile
+import time
 from importlib import import_module
 from importlib.util import find_spec
 
 from compilecache.agent.cache import Cache
 from compilecache.agent.local.variables import ALREADY_SET, Uncached, variables_for
 from compilecache.cache.frameworks import FRAMEWORKS
+from compilecache.support.text import read_text
 
 _TOO_LATE = "ImportedFirst"
 _JAX_FOLDER = "JAX_COMPILATION_CACHE_DIR"
@@ -27,6 +29,14 @@ _READ_AT_IMPORT = {
 _INDUCTORS_OWN = re.compile(r"(TORCHINDUCTOR|TRITON)_CACHE_DIR=.*/torchinductor_[^/]*(/triton/\d+)?")
 
 _ours: dict[str, str] = {}
+
+
+def start_time() -> int:
+    """Returns when this process began, for comparing with a file's ctime. Without /proc, that is now."""
+    if not (fields := read_text("/proc/self/stat").rpartition(")")[2].split()):
+        return time.time_ns()
+    began = (int(fields[19]) + 1) * 10**9 // os.sysconf("SC_CLK_TCK")  # Rounded up. Python takes longer to start.
+    return began - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + time.time_ns()
 
 
 def point_compilers_at(cache: Cache) -> list[Uncached]:

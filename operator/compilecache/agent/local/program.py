@@ -1,13 +1,16 @@
 """The observed factors of a local program: its arguments, its source, its Python's packages and the compilers."""
 
+import math
 import os
 import re
 import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from msgspec import structs
 
@@ -26,19 +29,24 @@ from compilecache.support.threads import Task
 
 _LONGEST_READ = 10.0
 _WORD_OF_A_SCRIPT = re.compile(r"""[^\s;&|<>()'"=]+""")
+_LOCAL_RANK = re.compile(r"--local[-_]rank=\d+")  # A launcher's processes share one root, with us or without.
 
 
 class Program:
     """Observes one program before it starts, and again before each save."""
 
-    def __init__(self, cache: Cache, words: list[str], python: Python, *, has_source: bool) -> None:
-        """`has_source` is False for a Python that reads its program from its input."""
-        self._python, self._ignore = python, cache.ignore
+    def __init__(
+        self, cache: Cache, words: list[str], python: Python, *, has_source: bool, started_at: float = math.inf
+    ) -> None:
+        """`has_source` is False for a Python that reads its program from its input.
+
+        `started_at` is the ctime from which a program that is running already may have read its code.
+        """
+        self._python, self._ignore, self._started_at = python, cache.ignore, started_at
         self._fixed = _arguments(words, cache.ignore) | ({} if has_source else {"code:-": UNKNOWN})
-        scripts = _named_code(words)
-        if any(map(fetches_code, [" ".join(words), *(read_text(path) for path in scripts if path.endswith(".sh"))])):
+        if fetches_code(_shell_text(words)):
             self._fixed[FETCHED] = UNKNOWN
-        self._places = _places_of_source(words, scripts, python)
+        self._places = _places_of_source(words, _named_code(words), python)
         own_caches = (os.environ.get(name, "") for each in FRAMEWORKS.values() for name in each.folders)
         caches = {os.path.realpath(path) for path in (str(cache.root), cache.backend.location, *own_caches) if path}
         counted = (path for path in self._places if not matches_any(f"code:{path}", cache.ignore))
@@ -54,16 +62,19 @@ class Program:
     def of_command(cls, cache: Cache, command: Sequence[str]) -> "Program":
         words = list(command)
         interpreter = _first_line(shutil.which(words[0]) or "").removeprefix("#!").split()
-        python = Python.among([*words, *interpreter, *_WORD_OF_A_SCRIPT.findall(" ".join(words))])
+        python = Python.among([*words, *interpreter, *_WORD_OF_A_SCRIPT.findall(_shell_text(words))])
         return cls(cache, words, python, has_source=not (is_python(words[0]) and words[1:2] in ([], ["-"])))
 
     @classmethod
-    def of_this_process(cls, cache: Cache) -> "Program":
+    def of_this_process(cls, cache: Cache, started_at: int) -> "Program":
         # A child that multiprocessing has spawned gets its parent's script and argv, and so its variant.
-        script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+        mains = (getattr(sys.modules.get(name), "__file__", "") for name in ("__main__", "__mp_main__"))
+        script = next(filter(None, mains), "")
         is_inline = sys.argv[:1] == ["-c"] and "-c" in sys.orig_argv
         words = sys.orig_argv[sys.orig_argv.index("-c") :] if is_inline else [script, *sys.argv[1:]]
-        return cls(cache, words, Python.this_one(), has_source=is_inline or os.path.isfile(script))
+        words = [word for word in words if not _LOCAL_RANK.fullmatch(word)]
+        has_source = is_inline or os.path.isfile(script)
+        return cls(cache, words, Python.this_one(), has_source=has_source, started_at=started_at)
 
     def checked(self, root: CacheRoot) -> Key:
         """Looks once more, and returns the key to save under. Nothing tells which version the program has read."""
@@ -78,7 +89,10 @@ class Program:
         for path in self._readers:
             if path not in self._readings or self._readings[path].wait(0):
                 self._readings[path] = Task(partial(self._code, path))
-        factors = self._fixed | {"packages": self._python.packages(self._places), "compiler": compilers()}
+        factors = self._fixed | {
+            "packages": self._python.packages(self._places, self._started_at),
+            "compiler": compilers(),
+        }
         for path, reading in self._readings.items():
             factors |= reading.result() if reading.wait(_LONGEST_READ) else {f"code:{path}": UNKNOWN}
         return {printable(name, 5000): value for name, value in factors.items() if not matches_any(name, self._ignore)}
@@ -89,6 +103,8 @@ class Program:
         except FileNotFoundError:
             return {}
         except OSError:
+            return {f"code:{path}": UNKNOWN}
+        if code.changed_at > self._started_at:
             return {f"code:{path}": UNKNOWN}
         factors = {f"code:{path}": code.sources, f"packages:{path}": code.packages}
         return {name: value for name, value in factors.items() if value}
@@ -114,6 +130,7 @@ def _places_of_source(words: list[str], scripts: list[str], python: Python) -> l
     """Returns the folders and files that the program's own code may come from."""
     settings = [path for path in scripts if is_code(path) and not path.endswith((".py", ".sh"))]
     folders = {os.path.dirname(path) for path in scripts if path not in settings and not is_installed(path)}
+    folders.update([project for folder in folders if (project := _project_around(folder))])
     folders.update(python.source_folders())
     # `python -m` imports from the working folder, and so do tools such as uvicorn, make and pytest.
     runs_a_script = any(path.endswith(".py") for path in scripts) and {"-m", "-c"}.isdisjoint(words)
@@ -122,6 +139,23 @@ def _places_of_source(words: list[str], scripts: list[str], python: Python) -> l
             folders.add(os.getcwd())
     real = {os.path.realpath(folder) for folder in folders if os.path.exists(folder)}
     return sorted({folder for folder in real if not any(_reaches(other, folder) for other in real)}.union(settings))
+
+
+def _project_around(folder: str) -> str:
+    """Returns the checkout or the working folder above a script, which the script may add to its own sys.path."""
+    for parent in map(str, Path(folder).parents):
+        if parent in ("/", os.path.expanduser("~"), tempfile.gettempdir()):
+            break
+        is_a_checkout = any(os.path.exists(f"{parent}/{name}") for name in (".git", "pyproject.toml", "setup.py"))
+        if is_a_checkout or parent == os.path.realpath("."):
+            return parent
+    return ""
+
+
+def _shell_text(words: list[str]) -> str:
+    """Returns a command and the shell scripts that it names, without their comments."""
+    scripts = (path for path in _named_code(words) if path.endswith(".sh") or _first_line(path).rstrip().endswith("sh"))
+    return re.sub(r"(?m)^[ \t]*#.*", "", "\n".join([" ".join(words), *map(read_text, scripts)]))
 
 
 def _reaches(outer: str, inner: str) -> bool:

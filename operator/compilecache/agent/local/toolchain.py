@@ -17,6 +17,7 @@ from compilecache.cache.units import short_hash
 from compilecache.support.text import decoded, read_text
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+_CHOOSES_AN_ENVIRONMENT = re.compile(r"\b(conda|(micro)?mamba|poetry|pipenv|hatch|pixi|source) (run|activate)\b")
 _STANDARD_LIBRARY = re.compile(r".*/(python|pypy)[\d.]+t?(\.zip|/lib-dynload)?")
 _INSTALLED = re.compile(r"/(site|dist)-packages(/|$)")
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "ptxas", "hipcc")
@@ -46,10 +47,21 @@ class Python(Struct, array_like=True):
 
     @classmethod
     def among(cls, words: list[str]) -> "Python":
-        """Asks the first Python that these words name, or else the one on the PATH."""
-        named = filter(is_python, [*words, "python3", "python"])
-        if not (python := next(filter(None, map(shutil.which, named)), None)):
-            return cls()
+        """Asks each Python that these words name or activate, or else the one on the PATH."""
+        paths = [os.path.expandvars(os.path.expanduser(word)) for word in words]
+        activated = [f"{path.removesuffix('activate')}python" for path in paths if path.endswith("/bin/activate")]
+        if _CHOOSES_AN_ENVIRONMENT.search(" ".join(words)) or not all(map(shutil.which, activated)):
+            return cls(UNKNOWN)
+        named = [*activated, *filter(is_python, paths)]
+        found = [*filter(None, map(shutil.which, named))] or [*filter(None, map(shutil.which, ("python3", "python")))][
+            :1
+        ]
+        pythons = [cls._asked(python) for python in dict.fromkeys(found)]
+        versions = sorted({python.version for python in pythons})
+        return cls(UNKNOWN if UNKNOWN in versions else " ".join(versions), [p for each in pythons for p in each.path])
+
+    @classmethod
+    def _asked(cls, python: str) -> "Python":
         with suppress(OSError, subprocess.SubprocessError, IndexError):
             command = [python, "-B", "-c", _DESCRIBE_PYTHON]
             said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60).stdout
@@ -65,7 +77,7 @@ class Python(Struct, array_like=True):
                 if (origin := decoded(read_text(record), _Origin)) and origin.dir_info.get("editable"):
                     yield unquote(origin.url.removeprefix("file://"))
 
-    def packages(self, projects: list[str]) -> str:
+    def packages(self, projects: list[str], started_at: float) -> str:
         """Hashes the installers' records, which hold a hash of each file.
 
         A wrapper such as `uv run` may use an environment that lies in one of the `projects`.
@@ -77,6 +89,9 @@ class Python(Struct, array_like=True):
         records = []
         for folder in sorted({*filter(is_installed, self.path), *beside}):
             for name in sorted(glob("*-info", root_dir=folder)):
+                with suppress(OSError):
+                    if os.stat(f"{folder}/{name}/RECORD").st_ctime_ns > started_at:  # It may have imported the old one.
+                        return UNKNOWN
                 # Its commands name their interpreter's path, which changes nothing.
                 files = (line for line in read_text(f"{folder}/{name}/RECORD").splitlines() if line[:3] != "../")
                 records.append((os.fsencode(name), short_hash("".join(files).encode())))

@@ -46,6 +46,10 @@ class Look(Struct):
                 del self.factors[name]
 
 
+def is_another_containers(factor: str) -> bool:
+    return factor.startswith(("init:", "sidecar:"))
+
+
 def mounted_files(path: str, name: str = "") -> Iterator[File]:
     """Yields a ConfigMap's files. The kubelet's own begin with two dots."""
     with suppress(FileNotFoundError, NotADirectoryError):

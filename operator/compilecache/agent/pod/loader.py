@@ -1,6 +1,7 @@
 """The init container."""
 
 import gc
+import math
 import os
 import time
 from contextlib import suppress
@@ -12,24 +13,31 @@ from compilecache.agent.cache import Cache, failure
 from compilecache.agent.clear import remove_caches
 from compilecache.agent.load import Load, load
 from compilecache.agent.pod import container, starts, waiting
+from compilecache.agent.pod.config_maps import is_another_containers
 from compilecache.agent.pod.key_state import KeyState
 from compilecache.agent.pod.observer import Observer
 from compilecache.agent.pod.starts import Start
 from compilecache.api.agent import PodConfig
 from compilecache.api.names import SEED_FOLDER
 from compilecache.api.outcomes import Result
-from compilecache.cache.key import IMAGE_ID, PENDING, Key, labels_of
+from compilecache.cache.key import IMAGE_ID, PENDING, UNKNOWN, Key, labels_of
 from compilecache.cache.reuse import difference
+from compilecache.support.disk import mounts
 from compilecache.support.quantities import counted
 
 _COLD = Result("miss", message="started cold on purpose, because the pods before it failed on the restored cache")
 _TIME_TO_OBSERVE = 1.0  # The sidecar goes on with a volume that takes longer.
 
 
-def load_for_the_model(config: PodConfig, cache: Cache) -> Result:
-    """Observes the key and loads. Files that depend on a factor that is not known yet wait for the sidecar."""
+def load_for_the_model(config: PodConfig, cache: Cache, pod_began: float = math.inf) -> Result:
+    """Observes the key and loads. Files that depend on a factor that is not known yet wait for the sidecar.
+
+    `pod_began` is the ctime from which the pod's own init containers may have run.
+    """
     clock = cache.clock
-    observed = Observer(config, clock).look(clock.monotonic(), _TIME_TO_OBSERVE, reads_fuse=False).factors
+    look = Observer(config, clock).look(clock.monotonic(), _TIME_TO_OBSERVE, reads_fuse=False)
+    edited_since = (name for name in look.factors if look.changed_at.get(name, 0) > pod_began)
+    observed = look.factors | dict.fromkeys(filter(is_another_containers, edited_since), UNKNOWN)
     observed |= {IMAGE_ID: PENDING} if config.observed.image == "tag" else {}
     cache = cache.with_key(cache.key.with_observed(observed))
     state = KeyState(observed, observed, Start(0, 0), awaits_image=IMAGE_ID in observed)
@@ -79,10 +87,16 @@ def _has_entries(folder: str) -> bool:
     return False
 
 
+def _pod_began() -> float:
+    """The runtime writes this file with the sandbox: after the volumes are mounted, and before any container runs."""
+    own = "/etc/resolv.conf"
+    return os.stat(own).st_ctime_ns if any(mount.place == own for mount in mounts()) else math.inf
+
+
 def main() -> None:
     gc.disable()
     config, cache = container.set_up(until_the_end=False)
-    result = load_for_the_model(config, cache).with_note(_seeded(config, cache))
+    result = load_for_the_model(config, cache, _pod_began()).with_note(_seeded(config, cache))
     container.write_load_result(result)
     container.write_termination_message(result)
     container.log("load", result)

@@ -46,7 +46,9 @@ class _Volume:
 
     def __init__(self, volume: ObservedVolume, config: PodConfig, clock: Clock) -> None:
         self._path, self._place = volume.path, volume.factor.removeprefix("code:")
-        self._reader = CodeReader(volume.path, self._place, config.observed.caches, is_a_volume=True)
+        self._reader = CodeReader(
+            volume.path, self._place, config.observed.caches, is_a_volume=True, scripts=config.observed.scripts
+        )
         self._runs_as_the_model = not config.any_uid
         self._clock = clock
         self._lock = threading.Lock()
@@ -81,6 +83,8 @@ class _Volume:
         if isinstance(code, Code):
             look.add(sources, code.sources, code.changed_at)
             look.add(packages, code.packages, code.changed_at)
+            if code.fetched_by:
+                look.add_unknown(packages, f"{code.fetched_by} installs or clones code")
         elif code:
             look.add_unknown(sources, code)
             look.factors[packages] = UNKNOWN

@@ -16,7 +16,7 @@ from compilecache.agent import seed
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.load import Load
 from compilecache.agent.pod import starts, waiting
-from compilecache.agent.pod.config_maps import Look
+from compilecache.agent.pod.config_maps import Look, is_another_containers
 from compilecache.agent.pod.key_state import KeyState
 from compilecache.agent.pod.observer import Observer
 from compilecache.agent.pod.reporter import Log
@@ -113,7 +113,7 @@ class Tracker:
     def checked(self) -> Cache:
         """Looks once more, and returns the cache to save under."""
         start = self._state.start
-        look = self._observer.look(self._clock.monotonic(), _READ_BEFORE_A_SAVE)
+        look = self._look(self._clock.monotonic(), _READ_BEFORE_A_SAVE)
         with self._lock:
             self._notice_a_start()
             if start == self._state.start:
@@ -146,23 +146,30 @@ class Tracker:
         state = self._state
         state.start, state.starts, state.is_rereading = start, state.starts + 1, True
         self._read_since = self._clock.monotonic()
-        look = self._observer.look(self._read_since, _READ_AT_A_START)
+        look = self._look(self._read_since, _READ_AT_A_START)
         if is_first:  # The loader's values stand until they are disproved. It has only just read them.
             self._follow(look)
         else:
             self._move_to(self._as_of_the_start(look) | image, is_of_a_new_start=True, is_a_restart=True)
 
     def _read(self, since: float) -> None:
-        look = self._observer.look(since, 0)
+        look = self._look(since, 0)
         self._follow(look)
         if PENDING not in look.factors.values():
             self._next_read.set(max(_SHORTEST_PAUSE, self._age / 10, self._observer.cost / _SHARE_OF_THE_TIME))
             self._read_since = None
 
+    def _look(self, since: float, seconds: float) -> Look:
+        look = self._observer.look(since, seconds)
+        # An init container has ended, and does not run again with the model.
+        look.factors |= {name: value for name, value in self._state.observed.items() if name.startswith("init:")}
+        return look
+
     def _as_of_the_start(self, look: Look) -> dict[str, str]:
-        """Returns the factors, with UNKNOWN for those that have changed since the model's start."""
-        changed = (name for name, value in look.factors.items() if value != self._state.observed.get(name))
-        newer = [name for name in changed if look.changed_at.get(name, 0) > self._state.start.ctime]
+        """Returns the factors, with UNKNOWN for those that have changed since their container's start."""
+        before, start = self._state.observed, self._state.start
+        changed = (name for name in {*before, *look.factors} if look.factors.get(name) != before.get(name))
+        newer = [name for name in changed if is_another_containers(name) or look.changed_at.get(name, 0) > start.ctime]
         self._causes |= look.causes | dict.fromkeys(newer, "it changed while the model ran")
         return look.factors | dict.fromkeys(newer, UNKNOWN)
 
