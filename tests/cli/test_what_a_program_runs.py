@@ -100,7 +100,13 @@ def test_after_an_edit_under_it_its_graphs_serve_neither_version(project):
     assert project.on_a_new_disk().run() == "built 9 1 1 1"
 
 
-def test_nor_after_an_edit_between_an_import_and_the_load(tmp_path):
+def test_run_names_what_changed_under_it(tmp_path):
+    command = sys.executable, tmp_path / "app/train.py", "--gain", "1"
+    done = cli("run", "--", *command, env=Project(tmp_path, is_api=False).env | {"EDIT": "1"})
+    assert f"changed while the command ran: code:{tmp_path}/app" in done.stderr
+
+
+def test_an_edit_between_an_import_and_the_load_saves_no_graph_under_the_new_code(tmp_path):
     project = Project(tmp_path, is_api=True)
     assert [project.run(EDIT_BEFORE_THE_LOAD="1"), project.run()] == ["built 1 1 1 1", "built 9 1 1 1"]
 

@@ -52,7 +52,7 @@ class Program:
         counted = (path for path in self._places if not matches_any(f"code:{path}", cache.ignore))
         self._readers = {path: CodeReader(path, skipped=caches, is_a_volume=False) for path in counted}
         self._readings: dict[str, Task[dict[str, str]]] = {}
-        self._changed: dict[str, str] = {}
+        self.changed: dict[str, str] = {}  # The factors that have changed since the load, each as UNKNOWN.
         self._lock = threading.Lock()
         key = cache.key.with_observed(self._look())
         name = os.urandom(8).hex() if key.unknown else key.variant  # Then it equals no other, not even its last run.
@@ -80,10 +80,10 @@ class Program:
         """Looks once more, and returns the key to save under. Nothing tells which version the program has read."""
         first = self.cache.key
         with self._lock:
-            self._changed |= dict.fromkeys(dict(first.observed.items() ^ self._look().items()), UNKNOWN)
-        if self._changed:
+            self.changed |= dict.fromkeys(dict(first.observed.items() ^ self._look().items()), UNKNOWN)
+        if self.changed:
             ownership.disown(root)
-        return first.with_observed(first.observed | self._changed)
+        return first.with_observed(first.observed | self.changed)
 
     def _look(self) -> dict[str, str]:
         for path in self._readers:

@@ -16,7 +16,8 @@ from compilecache.agent.local.program import Program
 from compilecache.agent.local.variables import variables_for
 from compilecache.agent.publishing import Phase, WorkloadState
 from compilecache.agent.save import run_upkeep
-from compilecache.api.outcomes import Result
+from compilecache.api.outcomes import ErrorReason, Result
+from compilecache.cache.key import labels_of
 from compilecache.support.threads import Task
 
 Tell = Callable[[Result], None]
@@ -77,6 +78,10 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[Non
             ended.set()
         saving.wait()
         save(Phase.ENDED)
+        if program.changed:
+            names = labels_of(sorted(program.changed))
+            message = f"no graph was saved after this changed while the command ran: {names}"
+            tell(Result("skipped", cache.key.id, message=message, reason=ErrorReason.CODE_UNKNOWN))
 
 
 def supervised(command: Sequence[str], private: str = "", root: str = "") -> list[str]:
