@@ -83,7 +83,7 @@ def start_up(space):
             "with an image on a tag": (model({"image": image}),),
             "with a checkout of 2,000 files": (with_volume(checkout),),
             "with a million data files": (with_volume(data),),
-            "with a FUSE mount that hangs": (with_volume(hanging, "date +%s.%N; date +%s.%N\n"),),
+            "with a FUSE mount that hangs": (with_volume(hanging, "date +%s.%N; echo inf\n"),),  # Its files never come.
         }
         contenders = {title: partial(seconds_to_start, title, *pod) for title, pod in pods.items()}
         for fill_the_store in contenders.values():
