@@ -58,6 +58,10 @@ def is_code(name: str) -> bool:
     return _extension(name) in _SOURCES | _NATIVE | _SETTINGS
 
 
+def is_installed(path: str) -> bool:
+    return bool(_INSTALLED.search(path))
+
+
 class CodeReader:
     """Reads one folder or file, again and again. It opens only what has changed since the last time."""
 
@@ -90,34 +94,34 @@ class CodeReader:
         self._found: list[CodeFile] = []
         self._with_weights: set[str] = set()  # Folders.
         self._fetched_by = ""
-        is_installed = bool(_INSTALLED.search(self._known_as))
+        in_packages = is_installed(self._known_as)
         if os.path.isdir(self._top):
-            self._walk(is_installed)
+            self._walk(in_packages)
         elif is_code(self._known_as):
-            self._add_file(self._top, f"/{os.path.basename(self._known_as)}", is_installed)
+            self._add_file(self._top, f"/{os.path.basename(self._known_as)}", in_packages)
         files = without_repeats(self._found, self._with_weights)
         sources = hash_of(file for file in files if not file.is_a_package)
         packages = hash_of(file for file in files if file.is_a_package)
         return Code(sources, packages, max((file.ctime for file in files), default=0), self._fetched_by)
 
-    def _walk(self, is_installed: bool) -> None:
-        pending, visited, links = [(self._top, "", is_installed)], {self._top}, []
+    def _walk(self, in_packages: bool) -> None:
+        pending, visited, links = [(self._top, "", in_packages)], {self._top}, []
         while pending:
-            path, name, is_installed = pending.pop()
+            path, name, in_packages = pending.pop()
             listing = self._listing(path, name)
-            is_installed = is_installed or listing.has_packages
+            in_packages = in_packages or listing.has_packages
             is_output = is_among_outputs(f"{name}/")
             self._with_weights.update([name] if listing.has_weights else [])
             for file in listing.files:
-                self._add_file(f"{path}/{file}", f"{name}/{file}", is_installed, is_output)
-            pending += [(f"{path}/{folder}", f"{name}/{folder}", is_installed) for folder in listing.folders]
+                self._add_file(f"{path}/{file}", f"{name}/{file}", in_packages, is_output)
+            pending += [(f"{path}/{folder}", f"{name}/{folder}", in_packages) for folder in listing.folders]
             for link in listing.links:
                 target = self._resolved(f"{path}/{link}")
                 if self._is_inside(target) or self._is_a_volume:
                     links.append((f"{path}/{link}", f"{name}/{link}", target))
                 elif target not in visited and self._listing(target, f"{name}/{link}").has_sources:
                     visited.add(target)
-                    pending.append((target, f"{name}/{link}", is_installed))
+                    pending.append((target, f"{name}/{link}", in_packages))
         self._add_links(links)
 
     def _add_links(self, links: list[tuple[str, str, str]]) -> None:
@@ -195,7 +199,7 @@ class CodeReader:
             name.startswith(".") or os.path.exists(f"{path}/pyvenv.cfg") or os.path.exists(f"{path}/conda-meta")
         )
 
-    def _add_file(self, path: str, name: str, is_installed: bool, is_a_copy: bool = False) -> None:
+    def _add_file(self, path: str, name: str, in_packages: bool, is_a_copy: bool = False) -> None:
         self._check_the_time()
         try:
             info = os.lstat(path)
@@ -206,7 +210,7 @@ class CodeReader:
                     return
                 info = os.lstat(path := target)
             if stat.S_ISREG(info.st_mode) and (_extension(name) or _is_a_program(path, info)):
-                is_a_package = is_installed or _extension(name) in _NATIVE
+                is_a_package = in_packages or _extension(name) in _NATIVE
                 ctime = max(ctime, info.st_ctime_ns)
                 self._found.append(CodeFile(name, self._digest(path, info), ctime, is_a_package, is_a_copy))
                 if os.path.basename(name) in self._scripts and _fetches(path):

@@ -16,10 +16,10 @@ from msgspec import structs
 
 from compilecache.agent import ownership
 from compilecache.agent.cache import Cache
-from compilecache.agent.local.toolchain import Python, compilers, is_installed, is_python
+from compilecache.agent.local.toolchain import Python, compilers, is_python
 from compilecache.agent.root import CacheRoot
 from compilecache.cache.arguments import argument_factors
-from compilecache.cache.code import CodeReader, is_code
+from compilecache.cache.code import CodeReader, is_code, is_installed
 from compilecache.cache.fetching import fetches_code
 from compilecache.cache.frameworks import FRAMEWORKS
 from compilecache.cache.harmless import HarmlessSettings, is_checked_engine

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
+from compilecache.cache.code import is_installed
 from compilecache.cache.key import UNKNOWN, hashed
 from compilecache.cache.units import short_hash
 from compilecache.support.text import decoded, read_text
@@ -19,7 +20,6 @@ from compilecache.support.text import decoded, read_text
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _CHOOSES_AN_ENVIRONMENT = re.compile(r"\b(conda|(micro)?mamba|poetry|pipenv|hatch|pixi|source) (run|activate)\b")
 _STANDARD_LIBRARY = re.compile(r".*/(python|pypy)[\d.]+t?(\.zip|/lib-dynload)?")
-_INSTALLED = re.compile(r"/(site|dist)-packages(/|$)")
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "ptxas", "hipcc")
 _DESCRIBE_PYTHON = """
 import sys
@@ -100,10 +100,6 @@ class Python(Struct, array_like=True):
 
 def is_python(program: str) -> bool:
     return bool(_PYTHON.fullmatch(os.path.basename(program)))
-
-
-def is_installed(path: str) -> bool:
-    return bool(_INSTALLED.search(path))
 
 
 def compilers() -> str:
