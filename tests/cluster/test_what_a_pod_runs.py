@@ -14,13 +14,14 @@ from hack.testbed.space import PROBE, PROGRAMS
 pytestmark = pytest.mark.usefixtures("local_only")
 
 # Its graph holds all that it was built from. It waits for the sidecar, as a real model does by importing.
+# It writes nothing to stderr, whose lines the kubelet puts anywhere among those of stdout.
 MODEL = """
 trap exit TERM
 state=/var/cache/compilecache/.compilecache
 while [ -d $state/start ] || [ -d $state/waiting ]; do sleep 0.1; done
 graph=$TORCHINDUCTOR_CACHE_DIR/aotautograd/forward
 if [ -e $graph/entry ]; then echo hit; else
-  mkdir -p $graph && echo $A $B $(cat /version /*/model.py) > $graph/entry && echo built
+  mkdir -p $graph && echo $A $B $(cat /version /*/model.py 2>/dev/null) > $graph/entry && echo built
 fi
 cat $graph/entry
 touch /dev/shm/serving
