@@ -24,8 +24,10 @@ from compilecache.agent.root import CacheRoot
 from compilecache.agent.save import run_upkeep, save
 from compilecache.api.names import ROOT, STATE_FOLDER
 from compilecache.cache.key import Key
+from compilecache.store import names
 from compilecache.store.backends.address import open_store
-from compilecache.store.layer.signing import public_keys
+from compilecache.store.key_folder import KeyFolder
+from compilecache.store.layer.signing import Keyring, public_keys
 from hack.testbed.servers import make_certificate
 
 KEY = Key({"name": "test", "path": ROOT})
@@ -124,6 +126,16 @@ def paths(root):
 
 def contents(root):
     return {str(p.relative_to(root)): p.read_bytes() for p in paths(root) if p.is_file() and not p.is_symlink()}
+
+
+def stored_content(store):
+    """All that a reader of the store could find: its names and files, and each layer unpacked."""
+    backend = open_store(str(store))
+    found = [blob.name.encode() + backend.read(blob.name, 0, blob.size) for blob in backend.blobs("keys")]
+    for item in (item for item in names.everything(backend) if item.kind == names.Kind.LAYER):
+        layer = KeyFolder(backend, Keyring(), item.key_id).open(item.name, item.generation)
+        found += [repr(layer.units).encode(), *layer.contents()]
+    return b"".join(found)
 
 
 def snapshot(root):

@@ -238,3 +238,23 @@ def test_a_key_holds_no_value_that_might_be_a_secret():
 def test_a_salt_changes_the_key_and_cannot_be_ignored():
     salted = FAMILIES["kserve"] | {"cache": {"key": {"salt": "2", "ignore": ["*"]}}}
     assert factors(salted).keys() == {"salt"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--password --hunter2", "--api-key --hunter2", "--hf-token --Hunter2", "-p --huNter2=", "login --Xk3_hunter2aB"],
+)
+@pytest.mark.parametrize("shell", [[], ["sh", "-c"]])
+def test_a_value_that_looks_like_a_flag_counts_and_is_no_factors_name(words, shell):
+    def config(words):
+        command = [*shell, f"serve {words}"] if shell else ["serve", *words.split()]
+        return config_of(admit(annotated({"spec": {"containers": [{"name": "m", "command": command}]}}), {}).pod)
+
+    assert "hunter" not in repr(config(words)).lower()
+    assert config(words).factors != config(words.replace("ter2", "ter3")).factors
+
+
+def test_a_flag_after_a_switch_keeps_its_name():
+    command = ["serve", "--add-bos-token", "--max-len", "5", "--use-auth-token", "--ServerApp.port=1", "-p", "--fp16"]
+    factors = config_of(admit(annotated({"spec": {"containers": [{"name": "m", "command": command}]}}), {}).pod).factors
+    assert {"arg:--max-len", "arg:--ServerApp.port", "arg:--fp16"} <= factors.keys()

@@ -10,7 +10,7 @@ from compilecache.agent.pod import proxy
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.bucket_access import Access
 from hack.testbed import servers
-from tests.helpers import Fleet, kernels, loopback_tls, serving
+from tests.helpers import Fleet, cli, kernels, loopback_tls, serving
 
 TOKEN = {"access_token": "from-the-identity", "expires_in": 3600}
 
@@ -150,3 +150,27 @@ def test_what_a_secret_holds_for_other_programs_does_not_cost_the_cache(tmp_path
     )
     assert list(access.settings()) == ["GOOGLE_SERVICE_ACCOUNT_KEY"]
     assert access.unknown_settings() == ["GOOGLE_APPLICATION_CREDENTIALS"]
+
+
+SECRET, CLOSED = "sEkReT7f3a9c", "127.0.0.1:9"
+KEY_FILE = json.dumps({"private_key": f"-----BEGIN PRIVATE KEY-----\n{SECRET}", "disable_oauth": SECRET})
+
+
+@pytest.mark.parametrize(
+    ("scheme", "setting", "value", "cause"),
+    [
+        ("gs", "GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(KEY_FILE), "Unable to decode service account file"),
+        ("gs", "GOOGLE_SERVICE_ACCOUNT_KEY", KEY_FILE, "Unable to decode service account file"),
+        ("gs", "GOOGLE_SERVICE_ACCOUNT", KEY_FILE, "file from $GOOGLE_SERVICE_ACCOUNT"),
+        ("s3", "AWS_ENDPOINT_URL", f"http://user:{SECRET}@{CLOSED}", f"http://{CLOSED} refused"),
+        ("s3", "AWS_ENDPOINT_URL", f"http://user:@{SECRET}@{CLOSED}", f"http://{CLOSED} refused"),
+        ("s3", "AWS_SERVER_SIDE_ENCRYPTION", SECRET, "encryption type: $AWS_SERVER_SIDE_ENCRYPTION"),
+        ("s3", "AWS_TIMEOUT", f'"{SECRET}"\\', "failed to parse"),
+    ],
+)
+def test_an_error_names_its_cause_and_quotes_no_value(tmp_path, scheme, setting, value, cause):
+    files = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key", "AWS_ENDPOINT_URL": f"http://{CLOSED}"}
+    secret = servers.secret(tmp_path / "secret", files | {setting: value})
+    address = f"{scheme}://bucket?credentials={secret}" + (f"&endpoint=http://{CLOSED}" if scheme == "gs" else "")
+    done = cli("load", "--store", address, "--dir", tmp_path / "root", "--timeout", "1s")
+    assert (cause in done.stderr, SECRET in done.stdout + done.stderr) == (True, False), done.stderr

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct, msgpack, structs
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from compilecache.cache.redaction import Redactor
 from compilecache.cache.scan import LocalUnit
 from compilecache.cache.units import Entry, Unit
 from compilecache.store.layer.format import PIECE_SIZE, StoredUnit
@@ -38,6 +39,7 @@ class Packer:
         self._real_root = os.path.realpath(root) + b"/" if confined else b""
         self.packed: list[StoredUnit] = []
         self.unreadable: list[bytes] = []
+        self._redactor = Redactor()
         self._special: dict[bytes, os.stat_result] = {}  # The current unit's hard links and files with holes.
 
     def frames(self, candidates: Iterable[Candidate]) -> Iterator[Compressed]:
@@ -52,8 +54,9 @@ class Packer:
         # One thread reads, since several would only take turns at the interpreter's lock. The others compress.
         return on_all_cpus(compressed, self._filled(buffers, candidates))
 
-    def digest_of(self, unit: Unit) -> bytes:
-        digests = [self._read(entry, offset, memoryview(bytearray(size))) for entry, offset, size in _pieces(unit)]
+    def digest_of(self, unit: LocalUnit) -> bytes:
+        pieces = _pieces(unit)
+        digests = [self._read(unit, entry, offset, memoryview(bytearray(size))) for entry, offset, size in pieces]
         return _content_digest(unit, digests)
 
     def _filled(self, buffers: Buffers, candidates: Iterable[Candidate]) -> Iterator[tuple[memoryview, int]]:
@@ -65,7 +68,7 @@ class Packer:
                 if used + size > PIECE_SIZE:
                     yield buffer, used
                     buffer, used = buffers.take(), 0
-                digests.append(self._read(entry, offset, buffer[used : used + size]))
+                digests.append(self._read(unit, entry, offset, buffer[used : used + size]))
                 used, position = used + size, position + size
             if all(digests):
                 content = _content_digest(unit, digests)
@@ -86,7 +89,7 @@ class Packer:
 
         return [described(e, self._special[e.path]) if e.path in self._special else e for e in unit.entries]
 
-    def _read(self, entry: Entry, offset: int, place: memoryview) -> bytes:
+    def _read(self, unit: LocalUnit, entry: Entry, offset: int, place: memoryview) -> bytes:
         """Returns the piece's digest, or nothing if the file is no longer what the scan saw."""
         try:
             fd = open_noatime(self._prefix + entry.path, _OPEN)  # Access times tell what the model has used.
@@ -100,6 +103,8 @@ class Packer:
             if (size, after.st_size, after.st_mtime_ns) == (len(place), entry.size, entry.mtime):
                 if after.st_nlink > 1 or _has_holes(after):
                     self._special[entry.path] = after
+                if unit.rule.may_hold_variables:
+                    self._redactor.redact(entry, offset, place)
                 return xxh3_128_digest(place)
         except OSError as error:
             if error.errno not in _REPLACED:

@@ -3,8 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
+from compilecache.cache.key import hashed
 from compilecache.cache.shell import launch_of
 from compilecache.support.objects import Object
 
@@ -14,6 +16,10 @@ _NAMED_LIKE_A_SWITCH = re.compile(r"--((enable|disable|no|trust|enforce|skip|use
 _NAMED_LIKE_A_SETTING = re.compile(r".*[-_](id|name|dir|path|file|ur[il]|endpoint|prefix|tag|out|output|logs?)")
 _GIVES_THE_MODEL = re.compile(r"--model([-_](path|id|name[-_]or[-_]path))?")
 _POLARITY = re.compile(r"^-+((no|not|enable|disable|with|without|use|skip)-)*")
+_TAKES_A_PASSWORD = re.compile(r"-(.*[-_.])?(password|passwd|passphrase|pass|pwd|secret|api[-_]?key)", re.I)
+_MAY_TAKE_A_SECRET = re.compile(r"-.*(key|token|credentials?|auth)|-[a-z]", re.I)
+_ORDINARY_FLAG = re.compile(r"--?[a-z][a-z0-9_.-]*|-[A-Za-z]+")
+_RANDOM_FLAG = re.compile(r"(?=.{12})(?=.*[A-Z])(?=.*[a-z])(?=.*\d)")
 _LIST_ITEMS = (re.compile(r"[\d.]+"), re.compile(r"[\w.-]+=.*", re.S))
 
 ValuesOf = Callable[[str], int | None]  # How many words a flag that is left out takes at most. None if it counts.
@@ -31,14 +37,33 @@ def argument_factors(words: list[str], folder: str, left_out: ValuesOf, is_ignor
     # From the end, so that a line before the engine's does not change every flag.
     for place, command in enumerate(reversed(launch.commands)):
         arguments = list(_with_lists(_arguments(command, left_out), is_ignored))
+        secrets = possible_secrets(command)
         found["command"].append([argument.value for argument in arguments if not argument.flag])
         for argument in (argument for argument in arguments if argument.flag):
-            found[f"arg:{argument.flag}"].append([place, argument.value])
+            if not (argument.flag in secrets and is_ignored(f"arg:{argument.flag}")):
+                found[factor_of(argument.flag, secrets)].append([place, argument.value])
         for argument in _models_after(arguments, is_ignored):
             found["positional"].append(argument.value)
         for rivals in _rival_flags(arguments, is_ignored):
             found["order"].append([place, rivals])
     return dict(found) | ({"shell": launch.shell} if launch.shell else {})
+
+
+def possible_secrets(words: list[str]) -> set[str]:
+    """Returns the words that look like flags, but may be secret values that begin with dashes."""
+    found = set()
+    for before, word in pairwise(["", *words]):
+        if flag := _FLAG.fullmatch(word):
+            awaits_a_value = _FLAG.fullmatch(before) and not _NAMED_LIKE_A_SWITCH.fullmatch(before)
+            is_odd = _MAY_TAKE_A_SECRET.fullmatch(before[:70]) and not _ORDINARY_FLAG.fullmatch(flag[1])
+            if _RANDOM_FLAG.match(flag[1]) or (awaits_a_value and (is_odd or _TAKES_A_PASSWORD.fullmatch(before[:70]))):
+                found.add(flag[1])
+    return found
+
+
+def factor_of(flag: str, secrets: set[str]) -> str:
+    """Factors' names are stored and shown, so a possible secret is named by its hash."""
+    return f"arg:{hashed(flag) if flag in secrets else flag}"
 
 
 def _rival_flags(arguments: list[_Argument], is_ignored: Callable[[str], bool]) -> list[list[str]]:

@@ -41,6 +41,11 @@ class UnitRule(Struct, frozen=True):
     reconciled: str = ""  # A regex for the names of such units that the engine compares between ranks before use.
     is_of_a_known_framework: bool = True
 
+    @property
+    def may_hold_variables(self) -> bool:
+        """Whether it is worth searching for them. What is named by its content is a kernel, and most of a cache."""
+        return not self.write_once
+
 
 ANY_FILE = UnitRule("*")
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from fnmatch import fnmatchcase
 
 from compilecache.api.spec import KeyOptions
+from compilecache.cache.arguments import factor_of, possible_secrets
 from compilecache.cache.key import hashed
 from compilecache.injection.model import field_read_by, limit_factors
 from compilecache.support.objects import Object, dig, listed, mapped
@@ -62,9 +63,11 @@ def _arguments(container: Object) -> dict[str, list[str]]:
     line = " ".join(map(str, listed(container, "command") + listed(container, "args")))
     found: dict[str, list[str]] = defaultdict(list, command=[container.get("workingDir", "")])
     owner = "command"
-    for word in _GENERATED_ADDRESS.sub("", line).replace("\\\n", " ").split():
+    words = _GENERATED_ADDRESS.sub("", line).replace("\\\n", " ").split()
+    secrets = possible_secrets(words)
+    for word in words:
         if flag := _FLAG.fullmatch(word):
-            owner = f"arg:{flag[1]}"
+            owner = factor_of(flag[1], secrets)
             found[owner].append("")  # So that a flag without a value counts.
             if flag[2] is None:
                 continue

@@ -41,6 +41,7 @@ class BucketBackend(Backend):
         # obstore retries a part itself, since we no longer have its bytes.
         self._for_parts = Timeouts(whole, whole, retry_for=outage)
         self._clients: dict[Timeouts, tuple[dict[str, str], Client]] = {}
+        self._latest_settings: dict[str, str] = {}
         self._sizes: dict[str, int] = {}  # From listings. Azure cannot read from the end, and none reads past it.
 
     def blobs(self, folder: str) -> list[Blob]:
@@ -113,6 +114,7 @@ class BucketBackend(Backend):
                 "a forked process cannot reach a bucket once its parent has; load and save in the parent, or use spawn",
             )
         timeouts, settings = timeouts or self._brief, self._access.settings()
+        self._latest_settings = settings
         if timeouts not in self._clients or self._clients[timeouts][0] != settings:
             self._clients[timeouts] = settings, self._access.client(settings, timeouts)
         return self._clients[timeouts][1]
@@ -127,4 +129,6 @@ class BucketBackend(Backend):
                 raise
             if isinstance(error, FileNotFoundError) and action in ("read", "delete"):
                 raise VanishedError(name) from error
-            raise diagnosis(action, f"{self.location}/{name}", str(error)) from error
+            settings = self._access.inherited() | self._latest_settings
+            # Without the cause, which a traceback would print.
+            raise diagnosis(action, f"{self.location}/{name}", str(error), settings) from None

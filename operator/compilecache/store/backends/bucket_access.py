@@ -114,9 +114,12 @@ class Access(Struct, frozen=True):
             return found
         raise CacheError(ErrorReason.ACCESS_DENIED, f"the Secret or folder at {folder} {cause}")
 
+    def inherited(self) -> dict[str, str]:
+        """Returns the settings in the environment."""
+        return {name: value for name, value in os.environ.items() if self._cloud.knows(name)}
+
     def client(self, settings: dict[str, str], timeouts: Timeouts) -> Client:
-        cloud = self._cloud
-        inherited = {name: value for name, value in os.environ.items() if cloud.knows(name)}
+        cloud, inherited = self._cloud, self.inherited()
         config = {name: value for name, value in inherited.items() if _CLIENT_OPTION.fullmatch(name)}
         config |= {name: value for name, value in settings.items() if name != _CA}
         options: dict[str, object] = {

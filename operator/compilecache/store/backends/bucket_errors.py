@@ -1,6 +1,7 @@
-"""What went wrong with a bucket. obstore tells that only as text, which may also quote a signed URL."""
+"""What went wrong with a bucket. obstore tells that only as text, which may quote a secret or a signed URL."""
 
 import re
+from collections.abc import Mapping
 
 from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import TransientError
@@ -19,13 +20,19 @@ _PERMANENT_FAULTS = {
 _IDENTITY_SERVICE = r"(?i)token ?request|/api/token|/security-credentials|/v1/credentials |//sts\.|AssumeRole"
 # In the words of S3 and GCS, of Azure, of Google's token service, and of TLS.
 _CLOCK_SKEW = r"RequestTimeTooSkewed|Request date header too|Check your iat and exp|NotValidYet"
+_URL = re.compile(r"(?P<scheme>\w+://)(\S*@)?(?P<host>[\w.:\[\]-]*)\S*")
+_QUOTATION = re.compile(r'("\$\w+")|".*', re.S)  # A name, or all the rest, since a value may hold quotes of its own.
 
 
-def diagnosis(action: str, place: str, text: str) -> CacheError:
-    summary, _, details = re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", text).partition("\n\nDebug source:")
+def diagnosis(action: str, place: str, text: str, settings: Mapping[str, str]) -> CacheError:
+    """Returns the error to report. It holds no value of the `settings`, other than a server's name."""
+    summary, _, details = text.partition("\n\nDebug source:")
     answer = re.search(r"status code: (\d{3})((?: [A-Z][a-z]+)*)", summary)
     status, code = int(answer[1]) if answer else 0, "".join(re.findall(r"<Code>(\w+)</Code>", summary)[:1])
-    cause = f"the server answered {status}{answer[2]} {code}".strip() if answer else _network_fault(summary, details)
+    if answer:
+        cause = f"the server answered {status}{answer[2]} {code}".strip()
+    else:
+        cause = _network_fault(summary, details) or _without_values(summary, settings)
     if status:
         is_transient = status in (408, 429) or (status >= 500 and status not in (501, 507)) or code == "RequestTimeout"
     else:
@@ -52,8 +59,20 @@ def _reason(action: str, status: int, code: str) -> ErrorReason:
 
 
 def _network_fault(summary: str, details: str) -> str:
-    host, fault = re.search(r"https?://[^/\s]+", summary), _named(_PERMANENT_FAULTS | _TRANSIENT_FAULTS, details)
-    return f"{host[0]} {fault}" if host and fault else summary
+    url, fault = _URL.search(summary), _named(_PERMANENT_FAULTS | _TRANSIENT_FAULTS, details)
+    return f"{_server_of(url)} {fault}" if url and fault else ""
+
+
+def _without_values(text: str, settings: Mapping[str, str]) -> str:
+    """Puts each setting's name for its value. Any other quotation goes, since it may be a part of one."""
+    for name, value in sorted(settings.items(), key=lambda setting: -len(setting[1])):
+        if value:
+            text = re.sub(rf"(?<![\w$]){re.escape(value)}(?!\w)", f"${name}", text)
+    return _QUOTATION.sub(lambda quoted: quoted[1] or "...", _URL.sub(_server_of, text))
+
+
+def _server_of(url: re.Match[str]) -> str:
+    return url["scheme"] + url["host"]
 
 
 def _named(faults: dict[str, str], details: str) -> str:

@@ -69,7 +69,7 @@ class RegistryClient:
     def __init__(self, address: str, pushes: bool) -> None:
         """Touches nothing yet. Raises ValueError."""
         if not (match := _ADDRESS.fullmatch(address)):
-            raise ValueError(f"{address!r} is not like oci://HOST/REPOSITORY:TAG, or that with ?ca=FILE")
+            raise ValueError("write a registry like oci://HOST/REPOSITORY:TAG, or that with ?ca=FILE, and no password")
         self._host, self._repository, self._tag, options = match.groups(default="")
         self.location = address.partition("?")[0]
         given, of_docker = parse_qs(options).get("ca", [""])[0], f"/etc/docker/certs.d/{self._host}/ca.crt"
