@@ -52,6 +52,17 @@ def test_two_namespaces_get_warm_each_from_its_own_store_through_an_outage_and_m
         assert result(space, "sync", f"cc://{space.name}/cache", f"cc://{other.name}/promoted")["status"] == "synced"
         assert [key["workloads"] for key in result(other, "purge", "--cache", "promoted")["keys"]] == [["model"]]
 
+        as_the_store = ("auth", "can-i", "-n", SYSTEM, f"--as=system:serviceaccount:{SYSTEM}:{NAME}", "get")
+        secrets = [secret["metadata"]["name"] for secret in cluster.items("secrets", SYSTEM)]
+        may_read = [s for s in secrets if cluster.kubectl(*as_the_store, f"secret/{s}", check=False).returncode == 0]
+        own, operators = (cluster.get("secrets", SYSTEM, name)["data"] for name in (NAME, "compilecache-ca"))
+        assert (may_read, set(own.values()) & set(operators.values())) == ([NAME], set())
+
+        other.apply(manifests.compile_cache("signed", storage={}, signing={"secretName": "key"}))
+        eventually(lambda: f"{other.name}_signed" in cluster.get("configmaps", SYSTEM, "compilecache-signed")["data"])
+        other.kubectl("delete", "compilecache", "signed")
+        eventually(lambda: "they lack the signing" in dry_run(other, "signed").stderr)
+
         page = cluster.get("pods", SYSTEM, f"{store_pod(cluster)['metadata']['name']}:8080/proxy/metrics")
         for metric in re.findall(r"compilecache_\w+", (CHART / "files/store-alerts.yaml").read_text()):
             assert f"# TYPE {metric} " in page

@@ -77,6 +77,32 @@ def test_a_users_own_is_never_changed_even_if_it_comes_just_after_the_pod(world,
     assert world.api.get("compilecaches", manifests.NAME)["spec"] == own["spec"]
 
 
+SIGNED = {"signing": {"secretName": "key"}}
+
+
+@pytest.mark.parametrize("name", [manifests.NAME, "another-on-its-store"])
+def test_a_store_that_was_signed_does_not_come_back_unsigned_even_after_a_restart(world, name):
+    world.api.put("compilecaches", manifests.compile_cache(name, storage={"subPath": manifests.NAME}, **SIGNED))
+    world.run(1)
+    world.api.delete("compilecaches", name)
+    world.crash(world.leader)
+    world.start_operator()
+    world.until(lambda: world.leader)
+    assert f"they lack the signing that ns/{name} had" in admitted(world, {}).declined.message
+    assert world.api.objects["compilecaches"] == {}
+    assert config_of(admitted(world, {}, "another-namespace").pod)
+    assert config_of(admitted(world, SIGNED).pod).signs
+
+
+def test_it_does_once_someone_has_asked_for_it_without_signing(world):
+    for spec in (SIGNED, {}):
+        world.api.put("compilecaches", manifests.compile_cache(storage={}, **spec))
+        world.run(1)
+        world.api.delete("compilecaches", manifests.NAME)
+        world.run(1)
+    assert config_of(admitted(world, {}).pod)
+
+
 def test_a_namespace_gets_only_so_many(world):
     for number in range(100):
         world.api.put("compilecaches", manifests.compile_cache(f"c{number}", storage={}))
@@ -149,8 +175,9 @@ def test_a_pod_that_asks_too_often_holds_up_no_other(world, ask):
     assert ask("one") == 200
 
 
-def test_nor_does_an_address_that_sends_false_tokens(ask):
-    assert {ask(f"nobody-{number}", address="10.0.0.9") for number in range(1500)} == {401, 429}
+@pytest.mark.parametrize("addresses", [1, 250])  # Behind a mesh, all callers have one.
+def test_nor_do_callers_that_send_false_tokens(ask, addresses):
+    assert {ask(f"nobody-{n}", address=f"10.0.0.{n % addresses + 1}") for n in range(1500)} == {401, 429}
     assert ask("one") == 200
 
 

@@ -12,6 +12,7 @@ from compilecache.api.outcomes import Result, StoreFigures
 from compilecache.api.status import Startup
 from compilecache.support.objects import cloned, timestamp
 from hack.testbed import manifests
+from tests.simulation.api_server import pod_token
 
 
 def writers(world, since=0):
@@ -146,11 +147,11 @@ def test_a_pod_reports_only_with_its_own_token_and_within_bounds(world):
         world.post(pod, Report(picked_up=PickUp(0, generation=1 << 63)))
     with pytest.raises(BusyError):
         [world.post(pod, Report(), world.leader) for _ in range(40)]
-    for pod.token, code in (("rubbish", "401"), ("ns.model.another-uid", "401")):
+    for pod.token, code in (("rubbish", "401"), (pod_token("ns", "model", "another-uid"), "401")):
         with pytest.raises(UnreachableError, match=code):
             world.post(pod, Report())
     world.api.put("pods", manifests.pod("plain", {"containers": []}, cache=None))
-    pod.token = f"ns.plain.{world.api.get('pods', 'plain')['metadata']['uid']}"
+    pod.token = pod_token("ns", "plain", world.api.get("pods", "plain")["metadata"]["uid"])
     with pytest.raises(UnreachableError, match="403"):
         world.post(pod, Report())
 

@@ -1,13 +1,18 @@
 """What a pod with a probe publishes, whatever the operator has or has not told its sidecar."""
 
+from contextlib import suppress
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 
-from compilecache.agent.pod.connection import BusyError
+from compilecache.agent.pod.connection import BusyError, UnreachableError
 from compilecache.api.agent import Report
 from compilecache.api.resource import CompileCache
 from compilecache.cli.explain import explanation
 from compilecache.injection.kinds import PodObject
 from compilecache.store import inventory
+from tests.simulation.api_server import pod_token
 from tests.simulation.world import PROBE
 
 KNATIVE = [{}, {"name": "queue-proxy"} | PROBE]
@@ -155,3 +160,37 @@ def test_a_restarted_replica_answers_as_an_older_one_does(world):
     assert [[(reply.was_ready, reply.order) for reply in both] for both in replies] == [
         [(True, "StayCold" if was_ready.is_ready else ""), (False, "SetAside")]
     ] * 2
+
+
+def test_false_tokens_do_not_keep_a_ready_pod_from_saving(world):
+    def flood():
+        for number in range(60):
+            for token in (f"a.b.{number}", pod_token("ns", "neighbour", neighbour.uid, signature=f"false{number}")):
+                for operator in world.operators:
+                    with suppress(UnreachableError):
+                        world.post(SimpleNamespace(token=token), Report(), operator)
+
+    neighbour = world.start("neighbour", kernels=())
+    with mock.patch("tests.simulation.api_server.LATENCY", 0):
+        for _ in range(20):
+            flood()
+        pod = world.start("model", probe=True)
+        for _ in range(10):
+            flood()
+            pod.tick()
+            world.clock.sleep(1)
+        flood()
+        pod.delete()
+    assert world.stored() == SAVED
+
+
+@pytest.mark.parametrize("part", ["recompiles.RecompileCheck.recompiled", "vllm_factors.write_hashes"])
+def test_an_error_in_what_only_explains_does_not_cost_the_last_save(world, part):
+    world.start("first")
+    world.until(world.stored)
+    pod = world.start("second")
+    world.run(3)
+    pod.compile("last")
+    with mock.patch(f"compilecache.agent.pod.{part}", side_effect=MemoryError):
+        pod.delete()
+    assert (world.stored(), "error" in dict(pod.log)) == ([(1, ["a", "last"])], True)

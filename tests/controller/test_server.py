@@ -13,7 +13,7 @@ from compilecache.support.clock import Clock
 
 
 def server():
-    replica = Replica(Cluster(None, (), Clock()), None, None, "")
+    replica = Replica(Cluster(None, (), Clock(), None), None, None, "")
     return Server(SimpleNamespace(peer_token="secret"), replica, (0, 0))
 
 

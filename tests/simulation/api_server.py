@@ -1,6 +1,7 @@
 """An API server in memory, with what the operator uses: versions, conflicts, pages, selectors, watches and tokens."""
 
 import asyncio
+import base64
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -86,12 +87,21 @@ class ApiServer:
         return {"metadata": {"resourceVersion": version, "continue": token}, "items": items}
 
     def _review(self, token):
-        namespace, name, uid = token.split(".")
+        _, claims, signature = token.split(".")
+        if signature != "signed":
+            return {}
+        bound = msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="))["kubernetes.io"]
+        namespace, name, uid = bound["namespace"], bound["pod"]["name"], bound["pod"]["uid"]
         if dig(self.get("pods", name, namespace), "metadata", "uid") != uid:
             return {}
         extra = {"authentication.kubernetes.io/pod-name": [name], "authentication.kubernetes.io/pod-uid": [uid]}
         user = {"username": f"system:serviceaccount:{namespace}:default", "extra": extra}
         return {"authenticated": True, "audiences": [names.TOKEN_AUDIENCE], "user": user}
+
+
+def pod_token(namespace, name, uid, signature="signed"):
+    claims = msgspec.json.encode({"kubernetes.io": {"namespace": namespace, "pod": {"name": name, "uid": uid}}})
+    return f"header.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.{signature}"
 
 
 def place(body):

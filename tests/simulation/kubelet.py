@@ -14,6 +14,7 @@ from compilecache.api import names
 from compilecache.injection.containers import agents_of, config_of
 from compilecache.support.objects import cloned, dig, named, timestamp
 from compilecache.support.threads import Task
+from tests.simulation.api_server import pod_token
 
 POISON = "poison"
 GRAPH = "inductor/aotautograd/forward/entry"
@@ -37,7 +38,7 @@ class Pod:
     def __init__(self, world, body, model):
         self._world, self._clock, self.model = world, world.clock, model
         self.body, self.name, self.uid = body, body["metadata"]["name"], body["metadata"]["uid"]
-        self.token = f"ns.{self.name}.{self.uid}"
+        self.token = pod_token("ns", self.name, self.uid)
         self.root = world.folder / self.uid
         self.config = config_of(body)
         self.attempts = []  # For each one, the kernels that it built, or None if it crashed first.

@@ -19,6 +19,7 @@ from compilecache.controller.kube import ApiError, Kube
 from compilecache.controller.lease import Election
 from compilecache.controller.replica import Replica, Request
 from compilecache.controller.reports import Reports
+from compilecache.controller.signed_stores import SignedStores
 from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation
 from compilecache.store import names
@@ -54,7 +55,8 @@ class Operator:
         self.connection = Connection(world.api, name, world.loses)
         api, clock = Kube(self.connection), world.clock
         election = Election(api, "system", "compilecache", name, clock)
-        self.replica = Replica(Cluster(api, namespaces, clock, world.has_store), election, world.send, "agent:1")
+        cluster = Cluster(api, namespaces, clock, SignedStores(api, "system", "signed"), world.has_store)
+        self.replica = Replica(cluster, election, world.send, "agent:1")
         self.reports = Reports(self.replica)
         self.task = clock.loop.create_task(self.replica.run())
 
@@ -64,6 +66,7 @@ class World:
         self.clock, self.folder = clock, folder
         self.random = random.Random(seed)
         self.api = ApiServer(clock)
+        self.api.put("configmaps", {"metadata": {"name": "signed"}}, "system")
         self.operators, self.pods = [], []
         self.loss = 0.0  # The share of all messages that are lost.
         self.has_outage = False  # Of something that every model needs.

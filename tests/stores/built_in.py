@@ -21,9 +21,9 @@ from compilecache.server.serving import serve
 from compilecache.support.clock import Clock
 from hack.testbed import servers
 from hack.testbed.cluster import eventually
-from tests.simulation.api_server import ApiServer, Connection
+from tests.simulation.api_server import ApiServer, Connection, pod_token
 
-HOST = "compilecache.system.svc"
+HOST = "localhost"
 STALLED_SIZE = 12_345  # Writing this much waits while the server's folder holds a file named "stall".
 NAMESPACES = ("a", "b", "c")
 CACHES = {"cache": {}, "other": {}, "reader": {"mode": "ReadOnly", "storage": {"subPath": "cache"}}}
@@ -72,14 +72,14 @@ class StoreServer:
     def address(self, namespace="a", pod="cache", store=None, **changes):
         """Of a store, as that pod reaches it. `changes` are to its token or its contact."""
         token = changes.pop("token", token_of(namespace, pod))
-        contact = {"host": HOST, "ca": self.ca, "store_host": "127.0.0.1", "store_port": self.ports[0]} | changes
+        contact = {"host": "", "ca": "", "store_host": HOST, "store_ca": self.ca, "store_port": self.ports[0]} | changes
         files = {"token": token, "operator": json.dumps(contact)}
         mounted = servers.secret(self.folder / f"pod-{abs(hash(str(files)))}", files)
         return f"builtin://{store or f'{namespace}/cache'}?pod={mounted}"
 
 
 def token_of(namespace, pod):
-    return f"{namespace}.{pod}.{namespace}-{pod}"
+    return pod_token(namespace, pod, f"{namespace}-{pod}")
 
 
 def add_pod(api, namespace, name, cache):

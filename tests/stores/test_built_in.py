@@ -15,6 +15,7 @@ from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import TransientError
 from hack.testbed.cluster import eventually
 from tests.helpers import Fleet, cli, cli_json, kernels, new_signing_key, noise
+from tests.simulation.api_server import pod_token
 from tests.stores.built_in import STALLED_SIZE, StoreServer
 
 MB = 1 << 20
@@ -46,7 +47,7 @@ def every_request(backend):
         {"namespace": "b"},
         {"pod": "other"},
         {"token": ""},
-        {"token": "a.cache.the-uid-of-an-earlier-pod"},
+        {"token": pod_token("a", "cache", "the-uid-of-an-earlier-pod")},
         {"pod": "gone"},
     ],
 )
@@ -92,7 +93,7 @@ def test_a_file_is_never_replaced_and_is_no_folder(server):
 
 
 def test_a_server_that_another_authority_vouches_for_is_refused_at_once(server):
-    backend = open_store(server.address(ca=new_authority().certificate.decode())).without_retries()
+    backend = open_store(server.address(store_ca=new_authority().certificate.decode())).without_retries()
     with pytest.raises(CacheError, match="certificate verify failed") as raised:
         backend.blobs("keys")
     assert not isinstance(raised.value, TransientError)
@@ -153,6 +154,42 @@ def test_what_cannot_fit_beside_the_others_shares_is_refused_and_costs_no_key(se
         save(fleet, 0, 11)
     assert save(fleets[0], 1, 15).reason == "StoreFull"
     assert [kept(fleet, range(2)) for fleet in fleets] == [[0]] * 3
+
+
+@pytest.mark.parametrize("begins_with", [b"", bytes(9 * MB)], ids=["noise", "what compresses well"])
+def test_nor_does_what_cannot_fit_beside_the_rest_of_its_own_key(server, tmp_path, begins_with):
+    fleet = Fleet(tmp_path, server.address())
+    (pod := fleet.pod(kernels("first", 1, 20 * MB))).save()
+    for number in range(5):
+        save(fleet, number, 1)
+    assert pod.write({"inductor/ab/more": begins_with + noise(18 * MB)}).save().reason == "StoreFull"
+    assert kept(fleet, range(5)) == list(range(5))
+
+
+def test_nor_a_compaction_that_cannot(server, tmp_path):
+    fleet = Fleet(tmp_path, server.address())
+    for number in range(5):
+        save(fleet, number, 1)
+    pod = fleet.pod()
+    assert {pod.write(kernels(number, 1, 5 * MB // 2)).save().status for number in range(9)} == {"saved"}
+    assert (len(pod.cache.key_folder.view().layers), kept(fleet, range(5))) == (9, list(range(5)))
+
+
+def test_what_fits_only_once_it_is_compressed_is_saved(server, tmp_path):
+    pod = Fleet(tmp_path, server.address()).pod({"inductor/ab/large": noise(8 * MB) + b"a" * 90 * MB})
+    assert pod.save().status == "saved"
+
+
+def test_a_full_disk_keeps_the_purges_of_a_namespace_that_has_no_compile_cache_for_now(tmp_path):
+    server = StoreServer(tmp_path / "server", size=40 * MB)
+    gone = Fleet(tmp_path, server.folder / "data/stores/gone/cache")
+    (running := gone.pod(kernels("bad"))).save()
+    cli("purge", "--store", gone.store)
+    with server:
+        filler = open_store(server.address())
+        assert reason_of(lambda: [filler.put(f"junk/{n}", [noise(MB)]) for n in range(99)]) == "StoreFull"
+    running.save()
+    assert gone.warm_pod().files == {}
 
 
 @pytest.mark.parametrize(("others_hold", "status", "left"), [(0, "synced", 0), (11, "error", 20)])

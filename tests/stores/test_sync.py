@@ -167,16 +167,64 @@ def test_a_source_that_is_compacted_meanwhile_is_listed_again(fleet, target):
     assert (work.run(plans), target.warm_pod().files) == ([], fleet.warm_pod().files)
 
 
-def test_a_key_that_the_target_drops_to_make_room_for_the_next_stays_in_the_source(fleet, target):
+@pytest.mark.parametrize("a_pod_saves", [False, True])
+def test_a_key_that_the_target_drops_to_make_room_for_the_next_stays_in_the_source(fleet, target, a_pod_saves):
     def keep_one_key(operation, *_):
         for layer in target.layers if operation == "put" else ():
             layer.unlink()
+            if a_pod_saves:
+                target.pod(kernels("small", 1), key=min(KEY, OTHER, key=lambda key: key.id)).save()
 
     for key in (KEY, OTHER):
         fleet.pod(kernels("a"), key=key).save()
     work = Sync(fleet.pod().cache.backend, Faulty(target.pod().cache.backend, keep_one_key), move=True)
     assert [fault.reason for fault in work.run(work.plans())] == ["StoreFull"]
-    assert sorted(layer.parent.name for layer in fleet.layers + target.layers) == sorted([KEY.id, OTHER.id])
+    assert [layer.parent.name for layer in fleet.layers] == [min(KEY.id, OTHER.id)]
+    assert target.warm_pod(key=max(KEY, OTHER, key=lambda key: key.id)).files == kernels("a")
+
+
+def test_nor_is_a_key_moved_that_is_purged_in_the_target_meanwhile(fleet, target):
+    fleet.pod(kernels("good")).save()
+    target.pod(kernels("bad")).save()
+    work = Sync(fleet.pod().cache.backend, target.pod().cache.backend, move=True)
+    plans = work.plans()
+    cli("purge", "--store", target.store)
+    assert "purged in the target meanwhile" in str(*work.run(plans))
+    assert fleet.warm_pod().files == kernels("good")
+
+
+def test_a_key_that_the_target_compacts_meanwhile_is_moved(fleet, target):
+    fleet.pod(kernels("a")).save()
+    sync(fleet, target)
+    work = Sync(fleet.pod().cache.backend, target.pod().cache.backend, move=True)
+    plans = work.plans()
+    for number in range(MAX_LAYERS):
+        target.pod(kernels(number)).save()
+    assert (work.run(plans), fleet.layers, len(target.layers)) == ([], [], 1)
+
+
+def test_two_moves_against_each_other_leave_a_copy(fleet, target):
+    def move_back_first(operation, *arguments):
+        if operation == "delete" and arguments[0].endswith(".layer"):
+            faults.extend(back.run(back.plans()))
+
+    fleet.pod(kernels("a")).save()
+    here, there, faults = fleet.pod().cache.backend, target.pod().cache.backend, []
+    forth, back = Sync(Faulty(here, move_back_first), there, move=True), Sync(there, here, move=True)
+    assert forth.run(forth.plans()) == []
+    assert ("is being moved out" in str(*faults), target.warm_pod().files) == (True, kernels("a"))
+    assert not list(fleet.folder.glob("*/keys/*/*.moving"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--move"]])
+def test_a_purge_goes_along_into_a_new_store(fleet, target, flags):
+    (running := fleet.pod(kernels("bad"))).save()
+    cli("purge", "--store", fleet.store)
+    assert sync(fleet, target, *flags)["status"] == "synced"
+    shutil.rmtree(fleet.store)
+    target.store.rename(fleet.store)
+    running.save()
+    assert fleet.warm_pod().files == {}
 
 
 def test_a_key_that_cannot_be_listed_again_does_not_stop_the_others(fleet, target):

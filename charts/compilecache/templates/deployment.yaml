@@ -6,6 +6,7 @@
 {{- $optional := dict }}
 {{- if include "compilecache.hasStore" . }}
 {{- $_ := set $optional "storeHost" (printf "%s-store.%s.svc" $name .Release.Namespace) }}
+{{- $_ := set $optional "storeSecret" (printf "%s-store" $name) }}
 {{- end }}
 {{- if include "compilecache.makesCaches" . }}
 {{- $_ := set $optional "defaults" (.Values.defaults | default dict) }}

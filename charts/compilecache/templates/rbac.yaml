@@ -28,6 +28,10 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "compilecache.secret" . | quote }}]
     verbs: [get{{ if eq .Values.tls.source "operator" }}, update{{ end }}]
+  {{- if include "compilecache.hasStore" . }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-store], verbs: [get, update]}
+  {{- end }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-signed], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
 ---

@@ -1,6 +1,5 @@
 {{- if include "compilecache.hasStore" . }}
-{{- $operator := include "compilecache.name" . }}
-{{- $name := printf "%s-store" $operator }}
+{{- $name := printf "%s-store" (include "compilecache.name" .) }}
 {{- /* With defaults, since `helm upgrade --reuse-values` leaves out the values that a chart has gained. */}}
 {{- $store := .Values.store }}
 {{- $persistence := $store.persistence | default dict }}
@@ -42,10 +41,10 @@ spec:
             - name: COMPILECACHE_CONFIG
               value: {{ dict
                 "namespace" .Release.Namespace
-                "service" $operator
+                "service" $name
                 "webhookConfiguration" ""
-                "secret" (include "compilecache.secret" .)
-                "ownCertificates" (eq .Values.tls.source "operator")
+                "secret" $name
+                "ownCertificates" true
                 "agentImage" ""
                 "namespaces" .Values.namespaces
                 "storeSize" $size
@@ -113,6 +112,11 @@ spec:
   {{- end }}
 {{- end }}
 ---
+# Empty: the operator puts the store's own authority in here.
+apiVersion: v1
+kind: Secret
+metadata: {{ toJson $metadata }}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{ toJson $metadata }}
@@ -121,7 +125,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{ toJson $metadata }}
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "compilecache.secret" . | quote }}], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}], verbs: [get]}
 ---
 {{- include "compilecache.binding" (list . "Role" $name .Release.Namespace $name) }}
 ---

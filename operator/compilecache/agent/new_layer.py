@@ -1,18 +1,19 @@
 """Packs units into one layer, and adds it to the store."""
 
 from collections.abc import Iterator
+from itertools import tee
 
 from compilecache.agent.cache import Cache, Deadline
 from compilecache.agent.pack import Candidate, Packer
 from compilecache.agent.root import Ledger, Record
 from compilecache.cache.key import Key
 from compilecache.cache.units import Entry
-from compilecache.store import identity
+from compilecache.store import identity, names
 from compilecache.store.idleness import DROPPED, Idleness, id_of, was_dropped
 from compilecache.store.key_folder import View
 from compilecache.store.layer.format import MAX_BYTES, StoredUnit
-from compilecache.store.layer.writer import LayerWriter
-from compilecache.store.names import Part
+from compilecache.store.layer.writer import Compressed, LayerWriter
+from compilecache.store.names import Kind, Part
 from compilecache.store.space import SpaceWatch
 from compilecache.support.threads import Task
 
@@ -35,8 +36,16 @@ class NewLayer:
     def upload(
         self, units: Iterator[Candidate], folders: dict[bytes, Entry], deadline: Deadline, token: str
     ) -> list[StoredUnit]:
-        space = SpaceWatch.of_store(self._cache.backend, self._size)
-        identity.ensure(self._cache.backend)
+        def trial() -> Iterator[Compressed]:
+            nonlocal units
+            units, the_same = tee(units)
+            return deadline.each(Packer(cache.root.path, cache.confined).frames(the_same))
+
+        cache = self._cache
+        name = names.unique(cache.key_folder.key_id, self._view.generation, Kind.LAYER, self.part, token=token)
+        space = SpaceWatch.of_store(cache.backend, self._size, name)
+        space.check_ahead(trial)
+        identity.ensure(cache.backend)
         chunks = deadline.each(self._chunks(units, folders, space))
         try:
             self._cache.key_folder.add(self._view.generation, chunks, self.part, token)

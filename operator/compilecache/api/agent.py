@@ -66,6 +66,7 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     read_only: bool = False
     exclude: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()  # Of extra caches, whose owners may expect them to exist.
+    header_folder: str = ""  # The one in the root that the model has as Inductor's default folder.
     rank_labels: tuple[str, ...] = ()  # Labels that give a rank, beside the controllers' own.
     is_alone: bool = False  # In a LeaderWorkerSet whose groups are of one pod.
     any_uid: bool = False  # The model's uid is not known.
@@ -112,6 +113,7 @@ class OperatorContact(Struct, frozen=True, omit_defaults=True):
     port: int = 443
     maybe_plain: bool = False  # Another webhook has once turned this sidecar into a plain init container.
     store_host: str = ""  # The built-in store's, if there is one.
+    store_ca: str = ""  # An authority of its own, so that its key is good for nothing else.
     store_address: str = ""
     store_port: int = 443
 

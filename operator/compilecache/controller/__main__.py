@@ -20,6 +20,7 @@ from compilecache.controller.kube import Kube, in_this_cluster
 from compilecache.controller.lease import Election
 from compilecache.controller.replica import Replica
 from compilecache.controller.server import Server
+from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.containers import Installation
 from compilecache.support.clock import Clock
 
@@ -36,7 +37,13 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> 
     certificates = Certificates(api, config, clock)
     identity = peers.identity(os.environ[POD_NAME], os.environ[POD_ADDRESS])
     replica = Replica(
-        Cluster(api, config.namespaces, clock, has_store=bool(config.store_host)),
+        Cluster(
+            api,
+            config.namespaces,
+            clock,
+            SignedStores(api, config.namespace, f"{config.service}-signed"),
+            has_store=bool(config.store_host),
+        ),
         Election(api, config.namespace, config.service, identity, clock),
         peers.Peers(session, certificates, config.host, config.port).send,
         config.agent_image,
@@ -45,7 +52,9 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> 
     metrics.LEADER.set_function(lambda: replica.leads)
 
     def installation() -> Installation:
-        contact = structs.replace(addresses, ca=certificates.authority.decode())
+        contact = structs.replace(
+            addresses, ca=certificates.authority.decode(), store_ca=certificates.store_authority.decode()
+        )
         pulling = config.agent_pull_policy, config.agent_pull_secrets
         return Installation(config.agent_image, *pulling, contact, config.defaults)
 

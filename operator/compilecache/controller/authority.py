@@ -45,7 +45,7 @@ def new_authority() -> KeyPair:
 def new_server(authority: KeyPair, host: str) -> KeyPair:
     key, signer = ec.generate_private_key(ec.SECP256R1()), _private(authority.key)
     builder = (
-        _builder(key, _name("compilecache webhook"), _SERVER_LIFE)
+        _builder(key, _name("compilecache server"), _SERVER_LIFE)
         .issuer_name(x509.load_pem_x509_certificate(authority.certificate).subject)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)

@@ -35,6 +35,7 @@ class Certificates:
         self._served_since = self._confirmed_at = 0.0
         self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.authority = b""  # Of the served certificate.
+        self.store_authority = b""
         self.peer_token = _token_from(None)  # Replicas know each other by it.
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.sni_callback = lambda connection, *_: setattr(connection, "context", self._current)
@@ -58,6 +59,8 @@ class Certificates:
 
     async def step(self) -> None:
         authority, server = await self._issued()
+        if self._config.store_secret:
+            await self._keep_the_stores_authority()
         settled = authority == self.authority and self._clock.monotonic() - self._served_since > _OVERLAP
         if self._config.webhook_configuration:
             await self._trust(authority, alone=settled)
@@ -77,23 +80,36 @@ class Certificates:
             if config.own_certificates and self._served:
                 return self.authority, self._served  # The next `helm upgrade` brings the Secret back.
             raise ValueError(f"Secret {config.secret} does not exist")
-        data = {name: base64.b64decode(value) for name, value in mapped(secret, "data").items()}
-        self.peer_token = _token_from(data.get("ca.key" if config.own_certificates else "tls.key"))
         if not config.own_certificates:
+            data = _data_of(secret)
+            self.peer_token = _token_from(data.get("tls.key"))
             if missing := [name for name in ("ca.crt", "tls.crt", "tls.key") if not data.get(name)]:
                 raise ValueError(f"Secret {config.secret} lacks {' and '.join(missing)}")
             return data["ca.crt"], KeyPair(data["tls.crt"], data["tls.key"])
-        authority = KeyPair(data.get("ca.crt", b""), data.get("ca.key", b""))
-        if not authority.is_fresh:
-            if not config.webhook_configuration:
-                raise ValueError(f"the operator has not put an authority into Secret {config.secret} yet")
-            authority = new_authority()
-            written = {"ca.crt": _base64(authority.certificate), "ca.key": _base64(authority.key)}
-            await self._kube.replace(path, secret | {"data": written})  # Of two replicas, one wins.
-            self.peer_token = _token_from(authority.key)
+        authority = await self._authority_in(secret, config.secret)
+        self.peer_token = _token_from(authority.key)
         if self._served and self._served.is_fresh and authority.certificate == self.authority:
             return self.authority, self._served
         return authority.certificate, new_server(authority, config.host)
+
+    async def _keep_the_stores_authority(self) -> None:
+        """Every pod can reach the store, so it gets no key that the API server, a sidecar or a replica trusts."""
+        name = self._config.store_secret
+        if secret := await self._kube.get(kube.SECRETS.path(self._config.namespace, name), Object):
+            self.store_authority = (await self._authority_in(secret, name)).certificate
+
+    async def _authority_in(self, secret: Object, name: str) -> KeyPair:
+        """Returns a Secret's authority. The operator puts a new one there if it has none that lasts."""
+        data = _data_of(secret)
+        if (authority := KeyPair(data.get("ca.crt", b""), data.get("ca.key", b""))).is_fresh:
+            return authority
+        if not self._config.webhook_configuration:
+            raise ValueError(f"the operator has not put an authority into Secret {name} yet")
+        authority = new_authority()
+        written = {"ca.crt": _base64(authority.certificate), "ca.key": _base64(authority.key)}
+        # Of two replicas, one wins.
+        await self._kube.replace(kube.SECRETS.path(self._config.namespace, name), secret | {"data": written})
+        return authority
 
     async def _trust(self, authority: bytes, alone: bool) -> None:
         path = kube.WEBHOOKS.path(name=self._config.webhook_configuration)
@@ -116,6 +132,10 @@ class Certificates:
             file.flush()
             context.load_cert_chain(file.name)
         self._current = context
+
+
+def _data_of(secret: Object) -> dict[str, bytes]:
+    return {name: base64.b64decode(value) for name, value in mapped(secret, "data").items()}
 
 
 def _token_from(key: bytes | None) -> str:

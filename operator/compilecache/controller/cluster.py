@@ -9,6 +9,7 @@ from compilecache.api.status import Problem, Reason
 from compilecache.controller import kube, metrics
 from compilecache.controller.informer import Index, Informer
 from compilecache.controller.kube import Kube
+from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.kinds import Claim, Event, LimitRange, PodObject, Quota, StorageClass, Volume
 from compilecache.injection.summary import Pod, summarize
@@ -18,9 +19,12 @@ _CLASS_REMEMBERED_FOR = 300.0
 
 
 class Cluster:
-    def __init__(self, api: Kube, namespaces: tuple[str, ...], clock: Clock, has_store: bool = False) -> None:
+    def __init__(
+        self, api: Kube, namespaces: tuple[str, ...], clock: Clock, signed_stores: SignedStores, has_store: bool = False
+    ) -> None:
         self._has_store = has_store
         self.kube = api
+        self.signed_stores = signed_stores
         self.clock = clock
         self._namespaces = namespaces
         self.caches: Informer[CompileCache] = Informer(kube.CACHES, CompileCache)

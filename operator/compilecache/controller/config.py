@@ -25,6 +25,7 @@ class Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     metrics_port: int = 8080
     debug: bool = False
     store_host: str = ""  # Empty without a built-in store.
+    store_secret: str = ""  # In which the operator keeps the built-in store's authority.
     store_size: str = ""
     defaults: Object | None = None  # The spec of the CompileCaches that we make. None if we make none.
 

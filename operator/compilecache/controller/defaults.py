@@ -22,9 +22,13 @@ async def create(cluster: Cluster, defaults: Object, namespace: str, name: str, 
         "metadata": {"name": name, "labels": {names.FROM_DEFAULTS: "true"}},
         "spec": _spec_for(namespace, defaults),
     }
-    query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+    path, strict = kube.CACHES.path(namespace), {"fieldValidation": "Strict"}
     try:
-        return await cluster.kube.create(kube.CACHES.path(namespace), body, CompileCache, query)
+        planned = await cluster.kube.create(path, body, CompileCache, strict | {"dryRun": "All"})
+        if not planned.spec.signing and (signed := await cluster.signed_stores.signed_as(planned)):
+            cause = f"they lack the signing that {signed} had. Create it yourself, with or without spec.signing"
+            raise DeclinedError(Reason.CACHE_NOT_FOUND, f"{failure}: {cause}")
+        return planned if dry_run else await cluster.kube.create(path, body, CompileCache, strict)
     except ApiError as error:
         if error.status != 409:
             raise DeclinedError(Reason.CACHE_NOT_FOUND, f"{failure}: {error}") from None

@@ -79,6 +79,7 @@ class Leader:
         cluster, self._took_over_at = self._cluster, int(max(took_over_at, self._now() - _EVENT_LIFE))
         for pod in cluster.pods.everything():
             self._catch_up(self._sidecars.with_outcome(pod), self._took_over_at - _HANDOVER)
+        self._queue.add(self._record_signing, None)
         cluster.pods.listeners.append(self._pod_changed)
         cluster.caches.listeners.append(self._cache_changed)
         cluster.claims.listeners.append(self._claim_changed)
@@ -166,6 +167,8 @@ class Leader:
             self._pending[new.ref].updates = Updates()
         if not new:
             return
+        if not old or new.spec != old.spec:
+            self._queue.add(self._record_signing, None)
         self._queue_status([new])
         for pod_event in events.in_healing(old.status.healing if old else new.status.healing, new.status.healing):
             metrics.HEALINGS.labels(*new.ref, pod_event.reason).inc()
@@ -230,6 +233,10 @@ class Leader:
         if self._cluster.caches.within(namespace):
             await self._sweeper.sweep(namespace)
         return 0
+
+    async def _record_signing(self, _: None) -> float:
+        await self._cluster.signed_stores.record(list(self._cluster.caches.everything()))
+        return _AFTER_NO_CHANGE
 
     async def _send_events(self, ref: Ref) -> float:
         """Creates a few of the pending Events, so that a crowd of pods does not hold up other work."""

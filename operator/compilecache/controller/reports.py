@@ -33,15 +33,15 @@ class Reports:
         self._replica = replica
         self._cluster = replica.cluster
         self._now = replica.cluster.clock.monotonic
-        # For the requests that reports make us send to the API server.
+        # For the pods that reports make us fetch from the API server.
         self._requests = RateLimit(per_second=50, burst=500)
         self._reviews = Reviews(self._cluster.kube, self._cluster.clock, self._is_watched, self._forget_gone_senders)
         self._senders: dict[PodIdentity, _Sender] = {}
         self._changes: dict[str, asyncio.Event] = {}  # By the uid of a pod whose sidecar waits for one.
         self._cluster.pods.listeners.append(self._pod_changed)
 
-    async def receive(self, token: str, body: bytes) -> Reply:
-        identity = await self._reviews.identity(token, lambda: self._requests.take(self._now()))
+    async def receive(self, token: str, body: bytes, address: str = "") -> Reply:
+        identity = await self._reviews.identity(token, address)
         sender = self._senders.setdefault(identity, _Sender(RateLimit(per_second=1, burst=30)))
         sender.rate_limit.take(self._now())
         if not (report := decoded(body, Report)):

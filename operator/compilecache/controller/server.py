@@ -82,7 +82,7 @@ class Server:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         try:
             body = await request.clone(client_max_size=MAX_REPORT_SIZE).read()
-            response = _json(await self._reports.receive(token, body))
+            response = _json(await self._reports.receive(token, body, request.remote or ""))
         except (RefusedError, web.HTTPRequestEntityTooLarge) as error:
             response = web.Response(status=error.status)
         except ApiError as error:

@@ -41,7 +41,7 @@ class Authorizer:
         self._reviews = Reviews(api, clock, self._is_watched, on_expiry=self._reset_limits)
         self._by_pod: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=200, burst=2000))
         self._by_namespace: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=1000, burst=20_000))
-        # Requests that we send to the API server for callers. One address cannot use up all of them.
+        # Objects that we fetch for callers with a true token. One address cannot use up all of them.
         self._lookups = RateLimit(per_second=100, burst=1000)
         self._lookups_by_address: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=5, burst=300))
 
@@ -60,7 +60,7 @@ class Authorizer:
         # Until then no namespace seems to have a CompileCache, and a full disk would drop their keys.
         if not self.is_ready:
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the server is starting")
-        caller = await self._reviews.identity(token, lambda: self._count_lookup(address))
+        caller = await self._reviews.identity(token, address)
         self._by_pod[caller.uid].take(self._now())
         self._by_namespace[caller.namespace].take(self._now())
         cache = await self._cache_of(caller, address)

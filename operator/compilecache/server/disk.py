@@ -53,10 +53,13 @@ class Disk:
         free = shutil.disk_usage(self._stores).free - self._size * _KEPT_FREE
         return int(max(0, min(self._size * _USABLE, sum(list(self.used.values())) + free)))
 
-    def room_for(self, namespace: str) -> int:
-        """Returns how much more a namespace can upload, if need be at the cost of all its older keys."""
-        uploading = sum(size for name, size in list(self._uploads.values()) if _namespace_of(name) == namespace)
-        return max(0, self._shares(namespace).most_for_the_writer - uploading)
+    def room_for(self, name: str) -> int:
+        """Returns how much more can be uploaded under a name, if need be at the cost of its namespace's other keys."""
+        namespace, (folder, variant) = _namespace_of(name), _spared_by(name)
+        uploading = sum(size for to, size in list(self._uploads.values()) if _namespace_of(to) == namespace)
+        beside = self.blobs(folder) if folder.count("/") > 1 else []
+        spared = sum(blob.size + self.file_cost for blob in beside if part_of(blob.name).variant == variant)
+        return max(0, self._shares(namespace).most_for_the_writer - uploading - spared)
 
     def blobs(self, folder: str) -> list[Blob]:
         return self._folder.blobs(folder)
@@ -80,7 +83,7 @@ class Disk:
         with self._lock:
             name, reserved = self._upload(path)
             namespace = _namespace_of(name)
-            if self._room < size <= self.room_for(namespace) and time.monotonic() >= self._refused_until[namespace]:
+            if self._room < size and time.monotonic() >= self._refused_until[namespace] and size <= self.room_for(name):
                 self._make_room(name, size)
             if self._room < size:
                 raise OSError(errno.ENOSPC, "the disk is full, and this namespace has nothing more to drop")
@@ -132,7 +135,7 @@ class Disk:
         return [blob for blob in blobs if blob.name.count("/") >= 2]
 
     def _make_room(self, name: str, size: int) -> None:
-        writer, spared = _namespace_of(name), (os.path.dirname(name), part_of(name).variant)
+        writer, spared = _namespace_of(name), _spared_by(name)
         candidates = [group for group in file_groups(self._recount()) if (group.folder, group.variant) != spared]
         candidates += [
             FileGroup(_namespace_of(to), path, Contents.UPLOAD, []) for path, (to, _) in self._uploads.items()
@@ -194,6 +197,11 @@ class Upload:
 
 def _namespace_of(name: str) -> str:
     return name.partition("/")[0]
+
+
+def _spared_by(name: str) -> tuple[str, str]:
+    """Returns the folder and the variant that an upload adds to, and so is never given room from."""
+    return os.path.dirname(name), part_of(name).variant
 
 
 def _make_durably(folder: str) -> None:

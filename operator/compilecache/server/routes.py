@@ -47,7 +47,8 @@ class Routes:
         store = STORES_PATH + "/{namespace}/{folder}"
         blob, listing = store + "/blobs/{name:.+}", store + "/list/{name:.+}"
         app = web.Application(middlewares=[self._guard])
-        app.add_routes([web.get(listing, self._list, allow_head=False), web.get(f"{store}/room", self._room)])
+        app.add_routes([web.get(listing, self._list, allow_head=False)])
+        app.add_routes([web.get(store + "/room", self._room), web.get(store + "/room/{name:.+}", self._room)])
         app.add_routes([web.get(blob, self._read, allow_head=False), web.put(blob, self._put)])
         app.add_routes([web.delete(blob, self._delete)])
         return app
@@ -76,7 +77,7 @@ class Routes:
             raise RefusedError(HTTPStatus.BAD_REQUEST, "that is not a name in a store")
 
     async def _room(self, request: web.Request) -> web.Response:
-        return web.Response(text=str(await asyncio.to_thread(self._disk.room_for, request.match_info["namespace"])))
+        return web.Response(text=str(await asyncio.to_thread(self._disk.room_for, _name(request))))
 
     async def _list(self, request: web.Request) -> web.StreamResponse:
         def listing() -> bytes:
@@ -130,7 +131,7 @@ class Routes:
 
 
 def _name(request: web.Request) -> str:
-    return "{namespace}/{folder}/{name}".format_map(request.match_info)
+    return "{namespace}/{folder}/{name}".format_map({"name": "", **request.match_info})
 
 
 async def _next_piece(request: web.Request) -> bytes:

@@ -13,7 +13,8 @@ from compilecache.store.backends.interface import Blob
 class Contents(Enum):
     KEY = auto()  # Layers, and what goes with them.
     UPLOAD = auto()  # A file that has not arrived whole.
-    RECORDS = auto()  # Small files, such as the markers of purges, and those that we do not know.
+    RECORDS = auto()  # Small files, and those that we do not know.
+    PURGES = auto()  # The markers of generations. Without them, running pods put the purged files back.
 
 
 class FileGroup(Struct, frozen=True):
@@ -29,7 +30,7 @@ class FileGroup(Struct, frozen=True):
 def file_groups(blobs: list[Blob]) -> list[FileGroup]:
     """Sorts blobs into the groups that are dropped together, the least recently used first."""
     of_keys: dict[tuple[str, str], list[names.Item]] = defaultdict(list)  # By namespace and folder.
-    records: dict[tuple[str, str], list[Blob]] = defaultdict(list)
+    records: dict[tuple[str, str, Contents], list[Blob]] = defaultdict(list)
     for blob in blobs:
         namespace, _, name = blob.name.split("/", 2)
         place = namespace, blob.name.rpartition("/")[0]
@@ -37,13 +38,14 @@ def file_groups(blobs: list[Blob]) -> list[FileGroup]:
         if item and item.kind in retention.EVICTABLE:
             of_keys[place].append(structs.replace(item, blob=blob))
         else:
-            records[place].append(blob)
+            is_a_purge = item and item.kind == names.Kind.GENERATION
+            records[*place, Contents.PURGES if is_a_purge else Contents.RECORDS].append(blob)
     groups = [
         FileGroup(*place, Contents.KEY, [item.blob for item in retention.markers_first(own)], variant)
         for place, items in of_keys.items()
         for variant, own in names.by_variant(items).items()
     ]
-    groups += [FileGroup(*place, Contents.RECORDS, own) for place, own in records.items()]
+    groups += [FileGroup(*place, own) for place, own in records.items()]
     return sorted(groups, key=lambda group: max(blob.mtime for blob in group.blobs))
 
 
@@ -70,6 +72,9 @@ class Shares:
         for contents in (Contents.UPLOAD, Contents.RECORDS):
             of_others = (group for group in kept if group.contents == contents and group.namespace != self._writer)
             yield from (group for group in of_others if self.is_over(group.namespace))
+        # Only where they alone exceed a share, which even a namespace without a CompileCache has for them.
+        purges = (group for group in kept if group.contents == Contents.PURGES and group.namespace != self._writer)
+        yield from (group for group in purges if self._used[group.namespace] > self._share)
         yield from (group for group in kept if group.contents == Contents.KEY and group.namespace == self._writer)
 
     def is_over(self, namespace: str) -> bool:

@@ -7,13 +7,15 @@ from itertools import accumulate
 from msgspec import structs
 
 from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.cache.redaction import Redactor
+from compilecache.cache.rules import Rules
 from compilecache.store import idleness, merge, names
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.layer import format
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
-from compilecache.store.layer.writer import LayerWriter, compress
+from compilecache.store.layer.writer import Compressed, LayerWriter, compress
 from compilecache.store.names import Item, Kind, Part
 from compilecache.store.space import SpaceWatch
 from compilecache.support.threads import on_all_cpus
@@ -160,9 +162,14 @@ def _merged(key_folder: KeyFolder, view: View, dropped: set[bytes] | None) -> It
             ErrorReason.TOO_LARGE, f"the layers of key {key_folder.key_id} together exceed the limits of one"
         )
     writer = LayerWriter(sources[0].manifest.key, generation, key_folder.keyring, _size_cap(sources))
-    space = SpaceWatch.of_store(key_folder.backend, starts[-1])
+
+    def frames() -> Iterator[Compressed]:
+        return on_all_cpus(compress, _refilled_frames(key_folder, plan))
+
+    space = SpaceWatch.of_store(key_folder.backend, starts[-1], sources[0].name)
+    space.check_ahead(frames)
     yield writer.header()
-    for frame in on_all_cpus(compress, _refilled_frames(key_folder, plan)):
+    for frame in frames():
         space.before_writing(frame.size, len(frame.data))
         yield writer.frame(frame)
     moved = (structs.replace(unit, start=start) for unit, start in zip(units, starts, strict=False))
@@ -170,9 +177,11 @@ def _merged(key_folder: KeyFolder, view: View, dropped: set[bytes] | None) -> It
 
 
 def _refilled_frames(key_folder: KeyFolder, plan: list[tuple[Layer, list[StoredUnit]]]) -> Iterator[bytearray]:
-    buffer = bytearray()
+    buffer, rules, redactor = bytearray(), Rules(), Redactor()
     for layer, units in plan:
         wanted = dict(layer.pieces(units))
+        # Earlier releases stored variables' values.
+        to_redact = {entry.path for unit in units if rules.of(unit).may_hold_variables for entry in unit.entries}
         with key_folder.marking_damage(layer):
             # Also the frames that we take nothing from: a layer is deleted only after it has been read whole.
             for number, raw in enumerate(layer.contents()):
@@ -180,6 +189,9 @@ def _refilled_frames(key_folder: KeyFolder, plan: list[tuple[Layer, list[StoredU
                     if buffer and len(buffer) + piece.size > format.PIECE_SIZE:
                         yield buffer
                         buffer = bytearray()
-                    buffer += raw[piece.frame_offset : piece.frame_offset + piece.size]
+                    content = raw[piece.frame_offset : piece.frame_offset + piece.size]
+                    if piece.entry.path in to_redact:
+                        redactor.redact(piece.entry, piece.file_offset, content)
+                    buffer += content
     if buffer:
         yield buffer

@@ -20,6 +20,7 @@ class Kind(StrEnum):
     SUSPECT = "suspect"  # A loader found the layer of this name damaged.
     MERGED = "merged"  # A layer has been merged into another, and stays until that one is sure to last.
     INTENT = "intent"  # A saver is about to add a layer.
+    MOVING = "moving"  # A sync is about to delete the layers that it has moved.
     USED = "used"
     NOTE = "note"  # Whose the key is, and how long its pods take to start.
     GENERATION = "generation"

@@ -8,7 +8,14 @@ from compilecache.store import names
 from compilecache.store.names import Item, Kind, Merge
 
 # A live writer moves its file's time with every frame, and a live lease is refreshed every few seconds.
-_ABANDONED_AFTER = {Kind.PART: 3600, Kind.DONE: 3600, Kind.CLOCK: 300, Kind.INTENT: 3600, Kind.LEASE: 300}
+_ABANDONED_AFTER = {
+    Kind.PART: 3600,
+    Kind.DONE: 3600,
+    Kind.CLOCK: 300,
+    Kind.INTENT: 3600,
+    Kind.MOVING: 3600,
+    Kind.LEASE: 300,
+}
 # Longer than a write-back mount takes to upload a layer, and than another node keeps a listing.
 _MERGED_LAYERS_STAY = 900
 # Not generation markers: they keep old files from coming back.

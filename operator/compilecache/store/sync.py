@@ -35,6 +35,7 @@ class KeyPlan(Struct):
     markers: list[Item] = field(default_factory=list)  # The markers of ranks that the target lacks.
     merges: list[Merge] = field(default_factory=list)  # In the source.
     surplus: list[str] = field(default_factory=list)  # In the target.
+    copies: set[str] = field(default_factory=set)  # The target's layers that hold what is present.
     faults: list[CacheError] = field(default_factory=list)
 
     @property
@@ -91,13 +92,14 @@ class Sync(Struct, frozen=True):
         if not self.mirror and (purged := _purged_side(in_source, in_target)):
             message = f"key {key_id} was purged or quarantined in the {purged}; --delete replaces the target's"
             plan.faults += [CacheError(ErrorReason.STORE_UNWRITABLE, message)] if in_source.layers else []
-            return plan
+            return KeyPlan(key_id, generation=1, faults=plan.faults)  # The target's generation stays.
         # Nothing is deleted before its copy has been read whole.
         if in_source.layers and (self.verify or self.move or self.mirror):
             plan.surplus = [layer.name for layer in in_target.layers if _is_damaged(layer)]
-        suspects = in_target.named(Kind.SUSPECT)
-        intact = [x for x in in_target.layers if x.name not in plan.surplus and names.suspect(x.name) not in suspects]
-        plan.present = [layer.name for layer in in_source.layers if self._is_among(layer, intact)]
+        intact = [layer for layer in _unsuspected(in_target) if layer.name not in plan.surplus]
+        is_there = _has_a_copy if self.mirror else self._has_its_units
+        plan.present = [layer.name for layer in in_source.layers if is_there(layer, intact)]
+        plan.copies = {layer.name for layer in intact}
         lacking = {layer.name for layer in in_source.layers}.difference(plan.present)
         opened = {layer.name for layer in in_source.layers}
         plan.merges = [pair for pair in names.merges(in_source.items) if pair.replacement.name in opened]
@@ -114,10 +116,10 @@ class Sync(Struct, frozen=True):
             plan.surplus = [item.name for item in in_target.items if item.kind in kinds and item.name not in kept]
         return plan
 
-    def _is_among(self, layer: Layer, others: list[Layer]) -> bool:
+    def _has_its_units(self, layer: Layer, others: list[Layer]) -> bool:
         """Whether the other layers hold this one's units. The target may have compacted an earlier copy of it."""
-        if (has_copy := any(other.identity == layer.identity for other in others)) or self.mirror:
-            return has_copy
+        if _has_a_copy(layer, others):
+            return True
         others = [other for other in others if names.part_of(other.name) == names.part_of(layer.name)]
         # Whoever trusts this layer's signer may not trust the others'.
         best = merge.winners(o for o in others if self.keyring.verifies or layer.signature.by in ("", o.signature.by))
@@ -144,18 +146,48 @@ class Sync(Struct, frozen=True):
 
         It runs after all copies, since a full target may drop one key to make room for the next.
         """
-        source, target = self._key_folders(plan.key_id)
         try:
-            if plan.present and not any(item.kind == Kind.LAYER for item in target.items()):
-                raise CacheError(ErrorReason.STORE_FULL, f"the target has dropped key {plan.key_id} again")
-            if self.move and plan.present:
-                markers = [item.name for item in source.items() if item.kind in (Kind.COMPLETE, *_OF_USE)]
-                # Merged layers were not copied, and would count again once their replacement has gone.
-                merged = [item.name for marker, layer, _ in plan.merges for item in (layer, marker) if not plan.faults]
-                for name in markers + merged + plan.present:
-                    self.source.delete(name)
+            if plan.present and self.move:
+                self._move_out(plan)
+            elif plan.present:
+                self._check_arrival(plan)
         except CacheError as error:
             yield error
+
+    def _check_arrival(self, plan: KeyPlan) -> None:
+        source, target = self._key_folders(plan.key_id)
+        items = target.items()
+        if names.newest_generation(items) != plan.generation:
+            raise CacheError(ErrorReason.STORE_UNWRITABLE, f"key {plan.key_id} was purged in the target meanwhile")
+        if plan.copies.difference(plan.surplus) <= {item.name for item in items}:
+            return
+        # It has compacted them, or dropped them. Other layers of the key may have come since.
+        in_target = _unsuspected(target.view(all_units=True))
+        copied = source.view_of(plan.present, plan.generation, all_units=True)
+        for error in copied.failures.values():
+            if not isinstance(error, VanishedError):
+                raise error
+        if not (in_target and all(self._has_its_units(layer, in_target) for layer in copied.layers)):
+            raise CacheError(ErrorReason.STORE_FULL, f"the target has dropped key {plan.key_id} again")
+
+    def _move_out(self, plan: KeyPlan) -> None:
+        source, target = self._key_folders(plan.key_id)
+        # Two moves against each other would each rely on the copy that the other deletes. One at least sees the other.
+        own_marker = names.unique(plan.key_id, plan.generation, Kind.MOVING)
+        with suppress(CacheError):  # A full store must still be emptied.
+            self.source.mark(own_marker)
+        try:
+            if any(item.kind == Kind.MOVING for item in target.items()):
+                message = f"key {plan.key_id} is being moved out of the target; after a killed move, prune in an hour"
+                raise CacheError(ErrorReason.STORE_UNWRITABLE, message)
+            self._check_arrival(plan)
+            markers = [item.name for item in source.items() if item.kind in (Kind.COMPLETE, *_OF_USE)]
+            # Merged layers were not copied, and would count again once their replacement has gone.
+            merged = [item.name for marker, layer, _ in plan.merges for item in (layer, marker) if not plan.faults]
+            for name in markers + merged + plan.present:
+                self.source.delete(name)
+        finally:
+            self.source.delete(own_marker)
 
     def _copy_missing(self, plan: KeyPlan, advance: Advance) -> Iterator[CacheError]:
         source, target = self._key_folders(plan.key_id)
@@ -168,7 +200,9 @@ class Sync(Struct, frozen=True):
         for item in sorted(plan.missing, key=lambda item: item.blob.mtime):  # The latest variant stays the latest.
             try:
                 layer = source.open(item.name, item.generation)
-                target.add_verified(item.generation, counted(layer.stored_bytes(item.blob.size)), item.part)
+                SpaceWatch.of_store(self.target, item.blob.size, item.name).require(item.blob.size)
+                chunks = counted(layer.stored_bytes(item.blob.size))
+                plan.copies.add(target.add_verified(item.generation, chunks, item.part))
                 plan.present.append(item.name)
             except CacheError as error:
                 if error.reason != ErrorReason.LAYER_DAMAGED:
@@ -177,7 +211,8 @@ class Sync(Struct, frozen=True):
 
     def _finish(self, plan: KeyPlan) -> None:
         source, target = self._key_folders(plan.key_id)
-        if plan.generation > 1 and (plan.present or plan.markers or (self.mirror and not plan.faults)):
+        # Also for a purged key with no layers, or the purged files could come back in the target.
+        if plan.generation > 1 and (plan.present or plan.markers or not plan.faults):
             target.start_generation(plan.generation)
         for name in plan.surplus if not plan.faults else ():
             self.target.delete(name)
@@ -196,6 +231,15 @@ def _purged_side(source: View, target: View) -> str:
     if target.generation > source.generation:
         return "target"
     return "source" if source.generation > target.generation and (target.layers or target.failures) else ""
+
+
+def _unsuspected(view: View) -> list[Layer]:
+    suspects = view.named(Kind.SUSPECT)
+    return [layer for layer in view.layers if names.suspect(layer.name) not in suspects]
+
+
+def _has_a_copy(layer: Layer, others: list[Layer]) -> bool:
+    return any(other.identity == layer.identity for other in others)
 
 
 def _is_damaged(layer: Layer) -> bool:

@@ -23,7 +23,6 @@ def connect(
     fallback_address: str,
     port: int,
     trust: ssl.SSLContext,
-    certified_name: str,
     timeouts: tuple[float, float],
 ) -> HTTPConnection:
     """Opens an HTTPS connection. `timeouts` are for connecting, and for each step after it.
@@ -40,7 +39,7 @@ def connect(
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         plain.settimeout(timeouts[1])
         connection = HTTPConnection(host)
-        connection.sock = trust.wrap_socket(plain, server_hostname=certified_name)
+        connection.sock = trust.wrap_socket(plain, server_hostname=host)
     return connection
 
 

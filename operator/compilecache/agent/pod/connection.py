@@ -57,7 +57,7 @@ def _post(contact: OperatorContact, report: Report) -> Reply:
     from compilecache.support import tls
 
     trust, timeouts = tls.trusting(contact.ca), (_TIMEOUT, _TIMEOUT)
-    with closing(tls.connect(contact.host, contact.address, contact.port, trust, contact.host, timeouts)) as connection:
+    with closing(tls.connect(contact.host, contact.address, contact.port, trust, timeouts)) as connection:
         connection.request("POST", REPORT_PATH, msgspec.json.encode(report), tls.bearer(f"{names.POD_MOUNT}/token"))
         with connection.getresponse() as response:
             if response.status == 429:

@@ -203,8 +203,9 @@ class Sidecar:
     def _save(self, phase: Phase) -> Result:
         self._logging_errors(self._follow_the_key)
         if self._workload != WorkloadState.UNPROVEN:
-            vllm_factors.write_hashes(self._cache.root.path)
-            self._statistics.check_for_recompiles(self._workload, self._start_up.due)
+            # Both only explain, and must not cost the save.
+            self._logging_errors(lambda: vllm_factors.write_hashes(self._cache.root.path))
+            self._logging_errors(lambda: self._statistics.check_for_recompiles(self._workload, self._start_up.due))
         result = self.life.save(self._workload, phase)
         self._statistics.saved(result)
         save = Save(os.urandom(8).hex(), self._cache.clock.now(), result)

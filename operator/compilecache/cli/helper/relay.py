@@ -64,8 +64,8 @@ class RelayedBackend(Backend):
     def delete(self, name: str) -> None:
         self._ask("delete", name)
 
-    def free_bytes(self) -> int | None:
-        free: int | None = self._ask("free_bytes")
+    def free_bytes(self, name: str = "") -> int | None:
+        free: int | None = self._ask("free_bytes", name)
         return free
 
     def _ask(self, method: str, *arguments: object, chunks: Iterable[bytes] | None = None) -> Any:

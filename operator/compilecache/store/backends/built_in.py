@@ -76,10 +76,10 @@ class BuiltInBackend(Backend):
     def delete(self, name: str) -> None:
         self._request("delete", "DELETE", name)
 
-    def free_bytes(self) -> int | None:
-        """Returns how much the server can make room for, by dropping older keys."""
+    def free_bytes(self, name: str = "") -> int | None:
+        """Returns how much the server can make room for, by dropping other keys."""
         with suppress(CacheError):
-            return int(self._request("measure", "GET", "", "room")[1])
+            return int(self._request("measure", "GET", name, "room")[1])
         return None
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
@@ -114,10 +114,10 @@ class BuiltInBackend(Backend):
     @cached_property
     def _server(self) -> tuple[OperatorContact, SSLContext]:
         written = read_text(f"{self._pod}/operator") or os.environ.get(names.OPERATOR_VARIABLE)
-        if not written or not (contact := msgspec.json.decode(written, type=OperatorContact)).store_host:
+        if not written or not (contact := msgspec.json.decode(written, type=OperatorContact)).store_ca:
             cause = "it can be reached only from the containers that are injected while the chart has store.enabled"
             raise CacheError(ErrorReason.STORE_UNAVAILABLE, f"{self.location}: {cause}")
-        return contact, tls.trusting(contact.ca)
+        return contact, tls.trusting(contact.store_ca)
 
     @contextmanager
     def _connection(self, action: str, name: str, timeout: float) -> Iterator[http.client.HTTPConnection]:
@@ -142,13 +142,9 @@ class BuiltInBackend(Backend):
         return None
 
     def _connect(self) -> http.client.HTTPConnection:
-        """Connects to the server.
-
-        Its certificate is for the operator's name, so that a user's own Secret needs no second one.
-        """
         contact, trust = self._server
         timeouts = _TIME_TO_CONNECT, _TIME_TO_ANSWER
-        return tls.connect(contact.store_host, contact.store_address, contact.store_port, trust, contact.host, timeouts)
+        return tls.connect(contact.store_host, contact.store_address, contact.store_port, trust, timeouts)
 
     @contextmanager
     def _errors(self, action: str, name: str) -> Iterator[None]:

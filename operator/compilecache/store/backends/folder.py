@@ -110,7 +110,7 @@ class FolderBackend(Backend):
             with suppress(OSError):  # Succeeds once a key's last file has gone.
                 os.rmdir(os.path.dirname(self._path(name)))
 
-    def free_bytes(self) -> int | None:
+    def free_bytes(self, name: str = "") -> int | None:
         return disk.free_bytes(self.location)
 
     def is_fuse_mount(self) -> bool:

@@ -46,8 +46,8 @@ class Backend(Protocol):
     def delete(self, name: str) -> None:
         """Deletes a blob. It is no error if there is none."""
 
-    def free_bytes(self) -> int | None:
-        """Returns the free space, or None if there is no telling."""
+    def free_bytes(self, name: str = "") -> int | None:
+        """Returns the space for a blob that is named like this, or None if there is no telling."""
         return None
 
     def unknown_settings(self) -> list[str]:

@@ -70,8 +70,8 @@ class Retrying(Backend):
     def delete(self, name: str) -> None:
         self._retried(lambda: self._backend.delete(name))
 
-    def free_bytes(self) -> int | None:
-        return self._backend.free_bytes()
+    def free_bytes(self, name: str = "") -> int | None:
+        return self._backend.free_bytes(name)
 
     def unknown_settings(self) -> list[str]:
         return self._backend.unknown_settings()
