@@ -48,6 +48,7 @@ def bytecode_of_torch(cluster):
     def imports(cache, env=()):
         spec = space.torch()
         [model] = spec["containers"]
+        model["workingDir"] = "/usr"
         model["command"][-1], model["env"] = IMPORTS, [{"name": k, "value": v} for k, v in dict(env).items()]
         return run_to_its_end(space, spec, cache)
 

@@ -224,9 +224,10 @@ spec:
                     unit:
                       type: string
                       maxLength: 128
-                      description: 'Files that belong together: */ for each subfolder, *.{a,b} for pairs, or / for all.'
+                      description: 'What is valid by itself: ** for each file, */ for each subfolder, *.{a,b} for pairs. Else
+                        all is one.'
                       x-kubernetes-validations:
-                      - rule: self.matches(r'^(/|([-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*/){0,4}[-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*(\{[-A-Za-z0-9_.,]+\})?)$')
+                      - rule: self.matches(r'^(/|\*\*|([-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*/){0,4}[-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*(\{[-A-Za-z0-9_.,]+\})?)$')
                         message: write a pattern like */ or *.{bin,json}, with at most one * in each name
                   required:
                   - name

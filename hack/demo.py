@@ -53,7 +53,7 @@ def with_local_processes():
         shutil.rmtree(f"{folder}/root", ignore_errors=True)
         command = [sys.executable, "-m", "compilecache", "run", "--store", f"{folder}/store", "--dir", f"{folder}/root"]
         command += ["--", sys.executable, PROGRAMS / "model.py", *map(str, shapes)]
-        env = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
+        env = os.environ | {"TMPDIR": tempfile.mkdtemp(dir=folder)}  # Empty too, as a new pod's is.
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=env).stdout.splitlines()[0])
 
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:

@@ -102,6 +102,18 @@ class Space:
     def log(self, pod, container="model"):
         return self.cluster.get("pods", self.name, f"{pod['metadata']['name']}/log", f"?container={container}")
 
+    def ended(self, app):
+        return eventually(
+            lambda: (pod := self.pods(app)[0])["status"]["phase"] in ("Succeeded", "Failed") and pod, 600, 1
+        )
+
+    def printed_json(self, pod):
+        """The model's last line of JSON. The kubelet puts a warning from stderr anywhere among its lines."""
+        log = self.log(pod)
+        lines = [line for line in log.splitlines() if line.startswith("{")]
+        assert lines, log
+        return json.loads(lines[-1])
+
     def outcome(self, pod):
         """What a pod's load has come to. If the loader could not know, it is in the sidecar's log."""
         loaded = load_result(pod)

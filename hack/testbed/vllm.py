@@ -52,6 +52,7 @@ class Vllm:
             "name": "model",
             "image": f"localhost/{BASE_IMAGE}",
             "command": [f"{self._folder}/bin/python", "-c", (PROGRAMS / "vllm_server.py").read_text()],
+            "workingDir": "/weights",
             "args": list(map(str, ["/weights", *arguments])),
             "env": [{"name": name, "value": value} for name, value in (_VARIABLES | dict(env)).items()],
             "volumeMounts": [*mounts, {"name": "shm", "mountPath": "/dev/shm"}],

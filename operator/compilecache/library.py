@@ -11,7 +11,7 @@ from compilecache.agent.cache import Cache, failure
 from compilecache.agent.clear import clear
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
-from compilecache.agent.local import in_process
+from compilecache.agent.local import headers, in_process
 from compilecache.agent.local.program import Program
 from compilecache.agent.local.variables import Uncached
 from compilecache.agent.publishing import Phase, WorkloadState
@@ -112,6 +112,7 @@ def _as_loaded(cache: Cache) -> tuple[Cache, LifeCycle]:
     """Without a load, this process is not what has compiled, and the key's name is trusted as by a bare save."""
     if not (program := _programs.get((str(cache.root), cache.key.id))):
         return cache, LifeCycle(cache)
+    headers.collect(cache.root, program.loaded_at)
     loaded = program.cache
     cache = structs.replace(cache, key=loaded.key, program=loaded.program, is_checked_engine=loaded.is_checked_engine)
     return cache, LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from compilecache.agent.local.variables import variables_for
 from tests.helpers import cli
 
 # It counts the modules that Python compiles.
@@ -67,3 +68,11 @@ def test_a_script_that_is_named_like_a_python_runs_once(tmp_path):
     (tmp_path / "python").symlink_to("/bin/true")
     cli("run", "--store", tmp_path / "store", "--dir", tmp_path / "root", "--bytecode", "--", script, "serve")
     assert (tmp_path / "runs").read_text() == "serve\n"
+
+
+def test_none_is_kept_for_a_program_that_works_among_modules_in_the_top_folder(fleet, monkeypatch):
+    cache = fleet.pod(bytecode=True).cache
+    monkeypatch.chdir("/")
+    monkeypatch.setattr(os, "listdir", lambda path, real=os.listdir: ["labels.py"] if path == "/" else real(path))
+    variables, [uncached] = variables_for(cache, {}, ["python", "handler.py"])
+    assert ("PYTHONPYCACHEPREFIX" in variables, "bytecode is not cached" in uncached.message) == (False, True)

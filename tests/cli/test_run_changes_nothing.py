@@ -1,30 +1,25 @@
 """Our variables move a command's caches, and change nothing else for it."""
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from compilecache.agent.local import temp
 from compilecache.agent.local.other_user import change_of_user
-from tests.helpers import cli
+from tests.helpers import cli, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
 
-BIND = """
-import os, socket, tempfile
-socket.socket(socket.AF_UNIX).bind(os.path.join(tempfile.gettempdir(), "s" * 67))
-print(os.path.realpath(tempfile.gettempdir()))
-"""
 COMPILE = 'rm "$(mktemp)" && mkdir -p "${TRITON_CACHE_DIR:-$(mktemp -d -p "$0")}/k" && echo worked'
 
 
 @pytest.fixture
 def home(monkeypatch):
-    """Its path has 16 characters, and only its owner may enter it."""
+    """Only its owner may enter it."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         monkeypatch.setenv("HOME", folder)
         for name in ("XDG_CACHE_HOME", "TMPDIR"):
@@ -32,15 +27,37 @@ def home(monkeypatch):
         yield Path(folder)
 
 
-def test_a_socket_binds_as_far_below_tmpdir_as_rays_does(home):
-    assert cli("run", "--", sys.executable, "-c", BIND).stdout == f"{home}/.cache/compilecache/root/tmp\n"
+@pytest.fixture
+def header(home, monkeypatch):
+    """Where torch would keep one on a machine with a temporary folder of its own."""
+    monkeypatch.setenv("LOGNAME", "app")
+    monkeypatch.setenv("TMPDIR", str(home / "temp"))
+    (home / "temp").mkdir()
+    return home / "temp/torchinductor_app/precompiled_headers/cab.h.gch"
 
 
-def test_a_link_that_leads_elsewhere_is_not_used(home):
-    link = Path(temp.short_path(f"{home}/.cache/compilecache/root"))
-    link.symlink_to(home)
+def test_tmpdir_stays_as_it_is(home):
     assert cli("run", "--", "sh", "-c", 'echo "${TMPDIR:-unset}"').stdout == "unset\n"
-    link.unlink()
+
+
+@pytest.mark.parametrize(("content", "arrives"), [("gpc+finished", True), ("gpcWrite", False)])
+def test_inductors_header_reaches_another_machine_and_nothing_else_from_tmpdir_does(home, header, content, arrives):
+    write(header.parent, {"cold.h": "of another program", "cold.h.gch": "gpc+"})
+    os.utime(header.with_name("cold.h.gch"), (1, 1))
+    build = f'ls "$0"; mkdir -p "$0"; echo text > "$0/cab.h"; echo {content} > "$0/cab.h.gch"; touch "$TMPDIR/private"'
+    cli("run", "--", "sh", "-c", build, header.parent)
+    for folder in (home / ".cache/compilecache/root", home / "temp/torchinductor_app"):
+        shutil.rmtree(folder)
+    assert cli("run", "--", "sh", "-c", build, header.parent).stdout.split() == ["cab.h", "cab.h.gch"] * arrives
+    assert not list(home.glob(".cache/compilecache/root/**/private"))
+
+
+@as_root
+def test_no_header_is_taken_from_another_users_folder(home, header):
+    header.parent.mkdir(parents=True)
+    os.chown(header.parents[1], 65534, 65534)
+    cli("run", "--", "sh", "-c", 'echo text > "$0/cab.h"; echo gpc+ > "$0/cab.h.gch"', header.parent)
+    assert (header.exists(), list(home.glob(".cache/compilecache/root/**/*.gch"))) == (True, [])
 
 
 @as_root

@@ -14,6 +14,7 @@ from tests.helpers import cli
 
 MODEL = {"name": "model", "image": "model:1"}
 LEADER = {"job-name": "group", "batch.kubernetes.io/job-completion-index": "0"}
+SHARES_A_CLAIM = {"containers": [MODEL], "resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu-0"}]}
 READS_ITS_LABEL = {"env": [{"name": "MODEL", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['model']"}}}]}
 
 
@@ -50,6 +51,8 @@ def test_the_pod_loses_the_labels_that_selectors_use_but_for_those_it_reads_or_i
         (deployment() | {"kind": "RayCluster"}, [], "a RayCluster of apps cannot be warmed"),
         (group() | {"apiVersion": "batch.volcano.sh/v1alpha1"}, [], "a Job of batch.volcano.sh cannot"),
         (group(), [service()], "not headless"),
+        (manifests.workload("Deployment", "a", SHARES_A_CLAIM), [], "share the device of the ResourceClaim gpu-0"),
+        (deployment(MODEL | {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}), [], "takes a GPU by"),
         (
             group(),
             [service(clusterIP="None"), manifests.core("Service", "leader", {"selector": LEADER})],

@@ -51,6 +51,7 @@ def test_seeds_and_bytecode_also_after_a_new_image_behind_the_same_tag(space, tm
     model = {
         "name": "model",
         "image": "localhost/baked:1",
+        "workingDir": "/opt",
         "command": ["python3", "-c", "import signal, sys; signal.signal(15, lambda *_: sys.exit())" + MODEL],
     }
     spec, mine = {"containers": [model]}, "/var/cache/compilecache/mine,false,8192"
@@ -64,6 +65,21 @@ def test_seeds_and_bytecode_also_after_a_new_image_behind_the_same_tag(space, tm
     assert start("third")[1][::3] == ["2", "['answer.py']"]
 
 
+@pytest.mark.usefixtures("local_only")
+def test_a_model_imports_from_the_top_and_renames_its_temporary_files_as_it_does_without_us(space):
+    program = """
+import os, sys, tempfile
+open("/labels.py", "w").write("STATE = 'serving'")
+import labels
+with tempfile.NamedTemporaryFile(delete=False) as part:
+    os.replace(part.name, "/weights.bin")
+print(os.path.ismount("/tmp/torchinductor_root"), labels.STATE, sep="\\n", flush=True)
+"""
+    space.with_cache(bytecode=True)
+    model = {"name": "model", "image": f"localhost/{local.BASE_IMAGE}", "command": ["python3", "-c", program]}
+    assert space.start("model", {"containers": [model], "restartPolicy": "Never"})[1] == ["True"]
+
+
 def test_a_slip_in_these_fields_is_refused_with_the_fix(space):
     for spec, fix in (
         ({"seed": [{"from": "~/.cache", "to": "vllm"}]}, "write a folder like"),
@@ -72,4 +88,4 @@ def test_a_slip_in_these_fields_is_refused_with_the_fix(space):
         ({"extraCaches": [{"name": "a", "env": "A", "unit": "*{a"}]}, "write a pattern like"),
     ):
         assert fix in space.apply(manifests.compile_cache(**spec), check=False).stderr
-    space.apply(manifests.compile_cache(extraCaches=[{"name": "numba", "env": "NUMBA_CACHE_DIR"}]))
+    space.apply(manifests.compile_cache(extraCaches=[{"name": "numba", "env": "NUMBA_CACHE_DIR", "unit": "**"}]))

@@ -1,6 +1,5 @@
 """A pod gets only what its own code compiled, however that code was shipped."""
 
-import json
 import shutil
 import sys
 
@@ -56,10 +55,7 @@ def test_real_gradients_and_kernels_follow_a_moved_tag_on_each_node_and_an_edite
         model |= {"env": [{"name": "TORCHINDUCTOR_VEC_ISA_OK", "value": "0"}]}
         model |= {"envFrom": [{"configMapRef": {"name": "settings"}}]}
         space.apply(manifests.pod("job", spec, cache))
-        pod = eventually(
-            lambda: (pod := space.pods("job")[0])["status"]["phase"] in ("Succeeded", "Failed") and pod, 600, 1
-        )
-        result = json.loads(space.log(pod).splitlines()[-1])
+        result = space.printed_json(space.ended("job"))
         space.kubectl("delete", "pod", "job")
         assert result["gradient"] == result["constant"]
         return result["gradient"], result["hits"]

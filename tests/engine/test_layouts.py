@@ -6,7 +6,9 @@ import zlib
 
 import pytest
 
+from compilecache.agent.root import CacheRoot
 from compilecache.cache.frameworks import FRAMEWORKS
+from tests.helpers import Fleet, cli
 from tests.layouts import (
     ELF,
     FLASH,
@@ -125,7 +127,7 @@ LAYOUTS = {
     ),
     "numba": (
         under("numba/app_9f", {"m.f-3.py311.nbi": "i", "m.f-3.py311.1.nbc": "c"}),
-        under("numba/app_9f", {"m.g-9.py311.nbi": "i", "m.g-9.py311.1.nbc.tmp.1f": "half", "m.h-5.py311.1.nbc": "c"}),
+        under("numba/app_9f", {"m.g-9.py311.nbi.tmp.1f": "half"}),
     ),
     "warp": (
         under("warp/1.20.1/wp_app_9f", {"wp_app_9f.o": ELF, "wp_app_9f.meta": "{}"}),
@@ -178,6 +180,42 @@ def test_a_unit_waits_while_its_compiler_holds_the_lock(fleet, files, lock):
         fcntl.flock(held, fcntl.LOCK_EX)
         assert pod.save().status == "skipped"
     assert pod.save().files == len(files)
+
+
+def test_numbas_folder_waits_while_an_index_lacks_its_entry(fleet):
+    pod = fleet.pod(LAYOUTS["numba"][0] | {"numba/app_9f/m.g-9.py311.nbi": "i"})
+    assert pod.save().status == "skipped"
+    assert pod.write({"numba/app_9f/m.g-9.py311.1.nbc": "c"}).save().files == 4
+
+
+@pytest.mark.parametrize("folder", ["numba/app", "miopen", "cuda", "mine"])
+@pytest.mark.parametrize("at_once", [True, False])
+def test_files_whose_names_do_not_cover_them_are_never_joined_with_another_pods(fleet, folder, at_once):
+    def function(name, by):
+        return under(folder, {f"m.{name}.py311.nbi": by, f"m.{name}.py311.1.nbc": by})
+
+    def new_pod(fleet):
+        pod = fleet.pod()
+        pod.load()
+        return pod.using(root=CacheRoot(str(pod.root), (("mine", ""),)))
+
+    other = Fleet(fleet.folder, fleet.folder / "other") if at_once else fleet
+    first, second = new_pod(fleet), new_pod(other)
+    first.write(function("body", "first")).save()
+    second.write(function("body", "second") | function("wrapper", "second")).save()
+    if at_once:
+        assert cli("sync", other.store, fleet.store).returncode == 0
+    third = new_pod(fleet)
+    assert third.files in (first.files, second.files)
+    third.write(function("more", "third")).save()
+    assert new_pod(fleet).files == third.files
+
+
+def test_an_extra_cache_whose_files_stand_alone_is_the_union_of_its_pods(fleet):
+    for name in "ab":
+        pod = fleet.pod({f"mine/deep/{name}": name})
+        pod.using(root=CacheRoot(str(pod.root), (("mine", "**"),))).save()
+    assert fleet.warm_pod().files == {"mine/deep/a": b"a", "mine/deep/b": b"b"}
 
 
 def test_files_that_are_not_yet_quiet_wait(fleet):

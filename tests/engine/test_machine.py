@@ -47,6 +47,16 @@ def test_other_hardware_is_a_miss(fleet, key, change, factor):
     assert [fleet.pod(key=one).load().status for one in (key(NODE), theirs)] == ["loaded", "miss"]
 
 
+def test_a_partitioned_amd_gpu_is_another_accelerator_and_a_whole_one_keeps_its_key(key):
+    def in_mode(compute, memory):
+        modes = {"current_compute_partition": f"{compute}\n", "current_memory_partition": f"{memory}\n"}
+        return key(amd | {f"sys/bus/pci/devices/0000:01:00.0/{name}": mode for name, mode in modes.items()}).id
+
+    amd = cpu("sse2") | device("01:00.0", "1002", "74a1", "120000")
+    assert in_mode("SPX", "NPS1") == key(amd).id
+    assert len({in_mode("SPX", "NPS1"), in_mode("CPX", "NPS1"), in_mode("CPX", "NPS4")}) == 3
+
+
 def test_the_first_releases_key_is_what_that_release_computed(tmp_path):
     write(tmp_path, NODE | cpu("sse2 avx2 user_shstk hypervisor"))
     assert first_release.key({"name": "model"}, "/cache", str(tmp_path)).factors["cpu"] == "7677bfcfabe7e5aa"

@@ -10,9 +10,11 @@ from hack.testbed.commands import said, warm
 from hack.testbed.manifests import NAME, compile_cache, workload
 from hack.testbed.space import load_result
 from hack.testbed.vllm import Vllm, first_completion
+from tests.helpers import stored_content
 from tests.layouts import VLLM_PATHS
 
 LOADED_ITS_MODEL = "Directly load AOT compilation"
+PLANTED = {"VLLM_API_KEY": "hunter2", "TRITON_AWS_SECRET_ACCESS_KEY": "hunter2"}
 SAME_STORE = {"claimName": NAME, "subPath": NAME}
 
 
@@ -38,25 +40,25 @@ def test_it_starts_warm_after_every_rollout_with_equal_output(space):
     space.with_cache()
     vllm = Vllm(space, "two-layers")
 
-    pod, cold = vllm.start("cold", vllm.spec({"VLLM_API_KEY": "hunter2"}))
+    pod, cold = vllm.start("cold", vllm.spec(PLANTED))
     first_key = load_result(pod)["key"]
     assert (load_result(pod)["status"], bool(cold["built"])) == ("miss", True)
     assert kinds(files_in(space, "cold")) == kinds(VLLM_PATHS)
     vllm.stop("cold")
 
-    pod, restored = vllm.start("restored", vllm.spec({"VLLM_API_KEY": "hunter2"}))
+    pod, restored = vllm.start("restored", vllm.spec(PLANTED))
     assert (restored["built"], restored["output"]) == ([], cold["output"])
     assert LOADED_ITS_MODEL in space.log(pod)
-    assert space.kubectl("exec", "restored", "--", "grep", "-rl", "hunter2", ROOT, check=False).stdout == ""
+    assert b"hunter2" not in stored_content(space.cluster.volumes / f"{space.name}-{NAME}" / NAME)
     vllm.stop("restored")
 
-    harmless = {"VLLM_API_KEY": "hunter3", "VLLM_LOGGING_LEVEL": "DEBUG"}
+    harmless = PLANTED | {"VLLM_API_KEY": "hunter3", "VLLM_LOGGING_LEVEL": "DEBUG"}
     pod, renamed = vllm.start("renamed", vllm.spec(harmless, port=8001, served_model_name="other"))
     assert (load_result(pod)["key"], renamed["built"], renamed["output"]) == (first_key, [], cold["output"])
     assert LOADED_ITS_MODEL in space.log(pod)
     vllm.stop("renamed")
 
-    pod, shorter = vllm.start("shorter", vllm.spec(max_model_len=128))
+    pod, shorter = vllm.start("shorter", vllm.spec(PLANTED, max_model_len=128))
     assert (load_result(pod)["inherited_from"], load_result(pod)["differs"]) == (first_key, ["arg:--max-model-len"])
     assert (shorter["built"], shorter["output"]) == ([], cold["output"])
     assert LOADED_ITS_MODEL not in space.log(pod)
@@ -64,7 +66,7 @@ def test_it_starts_warm_after_every_rollout_with_equal_output(space):
     await_counts(space, warm=1, inherited=1, recompiled=0)
     vllm.stop("shorter")
 
-    pod, second = vllm.start("second", vllm.spec(max_model_len=128))
+    pod, second = vllm.start("second", vllm.spec(PLANTED, max_model_len=128))
     assert (second["built"], second["output"]) == ([], cold["output"])
     assert LOADED_ITS_MODEL in space.log(pod)
     assert len(hash_folders(files_in(space, "second"))) == 1
@@ -72,7 +74,7 @@ def test_it_starts_warm_after_every_rollout_with_equal_output(space):
     assert (space.events("Recompiled"), space.condition("Degraded")["status"]) == ([], "False")
 
     space.apply(compile_cache("any-build", storage=SAME_STORE, key={"ignore": ["env:UNMENDED"]}))
-    pod, unmended = vllm.start("unmended", vllm.spec({"UNMENDED": "1"}), cache="any-build")
+    pod, unmended = vllm.start("unmended", vllm.spec(PLANTED | {"UNMENDED": "1"}), cache="any-build")
     assert (load_result(pod)["key"], unmended["output"]) == (first_key, cold["output"])
     assert "Compiling model again" in space.log(pod)
     degraded = space.await_condition("Degraded", "True", "Recompiled", cache="any-build")

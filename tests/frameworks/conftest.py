@@ -15,6 +15,8 @@ from compilecache.api.names import STATE_FOLDER
 from compilecache.cache.environment import environment
 from compilecache.cache.frameworks import chosen
 from compilecache.cache.key import Key
+from compilecache.cache.redaction import Redactor
+from compilecache.cache.units import Entry
 from tests.helpers import Fleet, cli, cli_json, contents, paths
 
 
@@ -22,19 +24,26 @@ from tests.helpers import Fleet, cli, cli_json, contents, paths
 def machine():
     if sys.platform != "linux":
         pytest.skip("they expect Triton and GCC")
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Short, since TMPDIR will point into it.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         yield Machine(Path(folder))
 
 
+def as_stored(content):
+    Redactor().redact(Entry(b"", 0, 0, len(content)), 0, memoryview(changed := bytearray(content)))
+    return changed
+
+
 class Machine:
-    """Every run is a new pod: an empty root at the same path."""
+    """Every run is a new pod: an empty root and an empty temporary folder, at the same paths."""
 
     is_checked_engine = False
 
     def __init__(self, folder):
         self.root, self.store = folder / "root", folder / "store"
-        inherited = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
-        self.env = inherited | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
+        self.temp = folder / "temp"
+        self.temp.mkdir()
+        self.env = os.environ | {"TMPDIR": str(self.temp)}
+        self.env |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "JAX_PLATFORMS": "cpu"}
         self.env["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
 
     def without_vector_instructions(self):
@@ -45,9 +54,14 @@ class Machine:
         """One workload then meets other shapes in each pod."""
         self.env["COMPILECACHE_IGNORE"] = "command"
 
+    def _start_afresh(self):
+        for folder in (self.root, self.temp):
+            shutil.rmtree(folder, ignore_errors=True)
+        self.temp.mkdir()
+
     def run(self, program, *arguments, flags=(), same_disk=False, **env):
         if not same_disk:
-            shutil.rmtree(self.root, ignore_errors=True)
+            self._start_afresh()
         command = ["--store", self.store, "--dir", self.root, *flags, "--", sys.executable, program, *arguments]
         done = cli("run", *command, env=self.env | env)
         assert done.returncode == 0, done.stderr
@@ -63,25 +77,25 @@ class Machine:
             .using(key=Key(factors), is_checked_engine=self.is_checked_engine)
         )
         assert not pod.load().reason
-        variables = self.variables(temp=None)
+        variables = self.variables()
         output = subprocess.check_output([sys.executable, program, *arguments], env=self.env | variables | env)
         assert not pod.save().reason
         return json.loads(output)
 
-    def variables(self, temp):
-        return environment(str(self.root), chosen(None, ""), {}, command="", override=False, temp=temp).variables
+    def variables(self):
+        return environment(str(self.root), chosen(None, ""), {}, command="", override=False).variables
 
     def save(self):
         return cli_json("save", "--store", self.store, "--dir", self.root)
 
     def python(self, code, *arguments):
-        shutil.rmtree(self.root, ignore_errors=True)
+        self._start_afresh()
         command = [sys.executable, "-c", code, *arguments]
         return subprocess.check_output(command, env=self.env, cwd=self.root.parent, text=True)
 
     def compile_while_saving(self, program, *arguments):
         """Saves without a pause, each time into a store of its own. Returns those stores, and the finished files."""
-        variables = self.variables(temp=f"{self.root}/tmp")
+        variables = self.variables() | {"TMPDIR": f"{self.root}/tmp"}  # In place of a pod's mount.
         (self.root / "tmp").mkdir(parents=True)
         (self.root / "tmp/private.key").write_text("the application's")
         fleets = {}
@@ -96,7 +110,7 @@ class Machine:
                     shutil.rmtree(fleet.store)
                 time.sleep(0.01 + result.seconds)
         assert compiler.returncode == 0
-        return list(fleets.values()), contents(self.root)
+        return list(fleets.values()), {name: as_stored(content) for name, content in contents(self.root).items()}
 
     def assert_every_moment_is_whole(self, moments, finished):
         assert len(moments) >= 3

@@ -26,7 +26,7 @@ def as_a_pod(machine):
         (machine.root / "tmp").mkdir(exist_ok=True)
         (loaded := machine.root / ".compilecache/loaded").touch()
         run.counter = counts.ResultCounter(pod.cache, modified_at(bytes(loaded)))
-        env = machine.env | machine.variables(temp=f"{machine.root}/tmp")
+        env = machine.env | machine.variables()
         output = subprocess.check_output([sys.executable, PROGRAMS / program, *map(str, sizes)], env=env)
         before = run.counter.counts()
         pod.save()

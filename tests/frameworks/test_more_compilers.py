@@ -3,7 +3,7 @@
 import pytest
 
 from hack.testbed.space import PROGRAMS
-from tests.helpers import cli
+from tests.helpers import cli, contents
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,18 @@ def test_numbas_index_never_meets_another_pods_entries(machine):
         stores.append(machine.store)
     assert cli("sync", *stores).returncode == 0
     assert machine.run(program, "int32", "float64", flags=flags) == {"hits": 1, "builds": 1}
+
+
+def test_a_numba_gufunc_works_after_two_pods_compiled_it_at_once_in_another_order(machine):
+    machine.with_arguments_as_requests()
+    program, flags, entries = PROGRAMS / "numba_gufunc.py", ("--framework", "numba"), []
+    for store, arguments in (("first", []), ("second", ["other"])):
+        machine.store = machine.root.with_name(store)
+        machine.run(program, *arguments, flags=flags)
+        entries.append(contents(machine.root / "numba"))
+    assert cli("sync", machine.store.with_name("first"), machine.store).returncode == 0
+    assert machine.run(program, flags=flags) == [3, 3]
+    assert contents(machine.root / "numba") in entries
 
 
 def test_tritons_autotuning_is_off_by_default_since_it_can_fail_a_kernel(machine):

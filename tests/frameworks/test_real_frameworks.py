@@ -1,10 +1,14 @@
 """Real compilers, judged by their own counts of hits and builds."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
+from compilecache.support.disk import keeps_access_times
 from hack.testbed.space import PROGRAMS
+from tests.helpers import contents, stored_content
 
 
 def built(call):
@@ -22,11 +26,29 @@ def test_inductor_saved_at_any_moment_of_a_compile(machine):
     assert (built(warm), warm["graph_hits"], machine.saved) == ((0, 0), 1, False)
 
 
-def test_inductor_with_distilgpt2_and_a_root_that_is_too_long_for_tmpdir(machine):
-    machine.root = machine.root.with_name("r" * 40)
+def test_inductor_with_distilgpt2(machine):
     cold, warm = (machine.run(PROGRAMS / "model.py", 16, MODEL="distilbert/distilgpt2") for _ in range(2))
     assert min(built(cold)) > 0
     assert (built(warm), warm["graph_hits"] > 0, machine.saved) == ((0, 0), True, False)
+
+
+def test_the_values_that_torch_writes_into_its_graphs_are_not_stored_and_it_still_hits(machine):
+    machine.without_vector_instructions()
+    planted = {"TRITON_AWS_KEY": "sEkReT", "DYNAMO_PASSWORD": "'\n\nimport torch\n\u00e9sEkReT"}
+    machine.run(PROGRAMS / "model.py", 16, **planted)
+    assert any(b"sEkReT" in content for content in contents(machine.root).values())
+    assert b"sEkReT" not in stored_content(machine.store)
+    warm = machine.run(PROGRAMS / "model.py", 16, **planted)
+    assert (built(warm), warm["graph_hits"], machine.saved) == ((0, 0), 1, False)
+
+
+def test_a_header_that_the_machine_had_already_is_saved_too(machine):
+    if not keeps_access_times(bytes(machine.temp)):
+        pytest.skip("this disk shows no reads")
+    machine.without_vector_instructions()
+    subprocess.run([sys.executable, PROGRAMS / "model.py", "4"], env=machine.env, check=True)
+    assert built(machine.run(PROGRAMS / "model.py", 4, same_disk=True))[1] == 0
+    assert built(machine.run(PROGRAMS / "model.py", 4)) == (0, 0)
 
 
 @pytest.mark.parametrize("program", ["triton_kernels.py", "jax_function.py"])
@@ -72,13 +94,13 @@ def test_the_python_api_works_after_the_framework_was_imported(machine, first, p
     assert (cold[count] > 0, warm[count], warm.get("kernels_built", 0)) == (True, 0, 0)
 
 
-def test_the_python_api_moves_inductor_even_late_and_says_what_it_cannot_move(machine):
+def test_the_python_api_moves_inductor_even_late(machine):
     code = """
 import compilecache, torch._inductor.compile_fx
 from torch._inductor.codecache import cache_dir
 cache_dir()
 print(compilecache.load_compile_cache(store="store", dir="root").reason, cache_dir())"""
-    assert machine.python(code).split() == ["ImportedFirst", f"{machine.root}/inductor"]
+    assert machine.python(code).split() == [f"{machine.root}/inductor"]
 
 
 def test_a_jax_folder_that_is_set_in_code_stays_and_is_named(machine):

@@ -16,8 +16,9 @@ def agents(pod):
     return [agent["securityContext"] for agent in pod["spec"]["initContainers"]]
 
 
-def has_moved_temp(pod):
-    return any(variable["name"] == "TMPDIR" for variable in pod["spec"]["containers"][0]["env"])
+def header_mounts(pod):
+    paths = (mount["mountPath"] for mount in pod["spec"]["containers"][0]["volumeMounts"])
+    return [path for path in paths if "torchinductor" in path]
 
 
 @pytest.mark.parametrize("holder", ["pod", "model"])
@@ -30,6 +31,7 @@ def test_the_agent_is_no_longer_root_once_the_model_has_a_uid(holder):
         assert context.get("runAsUser") == (None if holder == "pod" else 1000)
         assert (context["runAsNonRoot"], context["capabilities"]) == (True, {"drop": ["ALL"]})
     assert (config_of(pod).any_uid, agents(pod)[0]["procMount"]) == (False, "Default")
+    assert header_mounts(pod) == ["/tmp/torchinductor_uid_1000"]
 
 
 def test_a_uid_that_the_compilecache_names_stays():
@@ -39,22 +41,22 @@ def test_a_uid_that_the_compilecache_names_stays():
     assert ([context["runAsUser"] for context in agents(pod)], config_of(pod).any_uid) == ([7, 7], True)
 
 
-def test_a_size_limit_on_our_volume_lowers_the_cap_and_takes_tmpdir_out_of_it():
+def test_a_size_limit_on_our_volume_lowers_the_cap_and_takes_the_header_out_of_it():
     pod = injected()
-    assert has_moved_temp(pod)
+    assert header_mounts(pod) == ["/tmp/torchinductor_root"]
     pod["spec"]["volumes"][0]["emptyDir"]["sizeLimit"] = "100Mi"
     admission = admit(pod, {})
-    assert (config_of(admission.pod).size_cap, has_moved_temp(admission.pod)) == (25 << 20, False)
+    assert (config_of(admission.pod).size_cap, header_mounts(admission.pod)) == (25 << 20, [])
     assert "limits the compile cache to 100Mi" in admission.warnings[0]
 
 
 def test_an_added_container_brings_its_disk_limit_and_its_share_of_tmp():
-    pod, logs = injected(), {"name": "logs", "mountPath": "/tmp/ray"}
+    pod, logs = injected(), {"name": "logs", "mountPath": "/tmp"}
     pod["spec"]["containers"][0]["volumeMounts"].append(logs)
     shipper = {"name": "shipper", "resources": {"limits": {"ephemeral-storage": "1Gi"}}, "volumeMounts": [logs]}
     pod["spec"]["containers"].append(shipper)
     pod = admit(pod, {}).pod
-    assert (config_of(pod).size_cap, has_moved_temp(pod)) == (256 << 20, False)
+    assert (config_of(pod).size_cap, header_mounts(pod)) == (256 << 20, [])
 
 
 def test_a_read_only_claim_is_closed_again_once_the_pod_has_an_fs_group():

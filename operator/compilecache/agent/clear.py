@@ -31,17 +31,20 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
 
 
 def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
-    """Empties the root. Of TMPDIR only Inductor's header goes, since running programs keep their files there."""
+    """Empties the root. In tmp/ it empties only Inductor's folders, which a running model may have mounted."""
     folders = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path) if name != TEMP.name.encode()}
-    for path in (folders - {root.state, os.path.join(root.path, names.SEED_FOLDER.encode())}) | header_folders(root):
+    for path in (folders - {root.state, os.path.join(root.path, names.SEED_FOLDER.encode())}) | in_inductors_defaults(
+        root
+    ):
         with suppress(OSError):
             os.unlink(path)
         remove_tree(path, keep_top=keep_folders)
     remove_tree(root.waiting)
 
 
-def header_folders(root: CacheRoot) -> set[bytes]:
-    found = glob(os.fsencode(f"{TEMP.name}/{TEMP.layout.only}".rstrip("/")), root_dir=root.path)
+def in_inductors_defaults(root: CacheRoot) -> set[bytes]:
+    """Returns what Inductor keeps in its default folders: headers, and graphs too if a model unsets our variable."""
+    found = glob(os.fsencode(f"{TEMP.name}/torchinductor_*/*"), root_dir=root.path)
     return {b"%s/%s" % (root.path, path) for path in found}
 
 

@@ -14,7 +14,6 @@ from compilecache.agent.cache import Cache
 from compilecache.agent.publishing import Phase, WorkloadState, timing_for
 from compilecache.agent.save import save
 from compilecache.api.outcomes import ErrorReason, Result
-from compilecache.cache.frameworks import TEMP
 from compilecache.cache.scan import Tree
 from compilecache.cache.units import totals
 from compilecache.support.clock import Timer
@@ -103,7 +102,7 @@ class LifeCycle:
     def _replace_unchecked_bytecode(self) -> None:
         """Also runs while nothing may be published, since a model that restarts would read that bytecode."""
         self._next_bytecode_check.set(_FOLDER_CHECK_EVERY)
-        with suppress(MemoryError):  # A save reports it.
+        with suppress(Exception):  # A save leaves such files out, and reports what is wrong with the root.
             bytecode.replace_unchecked(self._cache)
 
     def _schedule_scans(self, tree: Tree, root_time: int, scan_every: float) -> None:
@@ -116,7 +115,7 @@ class LifeCycle:
         self._scans_in_a_row += is_large
         slower = 2 ** min(max(0, self._scans_in_a_row - 2), 10)  # Backs off while a large root keeps changing.
         self.interval = max(_SHORTEST_INTERVAL, min(scan_every, _FOLDER_CHECK_EVERY * slower))
-        watched = (folder for folder in tree.folders.values() if is_large and folder.path != TEMP.name.encode())
+        watched = tree.folders.values() if is_large else ()
         self._folder_times = {root: root_time} | {b"%s/%s" % (root, folder.path): folder.mtime for folder in watched}
 
     def _folders_have_changed(self) -> bool:

@@ -11,6 +11,7 @@ from compilecache.agent.ranks import Group
 from compilecache.agent.restore import Restored, Source, described, restore
 from compilecache.agent.stage import Staged
 from compilecache.api.outcomes import CacheError, ErrorReason, Result
+from compilecache.cache.frameworks import TEMP
 from compilecache.cache.key import factor_label, hashed, labels_of
 from compilecache.cache.units import totals
 from compilecache.store import merge
@@ -154,10 +155,21 @@ class Load:
 
 def _of_own_key(own: Restored) -> Result:
     result = own.result("restored")
+    if _lacks_inductors_header(own):
+        result = result.with_note("Inductor's precompiled header is not among them, so torch may build it again")
     if not (unknown := own.source.key.unknown):
         return result
     message = f"{result.message} that do not depend on: {labels_of(unknown[:_FACTORS_NAMED])}"
     return structs.replace(result, message=message, differs=_shown(unknown), inherited_from=own.source.key.shared.id)
+
+
+def _lacks_inductors_header(own: Restored) -> bool:
+    """Whether the key has Inductor's CPU kernels and no header, as when we could not tell where torch keeps it."""
+    if own.source.key.may_use_accelerator or own.source.key.unknown:
+        return False
+    has_kernels = any(unit.name.endswith((b".main.so", b".kernel.so")) for unit in own.staged.units)
+    stored = (unit for layer in own.staged.view.layers for unit in layer.units)
+    return has_kernels and not any(unit.framework == TEMP.name and unit.files for unit in stored)
 
 
 def _of_another_key(source: Source, found: Restored | None) -> Result:

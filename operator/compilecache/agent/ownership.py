@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from msgspec import structs
 
 from compilecache.agent.cache import Cache
-from compilecache.agent.clear import header_folders
+from compilecache.agent.clear import in_inductors_defaults
 from compilecache.agent.root import SEEDED, CacheRoot, read_ledger_at, remove_tree
 from compilecache.api.outcomes import CacheError, ErrorReason
 from compilecache.cache.frameworks import FRAMEWORKS
@@ -114,7 +114,7 @@ def _set_aside(root: CacheRoot) -> bool:
     user's.
     """
     frameworks = {name.encode() for name in FRAMEWORKS}.intersection(os.listdir(root.path))
-    folders = {b"%s/%s" % (root.path, name) for name in frameworks} | header_folders(root)
+    folders = {b"%s/%s" % (root.path, name) for name in frameworks} | in_inductors_defaults(root)
     recorded = {name for ledger in root.state_paths(b"ledger") for name in read_ledger_at(ledger)}
     units = (unit for unit in root.scan().units.values() if unit.name in recorded and unit.files)
     files = (b"%s/%s" % (root.path, entry.path) for unit in units for entry in unit.entries)

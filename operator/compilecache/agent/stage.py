@@ -123,7 +123,9 @@ def _restorable(stored: Units, local: Tree, rules: Rules) -> Units:
     chosen = {n: unit for n, unit in stored.items() if n not in present and not _is_stray_journal(n, stored)}
     if clashing := _clashing(chosen, local):
         # Where a unit of an earlier release overlaps the one that has taken its place, only the former goes.
-        outdated = {unit.name for unit in filter(rules.is_outdated, (chosen[name] for name in clashing))}
+        successors = {name: rules.successor_of(unit) for name, unit in chosen.items()}
+        replaced = set(filter(None, map(successors.get, clashing)))
+        outdated = {name for name, successor in successors.items() if successor in replaced}
         chosen = {name: unit for name, unit in chosen.items() if name not in outdated}
         clashing = _clashing(chosen, local)
     return {name: unit for name, unit in chosen.items() if name not in clashing}

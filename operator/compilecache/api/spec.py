@@ -15,7 +15,7 @@ _RESERVED = [
     *("inductor", "triton", "jax", "extensions", "vllm", "sglang"),
     *("flashinfer", "deepgemm", "tilelang", "cutedsl", "cuda", "tmp"),
 ]
-_UNIT = r"/|([-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*/){0,4}[-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*(\{[-A-Za-z0-9_.,]+\})?"
+_UNIT = r"/|\*\*|([-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*/){0,4}[-A-Za-z0-9_.?]*\*?[-A-Za-z0-9_.?]*(\{[-A-Za-z0-9_.,]+\})?"
 _FACTOR = (
     r"image|imageID|fetched|command|shell|order|envFrom"
     r"|(arg|env|limit|volume|config|code|packages|init|sidecar|annotation):.+"
@@ -94,7 +94,7 @@ class ExtraCache(ApiStruct, frozen=True):
     unit: Annotated[
         str,
         matching(_UNIT, "write a pattern like */ or *.{bin,json}, with at most one * in each name", 128),
-        doc("Files that belong together: */ for each subfolder, *.{a,b} for pairs, or / for all."),
+        doc("What is valid by itself: ** for each file, */ for each subfolder, *.{a,b} for pairs. Else all is one."),
     ] = ""
 
 

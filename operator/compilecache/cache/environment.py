@@ -12,6 +12,10 @@ class Environment(Struct):
     variables: dict[str, str]
     uncached: dict[str, str]  # Framework -> the variable that the user has pointed elsewhere.
 
+    @property
+    def caches_inductor(self) -> bool:
+        return "TORCHINDUCTOR_CACHE_DIR" in self.variables and "inductor" not in self.uncached
+
 
 def environment(
     root: str,
@@ -20,11 +24,10 @@ def environment(
     *,
     command: str,
     override: bool,
-    temp: str | None,
 ) -> Environment:
     """Returns the variables for these frameworks, and those frameworks that the user has pointed elsewhere.
 
-    `present` is what the process sets itself, with None for a value that cannot be seen. `temp` is for TMPDIR.
+    `present` is what the process sets itself, with None for a value that cannot be seen.
     """
     plan = Environment({}, {})
     for framework in (framework for framework in frameworks if not framework.harms(command)):
@@ -37,8 +40,6 @@ def environment(
         plan.variables |= framework.overrides
         if exported := [name for name in wanted if _is_pointed_elsewhere(name, command, root)]:
             plan.uncached[framework.name] = exported[0]  # Ours are still set, as a script may have several branches.
-        if framework.name == "inductor" and temp and "TMPDIR" not in present:
-            plan.variables["TMPDIR"] = temp
     return plan
 
 

@@ -19,6 +19,7 @@ _ARM = r"""
 _INSTRUCTION_SETS = re.compile("|".join((_X86 + _ARM).split()))
 _GPU_VENDORS = {"10de", "1002", "8086"}  # NVIDIA, AMD, Intel; not the display chip of a management board.
 _ACCELERATOR_CLASSES = {("1d0f", "08"), ("1ae0", "ff")}  # AWS Neuron and Google TPU, which do not use class 12.
+_AMD, _WHOLE_GPU = "1002", ("", "SPX", "NPS1")  # A partition has the whole GPU's device id.
 _DRIVERS = ("nvidia", "amdgpu", "habanalabs", "neuron")
 _VENDORS = {"10de": "NVIDIA", "1002": "AMD", "8086": "Intel", "1da3": "Habana", "1d0f": "AWS", "1ae0": "Google"}
 _VECTORS = {"amx_tile": "AMX", "avx512f": "AVX-512", "avx2": "AVX2", "sve2": "SVE2", "sve": "SVE"}  # The best first.
@@ -82,7 +83,9 @@ def _accelerators(system: str) -> list[str]:
     for slot in os.listdir(bus) if os.path.isdir(bus) else ():
         vendor, kind = number(slot, "vendor"), number(slot, "class")[:2]
         if kind == "12" or (kind == "03" and vendor in _GPU_VENDORS) or (vendor, kind) in _ACCELERATOR_CLASSES:
-            found.add(f"{vendor}:{number(slot, 'device')}")
+            modes = (number(slot, f"current_{part}_partition") for part in ("compute", "memory") if vendor == _AMD)
+            partition = "".join(f" {mode}" for mode in modes if mode not in _WHOLE_GPU)
+            found.add(f"{vendor}:{number(slot, 'device')}{partition}")
     return sorted(found)
 
 

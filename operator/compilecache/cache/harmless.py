@@ -19,7 +19,7 @@ class Engine(Struct, frozen=True):
     switches: str = ""  # Flags that take none.
     variables: str = ""  # A final * stands for any ending.
     lists: str = ""  # Options that take several values in this engine.
-    launched_by: str = ""  # A regex for the image and the words that show it to be this engine.
+    launched_by: str = ""  # A regex for how the image and the words begin, which shows it to be this engine.
 
 
 VLLM = Engine(
@@ -48,7 +48,7 @@ VLLM = Engine(
         VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS VLLM_IMAGE_FETCH_TIMEOUT VLLM_VIDEO_FETCH_TIMEOUT VLLM_AUDIO_FETCH_TIMEOUT
     """,
     lists="served-model-name api-key collect-detailed-traces",
-    launched_by=r"/vllm-openai[^\s]*\n\n|\n.*\bvllm(\s+serve|\.entrypoints\S*)\s",
+    launched_by=r"(?=[^\n]*/vllm-openai)[^\n]*\n\n|[^\n]*\n.*\bvllm(\s+serve|\.entrypoints\S{0,200})\s",
 )
 
 SGLANG = Engine(
@@ -93,7 +93,7 @@ class HarmlessSettings:
     def __init__(self, launch: str, counted: tuple[str, ...]) -> None:
         """`launch` is the image, the command and the arguments, on a line each. `counted` is `key.count`."""
         self._counted = counted
-        launched = (engine for engine in ENGINES if engine.lists and re.search(engine.launched_by, launch, re.S))
+        launched = (engine for engine in ENGINES if engine.lists and re.match(engine.launched_by, launch, re.S))
         self._lists = {name for engine in launched for name in engine.lists.split()}
 
     def values_of(self, flag: str) -> int | None:

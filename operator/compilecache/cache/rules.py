@@ -20,9 +20,10 @@ class Rules:
         is_known = unit.framework not in dict(self._extras) and has_a_layout(unit.framework)
         return rule if is_known else structs.replace(rule, is_of_a_known_framework=False)
 
-    def is_outdated(self, unit: Unit) -> bool:
-        """Whether an earlier release stored as a unit what is now part of another."""
-        return self._owner(unit)[0] != unit.name
+    def successor_of(self, unit: Unit) -> bytes | None:
+        """Returns the unit that it is now part of, if an earlier release stored it as one by itself."""
+        name = self._owner(unit)[0]
+        return name if name != unit.name else None
 
     def _owner(self, unit: Unit) -> Owner:
         """Returns the unit that a scan would give its first entry to."""

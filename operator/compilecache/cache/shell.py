@@ -23,7 +23,8 @@ class Launch(Struct):
 
 
 def launch_of(words: list[str]) -> Launch:
-    for start in (number for number, word in enumerate(words) if _SHELL.fullmatch(word)):
+    end = 0
+    for start in (number for number, word in enumerate(words) if number >= end and _SHELL.fullmatch(word)):
         end = start + 1
         while end < len(words) and (words[end].startswith("-") or re.fullmatch(r"-\w*o", words[end - 1])):
             end += 1

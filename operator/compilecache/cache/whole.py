@@ -137,9 +137,14 @@ def ninja_build(root: bytes, unit: Unit) -> bool:
     return logged >= built > 0 and not _locked(root, unit.name + b"lock")
 
 
-def numba_function(root: bytes, unit: Unit) -> bool:
-    """The index is written first. Until its entry follows, it may name an older one that is another function."""
-    return _newest(unit, b".nbc") >= _newest(unit, b".nbi") > 0
+def numba_functions(root: bytes, unit: Unit) -> bool:
+    """An index is written first. Until its entry follows, it may name an older one that is another function."""
+    newest: dict[bytes, int] = {}  # By the path of the index.
+    for entry in (entry for entry in unit.entries if entry.path.endswith(b".nbc")):
+        index = entry.path.rsplit(b".", 2)[0] + b".nbi"
+        newest[index] = max(entry.mtime, newest.get(index, 0))
+    indexes = [entry for entry in unit.entries if entry.path.endswith(b".nbi")]
+    return bool(indexes) and all(newest.get(index.path, 0) >= index.mtime for index in indexes)
 
 
 def warp_module(root: bytes, unit: Unit) -> bool:

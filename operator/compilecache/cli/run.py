@@ -92,8 +92,6 @@ def _describe(cache: Cache, options: Namespace, count: int) -> int:
     observed = Program.of_command(cache, options.command).cache.key.observed
     lines += [f"#   {name}={value}" for name, value in (cache.key.factors | observed).items()]
     lines += [f"# {framework} is not cached, because {name} is set" for framework, name in plan.uncached.items()]
-    if (temp := plan.variables.get("TMPDIR")) and not temp.startswith(f"{cache.root}/"):
-        lines.append(f"# TMPDIR={plan.variables.pop('TMPDIR')}, a link that the run makes")
     lines += [f"export {name}={shlex.quote(value)}" for name, value in plan.variables.items()]
     for own in [replica_variables(index, count) for index in range(count)] or [{}]:
         lines.append(" ".join([*(f"{name}={value}" for name, value in own.items()), shlex.join(options.command)]))

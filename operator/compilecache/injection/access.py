@@ -35,7 +35,7 @@ def agent_access(model: Object, cache: CompileCache) -> Object:
 
 def _workload_identity(model: Object) -> tuple[list[Object], list[Object]]:
     env = [v for v in listed(model, "env") if v["name"] in _TOKEN_FILES + _SETTINGS and v.get("value")]
-    files = [variable["value"] for variable in env if variable["name"] in _TOKEN_FILES]
+    files = {variable["name"]: variable["value"] for variable in env if variable["name"] in _TOKEN_FILES}.values()
     mounts = [
         mount | {"readOnly": True}
         for mount in listed(model, "volumeMounts")

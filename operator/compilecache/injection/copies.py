@@ -2,13 +2,14 @@
 
 from compilecache.api import names
 from compilecache.api.agent import PodConfig
-from compilecache.cache.frameworks import BYTECODE, FRAMEWORKS, TEMP
+from compilecache.cache.frameworks import BYTECODE, FRAMEWORKS
+from compilecache.injection import header
 from compilecache.injection.containers import config_of
 from compilecache.injection.volumes import make_read_only
 from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
-_FOLDERS = [pair for each in (*FRAMEWORKS.values(), TEMP, BYTECODE) for pair in each.variables(names.ROOT).items()]
+_FOLDERS = [pair for each in (*FRAMEWORKS.values(), BYTECODE) for pair in each.variables(names.ROOT).items()]
 _FIRST_RELEASES_SETTINGS = FRAMEWORKS["jax"].settings
 
 
@@ -32,6 +33,7 @@ def without_injection(injected: Object) -> Object:
     agents = [container for container in spec["initContainers"] if container.get("name") in names.CONTAINERS]
     spec["initContainers"] = [container for container in spec["initContainers"] if container not in agents]
     if model := named(spec["containers"], config.container):
+        header.unmount(model, config.header_folder)
         ours = (names.ROOT, names.START_MOUNT)
         model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount["mountPath"] not in ours]
         model["env"] = [variable for variable in listed(model, "env") if not _is_ours(variable, config)]

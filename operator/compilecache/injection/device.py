@@ -3,10 +3,10 @@
 import re
 
 from compilecache.injection.model import accelerators
-from compilecache.support.objects import Object, dig, listed, mapped, named
+from compilecache.support.objects import Object, by_name, dig, listed, mapped
 
 _PLAIN_RUNTIME = re.compile(r"(nvidia(-cdi|-legacy)?|runc|crun|amd|habana|neuron)?")
-_PARTITION = re.compile(r"\b(mig|grid)\b|vgpu|gpu-partition", re.I)
+_PARTITION = re.compile(r"\b(mig|grid)\b|vgpu|(gpu|compute|memory)-partition", re.I)
 _REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
 
 
@@ -25,7 +25,8 @@ def device_of(pod: Object, model: Object) -> list[object]:
         choices = [choice for choice in choices if _PARTITION.search(str(choice))]
     else:
         choices += [runtime, dig(pod, "spec", "nodeName"), listed(pod, "spec", "tolerations")]
+    claims = by_name(listed(pod, "spec", "resourceClaims"))
     for use in listed(model, "resources", "claims"):
-        claim = named(listed(pod, "spec", "resourceClaims"), use["name"])
+        claim = claims.get(use["name"], {})
         choices.append([claim.get("resourceClaimTemplateName"), claim.get("resourceClaimName"), use.get("request")])
     return choices

@@ -119,7 +119,7 @@ class Factors:
         if harmless:
             values = _without_harmless_variables(values, harmless)
         paths = [mount.get("subPathExpr") for mount in listed(container, "volumeMounts")]
-        referred_to = _VARIABLE_REFERENCE.findall(str([*values.values(), *paths]))
+        referred_to = set(_VARIABLE_REFERENCE.findall(str([*values.values(), *paths])))
         for variable in listed(container, "env"):
             if (name := variable["name"]) in referred_to and self._generated.has("names", name):
                 values[f"env:{name}"] = self._value(variable)
@@ -127,7 +127,7 @@ class Factors:
         return self._observing_variables(container, owner, values, referred_to, has_harmless=bool(harmless))
 
     def _observing_variables(
-        self, container: Object, owner: str, values: Object, referred_to: list[str], *, has_harmless: bool
+        self, container: Object, owner: str, values: Object, referred_to: set[str], *, has_harmless: bool
     ) -> Object:
         """Leaves the variables from ConfigMaps to the agent, and returns the values without their references."""
         ours = () if owner else self._ours
@@ -142,13 +142,13 @@ class Factors:
             folders = [
                 (self.mounts.config_map(each["configMapRef"]["name"]), each.get("prefix", "")) for each in observed
             ]
-            if rest := [source for source in sources if source not in observed]:
+            if rest := [source for source in sources if not self._is_observed(mapped(source, "configMapRef"))]:
                 values["envFrom"] = rest
         if folders:
             overridden = sorted({*ours, *(variable["name"] for variable in listed(container, "env"))})
             left_out = [*(HARMLESS_VARIABLES if has_harmless else ()), *self._generated.patterns("variables").split()]
             counted = [name.removeprefix("env:") for name in self._options.count if name.startswith("env:")]
-            counted += sorted(set(referred_to).difference(overridden))
+            counted += sorted(referred_to.difference(overridden))
             left_out += map(escape, overridden)
             self._variables.append(ObservedVariables(owner, files, tuple(folders), tuple(left_out), tuple(counted)))
         elif files:
@@ -203,11 +203,13 @@ class Factors:
         """Leaves a volume's ConfigMaps to the agent, and returns the volume without them."""
         if not any(map(self._is_observed, config_maps_in(volume))):
             return volume
-        observed = 0
+        observed, folder = 0, ""
         for owner, mount in mounts:
             factor = f"config:{mount['mountPath'].rstrip('/')}"
             if not (self._is_ignored(factor) or (owner and self._is_ignored(owner.rstrip("/")))):
-                self._config.append(ObservedVolume(owner + factor, self.mounts.config_volume(volume, mount)))
+                folder = folder or self.mounts.config_volume(volume)
+                path = f"{folder}/{mount.get('subPath') or ''}".rstrip("/")
+                self._config.append(ObservedVolume(owner + factor, path))
                 observed += not mount.get("subPathExpr")
         if observed < len(mounts):  # Then the reference counts, as it is written.
             return volume

@@ -29,6 +29,7 @@ class Generated:
         self._marks = {"": ""} | mapped(pod, "metadata", "annotations") | self._labels
         self._controllers = [controller for controller in CONTROLLERS if controller.only_with in self._marks]
         self._patterns: dict[str, str] = {}
+        self._used: dict[str, bool] = {}
         self._variables = [variable for container in containers for variable in listed(container, "env")]
         texts = [variable.get("value", "") for variable in self._variables]
         for container in containers:
@@ -67,6 +68,11 @@ class Generated:
         ]
 
     def _uses(self, index: str) -> bool:
+        if index not in self._used:
+            self._used[index] = self._search_for(index)
+        return self._used[index]
+
+    def _search_for(self, index: str) -> bool:
         if _INDEXES[index] != POD_INDEX:
             return bool(re.search(rf"\b{index}\b", self._text))
         aliases = {alias[1] for alias in _HOST_NAME_ALIAS.finditer(self._text)}

@@ -18,7 +18,7 @@ from compilecache.cache.frameworks import BYTECODE
 from compilecache.cache.groups import scope_of
 from compilecache.cache.harmless import is_checked_engine
 from compilecache.cache.key import FETCHED
-from compilecache.injection import containers, first_release, model_image, security, variables, volumes
+from compilecache.injection import containers, first_release, header, model_image, security, variables, volumes
 from compilecache.injection.access import agent_access
 from compilecache.injection.containers import Installation
 from compilecache.injection.copies import name_of
@@ -95,6 +95,7 @@ def _usable_cache(name: str, context: AdmissionContext) -> CompileCache:
 
 
 def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, installation: Installation) -> list[str]:
+    _check_size(pod)
     model = model_of(pod)
     _check_supported(pod, model, cache)
     plan = variables.planned(pod, model, cache.spec)
@@ -123,10 +124,15 @@ def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, inst
         )
     if cache.spec.bytecode and BYTECODE.variables(names.ROOT).items() <= plan.variables.items():
         _insert_before(pod, names.SIDECAR, model_image.bytecode_container(model, resources.loader))
-    append(model, "volumeMounts", start_mount(mounts[0]))  # Last, since no other container may have it.
+    # Last, since no other container may have them.
+    append(model, "volumeMounts", start_mount(mounts[0]), *header.mounts_of(config.header_folder, mounts[0]))
+    _check_size(pod)
+    return warnings
+
+
+def _check_size(pod: Object) -> None:
     if len(msgspec.json.encode(pod["spec"])) > _LARGEST_POD:
         raise DeclinedError(Reason.POD_UNSUPPORTED, f"its spec would be larger than {format_size(_LARGEST_POD)}")
-    return warnings
 
 
 def _insert_before(pod: Object, name: str, container: Object) -> None:
@@ -150,6 +156,8 @@ def _warnings(pod: Object, model: Object, cache: CompileCache, config: PodConfig
             yield f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
         else:
             yield f"{framework} is not cached: the container's command sets {variable}; remove that"
+    if cache.spec.bytecode and not variables.can_keep_bytecode(model):
+        yield "bytecode is not cached: give the container a workingDir other than /"
     if config.observed.fetches:
         yield with_remedy(
             ErrorReason.CODE_UNKNOWN, f"graphs are not cached: the command installs or clones code ({FETCHED})"
@@ -206,6 +214,7 @@ def _config(
         opened_claim=is_listed_read_only and not read_only,
         exclude=spec.exclude,
         folders=tuple(extra.name for extra in spec.extra_caches),
+        header_folder=header.folder_for(pod, model) if plan.caches_inductor else "",
         rank_labels=found.rank_labels,
         is_alone=dig(pod, "metadata", "annotations", f"{LWS}/size") == "1",
         former_rank_labels=first_release.rank_labels(model, spec.key),

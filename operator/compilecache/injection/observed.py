@@ -8,7 +8,7 @@ from compilecache.api import names
 from compilecache.api.agent import Observed, ObservedVolume
 from compilecache.cache.key import hashed, matches_any
 from compilecache.injection.model import all_containers
-from compilecache.support.objects import Object, append, dig, listed, named
+from compilecache.support.objects import Object, append, by_name, dig, listed
 
 HOLDS_NO_MODEL = re.compile(r"/(dev|run|var/run|tmp/ray)(/.*)?|.*[/_.-]logs?(/.*)?")
 _HOLDS_NO_CODE = re.compile(r"/(proc|sys|etc/localtime|vault/secrets)(/.*)?")
@@ -30,25 +30,24 @@ class ObservedMounts:
         """Returns the folder in which the agent has a ConfigMap. Unlike variables, its files follow each edit."""
         return self._own_volume({"configMap": {"name": name, "optional": True}})
 
-    def config_volume(self, volume: Object, mount: Object) -> str:
-        """Returns where the agent has a mount's ConfigMaps. It mounts all of them, since a subPath follows no edit."""
+    def config_volume(self, volume: Object) -> str:
+        """Returns where the agent has a volume's ConfigMaps. It mounts all of them, since a subPath follows no edit."""
         sources = config_maps_in(volume)
         if len(sources) < len(listed(volume, "projected", "sources")):
             optional = [{"configMap": source | {"optional": True}} for source in sources]
-            folder = self._own_volume({"projected": {"sources": optional}})
-        else:
-            folder = self._mount({"name": volume["name"]})
-        return f"{folder}/{mount.get('subPath') or ''}".rstrip("/")
+            return self._own_volume({"projected": {"sources": optional}})
+        return self._mount({"name": volume["name"]})
 
     def code(self, model: Object, ignore: tuple[str, ...]) -> list[ObservedVolume]:
         """Returns the model's mounts that may hold code."""
-        found = []
+        volumes, variables = by_name(listed(self._pod, "spec", "volumes")), by_name(listed(model, "env"))
+        found, filled = [], _filled_by_others(self._pod, model)
         for mount in listed(model, "volumeMounts"):
-            volume = named(listed(self._pod, "spec", "volumes"), mount["name"])
+            volume = volumes.get(mount["name"], {})
             place = mount["mountPath"].rstrip("/") or "/"
             is_ignored = any(matches_any(name, ignore) for name in (f"code:{place}", f"volume:{mount['name']}"))
-            if not is_ignored and _may_hold_code(self._pod, model, volume, place):
-                found.append(ObservedVolume(f"code:{place}", self._like(model, mount)))
+            if not is_ignored and _may_hold_code(volume, place, mount["name"] in filled):
+                found.append(ObservedVolume(f"code:{place}", self._like(mount, variables)))
         return found
 
     def add_to(self, pod: Object, agents: list[Object]) -> None:
@@ -57,16 +56,16 @@ class ObservedMounts:
         for agent in agents:
             paths = {mount["mountPath"] for mount in listed(agent, "volumeMounts")}
             append(agent, "volumeMounts", *(dict(mount) for path, mount in self._mounts.items() if path not in paths))
-            own = listed(agent, "env")
-            append(agent, "env", *(variable for name, variable in self._variables.items() if not named(own, name)))
+            own = by_name(listed(agent, "env"))
+            append(agent, "env", *(variable for name, variable in self._variables.items() if name not in own))
 
-    def _like(self, model: Object, mount: Object) -> str:
+    def _like(self, mount: Object, models_variables: dict[str, Object]) -> str:
         """Mounts what the model has there, and no more of the volume."""
         own = {field: mount[field] for field in ("name", "subPath") if mount.get(field)}
         if mount.get("mountPropagation") in ("HostToContainer", "Bidirectional"):
             own["mountPropagation"] = "HostToContainer"
         if expression := mount.get("subPathExpr"):
-            variables = [named(listed(model, "env"), name) for name in re.findall(r"\$\(([^()]+)\)", expression)]
+            variables = [models_variables.get(name, {}) for name in re.findall(r"\$\(([^()]+)\)", expression)]
             if not all(map(_can_be_copied, variables)):
                 return ""
             own["subPathExpr"] = expression.replace("$(", f"$({names.OF_A_MOUNT}")
@@ -98,15 +97,20 @@ def start_mount(root_mount: Object) -> Object:
 
 def with_later_volumes(pod: Object, model: Object, observed: Observed, agents: list[Object]) -> Observed:
     """Also observes the volumes that a later webhook has given the model, as KServe's does for its files."""
-    mounts = ObservedMounts(pod)
-    added = [volume for volume in mounts.code(model, observed.ignore) if volume not in observed.code]
+    mounts, known = ObservedMounts(pod), set(observed.code)
+    added = [volume for volume in mounts.code(model, observed.ignore) if volume not in known]
     if not added:
         return observed
     mounts.add_to(pod, agents)
     return structs.replace(observed, code=(*observed.code, *added))
 
 
-def _may_hold_code(pod: Object, model: Object, volume: Object, place: str) -> bool:
+def _filled_by_others(pod: Object, model: Object) -> set[str]:
+    others = (each for each in all_containers(pod) if each["name"] not in (model["name"], *names.CONTAINERS))
+    return {mount["name"] for other in others for mount in listed(other, "volumeMounts") if not mount.get("readOnly")}
+
+
+def _may_hold_code(volume: Object, place: str, is_filled_by_others: bool) -> bool:
     if HOLDS_NO_MODEL.fullmatch(place) or _HOLDS_NO_CODE.fullmatch(place) or f"{place}/".startswith(f"{names.ROOT}/"):
         return False
     kinds = {kind for kind, source in volume.items() if kind != "name" and source is not None}
@@ -115,11 +119,9 @@ def _may_hold_code(pod: Object, model: Object, volume: Object, place: str) -> bo
     if "secrets-store" in (dig(volume, "csi", "driver") or ""):
         return False
     if kinds <= {"emptyDir", "ephemeral"}:  # It starts empty, unless it has a source or another container fills it.
-        others = (each for each in all_containers(pod) if each["name"] not in (model["name"], *names.CONTAINERS))
-        mounts = (mount for other in others for mount in listed(other, "volumeMounts"))
         claim = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
         has_a_source = dig(claim, "dataSource") or dig(claim, "dataSourceRef") or dig(claim, "volumeName")
-        return bool(has_a_source) or any(m["name"] == volume["name"] and not m.get("readOnly") for m in mounts)
+        return bool(has_a_source) or is_filled_by_others
     return True
 
 

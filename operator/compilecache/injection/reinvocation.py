@@ -5,9 +5,8 @@ from msgspec import structs
 
 from compilecache.api import names
 from compilecache.api.agent import OperatorContact, PodConfig
-from compilecache.injection import containers, model_image, security, volumes
+from compilecache.injection import containers, header, model_image, security, volumes
 from compilecache.injection.observed import with_later_volumes
-from compilecache.injection.variables import MOVED_TEMP, temp_is_private
 from compilecache.support.objects import Object, listed, made, mapped, named
 from compilecache.support.quantities import format_size
 
@@ -27,20 +26,26 @@ def adjust_to_other_webhooks(pod: Object, config: PodConfig) -> list[str]:
         volumes.make_read_only(pod, config.claim)
         fitted = structs.replace(fitted, read_only=True, opened_claim=False)
         warnings.append(volumes.ONLY_LOADS)
+    fitted = structs.replace(fitted, header_folder=_fit_the_header(pod, model, config.header_folder))
     if fitted != config:
         containers.write_config(pod, fitted)
     if limit := volumes.imposed_size_limit(pod, model):
         warnings.append(
             f"a policy limits the compile cache to {format_size(limit)}; a model that compiles more is evicted"
         )
-    if limit or not temp_is_private(pod, model):
-        _put_temp_back(model)
     return warnings
 
 
-def _put_temp_back(model: Object) -> None:
-    if (ours := {"name": "TMPDIR", "value": MOVED_TEMP}) in listed(model, "env"):
-        model["env"].remove(ours)
+def _fit_the_header(pod: Object, model: Object, folder: str) -> str:
+    """Follows the model's user and volumes, and returns the header's folder. It is large, so not under a size limit."""
+    ours = next((mount for mount in listed(model, "volumeMounts") if mount.get("subPath") == folder), None)
+    if not (folder and ours):
+        return ""
+    header.unmount(without := dict(model), folder)
+    wanted = "" if volumes.imposed_size_limit(pod, model) else header.folder_for(pod, without)
+    if wanted != folder:
+        model["volumeMounts"] = without["volumeMounts"] + header.mounts_of(wanted, ours)
+    return wanted
 
 
 def _follow_the_user(pod: Object, model: Object, config: PodConfig) -> PodConfig:

@@ -2,16 +2,16 @@
 
 import re
 from fnmatch import fnmatchcase
+from posixpath import normpath
 
 from compilecache.api import names
 from compilecache.api.spec import Spec
 from compilecache.cache.environment import Environment, environment
-from compilecache.cache.frameworks import FRAMEWORKS, TEMP, Framework, chosen
-from compilecache.injection.model import accelerators, all_containers, variables
-from compilecache.support.objects import Object, dig, listed, named
+from compilecache.cache.frameworks import FRAMEWORKS, Framework, chosen
+from compilecache.cache.harmless import is_checked_engine
+from compilecache.injection.model import variables
+from compilecache.support.objects import Object, listed
 
-MOVED_TEMP = f"{names.ROOT}/{TEMP.name}"
-_CHECKS = ("startupProbe", "readinessProbe", "livenessProbe", "lifecycle")
 _USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
 
 
@@ -19,26 +19,18 @@ def planned(pod: Object, model: Object, spec: Spec) -> Environment:
     command = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
     extras = [Framework(extra.name, {extra.env: ""}, value=extra.value) for extra in spec.extra_caches]
     own_names, own_variables = ({getattr(extra, part) for extra in spec.extra_caches} for part in ("name", "env"))
-    known = chosen(spec.frameworks, command, spec.bytecode)
+    known = chosen(spec.frameworks, command, spec.bytecode and can_keep_bytecode(model))
     replaced = own_names | {each.name for each in known if each.folders and each.folders.keys() <= own_variables}
     frameworks = [each for each in known if each.name not in replaced] + extras
-    temp = MOVED_TEMP if not accelerators(model) and temp_is_private(pod, model) else None
-    return environment(names.ROOT, frameworks, variables(model), command=command, override=spec.override_env, temp=temp)
+    return environment(names.ROOT, frameworks, variables(model), command=command, override=spec.override_env)
 
 
-def temp_is_private(pod: Object, model: Object) -> bool:
-    """Whether moving TMPDIR keeps its meaning. Not if anything else looks into /tmp, or it is a special volume."""
-    if any("/tmp/" in str(model.get(check)) for check in _CHECKS):
-        return False
-    mounts = [mount for mount in listed(model, "volumeMounts") if f"{mount['mountPath']}/".startswith("/tmp/")]
-    if not mounts:
-        return True
-    volume = named(listed(pod, "spec", "volumes"), mounts[0]["name"])
-    users = [
-        container for container in all_containers(pod) if named(listed(container, "volumeMounts"), mounts[0]["name"])
-    ]
-    is_tmp_itself = [mount["mountPath"].rstrip("/") for mount in mounts] == ["/tmp"]
-    return is_tmp_itself and "emptyDir" in volume and not dig(volume, "emptyDir", "medium") and len(users) == 1
+def can_keep_bytecode(model: Object) -> bool:
+    """Whether it is known to work elsewhere than in /. There, a prefix makes Python fail to import a module of /."""
+    if folder := model.get("workingDir"):
+        return bool(normpath(folder).strip("/."))
+    command, arguments = (list(map(str, listed(model, part))) for part in ("command", "args"))
+    return is_checked_engine(model.get("image") or "", command, arguments)
 
 
 def set_variables(model: Object, wanted: dict[str, str]) -> None:

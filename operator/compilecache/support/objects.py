@@ -25,6 +25,11 @@ def named(items: list[Object], name: str) -> Object:
     return next((item for item in items if item.get("name") == name), {})
 
 
+def by_name(items: list[Object]) -> dict[str, Object]:
+    """Returns what `named` would find for each name. Use it in a loop, which `named` would make quadratic."""
+    return {item.get("name", ""): item for item in reversed(items)}
+
+
 def made(value: Object, *path: str) -> Object:
     """Returns the object at a path, and adds it if it is missing."""
     for name in path:

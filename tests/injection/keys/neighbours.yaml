@@ -17,3 +17,4 @@ same:
 different:
   sidecar:supplier: {small: large}
   device: {"pool: blue": "nvidia.com/gpu.product: A100-SXM4-40GB-MIG-1g.5gb"}
+  "device ": {"pool: blue": "amd.com/compute-memory-partition: cpx_nps4"}

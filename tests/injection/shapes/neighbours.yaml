@@ -1,4 +1,4 @@
-the container with the accelerator is the model, and keeps its TMPDIR:
+the container with the accelerator is the model:
   in:
     spec:
       containers:
@@ -8,7 +8,7 @@ the container with the accelerator is the model, and keeps its TMPDIR:
     spec:
       containers:
         - {env: null, volumeMounts: null}
-        - env: {TRITON_CACHE_DIR: {}, TMPDIR: null}
+        - env: {TRITON_CACHE_DIR: {}}
   config: {container: engine}
 
 else kubectl's default container:
@@ -78,15 +78,5 @@ volume names like ours are avoided, and the claim is never listed twice:
     metadata:
       annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: "compile-cache,compile-cache-x"}
     spec:
-      containers: [{volumeMounts: [{name: compile-cache-x}, {name: compile-cache-x}]}]
+      containers: [{volumeMounts: [{name: compile-cache-x}, {name: compile-cache-x}, {name: compile-cache-x}]}]
       volumes: [{name: compile-cache}, {name: weights}, {name: compile-cache-x}, {name: compile-cache-pod}]
-
-a /tmp that is shared with another container keeps its meaning:
-  in:
-    spec:
-      containers:
-        - {name: model, image: m, volumeMounts: [{name: tmp, mountPath: /tmp/}]}
-        - {name: helper, image: h, volumeMounts: [{name: tmp, mountPath: /tmp}]}
-      volumes: [{name: tmp, emptyDir: {}}]
-  out:
-    spec: {containers: {model: {env: {TMPDIR: null}}}}

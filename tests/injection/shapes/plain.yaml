@@ -1,4 +1,4 @@
-a bare container gets every framework, and a private TMPDIR:
+a bare container gets every framework, and keeps its TMPDIR:
   in:
     spec:
       containers: [{name: model, image: m}]
@@ -11,9 +11,10 @@ a bare container gets every framework, and a private TMPDIR:
         - volumeMounts:
             - {name: compile-cache, mountPath: /var/cache/compilecache}
             - {name: compile-cache, subPath: .compilecache/start, readOnly: true}
+            - {name: compile-cache, mountPath: /tmp/torchinductor_root}
           env:
             TORCHINDUCTOR_CACHE_DIR: {value: /var/cache/compilecache/inductor}
-            TMPDIR: {value: /var/cache/compilecache/tmp}
+            TMPDIR: null
             TRITON_CACHE_DIR: {value: /var/cache/compilecache/triton}
             JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS: {value: "0"}
             VLLM_XLA_CACHE_PATH: {value: /var/cache/compilecache/vllm/xla_cache}

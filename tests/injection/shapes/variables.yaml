@@ -1,25 +1,3 @@
-a volume below /tmp keeps TMPDIR where it is:
-  in:
-    spec:
-      containers: [{name: model, image: m, volumeMounts: [{name: logs, mountPath: /tmp/ray}]}]
-      volumes: [{name: logs, emptyDir: {}}]
-  out: &unmoved
-    spec: {containers: [{env: {TMPDIR: null, TRITON_CACHE_DIR: {}}}]}
-
-as does a probe that looks there:
-  in:
-    spec:
-      containers: [{name: model, image: m, readinessProbe: {exec: {command: [test, -e, /tmp/ready]}}}]
-  out: *unmoved
-
-but not a private /tmp, or a volume whose path only begins alike:
-  in:
-    spec:
-      containers: [{name: model, image: m, volumeMounts: [{name: a, mountPath: /tmp}, {name: b, mountPath: /tmpfs}]}]
-      volumes: [{name: a, emptyDir: {}}, {name: b, emptyDir: {medium: Memory}}]
-  out:
-    spec: {containers: [{env: {TMPDIR: {value: /var/cache/compilecache/tmp}}}]}
-
 a variable that the command sets is warned of, even with overrideEnv:
   cache: {overrideEnv: true}
   in:
@@ -106,7 +84,7 @@ an extra cache takes the place of a framework with its name or its variable:
 seeds and bytecode each get a container of the model's image and user:
   cache: {bytecode: true, seed: [{from: /root/.cache/vllm, to: vllm}]}
   in:
-    spec: {containers: [{name: model, image: m, securityContext: {runAsUser: 7}}]}
+    spec: {containers: [{name: model, image: m, workingDir: /app, securityContext: {runAsUser: 7}}]}
   out:
     spec:
       initContainers:
@@ -115,6 +93,28 @@ seeds and bytecode each get a container of the model's image and user:
         - {name: compile-cache-bytecode, image: m, env: {NVIDIA_VISIBLE_DEVICES: {value: void}}}
         - {name: compile-cache-save}
       containers: [{env: {PYTHONDONTWRITEBYTECODE: {value: ""}}}]
+
+a model that may work in / gets no bytecode, since Python could then not import the modules there:
+  cache: {bytecode: true}
+  in:
+    spec: {containers: [{name: model, image: m, command: [python, handler.py]}]}
+  warnings: &in-the-top [give the container a workingDir other than /]
+  out: &without-bytecode
+    spec: {containers: [{env: {PYTHONPYCACHEPREFIX: null}}], initContainers: {compile-cache-bytecode: null}}
+
+nor does an engine that is sure to:
+  cache: {bytecode: true}
+  in:
+    spec: {containers: [{name: model, image: m, command: [vllm, serve, m], workingDir: /app/..}]}
+  warnings: *in-the-top
+  out: *without-bytecode
+
+but any other engine does:
+  cache: {bytecode: true}
+  in:
+    spec: {containers: [{name: model, image: m, command: [vllm, serve, m]}]}
+  out:
+    spec: {containers: [{env: {PYTHONPYCACHEPREFIX: {value: /var/cache/compilecache/python_bytecode}}}]}
 
 an extra cache that takes one of a framework's variables leaves it the others:
   cache: {extraCaches: [{name: xla, env: VLLM_XLA_CACHE_PATH}]}

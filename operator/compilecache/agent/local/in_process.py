@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 import time
 from importlib import import_module
 from importlib.util import find_spec
@@ -18,7 +17,6 @@ _JAX_FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _ENGINES = ("tensorrt_llm",)
 # A variable -> the module that reads it once, at its import, and what is lost by that.
 _READ_AT_IMPORT = {
-    "TMPDIR": ("torch._inductor.codecache", "Inductor's precompiled header"),
     "FLASHINFER_WORKSPACE_BASE": ("flashinfer", "flashinfer"),
     "TILELANG_CACHE_DIR": ("tilelang", "tilelang"),
     "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": ("flash_attn.cute.cache_utils", "flashattention"),
@@ -58,8 +56,6 @@ def point_compilers_at(cache: Cache) -> list[Uncached]:
         _stop_caching()
     os.environ.update(changed)
     _ours.update(changed)
-    if "TMPDIR" in changed:
-        tempfile.tempdir = None
     if "jax" in sys.modules and _JAX_FOLDER in changed:
         _tell_jax(changed)
     return uncached
@@ -88,7 +84,7 @@ def _jax_folder() -> str | None:
 
 def _stop_caching() -> None:
     """Undoes an earlier load, whose root holds another key's graphs."""
-    for name in [name for name, value in _ours.items() if os.environ.get(name) == value and name != "TMPDIR"]:
+    for name in [name for name, value in _ours.items() if os.environ.get(name) == value]:
         del os.environ[name]
         ours = _ours.pop(name)
         if name == _JAX_FOLDER and _jax_folder() == ours:

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -53,6 +54,7 @@ class Program:
         self._readers = {path: CodeReader(path, skipped=caches, is_a_volume=False) for path in counted}
         self._readings: dict[str, Task[dict[str, str]]] = {}
         self.changed: dict[str, str] = {}  # The factors that have changed since the load, each as UNKNOWN.
+        self.loaded_at = time.time()
         self._lock = threading.Lock()
         key = cache.key.with_observed(self._look())
         name = os.urandom(8).hex() if key.unknown else key.variant  # Then it equals no other, not even its last run.

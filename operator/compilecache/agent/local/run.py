@@ -12,6 +12,7 @@ from compilecache.agent import ownership
 from compilecache.agent.cache import Cache
 from compilecache.agent.life_cycle import LifeCycle
 from compilecache.agent.load import load
+from compilecache.agent.local import headers
 from compilecache.agent.local.program import Program
 from compilecache.agent.local.variables import variables_for
 from compilecache.agent.publishing import Phase, WorkloadState
@@ -61,6 +62,7 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[Non
         ended = threading.Event()
 
         def save(phase: Phase) -> None:
+            headers.collect(cache.root, program.loaded_at)
             result = life.save(WorkloadState.UNCHECKED, phase)
             if result.status != "skipped" or result.reason:
                 tell(result)

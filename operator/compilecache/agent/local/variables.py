@@ -3,16 +3,17 @@
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from compilecache.agent import bytecode, ownership
 from compilecache.agent.cache import Cache
-from compilecache.agent.local import temp
+from compilecache.agent.local import headers
 from compilecache.api.outcomes import ErrorReason
 from compilecache.cache import bytecode_stubs
 from compilecache.cache.environment import Environment, environment
-from compilecache.cache.frameworks import BYTECODE, TEMP, chosen
+from compilecache.cache.frameworks import BYTECODE, chosen
 
 ALREADY_SET = "VariableAlreadySet"
 
@@ -26,9 +27,10 @@ class Uncached(Struct, frozen=True):
 
 def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = "") -> Environment:
     root = root or str(cache.root)
-    path = None if "accelerator" in cache.key.factors else temp.short_path(root)
-    frameworks = chosen(cache.frameworks, words := " ".join(command), cache.bytecode)
-    return environment(root, frameworks, present, command=words, override=False, temp=path)
+    frameworks = chosen(
+        cache.frameworks, words := " ".join(command), cache.bytecode and not _is_among_modules_of_the_top()
+    )
+    return environment(root, frameworks, present, command=words, override=False)
 
 
 def variables_for(
@@ -43,19 +45,27 @@ def variables_for(
             Uncached(ErrorReason.LOCAL_ERROR, f"running without a cache, because {cache.root} holds another key's")
         ]
     plan = planned(cache, present, command, root)
-    if "TMPDIR" in plan.variables and not temp.prepare(plan.variables["TMPDIR"], root or str(cache.root)):
-        del plan.variables["TMPDIR"]
     try:
-        os.makedirs(f"{cache.root}/{TEMP.name if 'TMPDIR' in plan.variables else ''}", mode=0o700, exist_ok=True)
+        os.makedirs(cache.root.path, mode=0o700, exist_ok=True)
         if os.access(cache.root.path, os.W_OK):
             if BYTECODE.folders.keys() <= plan.variables.keys():
                 _prepare_bytecode(cache, {**present, **BYTECODE.variables(str(cache.root))}, command[0])
-            causes = (f"{name} is not cached, because {variable} is set" for name, variable in plan.uncached.items())
+            if plan.caches_inductor:
+                headers.hand_over(cache.root)
+            causes = [f"{name} is not cached, because {variable} is set" for name, variable in plan.uncached.items()]
+            if cache.bytecode and _is_among_modules_of_the_top():
+                causes.append("bytecode is not cached, because Python could then not import the modules in /")
             return plan.variables, [Uncached(ALREADY_SET, cause) for cause in causes]
     except OSError:
         pass
     cause = f"running without a cache, because {cache.root} is not a folder that you may write to"
     return {}, [Uncached(ErrorReason.LOCAL_ERROR, cause)]
+
+
+def _is_among_modules_of_the_top() -> bool:
+    with suppress(OSError):
+        return os.getcwd() == "/" and any(name.endswith(".py") for name in os.listdir("/"))
+    return False
 
 
 def _prepare_bytecode(cache: Cache, variables: dict[str, str], program: str) -> None:

@@ -9,8 +9,6 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 
-from compilecache.api.names import ROOT
-
 _RESTART_DELAY = 5
 _CRASHED = '{"status":"error","reason":"InternalError","message":"the loader ended with status %d"}'
 
@@ -36,9 +34,6 @@ def _wait(child: int) -> int:
 
 def _load() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Pid 1 has no default action.
-    with suppress(OSError):  # The model's TMPDIR may point here, so it must exist whatever happens next.
-        os.mkdir(f"{ROOT}/tmp")
-        os.chmod(f"{ROOT}/tmp", 0o1777)
     if status := _wait(_start("loader")):
         with open("/dev/termination-log", "w") as file:
             file.write(_CRASHED % status)

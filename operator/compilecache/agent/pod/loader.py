@@ -20,6 +20,7 @@ from compilecache.agent.pod.starts import Start
 from compilecache.api.agent import PodConfig
 from compilecache.api.names import SEED_FOLDER
 from compilecache.api.outcomes import Result
+from compilecache.cache.frameworks import TEMP
 from compilecache.cache.key import IMAGE_ID, PENDING, UNKNOWN, Key, labels_of
 from compilecache.cache.reuse import difference
 from compilecache.support.disk import mounts
@@ -100,7 +101,8 @@ def main() -> None:
     container.write_load_result(result)
     container.write_termination_message(result)
     container.log("load", result)
-    for folder in config.folders:
+    # The header's is made now, since the sidecar must never rename one over the folder that the kubelet has mounted.
+    for folder in (*config.folders, *((TEMP.name, config.header_folder) if config.header_folder else ())):
         with suppress(OSError):
             os.mkdir(f"{cache.root}/{folder}")
             os.chmod(f"{cache.root}/{folder}", 0o777)

@@ -11,9 +11,11 @@ from msgspec import Struct, structs
 
 from compilecache.agent import promote
 from compilecache.agent.cache import Cache
+from compilecache.agent.clear import in_inductors_defaults
 from compilecache.agent.root import SEEDED, CacheRoot, is_unchanged, remove_tree
 from compilecache.cache.reuse import Difference, Policy, refusal
 from compilecache.cache.units import Totals, Unit, ancestors, totals
+from compilecache.support.disk import modified_at
 
 
 class Release(Struct, frozen=True):
@@ -66,6 +68,11 @@ def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, sp
     out_of_reach = [path for path in out_of_reach if not spares_what_was_read]  # Never from under a running model.
     for path in out_of_reach:
         _rename_away(root, path)
+    for path in in_inductors_defaults(root) if not spares_what_was_read else ():
+        if (
+            path.endswith((b"/fxgraph", b"/aotautograd")) and modified_at(path) < started_at * 1e9
+        ):  # No scan sees these.
+            _rename_away(root, path.removeprefix(root.path + b"/"))
     return bool(out_of_reach)
 
 

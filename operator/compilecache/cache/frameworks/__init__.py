@@ -29,6 +29,7 @@ _WITH_A_LAYOUT = FRAMEWORKS | {TEMP.name: TEMP, BYTECODE.name: BYTECODE}
 
 ExtraUnits = tuple[tuple[str, str], ...]  # For each of the user's own caches: its folder, and the pattern of its units.
 
+_EACH_FILE = "**"
 SQLITE_JOURNALS = (b"-journal", b"-wal", b"-shm")
 
 # Applies everywhere, also to folders that no framework owns. A restored lock file can hang or crash its compiler.
@@ -63,6 +64,7 @@ def layout_of(folder: str, extras: ExtraUnits = ()) -> Layout:
     An extra cache comes first, since a framework may have got its name since.
     """
     if (unit := dict(extras).get(folder)) is not None:
-        return Layout(units=(UnitRule(unit.lstrip("/")),)) + GENERAL if unit else GENERAL
+        # Without a pattern it is one unit, since files that two pods built on their own may not work together.
+        return GENERAL if unit == _EACH_FILE else Layout(units=(UnitRule(unit.lstrip("/")),)) + GENERAL
     framework = _WITH_A_LAYOUT.get(folder)
     return framework.layout + GENERAL if framework else GENERAL

@@ -52,7 +52,7 @@ COMPILERS = (
         {"TORCHINDUCTOR_CACHE_DIR": ""},
         INDUCTOR,
         DocsRow(
-            "A graph's folder, a file, or a header with its `.gch` under `TMPDIR`",
+            "A graph's folder, a file, or a [header](pods.md#inductors-header) with its `.gch`",
             "Its pickles end; no lock is held on a library",
             "kernels and the header: the same image",
             "running it",
@@ -107,10 +107,10 @@ COMPILERS = (
 )
 
 # On CPU, Inductor keeps a precompiled header under TMPDIR whatever its own variable says, and rebuilding it costs
-# more than the rest of a warm start. Everything else in there is the application's, and is not even listed.
+# more than the rest of a warm start. This folder stands for TMPDIR. Nothing else in it is even listed.
 TEMP = Framework(
     "tmp",
-    {"TMPDIR": ""},
+    {},
     Layout(
         only="torchinductor_*/precompiled_headers/",
         units=(UnitRule("*/*/*.h{,.gch,.pch}", whole.precompiled_header, write_once=True, reuse=SAME_IMAGE),),

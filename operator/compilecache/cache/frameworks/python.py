@@ -2,13 +2,10 @@
 
 from compilecache.cache import hidden_inputs, whole
 from compilecache.cache.frameworks.declaration import ANY_IMAGE, RENAMED, DocsRow, Framework
-from compilecache.cache.layout import Companion, Layout, UnitRule
+from compilecache.cache.layout import Layout, UnitRule
 
-# An index names its entries by numbers, which mean something else to another pod's index.
-NUMBA = Layout(
-    units=(UnitRule("*/*.nbi", whole.numba_function, is_result=True, outputs=(".nbc",)),),
-    companions=(Companion("*/*.py*.*.nbc", "*/*.py*.nbi"),),
-)
+# Its entries name each other by counters of the process that made them, so those of two pods must never meet.
+NUMBA = Layout(units=(UnitRule("", whole.numba_functions),))
 WARP = Layout(
     units=(UnitRule("*/wp_*/", whole.warp_module, is_result=True, outputs=(".o", ".cubin", ".ptx")),),
 )
@@ -25,9 +22,7 @@ NUMERICAL = (
         "numba",
         {"NUMBA_CACHE_DIR": ""},
         NUMBA,
-        DocsRow(
-            "A function's `.nbi` with its `.nbc` files", "Its last write was of an entry", checked="running it, 0.68.1"
-        ),
+        DocsRow("The whole folder", "Each function's last write was of an entry", checked="running it, 0.68.1"),
         off_because="Numba freezes globals and other files' functions into an entry, and never notices a change. "
         "The variable also hides entries in `__pycache__`.",
     ),

@@ -33,7 +33,8 @@ VENDORS = (
     Framework(
         "miopen",
         {"MIOPEN_CUSTOM_CACHE_DIR": "kernels", "MIOPEN_USER_DB_PATH": "tuning"},
-        docs=DocsRow("A database with its journal, or a file", "Nothing is writing to it", checked="its source"),
+        Layout(units=(UnitRule(""),)),
+        DocsRow("The whole folder", "Nothing is writing to it", checked="its source"),
         off_because="It hides the tuning that an image holds, which decides the kernels that run.",
         defaults=("~/.cache/miopen", "~/.config/miopen"),
     ),

@@ -10,6 +10,7 @@ from compilecache.cache.controllers import JOB_INDEX, POD_INDEX
 from compilecache.cli.templates import as_its_controller_makes_it, is_annotated, missing_annotation, pods_of
 from compilecache.cli.warm.outcome import CannotWarmError
 from compilecache.injection.copies import name_of
+from compilecache.injection.model import accelerators, variables
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, without_nulls
 
 _JOBS = ("Job", "CronJob")
@@ -62,6 +63,7 @@ def plan(
 ) -> WarmUpPlan:
     """Plans a warm-up. `services` are the namespace's, and then the manifests'. Raises CannotWarmError."""
     template, name = template_of(workload), name_of(workload).rstrip("-")
+    _refuse_a_shared_device(template["spec"])
     own = mapped(workload, "spec", "jobTemplate", "spec") or mapped(workload, "spec")
     is_indexed = workload["kind"] in _JOBS and own.get("completionMode") == "Indexed"
     size = int(own.get("completions") or 1) if is_indexed else 1
@@ -100,6 +102,21 @@ def plan(
         ends_by_itself=workload["kind"] in _JOBS or template["spec"].get("restartPolicy") in ("Never", "OnFailure"),
         peers=peers if peers and not dig(peers, "metadata", "uid") else None,
     )
+
+
+def _refuse_a_shared_device(spec: Object) -> None:
+    """A second model on the GPU of a serving pod could take the memory that this one needs."""
+    for claim in listed(spec, "resourceClaims"):
+        if name := claim.get("resourceClaimName"):
+            raise CannotWarmError(
+                f"it would share the device of the ResourceClaim {name} with the real pods; use a claim template"
+            )
+    for container in spec["containers"]:
+        devices = variables(container).get("NVIDIA_VISIBLE_DEVICES", "")
+        if devices not in ("", "none", "void") and not accelerators(container):
+            raise CannotWarmError(
+                "it takes a GPU by NVIDIA_VISIBLE_DEVICES, which the real pods may be using; ask for one in resources"
+            )
 
 
 def _metadata(template: Object, name: str) -> Object:

@@ -1,0 +1,57 @@
+"""Mounts a folder of the cache root where Inductor keeps its precompiled header: in /tmp, whatever its variable says.
+
+Moving TMPDIR would do that too, but it moves the model's own files to another mount, and breaks their renames.
+"""
+
+import re
+
+from compilecache.cache.frameworks import TEMP
+from compilecache.injection.model import accelerators, variables
+from compilecache.injection.security import user_of
+from compilecache.support.objects import Object, by_name, listed, mapped
+
+_USER_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")  # In the order in which Python tries them.
+_TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP")
+_MAY_REMOVE_IT = re.compile(r"/tmp/(\*|torch)|\b(rm|find)\s[^\n;&|]{0,200}/tmp\b/?(\s|$|['\";])")
+
+
+def folder_for(pod: Object, model: Object) -> str:
+    """Returns the folder of the root that the model should have there, or "" if it is to go without."""
+    user = _user_name(pod, model)
+    if not user or accelerators(model) or not variables(model).keys().isdisjoint(_TEMP_VARIABLES):
+        return ""
+    words = [*listed(model, "command"), *listed(model, "args"), model.get("lifecycle")]
+    if _MAY_REMOVE_IT.search(" ".join(map(str, words))):  # A mount cannot be removed.
+        return ""
+    folder = f"{TEMP.name}/torchinductor_{user}"
+    volumes = by_name(listed(pod, "spec", "volumes"))
+    for mount in listed(model, "volumeMounts"):
+        if _is_in_the_way(mount, volumes.get(mount["name"], {}), f"/{folder}/"):
+            return ""
+    return folder
+
+
+def mounts_of(folder: str, root_mount: Object) -> list[Object]:
+    return [{"name": root_mount["name"], "mountPath": f"/{folder}", "subPath": folder}] if folder else []
+
+
+def unmount(model: Object, folder: str) -> None:
+    if folder:
+        model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount.get("subPath") != folder]
+
+
+def _user_name(pod: Object, model: Object) -> str:
+    """Returns the name that torch most likely finds. The image may have another for the uid."""
+    own = variables(model)
+    if given := [own[name] for name in _USER_VARIABLES if own.get(name, "") != ""]:
+        return given[0] if given[0] and re.fullmatch(r"[\w.-]{1,64}", given[0], re.ASCII) else ""
+    uid, is_not_root = user_of(pod, mapped(model, "securityContext"))
+    return f"uid_{uid}" if uid else "" if is_not_root else "root"
+
+
+def _is_in_the_way(mount: Object, volume: Object, place: str) -> bool:
+    """Whether the model has a volume in that place, or one above it in which we should make no folder."""
+    path: str = mount["mountPath"].rstrip("/") + "/"
+    if not place.startswith(path) or path == place:
+        return path.startswith(place)
+    return bool(mount.get("readOnly")) or "emptyDir" not in volume
