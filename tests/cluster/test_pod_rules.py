@@ -34,7 +34,10 @@ def cold_then_warm(space, spec, start=Space.start):
 def test_restricted_pod_security_with_an_arbitrary_uid_and_private_files(cluster):
     with new_space(cluster, **{"pod-security.kubernetes.io/enforce": "restricted"}) as space:
         space.with_cache()
-        cold_then_warm(space, space.stand_in({"securityContext": LOCKED_DOWN | {"runAsUser": 1000680000}}, UMASK="077"))
+        model = {"securityContext": LOCKED_DOWN | {"runAsUser": 1000680000}}
+        model["volumeMounts"] = [{"name": "temp", "mountPath": "/tmp"}]
+        cold_then_warm(space, space.stand_in(model, {"volumes": [{"name": "temp", "emptyDir": {}}]}, UMASK="077"))
+        space.kubectl("exec", "warm", "--", "mkdir", "/tmp/torchinductor_uid_1000680000/precompiled_headers")
 
 
 def test_baseline_pod_security_with_a_uid_only_in_the_image_and_private_files(cluster):

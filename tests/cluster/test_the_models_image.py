@@ -73,7 +73,7 @@ open("/labels.py", "w").write("STATE = 'serving'")
 import labels
 with tempfile.NamedTemporaryFile(delete=False) as part:
     os.replace(part.name, "/weights.bin")
-print(os.path.ismount("/tmp/torchinductor_root"), labels.STATE, sep="\\n", flush=True)
+print(" /tmp/torchinductor_root " in open("/proc/self/mounts").read(), labels.STATE, sep="\\n", flush=True)
 """
     space.with_cache(bytecode=True)
     model = {"name": "model", "image": f"localhost/{local.BASE_IMAGE}", "command": ["python3", "-c", program]}

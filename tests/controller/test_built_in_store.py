@@ -94,6 +94,18 @@ def test_a_store_that_was_signed_does_not_come_back_unsigned_even_after_a_restar
     assert config_of(admitted(world, SIGNED).pod).signs
 
 
+def test_nor_while_the_list_of_signed_stores_is_missing_or_after_it_was_made_anew(world):
+    world.api.put("compilecaches", manifests.compile_cache(storage={}, **SIGNED))
+    world.run(1)
+    world.api.delete("configmaps", "signed", "system")
+    assert "run `helm upgrade`" in admitted(world, {}, "another-namespace").declined.message
+    world.api.put("configmaps", {"metadata": {"name": "signed"}}, "system")
+    world.run(310)
+    world.api.delete("compilecaches", manifests.NAME)
+    world.run(1)
+    assert "they lack the signing" in admitted(world, {}).declined.message
+
+
 def test_it_does_once_someone_has_asked_for_it_without_signing(world):
     for spec in (SIGNED, {}):
         world.api.put("compilecaches", manifests.compile_cache(storage={}, **spec))

@@ -6,9 +6,11 @@ import zlib
 
 import pytest
 
+from compilecache.agent.pod import waiting
 from compilecache.agent.root import CacheRoot
 from compilecache.cache.frameworks import FRAMEWORKS
-from tests.helpers import Fleet, cli
+from compilecache.cache.reuse import Difference
+from tests.helpers import Fleet, cli, noise
 from tests.layouts import (
     ELF,
     FLASH,
@@ -195,9 +197,8 @@ def test_files_whose_names_do_not_cover_them_are_never_joined_with_another_pods(
         return under(folder, {f"m.{name}.py311.nbi": by, f"m.{name}.py311.1.nbc": by})
 
     def new_pod(fleet):
-        pod = fleet.pod()
-        pod.load()
-        return pod.using(root=CacheRoot(str(pod.root), (("mine", ""),)))
+        (pod := with_extra(fleet.pod(), "")).load()
+        return pod
 
     other = Fleet(fleet.folder, fleet.folder / "other") if at_once else fleet
     first, second = new_pod(fleet), new_pod(other)
@@ -211,10 +212,31 @@ def test_files_whose_names_do_not_cover_them_are_never_joined_with_another_pods(
     assert new_pod(fleet).files == third.files
 
 
+def with_extra(pod, unit):
+    return pod.using(root=CacheRoot(str(pod.root), (("mine", unit),)))
+
+
+def test_an_extra_cache_that_was_stored_file_by_file_opens_whole_and_then_gives_way(fleet):
+    files = {"mine/a": noise(600_000), "mine/b": b"b"}
+    with_extra(fleet.pod(files), "**").save()
+    pod = with_extra(fleet.pod(size_cap=1_000_000), "")
+    assert (pod.load().files, pod.files) == (2, files)
+    assert pod.write({"mine/c": "c"}).save().files == 3
+    with_extra(fleet.pod({"mine/late": "of a pod with the earlier agent"}), "**").save()
+    (last := with_extra(fleet.pod(), "")).load()
+    assert last.files == pod.files
+
+
+def test_one_new_file_does_not_keep_a_whole_folder_of_the_earlier_code(fleet):
+    pod = with_extra(fleet.pod({"mine/stale": "old", "mine/log": "new"}), "")
+    os.utime(pod.root / "mine/stale", (1, 1))
+    waiting.hide(pod.cache, Difference(relevant=("code:/app",)), 2, keep=False, spares_what_was_read=False)
+    assert pod.files == {"mine/log": b"new"}
+
+
 def test_an_extra_cache_whose_files_stand_alone_is_the_union_of_its_pods(fleet):
     for name in "ab":
-        pod = fleet.pod({f"mine/deep/{name}": name})
-        pod.using(root=CacheRoot(str(pod.root), (("mine", "**"),))).save()
+        with_extra(fleet.pod({f"mine/deep/{name}": name}), "**").save()
     assert fleet.warm_pod().files == {"mine/deep/a": b"a", "mine/deep/b": b"b"}
 
 

@@ -242,7 +242,15 @@ def test_a_salt_changes_the_key_and_cannot_be_ignored():
 
 @pytest.mark.parametrize(
     "words",
-    ["--password --hunter2", "--api-key --hunter2", "--hf-token --Hunter2", "-p --huNter2=", "login --Xk3_hunter2aB"],
+    [
+        "--password --hunter2",
+        "--api-key --hunter2",
+        "--hf-token --hunter2",
+        "--my-token --Hunter2",
+        "--api-key a --f3hunter2c07e1",
+        "-p --huNter2=",
+        "login --Xk3_hunter2aB",
+    ],
 )
 @pytest.mark.parametrize("shell", [[], ["sh", "-c"]])
 def test_a_value_that_looks_like_a_flag_counts_and_is_no_factors_name(words, shell):

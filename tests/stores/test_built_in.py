@@ -166,6 +166,14 @@ def test_nor_does_what_cannot_fit_beside_the_rest_of_its_own_key(server, tmp_pat
     assert kept(fleet, range(5)) == list(range(5))
 
 
+def test_nor_what_cannot_fit_beside_the_files_that_belong_to_no_key(server, tmp_path):
+    fleet = Fleet(tmp_path, server.address())
+    open_store(server.address()).put("other/file", [noise(20 * MB)])
+    for number in range(5):
+        save(fleet, number, 1)
+    assert (save(fleet, 9, 18).reason, kept(fleet, range(5))) == ("StoreFull", list(range(5)))
+
+
 def test_nor_a_compaction_that_cannot(server, tmp_path):
     fleet = Fleet(tmp_path, server.address())
     for number in range(5):

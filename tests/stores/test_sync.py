@@ -241,3 +241,12 @@ def test_a_key_that_cannot_be_listed_again_does_not_stop_the_others(fleet, targe
     source, destination = fleet.pod().cache.backend, target.pod().cache.backend
     faults = Sync(Faulty(source, fail_the_first_key), destination).run(Sync(source, destination).plans())
     assert (list(map(str, faults)), len(target.layers)) == (["down"], 1)
+
+
+def test_but_does_not_hide_what_a_pod_has_saved_there_meanwhile(fleet, target):
+    fleet.pod(kernels("bad")).save()
+    cli("purge", "--store", fleet.store)
+    work = Sync(fleet.pod().cache.backend, target.pod().cache.backend)
+    plans = work.plans()
+    target.pod(kernels("own")).save()
+    assert (work.run(plans), target.warm_pod().files) == ([], kernels("own"))

@@ -84,6 +84,8 @@ class _Attempt:
         stored = stored_versions(merge.winners(view.layers), ledger, view.generation)
         view.layers.clear()  # Before the scan, which needs as much memory again.
         tree = cache.root.scan(cache.exclude)
+        for name in cache.root.rules.superseded(stored, tree.units.values()):
+            del stored[name]  # They would count against the size cap a second time.
         self._foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
         self._graphs = ranks.graphs_in(tree)
         self._unvouched = _drop_unvouched(cache, tree, ledger)

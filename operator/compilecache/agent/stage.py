@@ -2,6 +2,7 @@
 
 import stat
 from collections.abc import Callable, Collection
+from itertools import chain
 
 from msgspec import Struct
 
@@ -120,12 +121,11 @@ def _unpack(unpacker: Unpacker, plan: list[tuple[Layer, list[StoredUnit]]]) -> t
 def _restorable(stored: Units, local: Tree, rules: Rules) -> Units:
     """Leaves out units that have a local member, and those that need a folder where a file or link is."""
     present = {name for name, unit in local.units.items() if unit.files or name not in stored or not stored[name].files}
+    present |= rules.superseded(stored, chain(stored.values(), local.units.values()))
     chosen = {n: unit for n, unit in stored.items() if n not in present and not _is_stray_journal(n, stored)}
     if clashing := _clashing(chosen, local):
         # Where a unit of an earlier release overlaps the one that has taken its place, only the former goes.
-        successors = {name: rules.successor_of(unit) for name, unit in chosen.items()}
-        replaced = set(filter(None, map(successors.get, clashing)))
-        outdated = {name for name, successor in successors.items() if successor in replaced}
+        outdated = {unit.name for unit in filter(rules.is_outdated, (chosen[name] for name in clashing))}
         chosen = {name: unit for name, unit in chosen.items() if name not in outdated}
         clashing = _clashing(chosen, local)
     return {name: unit for name, unit in chosen.items() if name not in clashing}

@@ -35,6 +35,7 @@ STORE_MOUNT = f"{MOUNTS}/store"
 POD_MOUNT = f"{MOUNTS}/pod"  # Holds "labels" and "token".
 CREDENTIALS_MOUNT = f"{MOUNTS}/credentials"
 SIGNING_MOUNT = f"{MOUNTS}/signing"
+TERMINATION_LOG = "/dev/termination-log"
 CONFIG_VARIABLE = "COMPILECACHE_POD"
 OPERATOR_VARIABLE = "COMPILECACHE_OPERATOR"
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")  # Also in lower case.

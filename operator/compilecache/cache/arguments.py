@@ -16,10 +16,14 @@ _NAMED_LIKE_A_SWITCH = re.compile(r"--((enable|disable|no|trust|enforce|skip|use
 _NAMED_LIKE_A_SETTING = re.compile(r".*[-_](id|name|dir|path|file|ur[il]|endpoint|prefix|tag|out|output|logs?)")
 _GIVES_THE_MODEL = re.compile(r"--model([-_](path|id|name[-_]or[-_]path))?")
 _POLARITY = re.compile(r"^-+((no|not|enable|disable|with|without|use|skip)-)*")
-_TAKES_A_PASSWORD = re.compile(r"-(.*[-_.])?(password|passwd|passphrase|pass|pwd|secret|api[-_]?key)", re.I)
-_MAY_TAKE_A_SECRET = re.compile(r"-.*(key|token|credentials?|auth)|-[a-z]", re.I)
+_TAKES_A_PASSWORD = re.compile(
+    r"-(.*[-_.])?(password|passwd|passphrase|pass|pwd|secret|credentials?)|--(key|token)"
+    r"|-.*(api|access|secret|private|auth|bearer|hf|hub|session)[-_]?(key|token)",
+    re.I,
+)
+_MAY_TAKE_A_SECRET = re.compile(r"-.*(key|token|auth)|-[a-z]", re.I)
 _ORDINARY_FLAG = re.compile(r"--?[a-z][a-z0-9_.-]*|-[A-Za-z]+")
-_RANDOM_FLAG = re.compile(r"(?=.{12})(?=.*[A-Z])(?=.*[a-z])(?=.*\d)")
+_RANDOM_FLAG = re.compile(r"(?=.{12})(?=.*[A-Z])(?=.*[a-z]).*\d|.*(?=[a-z]*\d)[a-z0-9]{12}")
 _LIST_ITEMS = (re.compile(r"[\d.]+"), re.compile(r"[\w.-]+=.*", re.S))
 
 ValuesOf = Callable[[str], int | None]  # How many words a flag that is left out takes at most. None if it counts.

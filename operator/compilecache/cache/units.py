@@ -47,6 +47,11 @@ class Unit(Struct, gc=False):
         """The top-level folder that the unit lies in."""
         return self.name.partition(b"/")[0].decode(errors="surrogateescape")
 
+    @property
+    def is_a_whole_cache(self) -> bool:
+        """Whether it is all of a top-level folder."""
+        return self.name.find(b"/") == len(self.name) - 1
+
     def has_file(self, *endings: bytes) -> bool:
         return any(entry.path.endswith(endings) for entry in self.entries)
 

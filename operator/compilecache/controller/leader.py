@@ -23,12 +23,14 @@ from compilecache.controller.status import derive
 from compilecache.controller.sweep import LONGEST_PAUSE, Missed, Sweeper
 from compilecache.injection.kinds import AnyObject, Claim
 from compilecache.injection.summary import Pod
+from compilecache.support.clock import Timer
 from compilecache.support.text import printable
 
 log = logging.getLogger(__name__)
 
 _AFTER_A_WRITE, _AFTER_NO_CHANGE = 1.0, 0.2
 _REVISIT_EVERY = 5.0  # Claims, mounts, sidecars and cold attempts become overdue with no event to say so.
+_RECORD_SIGNING_EVERY = 300.0
 _FIRST_SWEEP_WITHIN = 30.0
 _EVENT_LIFE = 3600.0
 _HANDOVER = 60.0  # The previous leader may not have sent the Events of its last moments.
@@ -80,6 +82,7 @@ class Leader:
         for pod in cluster.pods.everything():
             self._catch_up(self._sidecars.with_outcome(pod), self._took_over_at - _HANDOVER)
         self._queue.add(self._record_signing, None)
+        next_record = Timer(cluster.clock, _RECORD_SIGNING_EVERY)
         cluster.pods.listeners.append(self._pod_changed)
         cluster.caches.listeners.append(self._cache_changed)
         cluster.claims.listeners.append(self._claim_changed)
@@ -89,6 +92,10 @@ class Leader:
                 tasks.create_task(self._sweeper.schedule(lambda namespace: self._queue.add(self._sweep, namespace)))
                 while True:
                     self._queue_status(cluster.caches.everything())
+                    # Their ConfigMap may have been made anew.
+                    if next_record.due and any(cache.spec.signing for cache in cluster.caches.everything()):
+                        next_record.set(_RECORD_SIGNING_EVERY)
+                        self._queue.add(self._record_signing, None)
                     await asyncio.sleep(_REVISIT_EVERY)
         finally:
             cluster.pods.listeners.remove(self._pod_changed)

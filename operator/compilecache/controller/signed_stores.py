@@ -6,7 +6,7 @@ The record is a ConfigMap of the operator's. In the store itself, those whom sig
 from compilecache.api.resource import CompileCache
 from compilecache.cache.key import hashed
 from compilecache.controller import kube
-from compilecache.controller.kube import Kube
+from compilecache.controller.kube import ApiError, Kube
 from compilecache.support.objects import Object, mapped
 
 
@@ -27,8 +27,13 @@ class SignedStores:
             await self._kube.replace(self._path, config_map | {"data": after})
 
     async def signed_as(self, cache: CompileCache) -> str:
-        """Returns the signed CompileCache that has had this one's name or its store, or "" if none has."""
-        known = mapped(await self._kube.get(self._path, Object), "data")
+        """Returns the signed CompileCache that has had this one's name or its store, or "" if none has.
+
+        Raises ApiError if there is no telling.
+        """
+        if not (config_map := await self._kube.get(self._path, Object)):
+            raise ApiError(404, "the ConfigMap that lists the signed stores is missing; run `helm upgrade`")
+        known = mapped(config_map, "data")
         found = (name for name, store in known.items() if name == _name(cache) or store == _store(cache))
         return next(found, "").replace("_", "/")
 

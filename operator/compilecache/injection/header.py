@@ -12,7 +12,7 @@ from compilecache.support.objects import Object, by_name, listed, mapped
 
 _USER_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")  # In the order in which Python tries them.
 _TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP")
-_MAY_REMOVE_IT = re.compile(r"/tmp/(\*|torch)|\b(rm|find)\s[^\n;&|]{0,200}/tmp\b/?(\s|$|['\";])")
+_REMOVES, _NAMES_TEMP = re.compile(r"\b(rm|find|rmtree)\b"), re.compile(r"/tmp\b|TMPDIR|gettempdir")
 
 
 def folder_for(pod: Object, model: Object) -> str:
@@ -20,8 +20,8 @@ def folder_for(pod: Object, model: Object) -> str:
     user = _user_name(pod, model)
     if not user or accelerators(model) or not variables(model).keys().isdisjoint(_TEMP_VARIABLES):
         return ""
-    words = [*listed(model, "command"), *listed(model, "args"), model.get("lifecycle")]
-    if _MAY_REMOVE_IT.search(" ".join(map(str, words))):  # A mount cannot be removed.
+    script = " ".join(map(str, [*listed(model, "command"), *listed(model, "args"), model.get("lifecycle")]))
+    if _REMOVES.search(script) and _NAMES_TEMP.search(script):  # A mount cannot be removed.
         return ""
     folder = f"{TEMP.name}/torchinductor_{user}"
     volumes = by_name(listed(pod, "spec", "volumes"))

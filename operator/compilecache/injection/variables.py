@@ -8,10 +8,11 @@ from compilecache.api import names
 from compilecache.api.spec import Spec
 from compilecache.cache.environment import Environment, environment
 from compilecache.cache.frameworks import FRAMEWORKS, Framework, chosen
-from compilecache.cache.harmless import is_checked_engine
 from compilecache.injection.model import variables
 from compilecache.support.objects import Object, listed
 
+_HAS_A_WORKING_FOLDER = re.compile(r"vllm/vllm-openai|lmsysorg/sglang")  # The engines' own images.
+_GOES_TO_THE_TOP = re.compile(r"""\b(cd|pushd|chdir)[\s(]+["']?(/|\.\./?)(?![\w.$])""")
 _USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
 
 
@@ -27,10 +28,11 @@ def planned(pod: Object, model: Object, spec: Spec) -> Environment:
 
 def can_keep_bytecode(model: Object) -> bool:
     """Whether it is known to work elsewhere than in /. There, a prefix makes Python fail to import a module of /."""
+    if _GOES_TO_THE_TOP.search(" ".join(map(str, listed(model, "command") + listed(model, "args")))):
+        return False
     if folder := model.get("workingDir"):
         return bool(normpath(folder).strip("/."))
-    command, arguments = (list(map(str, listed(model, part))) for part in ("command", "args"))
-    return is_checked_engine(model.get("image") or "", command, arguments)
+    return bool(_HAS_A_WORKING_FOLDER.search(model.get("image") or ""))
 
 
 def set_variables(model: Object, wanted: dict[str, str]) -> None:

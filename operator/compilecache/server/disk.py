@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from compilecache.server import metrics
-from compilecache.server.shares import Contents, FileGroup, Shares, file_groups
+from compilecache.server.shares import Contents, FileGroup, Shares, file_groups, is_of_a_key
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import Blob
 from compilecache.store.names import part_of
@@ -44,6 +44,7 @@ class Disk:
         self._uploads: dict[str, tuple[str, int]] = {}  # By their paths: the name, and the bytes reserved.
         self._refused_until: dict[str, float] = defaultdict(float)
         self.used: Counter[str] = Counter()  # By namespace, with its uploads in progress.
+        self._records: Counter[str] = Counter()  # The part of that which belongs to no key.
         # Each file counts as this much more, which bounds their number and so the memory of a listing.
         self.file_cost = max(_BYTES_PER_INODE, self._size // _MOST_FILES)
         self._recount()
@@ -58,7 +59,8 @@ class Disk:
         namespace, (folder, variant) = _namespace_of(name), _spared_by(name)
         uploading = sum(size for to, size in list(self._uploads.values()) if _namespace_of(to) == namespace)
         beside = self.blobs(folder) if folder.count("/") > 1 else []
-        spared = sum(blob.size + self.file_cost for blob in beside if part_of(blob.name).variant == variant)
+        own = (blob for blob in beside if part_of(blob.name).variant == variant and is_of_a_key(blob.name))
+        spared = sum(blob.size + self.file_cost for blob in own) + self._records[namespace]
         return max(0, self._shares(namespace).most_for_the_writer - uploading - spared)
 
     def blobs(self, folder: str) -> list[Blob]:
@@ -93,11 +95,13 @@ class Disk:
     def place(self, path: str) -> bool:
         """Gives a finished upload its name, and returns True. If another file has that name, it returns False."""
         with self._lock:
-            target = f"{self._stores}/{self._upload(path)[0]}"
+            name, size = self._upload(path)
+            target = f"{self._stores}/{name}"
             if is_free := not os.path.lexists(target):
                 _make_durably(os.path.dirname(target))
                 os.rename(path, target)
                 del self._uploads[path]
+                self._records[_namespace_of(name)] += 0 if is_of_a_key(name) else size
         with suppress(FileNotFoundError):  # Also if it was taken: that upload may have been killed before this step.
             _sync(os.path.dirname(target))
         return is_free
@@ -131,7 +135,10 @@ class Disk:
         used = Counter[str]()
         for name, size in [*self._uploads.values(), *((blob.name, blob.size + self.file_cost) for blob in blobs)]:
             used[_namespace_of(name)] += size
-        self.used = used
+        records = Counter[str]()
+        for blob in (blob for blob in blobs if not is_of_a_key(blob.name)):
+            records[_namespace_of(blob.name)] += blob.size + self.file_cost
+        self.used, self._records = used, records
         return [blob for blob in blobs if blob.name.count("/") >= 2]
 
     def _make_room(self, name: str, size: int) -> None:
@@ -159,6 +166,7 @@ class Disk:
             size = os.stat(path).st_size
             os.unlink(path)
             self.used[_namespace_of(name)] -= size + self.file_cost
+            self._records[_namespace_of(name)] -= 0 if is_of_a_key(name) else size + self.file_cost
         with suppress(OSError):  # At the first folder that is not empty.
             while (name := os.path.dirname(name)).count("/"):
                 os.rmdir(f"{self._stores}/{name}")

@@ -27,14 +27,22 @@ class FileGroup(Struct, frozen=True):
     variant: str = ""
 
 
+def is_of_a_key(name: str) -> bool:
+    """Whether a file is dropped with its key. A namespace's other files are never dropped for its own writes."""
+    item = _item_named(name)
+    return item is not None and item.kind in retention.EVICTABLE
+
+
+def _item_named(name: str) -> names.Item | None:
+    return next(iter(names.items([Blob(name.split("/", 2)[-1], 0, 0)])), None)
+
+
 def file_groups(blobs: list[Blob]) -> list[FileGroup]:
     """Sorts blobs into the groups that are dropped together, the least recently used first."""
     of_keys: dict[tuple[str, str], list[names.Item]] = defaultdict(list)  # By namespace and folder.
     records: dict[tuple[str, str, Contents], list[Blob]] = defaultdict(list)
     for blob in blobs:
-        namespace, _, name = blob.name.split("/", 2)
-        place = namespace, blob.name.rpartition("/")[0]
-        item = next(iter(names.items([Blob(name, 0, 0)])), None)
+        place, item = (blob.name.partition("/")[0], blob.name.rpartition("/")[0]), _item_named(blob.name)
         if item and item.kind in retention.EVICTABLE:
             of_keys[place].append(structs.replace(item, blob=blob))
         else:

@@ -130,7 +130,8 @@ class Sync(Struct, frozen=True):
         fault = CacheError(ErrorReason.STORE_UNAVAILABLE, f"key {plan.key_id} kept changing")
         for attempt in range(RELISTINGS):
             try:
-                plan = self._plan(plan.key_id) if attempt else plan
+                # A later generation would hide what a pod has saved in the target since the plan.
+                plan = self._plan(plan.key_id) if attempt or plan.generation > 1 else plan
                 plan.faults += self._copy_missing(plan, advance)
                 self._finish(plan)
                 return plan

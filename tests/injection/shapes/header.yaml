@@ -41,7 +41,7 @@ nor one with a TMPDIR of its own:
 
 nor one that empties /tmp, which a mount would fail:
   in:
-    spec: {containers: [{name: model, image: m, command: [sh, -ec, rm -rf /tmp/*; python serve.py]}]}
+    spec: {containers: [{name: model, image: m, command: [sh, -ec, cd /tmp && rm -rf *; python serve.py]}]}
   config: *none
 
 nor one whose /tmp lasts:

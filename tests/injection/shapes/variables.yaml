@@ -102,17 +102,24 @@ a model that may work in / gets no bytecode, since Python could then not import 
   out: &without-bytecode
     spec: {containers: [{env: {PYTHONPYCACHEPREFIX: null}}], initContainers: {compile-cache-bytecode: null}}
 
-nor does an engine that is sure to:
+nor does one that is sure to:
   cache: {bytecode: true}
   in:
     spec: {containers: [{name: model, image: m, command: [vllm, serve, m], workingDir: /app/..}]}
   warnings: *in-the-top
   out: *without-bytecode
 
-but any other engine does:
+or one that goes there:
   cache: {bytecode: true}
   in:
-    spec: {containers: [{name: model, image: m, command: [vllm, serve, m]}]}
+    spec: {containers: [{name: model, image: m, command: [sh, -c, cd / && python -m main], workingDir: /app}]}
+  warnings: *in-the-top
+  out: *without-bytecode
+
+but an engine's own image does, since it has a working folder:
+  cache: {bytecode: true}
+  in:
+    spec: {containers: [{name: model, image: "vllm/vllm-openai:v1", command: [vllm, serve, m]}]}
   out:
     spec: {containers: [{env: {PYTHONPYCACHEPREFIX: {value: /var/cache/compilecache/python_bytecode}}}]}
 

@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 
+from compilecache.api.names import TERMINATION_LOG
+
 _RESTART_DELAY = 5
 _CRASHED = '{"status":"error","reason":"InternalError","message":"the loader ended with status %d"}'
 
@@ -35,7 +37,7 @@ def _wait(child: int) -> int:
 def _load() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Pid 1 has no default action.
     if status := _wait(_start("loader")):
-        with open("/dev/termination-log", "w") as file:
+        with open(TERMINATION_LOG, "w") as file:
             file.write(_CRASHED % status)
 
 

@@ -105,5 +105,5 @@ def loaded_at(cache: Cache) -> int:
 
 def write_termination_message(message: msgspec.Struct) -> None:
     """Leaves a result in the pod's status, where the operator finds it even if it is down now."""
-    with suppress(OSError), open("/dev/termination-log", "wb") as file:
+    with suppress(OSError), open(names.TERMINATION_LOG, "wb") as file:
         file.write(msgspec.json.encode(message))

@@ -55,6 +55,8 @@ def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, sp
     tree = root.scan_with_seeds()
     out_of_reach = [folder.rstrip(b"/") for folder in tree.unreadable]
     for unit in tree.units.values():
+        if unit.is_a_whole_cache and not spares_what_was_read:  # One new file must not keep all the old ones.
+            unit = structs.replace(unit, entries=[entry for entry in unit.entries if entry.mtime < started_at * 1e9])
         is_in_use = any(entry.mtime >= started_at * 1e9 for entry in unit.entries if entry.size) or (
             spares_what_was_read and _was_read_since(root, unit, started_at)
         )
