@@ -4,6 +4,8 @@ BUILDER ?= docker
 TAG ?= 0.1.0
 # Such as linux/amd64,linux/arm64, under one name. If empty, this machine's alone.
 PLATFORMS ?=
+# Of the machine that the GPU kit is for.
+PYTHON_VERSION ?= 3.12
 
 RECIPE = $(if $(BASE),--build-arg "BASE=$(BASE)") -f images/$$part/Containerfile
 ifeq ($(PLATFORMS),)
@@ -24,7 +26,7 @@ READY := .venv/ready
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
 
-.PHONY: demo test test-fast test-engines test-vllm test-newest-torch lint generate bench soak images tools base-image
+.PHONY: demo test test-fast test-engines test-vllm test-newest-torch lint generate bench gpu-kit soak images tools base-image
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
@@ -61,6 +63,10 @@ generate: $(READY)
 
 bench: $(READY) tools
 	.venv/bin/python -m benchmarks $(ARGS)
+
+# It needs only pip, so it does not set up .venv.
+gpu-kit:
+	$(PYTHON) -m gpu_kit.build "$(PYTHON_VERSION)" dist/gpu-kit
 
 soak: $(READY) tools
 	.venv/bin/python -m hack.soak $(ARGS)

@@ -34,6 +34,8 @@ def group_of(item):
         return "disruptive"
     if item.get_closest_marker("compiles"):  # Two at once would starve the other tests' pods.
         return "compiles"
+    if item.path.name == "test_built_kit.py":  # So that one worker builds it.
+        return "gpu-kit"
     return None
 
 
