@@ -23,7 +23,7 @@ class Workload(Struct, frozen=True):
 
 _INFERENCE = Version(("transformer.py", "inference"))
 
-# The quick ones first, so that a slow machine shows most before its time is up.
+# From the quickest to the slowest.
 WORKLOADS = (
     Workload("ptx", "PTX that the driver compiles", Version(("ptx.py",)), is_for_a_gpu=True),
     Workload("cupy", "CuPy", Version(("cupy_kernel.py",)), needs=("cupy",), is_for_a_gpu=True),
@@ -37,6 +37,8 @@ WORKLOADS = (
         frameworks=("default", "triton-autotuning"),
     ),
     Workload("inference", "transformer, inference", _INFERENCE),
+    Workload("training", "transformer, a training step", Version(("transformer.py", "training"))),
+    Workload("flag", "transformer, after a changed flag", Version((*_INFERENCE.command, "--gain=2")), _INFERENCE),
     Workload(
         "operator",
         "transformer, after a changed custom operator",
@@ -44,6 +46,4 @@ WORKLOADS = (
         earlier=_INFERENCE,
     ),
     Workload("autotune", "transformer, max-autotune and CUDA graphs", Version(("transformer.py", "max-autotune"))),
-    Workload("training", "transformer, a training step", Version(("transformer.py", "training"))),
-    Workload("flag", "transformer, after a changed flag", Version((*_INFERENCE.command, "--gain=2")), _INFERENCE),
 )

@@ -19,6 +19,7 @@ from gpu_kit.pod import search_path
 
 _PACKAGES = ("torch", "triton", "jax", "transformers")
 _PROGRAMS = ("ninja", "nvcc")
+_IN_HOME = (".nv", ".triton", ".cupy", ".config", ".cache")
 _QUERY = "name,pci.device_id,driver_version,compute_cap,mig.mode.current"
 
 
@@ -79,7 +80,8 @@ def written_elsewhere(since: float, skipped: set[Path], seconds: float) -> Itera
     Other programs' files are among them.
     """
     end = time.monotonic() + seconds
-    for top in ("/tmp", "/var/tmp", "/dev/shm", sys.prefix, *sorted(map(str, Path.home().glob(".*/")))):
+    in_home = (str(Path.home() / name) for name in _IN_HOME)
+    for top in ("/dev/shm", *in_home, "/tmp", "/var/tmp", sys.prefix):
         for folder, folders, files in os.walk(top):
             if time.monotonic() > end:
                 yield f"(the search was cut short in {top})"

@@ -1,12 +1,14 @@
 """The command `run`."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
 from argparse import ArgumentParser, Namespace
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from compilecache.api.spec import Spec
@@ -20,15 +22,14 @@ from gpu_kit.trial import Trial, Verdict
 
 _TIME_TO_SEARCH, _TIME_TO_END = 10, 15
 _TIME_TO_IMPORT = 120
-# This also reads torch into the page cache, which the first cold start would otherwise pay for.
-_TRY_TORCH = "import sys, torch, torch._inductor.compile_fx; torch.zeros(1, device=sys.argv[1])"
+_WARM_UP = Path(__file__).with_name("workloads") / "warm_up.py"
 
 
 def main(work: Path) -> int:
     began, parser = time.time(), _parser()
     options = _checked(parser, parser.parse_args())
     deadline = Deadline(options.minutes * 60 - _TIME_TO_SEARCH - _TIME_TO_END)
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: deadline.expire())
     workloads = [workload for workload in WORKLOADS if workload.name in options.workloads or not options.workloads]
     trials = [Trial(workload.name, workload.title) for workload in workloads]
@@ -39,9 +40,9 @@ def main(work: Path) -> int:
         return 2
 
     def tell(line: str) -> None:
-        sys.stdout.write(f"{time.time() - began:4.0f}s  {line}\n")
-        sys.stdout.flush()
         report.write(options.out)
+        with suppress(OSError):  # The files are still written once the terminal has gone.
+            os.write(sys.stdout.fileno(), f"{time.time() - began:4.0f}s  {line}\n".encode(errors="replace"))
 
     def attempt(workload: Workload, its: Trial) -> None:
         if lacking := machine.what_lacks(workload, options.device):
@@ -52,8 +53,10 @@ def main(work: Path) -> int:
             trial.run(workload, pod, its, lambda name: tell(line_for(its, name)))
         tell(": ".join(filter(None, (its.name, its.verdict, its.cause))))
 
+    # One at a time, the quick ones show most before the time is up. Side by side, they fill the time beside the slow.
+    order = 1 if options.jobs == 1 else -1
     with ThreadPoolExecutor(options.jobs) as threads:
-        list(threads.map(attempt, workloads, trials))
+        list(threads.map(attempt, workloads[::order], trials[::order]))
     report.elsewhere = list(machine.written_elsewhere(began, {work, *paths_in(options.out)}, _TIME_TO_SEARCH))
     report.seconds = time.time() - began
     report.write(options.out)
@@ -96,13 +99,15 @@ def _checked(parser: ArgumentParser, options: Namespace) -> Namespace:
 
 
 def _default_jobs() -> int:
-    return min(max(cpu_limit() // 2, 1), 4)
+    return min(max(cpu_limit() // 2, 1), 5)
 
 
 def _problem_with_torch(device: str) -> str:
-    command = [sys.executable, "-c", _TRY_TORCH, device]
+    command, env = [sys.executable, str(_WARM_UP)], os.environ | {"DEVICE": device}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TIME_TO_IMPORT)
+        done = subprocess.run(
+            command, env=env, capture_output=True, text=True, errors="replace", timeout=_TIME_TO_IMPORT
+        )
     except subprocess.TimeoutExpired:
         return f"it did not start within {_TIME_TO_IMPORT} s"
     return "".join(done.stderr.splitlines()[-1:]) or f"status {done.returncode}" if done.returncode else ""

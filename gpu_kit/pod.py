@@ -66,7 +66,7 @@ class Pod:
         self.root = self._inside(names.ROOT)
         self._home, self._temp, self._app = (self._inside(path) for path in ("/home", "/tmp", "/app"))
         self._spec: Object = {}
-        self.restored: set[str] = set()  # The root's files, after the latest load.
+        self.restored: set[str] = set()  # The files that the latest pod was given.
 
     def start_anew(self, version: Version, store: str) -> Start:
         """Starts a new pod, with an empty root, on the store of that name."""
@@ -80,6 +80,7 @@ class Pod:
             start = self._run_the_model(began)
             sidecar.terminate()
             self._deadline.wait(sidecar)
+        self.restored |= set(files_in(self.root)) - _written_since(began, self.root)  # The sidecar may bring them.
         start.agent = [*self._said(names.LOADER), *self._said(names.SIDECAR)]
         return start
 
@@ -153,7 +154,7 @@ class Pod:
 
     def _run_the_model(self, began: float) -> Start:
         [model] = self._spec["containers"]
-        answer, log, before = self._folder / "answer.json", self._folder / "model", self._binaries()
+        answer, log = self._folder / "answer.json", self._folder / "model"
         answer.unlink(missing_ok=True)
         own = self._variables(model) | {
             "ANSWER": str(answer),
@@ -170,11 +171,13 @@ class Pod:
             last_lines = log.read_text(errors="replace").splitlines()[-15:]
             raise ModelError("\n".join([f"the model ended with status {status}:", *last_lines]))
         said = msgspec.json.decode(answer.read_bytes(), type=Answer)
-        return Start(said.at - began, said, sorted(name for name, _ in self._binaries() - before))
+        binaries = (name for name in _written_since(began, self._top) if name.endswith(_BINARIES))
+        return Start(said.at - began, said, sorted(name.removeprefix(f"{names.ROOT[1:]}/") for name in binaries))
 
-    def _binaries(self) -> set[tuple[str, int]]:
-        found = (name for name in files_in(self._top) if name.endswith(_BINARIES))
-        return {(name.removeprefix(f"{names.ROOT[1:]}/"), (self._top / name).lstat().st_mtime_ns) for name in found}
+
+def _written_since(moment: float, top: Path) -> set[str]:
+    """A restored file is not among them, since it keeps its time."""
+    return {name for name in files_in(top) if (top / name).lstat().st_mtime >= moment}
 
 
 def files_in(top: Path) -> Iterator[str]:

@@ -73,7 +73,8 @@ def _row(trial: Trial) -> tuple[str, ...]:
     seconds = (f"{start.seconds:.1f}" if start else "" for start in starts)
     ratio = f"{restored.seconds / warm.seconds:.2f}x" if restored and warm else ""
     counts = ", ".join(f"{start.answer.hits} / {start.answer.builds}" for start in starts if start)
-    title = f"{trial.title} ({note})" if warm and (note := warm.answer.note) else trial.title
+    notes = "; ".join(dict.fromkeys(start.answer.note for start in starts if start))
+    title = f"{trial.title} ({notes})" if notes else trial.title
     verdict = f"skipped: {trial.cause}" if trial.verdict == Verdict.SKIPPED else trial.verdict
     return title, *seconds, ratio, counts, trial.outputs, verdict
 

@@ -4,8 +4,7 @@ import os
 
 from answer import DEVICE, answer
 
-if DEVICE == "cpu":
-    os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = DEVICE  # Or it would fall back on the CPU.
 
 import jax
 import numpy
@@ -26,5 +25,4 @@ def loss(layers: jax.Array, values: jax.Array) -> jax.Array:
 random = numpy.random.default_rng(0)
 layers, values = (random.standard_normal(shape, dtype="float32") / 16 for shape in ((4, 256, 256), (128, 256)))
 gradient = numpy.asarray(jax.jit(jax.grad(loss))(layers, values))
-note = f"on {jax.default_backend()}"
-answer(gradient[0, 0], hits=events.count("cache_hits"), builds=events.count("cache_misses"), note=note)
+answer(gradient[0, 0], hits=events.count("cache_hits"), builds=events.count("cache_misses"))

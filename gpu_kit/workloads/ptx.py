@@ -1,4 +1,4 @@
-"""Hands PTX to the driver, which compiles it. The driver has no counters, so a build is a new entry in its cache."""
+"""Hands PTX to the driver, which compiles it. The driver has no counters, so a build is an entry that it writes."""
 
 import ctypes
 import os
@@ -33,10 +33,11 @@ def call(name: str, *arguments: object) -> None:
         raise RuntimeError(f"{name} returned {status}")
 
 
-def entries() -> set[Path]:
-    """Also those in its usual folder, in case it pays no heed to our variable."""
+def entries() -> dict[Path, int]:
+    """Returns their times. Its usual folder counts too, in case it pays no heed to our variable."""
     folders = Path(os.environ["CUDA_CACHE_PATH"]), Path.home() / ".nv"
-    return {path for folder in folders for path in folder.rglob("*") if path.is_file() and path.name != "index"}
+    found = (path for folder in folders for path in folder.rglob("*") if path.is_file() and path.name != "index")
+    return {path: path.stat().st_mtime_ns for path in found}
 
 
 before = entries()
@@ -53,5 +54,4 @@ grid, block, parameters = (1, 1, 1), (COUNT, 1, 1), (c_void_p * 1)(ctypes.addres
 call("cuLaunchKernel", function, *grid, *block, 0, None, parameters, None)
 call("cuMemcpyDtoH_v2", squares, memory, c_size_t(ctypes.sizeof(squares)))
 assert list(squares) == [index * index for index in range(COUNT)]
-builds = len(entries() - before)
-answer(squares, hits=int(not builds), builds=builds)
+answer(squares, hits=int(entries().keys() == before.keys()), builds=len(entries().items() - before.items()))

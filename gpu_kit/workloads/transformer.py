@@ -47,6 +47,12 @@ def train() -> list[float]:
     return sample(gradients)
 
 
+def has_cuda_graphs() -> bool:
+    from torch._inductor.cudagraph_trees import get_manager
+
+    return DEVICE == "cuda" and get_manager(0, create_if_none_exists=False) is not None
+
+
 parser = argparse.ArgumentParser()
 parser.add_argument("mode", choices=("inference", "training", "max-autotune"))
 parser.add_argument("--gain", type=float, default=1)
@@ -62,7 +68,7 @@ notes = ["Llama" if IS_LLAMA else "torch's own layers"]
 if options.mode == "max-autotune":
     infer()  # The second call records the CUDA graph, and the third replays it.
     output = infer()
-    notes += ["no CUDA graphs"] if DEVICE != "cuda" or counters["inductor"]["cudagraph_skips"] else []
+    notes += [] if has_cuda_graphs() else ["no CUDA graphs"]
 
 caches = {"aot_autograd": "autograd_cache", "inductor": "fxgraph_cache"}
 hits = sum(counters[part][f"{cache}_hit"] for part, cache in caches.items())
