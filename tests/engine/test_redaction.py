@@ -20,8 +20,8 @@ def script(value="sEkReT"):
     return f"\nimport os\nos.environ['MY_TRITON_KEY'] = '{value}'\nos.environ['TORCH_B'] = 'sEkReT'\nimport torch\n" * 4
 
 
-def graph(padding=0, **value):
-    return pickle.dumps([bytes(padding), script(**value), "the code"])
+def graph(padding=0, sizes="", **value):
+    return pickle.dumps([bytes(padding), sizes + script(**value), "the code"])
 
 
 @pytest.mark.parametrize(
@@ -36,12 +36,12 @@ def test_no_value_ends_the_script_early_and_the_rest_of_the_pickle_stays(fleet, 
 
 def test_it_does_not_matter_where_a_file_is_cut_into_pieces():
     def redacted(size):
-        content, redactor = bytearray(graph() + graph()), Redactor()
+        content, redactor = bytearray(graph() + graph(sizes="s0 = 4\ns72 = 256\n\n")), Redactor()
         for start in range(0, len(content), size):
             redactor.redact(Entry(b"a", 0, 0, len(content)), start, memoryview(content)[start : start + size])
         return bytes(content)
 
-    [only] = {redacted(size) for size in range(1, 900)}
+    [only] = {redacted(size) for size in range(1, 1000)}
     assert (SECRET in only, only.count(b"the code")) == (False, 2)
 
 

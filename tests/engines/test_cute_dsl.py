@@ -15,7 +15,7 @@ def test_what_pods_build_adds_up(tmp_path, library):
     def pod(*sizes):
         shutil.rmtree(tmp_path / "root", ignore_errors=True)
         command = engines.FOLDER / "newest-torch/bin/python", PROGRAMS / "cute_kernels.py", library, *sizes
-        done = cli("run", "--store", tmp_path / "store", "--dir", tmp_path / "root", "--", *command)
+        done = cli("run", "--store", tmp_path / "store", "--dir", tmp_path / "root", "--ignore=command", "--", *command)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout.splitlines()[-1])
 

@@ -35,11 +35,10 @@ def test_inductor_with_distilgpt2(machine):
 def test_the_values_that_torch_writes_into_its_graphs_are_not_stored_and_it_still_hits(machine):
     machine.without_vector_instructions()
     planted = {"TRITON_AWS_KEY": "sEkReT", "DYNAMO_PASSWORD": "'\n\nimport torch\n\u00e9sEkReT"}
-    machine.run(PROGRAMS / "model.py", 16, **planted)
+    assert machine.run(PROGRAMS / "dynamic_step.py", **planted) == {"gradient": 30, "hits": 0}
     assert any(b"sEkReT" in content for content in contents(machine.root).values())
     assert b"sEkReT" not in stored_content(machine.store)
-    warm = machine.run(PROGRAMS / "model.py", 16, **planted)
-    assert (built(warm), warm["graph_hits"], machine.saved) == ((0, 0), 1, False)
+    assert (machine.run(PROGRAMS / "dynamic_step.py", **planted), machine.saved) == ({"gradient": 30, "hits": 1}, False)
 
 
 def test_a_header_that_the_machine_had_already_is_saved_too(machine):
