@@ -35,6 +35,7 @@ def test_inductor_with_distilgpt2(machine):
 def test_the_values_that_torch_writes_into_its_graphs_are_not_stored_and_it_still_hits(machine):
     machine.without_vector_instructions()
     planted = {"TRITON_AWS_KEY": "sEkReT", "DYNAMO_PASSWORD": "'\n\nimport torch\n\u00e9sEkReT"}
+    planted["TORCH_TRACE"] = str(machine.temp)  # Without it, torch 2.16 writes none.
     assert machine.run(PROGRAMS / "dynamic_step.py", **planted) == {"gradient": 30, "hits": 0}
     assert any(b"sEkReT" in content for content in contents(machine.root).values())
     assert b"sEkReT" not in stored_content(machine.store)
