@@ -21,7 +21,7 @@ from gpu_kit.report import Report, line_for, paths_in
 from gpu_kit.trial import Trial, Verdict
 
 _TIME_TO_SEARCH, _TIME_TO_END = 10, 15
-_TIME_TO_IMPORT = 120
+_TIME_TO_IMPORT = 240  # At least.
 _WARM_UP = Path(__file__).with_name("workloads") / "warm_up.py"
 
 
@@ -35,7 +35,7 @@ def main(work: Path) -> int:
     trials = [Trial(workload.name, workload.title) for workload in workloads]
     report = Report(options.device, options.jobs, machine.versions(), machine.hardware(), trials)
     print(report.about_the_machine(), flush=True)
-    if problem := _problem_with_torch(options.device):
+    if problem := _problem_with_torch(options.device, max(options.minutes * 60 / 2, _TIME_TO_IMPORT)):
         print(f"torch does not work on {options.device} in {sys.executable}: {problem}", file=sys.stderr)
         return 2
 
@@ -102,12 +102,10 @@ def _default_jobs() -> int:
     return min(max(cpu_limit() // 2, 1), 5)
 
 
-def _problem_with_torch(device: str) -> str:
+def _problem_with_torch(device: str, seconds: float) -> str:
     command, env = [sys.executable, str(_WARM_UP)], os.environ | {"DEVICE": device}
     try:
-        done = subprocess.run(
-            command, env=env, capture_output=True, text=True, errors="replace", timeout=_TIME_TO_IMPORT
-        )
+        done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", timeout=seconds)
     except subprocess.TimeoutExpired:
-        return f"it did not start within {_TIME_TO_IMPORT} s"
+        return f"it did not start within {seconds:.0f} s"
     return "".join(done.stderr.splitlines()[-1:]) or f"status {done.returncode}" if done.returncode else ""

@@ -51,16 +51,19 @@ def test_the_python_lacks_what_the_kit_brings(kit, tmp_path):
         assert b"ModuleNotFoundError" in done.stderr
 
 
-def test_all_that_can_run_without_a_gpu_is_restored(run, tmp_path):
-    done, trials = run()
-    assert done.returncode == 0, done.stdout
-    assert {name for name, trial in trials.items() if trial["verdict"] != "ok"} == {"cupy", "ptx"}
-    builds = {
-        name: trial["starts"]["restored"]["answer"]["builds"] for name, trial in trials.items() if trial["starts"]
-    }
-    assert {name for name, count in builds.items() if count} == {"flag", "operator"}
-    assert all(path.endswith((".lock", "/lock")) for trial in trials.values() for path in trial["unsaved"])
-    assert "| transformer, a training step" in (tmp_path / "gpu-kit.md").read_text()
+@pytest.mark.parametrize(
+    "names",
+    [("ptx", "cupy", "jax", "extension", "triton", "inference"), ("training", "autotune"), ("flag", "operator")],
+)
+def test_all_that_can_run_without_a_gpu_is_restored(run, tmp_path, names):
+    done, trials = run(*names)
+    assert (done.returncode, trials.keys()) == (0, set(names)), done.stdout
+    for name, trial in trials.items():
+        assert trial["verdict"] == ("skipped" if name in ("ptx", "cupy") else "ok")
+        assert f"| {trial['title']}" in (tmp_path / "gpu-kit.md").read_text()
+        assert all(path.endswith((".lock", "/lock")) for path in trial["unsaved"])
+        if restored := trial["starts"].get("restored"):
+            assert bool(restored["answer"]["builds"]) == (name in ("flag", "operator"))
 
 
 def test_a_stale_graph_is_a_wrong_result(run):
@@ -81,8 +84,8 @@ def test_so_is_what_is_written_outside_the_root(run):
 
 
 def test_what_its_time_does_not_reach_is_no_success(run):
-    done, trials = run("jax", minutes=0)
-    assert (done.returncode, trials["jax"]["cause"]) == (2, "it did not finish in time")
+    done, trials = run(minutes=0)
+    assert (done.returncode, len(trials), trials["jax"]["cause"]) == (2, 10, "it did not finish in time")
 
 
 @pytest.mark.parametrize(

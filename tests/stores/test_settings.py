@@ -1,16 +1,19 @@
 """What a Secret, the environment and a proxy do to a bucket's requests, as a server on loopback sees them."""
 
 import json
+import re
+import traceback
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
 
 from compilecache.agent.pod import proxy
+from compilecache.api.outcomes import CacheError
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.bucket_access import Access
 from hack.testbed import servers
-from tests.helpers import Fleet, cli, kernels, loopback_tls, serving
+from tests.helpers import Fleet, kernels, loopback_tls, serving
 
 TOKEN = {"access_token": "from-the-identity", "expires_in": 3600}
 
@@ -40,9 +43,7 @@ def server(tmp_path, request):
 
 
 def store(tmp_path, scheme, endpoint, secret):
-    return open_store(
-        f"{scheme}://b/p?endpoint={endpoint}&credentials={servers.secret(tmp_path / 'secret', secret)}", 2
-    )
+    return open_store(f"{scheme}://b/p?endpoint={endpoint}&credentials={servers.secret(tmp_path / 'secret', secret)}")
 
 
 @pytest.mark.parametrize("given_in", ["the Secret", "the environment"])
@@ -168,9 +169,10 @@ KEY_FILE = json.dumps({"private_key": f"-----BEGIN PRIVATE KEY-----\n{SECRET}", 
         ("s3", "AWS_TIMEOUT", f'"{SECRET}"\\', "failed to parse"),
     ],
 )
-def test_an_error_names_its_cause_and_quotes_no_value(tmp_path, scheme, setting, value, cause):
+def test_an_error_names_its_cause_and_quotes_no_value(tmp_path, capfd, scheme, setting, value, cause):
     files = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key", "AWS_ENDPOINT_URL": f"http://{CLOSED}"}
     secret = servers.secret(tmp_path / "secret", files | {setting: value})
     address = f"{scheme}://bucket?credentials={secret}" + (f"&endpoint=http://{CLOSED}" if scheme == "gs" else "")
-    done = cli("load", "--store", address, "--dir", tmp_path / "root", "--timeout", "1s")
-    assert (cause in done.stderr, SECRET in done.stdout + done.stderr) == (True, False), done.stderr
+    with pytest.raises(CacheError, match=re.escape(cause)) as raised:
+        open_store(address).without_retries().blobs("keys")
+    assert SECRET not in "".join([*traceback.format_exception(raised.value), *capfd.readouterr()])
