@@ -33,9 +33,8 @@ def clear(root: CacheRoot, dry_run: bool = False) -> Result:
 def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
     """Empties the root. In tmp/ it empties only Inductor's folders, which a running model may have mounted."""
     folders = {b"%s/%s" % (root.path, name) for name in os.listdir(root.path) if name != TEMP.name.encode()}
-    for path in (folders - {root.state, os.path.join(root.path, names.SEED_FOLDER.encode())}) | in_inductors_defaults(
-        root
-    ):
+    kept = {root.state, os.path.join(root.path, names.SEED_FOLDER.encode())}
+    for path in (folders - kept) | in_inductors_defaults(root):
         with suppress(OSError):
             os.unlink(path)
         remove_tree(path, keep_top=keep_folders)

@@ -98,7 +98,7 @@ def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, inst
     _check_size(pod)
     model = model_of(pod)
     _check_supported(pod, model, cache)
-    plan = variables.planned(pod, model, cache.spec)
+    plan = variables.planned(model, cache.spec)
     agent_security = security.security_context(pod, model, as_object(cache.spec.agent.security_context) or {})
     factors = Factors(without_nulls(pod), without_nulls(model), cache.spec.key, plan.variables)
     config = _config(pod, model, cache, factors, plan, agent_security)

@@ -41,7 +41,8 @@ def _fit_the_header(pod: Object, model: Object, folder: str) -> str:
     ours = next((mount for mount in listed(model, "volumeMounts") if mount.get("subPath") == folder), None)
     if not (folder and ours):
         return ""
-    header.unmount(without := dict(model), folder)
+    without = dict(model)
+    header.unmount(without, folder)
     wanted = "" if volumes.imposed_size_limit(pod, model) else header.folder_for(pod, without)
     if wanted != folder:
         model["volumeMounts"] = without["volumeMounts"] + header.mounts_of(wanted, ours)

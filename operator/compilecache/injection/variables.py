@@ -16,7 +16,7 @@ _GOES_TO_THE_TOP = re.compile(r"""\b(cd|pushd|chdir)[\s(]+["']?(/|\.\./?)(?![\w.
 _USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
 
 
-def planned(pod: Object, model: Object, spec: Spec) -> Environment:
+def planned(model: Object, spec: Spec) -> Environment:
     command = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
     extras = [Framework(extra.name, {extra.env: ""}, value=extra.value) for extra in spec.extra_caches]
     own_names, own_variables = ({getattr(extra, part) for extra in spec.extra_caches} for part in ("name", "env"))

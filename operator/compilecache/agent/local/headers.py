@@ -22,23 +22,24 @@ _HEADERS = "precompiled_headers/*.h.?ch"
 def hand_over(root: CacheRoot) -> None:
     """Gives torch the root's headers. Without them it only builds its own, so a failure is not worth a word."""
     with suppress(OSError):
-        own, temp = Path(str(root), TEMP.name), Path(tempfile.gettempdir())
-        if headers := [path.relative_to(own) for path in own.glob(f"{_folder()}/{_HEADERS}")]:
-            (temp / _folder()).mkdir(exist_ok=True)
-            if _is_our_own(temp / _folder()):
+        own, temp, folder = Path(str(root), TEMP.name), Path(tempfile.gettempdir()), _folder()
+        if headers := [path.relative_to(own) for path in own.glob(f"{folder}/{_HEADERS}")]:
+            (temp / folder).mkdir(exist_ok=True)
+            if _is_our_own(temp / folder):
                 for header in headers:
                     _link(header, own, temp)
-        for path in temp.glob(f"{_folder()}/{_HEADERS}"):
+        for path in temp.glob(f"{folder}/{_HEADERS}"):
             os.utime(path, ns=(path.stat().st_mtime_ns,) * 2)  # Under relatime, only then does a read show.
 
 
 def collect(root: CacheRoot, since: float) -> None:
     """Brings into the root the headers that torch has built or read since that time."""
     with suppress(OSError):
-        own, temp = Path(str(root), TEMP.name), Path(tempfile.gettempdir())
-        for path in temp.glob(f"{_folder()}/{_HEADERS}"):
-            header, was_used = path.relative_to(temp), max(path.stat().st_atime, path.stat().st_mtime) >= since
-            if was_used and _is_our_own(temp / _folder()) and _is_finished(header, temp):
+        own, temp, folder = Path(str(root), TEMP.name), Path(tempfile.gettempdir()), _folder()
+        for path in temp.glob(f"{folder}/{_HEADERS}"):
+            header, status = path.relative_to(temp), path.stat()
+            was_used = max(status.st_atime, status.st_mtime) >= since
+            if was_used and _is_our_own(temp / folder) and _is_finished(header, temp):
                 _link(header, temp, own)
 
 

@@ -27,9 +27,9 @@ class Uncached(Struct, frozen=True):
 
 def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = "") -> Environment:
     root = root or str(cache.root)
-    frameworks = chosen(
-        cache.frameworks, words := " ".join(command), cache.bytecode and not _is_among_modules_of_the_top()
-    )
+    words = " ".join(command)
+    keeps_bytecode = cache.bytecode and not _is_among_modules_of_the_top()
+    frameworks = chosen(cache.frameworks, words, keeps_bytecode)
     return environment(root, frameworks, present, command=words, override=False)
 
 

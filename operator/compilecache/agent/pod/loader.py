@@ -102,7 +102,8 @@ def main() -> None:
     container.write_termination_message(result)
     container.log("load", result)
     # The header's is made now, since the sidecar must never rename one over the folder that the kubelet has mounted.
-    for folder in (*config.folders, *((TEMP.name, config.header_folder) if config.header_folder else ())):
+    for_the_header = (TEMP.name, config.header_folder) if config.header_folder else ()
+    for folder in (*config.folders, *for_the_header):
         with suppress(OSError):
             os.mkdir(f"{cache.root}/{folder}")
             os.chmod(f"{cache.root}/{folder}", 0o777)

@@ -70,12 +70,16 @@ def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, sp
     out_of_reach = [path for path in out_of_reach if not spares_what_was_read]  # Never from under a running model.
     for path in out_of_reach:
         _rename_away(root, path)
-    for path in in_inductors_defaults(root) if not spares_what_was_read else ():
-        if (
-            path.endswith((b"/fxgraph", b"/aotautograd")) and modified_at(path) < started_at * 1e9
-        ):  # No scan sees these.
-            _rename_away(root, path.removeprefix(root.path + b"/"))
+    if not spares_what_was_read:
+        _hide_graphs_in_inductors_defaults(root, started_at)
     return bool(out_of_reach)
+
+
+def _hide_graphs_in_inductors_defaults(root: CacheRoot, started_at: float) -> None:
+    """No scan sees these, so they are in no unit."""
+    for path in in_inductors_defaults(root):
+        if path.endswith((b"/fxgraph", b"/aotautograd")) and modified_at(path) < started_at * 1e9:
+            _rename_away(root, path.removeprefix(root.path + b"/"))
 
 
 def _rename_away(root: CacheRoot, path: bytes) -> None:
