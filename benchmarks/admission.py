@@ -17,7 +17,7 @@ MISS = json.dumps({"status": "miss", "key": "0" * 16})
 
 EMPTY_WEBHOOK = """
 import asyncio, base64, sys, kopf
-from compilecache.controller.authority import new_authority, new_server
+from compilecache.kube.authority import new_authority, new_server
 authority = new_authority()
 own = new_server(authority, sys.argv[1])
 open("/tmp/crt", "wb").write(own.certificate), open("/tmp/key", "wb").write(own.key)

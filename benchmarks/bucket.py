@@ -7,11 +7,11 @@ from unittest.mock import patch
 
 from benchmarks.report import interleaved, table
 from benchmarks.transfer import OURS, ROOT, SHARED, WORK, corpus, emptied, measure, timed
-from compilecache.agent.cache import Cache
-from compilecache.agent.load import load
-from compilecache.agent.root import CacheRoot
-from compilecache.agent.unpack import Unpacker
-from compilecache.cache.key import key_here
+from compilecache.engine.cache import Cache
+from compilecache.engine.load import load
+from compilecache.engine.load.unpack import Unpacker
+from compilecache.engine.root import CacheRoot
+from compilecache.keys.key import key_here
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.bucket_access import Timeouts
 from compilecache.store.layer.reader import Layer
@@ -68,8 +68,8 @@ def crowd(server, count):
         patch.object(Buffers, "take", lambda _: None),
         patch.object(Unpacker, "_make", lambda *_: None),
         patch.object(Unpacker, "_finish", lambda *_: None),
-        patch("compilecache.agent.restore._commit", lambda *_, **__: None),
-        patch("compilecache.agent.load._MARKER_TIMEOUT", 600),
+        patch("compilecache.engine.load.restore._commit", lambda *_, **__: None),
+        patch("compilecache.engine.load._MARKER_TIMEOUT", 600),
         ThreadPoolExecutor(count) as threads,
     ):
         list(threads.map(loader, range(count)))

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.report import table
-from compilecache.agent.life_cycle import LifeCycle
-from compilecache.agent.publishing import OnContention, Phase, Timing, WorkloadState
-from compilecache.agent.save import run_upkeep, save
-from compilecache.cache.key import key_here
+from compilecache.engine.life_cycle import LifeCycle
+from compilecache.engine.save import run_upkeep, save
+from compilecache.engine.save.publishing import OnContention, Phase, Timing, WorkloadState
+from compilecache.keys.key import key_here
 from compilecache.store import catalog
 from hack.testbed import servers
 from hack.testbed.bucket_mounts import mounted

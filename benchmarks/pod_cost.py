@@ -9,7 +9,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.report import interleaved, table
-from compilecache.cache.code import CodeReader
+from compilecache.keys.code import CodeReader
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.mount import poor_mount

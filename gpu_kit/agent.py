@@ -11,4 +11,4 @@ if __name__ == "__main__":
     for name, value in list(vars(names).items()):
         if name.isupper() and isinstance(value, str) and value.startswith("/"):
             setattr(names, name, folder + value)
-    runpy.run_module("compilecache.agent.pod", run_name="__main__")
+    runpy.run_module("compilecache.agent", run_name="__main__")

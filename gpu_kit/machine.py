@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from compilecache.cache.hardware import describe_hardware, hardware_factors
+from compilecache.keys.hardware import describe_hardware, hardware_factors
 from gpu_kit.catalog import Workload
 from gpu_kit.pod import search_path
 

@@ -15,11 +15,11 @@ from msgspec import Struct
 
 import compilecache
 from compilecache.api import names
-from compilecache.api.outcomes import Result
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import Installation, agents_of, config_of
 from compilecache.injection.inject import AdmissionContext, inject
 from compilecache.injection.model import variables
+from compilecache.protocol.outcomes import Result
 from compilecache.support.objects import Object, named
 from compilecache.support.text import decoded
 from gpu_kit.catalog import Version

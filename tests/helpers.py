@@ -17,13 +17,13 @@ from pathlib import Path
 import psutil
 from msgspec import structs
 
-from compilecache.agent.cache import Cache
-from compilecache.agent.load import load
-from compilecache.agent.publishing import Timing
-from compilecache.agent.root import CacheRoot
-from compilecache.agent.save import run_upkeep, save
 from compilecache.api.names import ROOT, STATE_FOLDER
-from compilecache.cache.key import Key
+from compilecache.engine.cache import Cache
+from compilecache.engine.load import load
+from compilecache.engine.root import CacheRoot
+from compilecache.engine.save import run_upkeep, save
+from compilecache.engine.save.publishing import Timing
+from compilecache.keys.key import Key
 from compilecache.store import names
 from compilecache.store.backends.address import open_store
 from compilecache.store.key_folder import KeyFolder

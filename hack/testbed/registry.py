@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 
-from compilecache.controller.authority import new_authority
+from compilecache.kube.authority import new_authority
 from hack.testbed import servers
 from hack.testbed.cluster import eventually
 

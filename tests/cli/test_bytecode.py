@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from compilecache.agent.local.variables import variables_for
+from compilecache.local.variables import variables_for
 from tests.helpers import cli
 
 # It counts the modules that Python compiles.

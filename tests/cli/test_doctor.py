@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from compilecache.api.outcomes import Result
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem
-from compilecache.cli.doctor.node_probes import NodeProbes
-from compilecache.cli.doctor.nodes import node_checks
-from compilecache.cli.doctor.pods import ProbeResult
-from compilecache.cli.kubectl import KubectlError
+from compilecache.cli.cluster.kubectl import KubectlError
+from compilecache.cli.commands.doctor.node_probes import NodeProbes
+from compilecache.cli.commands.doctor.nodes import node_checks
+from compilecache.cli.commands.doctor.pods import ProbeResult
+from compilecache.protocol.outcomes import Result
 from hack.testbed import manifests
 
 GPU = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}

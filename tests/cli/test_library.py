@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from compilecache.agent.settings import Settings
-from compilecache.library import Options
+from compilecache.engine.options import Settings
+from compilecache.local.library import Options
 
 START = """
 import os, pathlib, sys

@@ -47,9 +47,7 @@ def test_each_replica_has_its_own_logs_and_cache_and_the_next_ones_get_the_union
 
 
 def test_where_private_folders_are_not_allowed_it_says_so_and_goes_on(rehearsal, tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr(
-        "compilecache.agent.local.replicas.ReplicaRunner._obstacle", lambda self: "unshare: not permitted"
-    )
+    monkeypatch.setattr("compilecache.local.replicas.ReplicaRunner._obstacle", lambda self: "unshare: not permitted")
     assert main(rehearsal("true")) == 0
     assert "share one cache root" in capfd.readouterr().err
     assert summary(tmp_path / "logs")["private_caches"] is False
@@ -72,7 +70,7 @@ def test_a_failing_replica_stops_the_rest_and_all_that_they_started(rehearsal, t
 
 
 def test_a_replica_that_will_not_stop_is_killed(rehearsal, tmp_path, monkeypatch):
-    monkeypatch.setattr("compilecache.agent.local.replicas._GRACE_PERIOD", 0.2)
+    monkeypatch.setattr("compilecache.local.replicas._GRACE_PERIOD", 0.2)
     waiting = f"until [ $(cat {tmp_path}/logs/*.stdout | wc -l) = 3 ]; do sleep 0.1; done"
     assert main(rehearsal(f"trap '' TERM; echo; {waiting}; [ {N} != 0 ] && sleep 600")) == 1
     assert [replica["exit_code"] for replica in summary(tmp_path / "logs")["replicas"]] == [1, -9, -9]

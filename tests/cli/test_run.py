@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from compilecache.agent.root import CacheRoot
+from compilecache.engine.root import CacheRoot
 from hack.testbed.cluster import eventually
 from tests.helpers import COMMAND, cli, has_ended, read_terminal
 

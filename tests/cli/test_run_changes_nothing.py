@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from compilecache.agent.local.other_user import change_of_user
+from compilecache.local.other_user import change_of_user
 from tests.helpers import cli, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")

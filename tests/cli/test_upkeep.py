@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from compilecache.api.outcomes import KeyNote
-from compilecache.cache.key import Key
+from compilecache.keys.key import Key
+from compilecache.protocol.outcomes import KeyNote
 from compilecache.store import notes
 from tests.helpers import KEY, cli, cli_json, contents, damage, kernels, read_terminal, snapshot, write
 

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from compilecache.cli.kubectl import KubectlError
-from compilecache.cli.warm.outcome import CannotWarmError
-from compilecache.cli.warm.plan import plan
-from compilecache.cli.warm.warm_up import WarmUp
+from compilecache.cli.cluster.kubectl import KubectlError
+from compilecache.cli.commands.warm.outcome import CannotWarmError
+from compilecache.cli.commands.warm.plan import plan
+from compilecache.cli.commands.warm.warm_up import WarmUp
 from compilecache.injection.summary import Pod
 from hack.testbed import manifests
 from tests.helpers import cli

@@ -2,8 +2,8 @@
 
 import pytest
 
-from compilecache.injection.kinds import PodObject
 from compilecache.injection.summary import summarize
+from compilecache.kube.kinds import PodObject
 from hack.testbed import manifests
 from hack.testbed.cluster import eventually
 from hack.testbed.space import is_injected, is_ready, load_result

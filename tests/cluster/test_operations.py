@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from compilecache.controller.authority import KeyPair, new_authority, new_server
+from compilecache.kube.authority import KeyPair, new_authority, new_server
 from hack.testbed import manifests
 from hack.testbed.admission import admitted
 from hack.testbed.cluster import CHART, SYSTEM, eventually, run

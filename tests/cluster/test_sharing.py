@@ -12,7 +12,7 @@ SAVE_AS_THE_FIRST_RELEASE = f"""
 import shutil
 from msgspec import structs
 from compilecache.agent import root, save
-from compilecache.agent.pod import container
+from compilecache.agent import container
 from compilecache.store.backends.address import open_store
 _, cache = container.set_up(until_the_end=False)
 shutil.copytree("{ROOT}/inductor", "/dev/shm/copy/inductor")

@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from compilecache.api import names
-from compilecache.api.agent import OperatorContact
 from compilecache.controller.admission import admit_pod
-from compilecache.controller.kube import Kube
-from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation, agents_of, config_of
-from compilecache.server.authorizer import Authorizer
+from compilecache.kube.client import Kube
+from compilecache.kube.tokens import RefusedError
+from compilecache.protocol.pod_config import OperatorContact
+from compilecache.store_server.authorizer import Authorizer
 from hack.testbed import manifests
 from tests.simulation.api_server import Connection
 from tests.stores.built_in import add_pod, token_of

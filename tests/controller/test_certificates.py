@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from compilecache.controller import authority
-from compilecache.controller.certificates import Certificates
-from compilecache.controller.config import Config
+from compilecache.kube import authority
+from compilecache.kube.certificates import Certificates
+from compilecache.protocol.chart import Config
 from tests.simulation.clock import VirtualClock
 
 

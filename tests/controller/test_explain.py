@@ -1,7 +1,7 @@
 """What `explain` says of a pod's key."""
 
-from compilecache.cli.explain import explanation
-from compilecache.injection.kinds import PodObject
+from compilecache.cli.commands.explain import explanation
+from compilecache.kube.kinds import PodObject
 
 
 def test_explain_says_when_the_spec_stands_for_the_device(world):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from compilecache.api.agent import Notice, Report
 from compilecache.controller import healing
+from compilecache.protocol.reports import Notice, Report
 from compilecache.support.objects import cloned, timestamp
 from tests.simulation.kubelet import POISON
 

@@ -9,10 +9,10 @@ import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import TestServer
 
-from compilecache.controller import kube
-from compilecache.controller.informer import Informer
-from compilecache.controller.kube import ApiError, HttpTransport, Kube
-from compilecache.injection.kinds import AnyObject
+from compilecache.kube import client, resources
+from compilecache.kube.client import ApiError, HttpTransport, Kube
+from compilecache.kube.informer import Informer
+from compilecache.kube.kinds import AnyObject
 from tests.helpers import loopback_tls
 
 PROXY_PAGE = b"<html>Please sign in</html>\n"
@@ -54,7 +54,7 @@ def added(body):
 )
 def test_a_watch_outlives(answers):
     async def follow():
-        pods, arrived = Informer(kube.PODS, AnyObject), asyncio.Event()
+        pods, arrived = Informer(resources.PODS, AnyObject), asyncio.Event()
         pods.listeners.append(lambda _, new: new.metadata.name == "last" and arrived.set())
         async with answering(*answers) as api, asyncio.TaskGroup() as tasks:
             following = tasks.create_task(pods.run(api, ()))
@@ -68,7 +68,7 @@ def test_a_watch_outlives(answers):
 def test_an_answer_that_is_no_json_counts_as_none():
     async def get():
         async with answering(PROXY_PAGE) as api:
-            await api.get(kube.PODS.path("ns", "model"), AnyObject)
+            await api.get(resources.PODS.path("ns", "model"), AnyObject)
 
     with pytest.raises(ApiError, match="cannot be read") as error:
         asyncio.run(get())
@@ -79,7 +79,7 @@ def test_an_answer_that_is_no_json_counts_as_none():
 def test_a_proxys_error_is_named_and_not_taken_for_a_missing_object(body):
     async def get():
         async with answering(body, status=404) as api:
-            await api.get(kube.PODS.path("ns", "model"), AnyObject)
+            await api.get(resources.PODS.path("ns", "model"), AnyObject)
 
     with pytest.raises(ApiError, match="pods/model: 404 Not Found"):
         asyncio.run(get())
@@ -97,7 +97,7 @@ def test_a_request_that_times_out_says_so(monkeypatch):
 def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewed(tmp_path, monkeypatch):
     _, tls = loopback_tls(tmp_path)
     (tmp_path / "token").write_text("at the start")
-    monkeypatch.setattr(kube, "_ACCOUNT", tmp_path)
+    monkeypatch.setattr(client, "_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
@@ -109,7 +109,7 @@ def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewe
         app.router.add_post("/api", echo)
         await (server := TestServer(app)).start_server(ssl=tls)
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
-        async with server, kube.in_this_cluster() as api:
+        async with server, client.in_this_cluster() as api:
             for token in tokens:
                 (tmp_path / "token").write_text(token)
                 answer = await api.create("/api", {"a": 1}, list, {"selector": "!a/b,c=d+&"})
@@ -119,6 +119,6 @@ def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewe
 
 
 def test_a_pod_without_a_token_is_told_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(kube, "_ACCOUNT", tmp_path)
+    monkeypatch.setattr(client, "_ACCOUNT", tmp_path)
     with pytest.raises(ValueError, match="has no service account"):
-        asyncio.run(kube.in_this_cluster().__aenter__())
+        asyncio.run(client.in_this_cluster().__aenter__())

@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 from prometheus_client import REGISTRY
 
-from compilecache.agent.pod.connection import BusyError, UnreachableError
+from compilecache.agent.connection import BusyError, UnreachableError
 from compilecache.api import names
-from compilecache.api.agent import HealingProgress, PickUp, Report, Save
-from compilecache.api.outcomes import Result, StoreFigures
 from compilecache.api.status import Startup
+from compilecache.protocol.outcomes import Result, StoreFigures
+from compilecache.protocol.reports import HealingProgress, PickUp, Report, Save
 from compilecache.support.objects import cloned, timestamp
 from hack.testbed import manifests
 from tests.simulation.api_server import pod_token

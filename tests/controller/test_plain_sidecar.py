@@ -2,9 +2,9 @@
 
 import pytest
 
-from compilecache.agent.pod import demotion
-from compilecache.agent.pod.connection import BusyError, UnreachableError
-from compilecache.api.agent import OperatorContact
+from compilecache.agent.connection import BusyError, UnreachableError
+from compilecache.agent.sidecar import demotion
+from compilecache.protocol.pod_config import OperatorContact
 
 
 @pytest.mark.parametrize("error", [BusyError, UnreachableError])

@@ -6,11 +6,11 @@ from unittest import mock
 
 import pytest
 
-from compilecache.agent.pod.connection import BusyError, UnreachableError
-from compilecache.api.agent import Report
+from compilecache.agent.connection import BusyError, UnreachableError
 from compilecache.api.resource import CompileCache
-from compilecache.cli.explain import explanation
-from compilecache.injection.kinds import PodObject
+from compilecache.cli.commands.explain import explanation
+from compilecache.kube.kinds import PodObject
+from compilecache.protocol.reports import Report
 from compilecache.store import inventory
 from tests.simulation.api_server import pod_token
 from tests.simulation.world import PROBE
@@ -191,6 +191,6 @@ def test_an_error_in_what_only_explains_does_not_cost_the_last_save(world, part)
     pod = world.start("second")
     world.run(3)
     pod.compile("last")
-    with mock.patch(f"compilecache.agent.pod.{part}", side_effect=MemoryError):
+    with mock.patch(f"compilecache.agent.{part}", side_effect=MemoryError):
         pod.delete()
     assert (world.stored(), "error" in dict(pod.log)) == ([(1, ["a", "last"])], True)

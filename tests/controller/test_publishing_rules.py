@@ -2,8 +2,8 @@
 
 import pytest
 
-from compilecache.agent.publishing import Decision, Phase, Timing, UnitFacts, WorkloadState, decide, timing_for
-from compilecache.agent.root import Record
+from compilecache.engine.root import Record
+from compilecache.engine.save.publishing import Decision, Phase, Timing, UnitFacts, WorkloadState, decide, timing_for
 
 RESTORED = Record(generation=2, revision=1, digest=b"d", fingerprint=b"f", age=0)
 

@@ -4,7 +4,7 @@ import pytest
 
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Status
-from compilecache.controller import sharing
+from compilecache.controller.status import sharing
 
 BODY = CompileCache.parse({"metadata": {"name": "c"}, "spec": {"storage": {"claimName": "c"}}})
 

@@ -3,13 +3,13 @@
 import pytest
 from msgspec import structs
 
-from compilecache.api.outcomes import ErrorReason, Result, StoreFigures
-from compilecache.api.remedies import REMEDIES
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Reason, Recompiled
-from compilecache.controller.facts import Facts, Updates
-from compilecache.controller.status import derive
+from compilecache.controller.status.derive import derive
+from compilecache.controller.status.facts import Facts, Updates
 from compilecache.injection.summary import Pod
+from compilecache.protocol.outcomes import ErrorReason, Result, StoreFigures
+from compilecache.protocol.remedies import REMEDIES
 
 CACHE = CompileCache.parse({"metadata": {"name": "c", "generation": 3}, "spec": {"storage": {"claimName": "c"}}})
 WARM, MISS, SAVED, SKIPPED = (Result(status, "key") for status in ("loaded", "miss", "saved", "skipped"))

@@ -3,9 +3,9 @@
 import pytest
 
 from compilecache.api import names
-from compilecache.cli.explain import explanation
-from compilecache.cli.sidecar_log import SidecarLog
-from compilecache.injection.kinds import PodObject
+from compilecache.cli.cluster.sidecar_log import SidecarLog
+from compilecache.cli.commands.explain import explanation
+from compilecache.kube.kinds import PodObject
 from tests.helpers import contents
 from tests.simulation.kubelet import GRAPH, POISON
 from tests.simulation.world import IMAGE, PROBE

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from compilecache.cache.key import Key
-from compilecache.store import upkeep
+from compilecache.keys.key import Key
 from compilecache.store.backends.folder import FolderBackend
-from compilecache.store.compaction import MAX_LAYERS
-from compilecache.store.retention import Retention
+from compilecache.store.upkeep import tasks
+from compilecache.store.upkeep.compaction import MAX_LAYERS
+from compilecache.store.upkeep.retention import Retention
 from tests.helpers import Fleet, cli_json, damage, kernels
 
 A, B, C = (Key({"name": name}) for name in "abc")
@@ -42,7 +42,7 @@ def test_a_key_that_was_only_loaded_since_is_not_taken_for_the_oldest(fleet):
     fleet.warm_pod(key=A)
     save(fleet, C, retention=Retention(max_size=35_000))
     assert keys(fleet) == {A.id, C.id}
-    assert upkeep.store_figures(fleet.pod().cache.backend).keys == 2
+    assert tasks.store_figures(fleet.pod().cache.backend).keys == 2
 
 
 def test_a_key_that_the_first_release_saved_is_found_by_the_next_full_listing(fleet, monkeypatch):
@@ -50,9 +50,9 @@ def test_a_key_that_the_first_release_saved_is_found_by_the_next_full_listing(fl
     with monkeypatch.context() as unaware:
         unaware.setattr(FolderBackend, "is_fuse_mount", lambda _: False)
         save(fleet, B)
-    monkeypatch.setattr(upkeep, "_LIST_ALL_EVERY", 0)
+    monkeypatch.setattr(tasks, "_LIST_ALL_EVERY", 0)
     save(fleet, C)
-    assert upkeep.store_figures(fleet.pod().cache.backend).keys == 3
+    assert tasks.store_figures(fleet.pod().cache.backend).keys == 3
 
 
 @pytest.mark.parametrize("fault", ["damaged", "out of date"])

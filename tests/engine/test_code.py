@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from compilecache.agent.pod.observer import Observer
-from compilecache.api.agent import Observed, ObservedVolume, PodConfig
-from compilecache.cache.code import CodeReader
-from compilecache.cache.key import PENDING, UNKNOWN
+from compilecache.agent.observing.observer import Observer
+from compilecache.keys.code import CodeReader
+from compilecache.keys.key import PENDING, UNKNOWN
+from compilecache.protocol.pod_config import Observed, ObservedVolume, PodConfig
 from compilecache.support.clock import Clock
 from compilecache.support.disk import Mount
 from tests.helpers import write
@@ -158,7 +158,7 @@ def test_no_link_is_followed_out_of_a_volume_and_no_pipe_is_opened(volume, tmp_p
 
 
 def test_a_reader_that_remembers_still_sees_an_edit_at_the_same_size_and_time(volume, monkeypatch):
-    monkeypatch.setattr("compilecache.cache.code._SETTLED_AFTER", -1e12)
+    monkeypatch.setattr("compilecache.keys.code._SETTLED_AFTER", -1e12)
     reader = CodeReader(str(volume), "/app", is_a_volume=True)
     before, changed_at = reader.read(600, may_skip_private=False), (volume / "train.py").stat().st_ctime_ns
     while (volume / "train.py").stat().st_ctime_ns == changed_at:  # A file's times move in steps.
@@ -204,7 +204,7 @@ def test_a_script_that_installs_counts_only_if_the_command_names_it(volume):
 
 def test_the_loader_leaves_a_fuse_mount_to_the_sidecar(volume, monkeypatch):
     monkeypatch.setattr(
-        "compilecache.agent.pod.observer.mounts", lambda: [Mount("0:1", "/", f"{volume}/a", "fuse.s3fs")]
+        "compilecache.agent.observing.observer.mounts", lambda: [Mount("0:1", "/", f"{volume}/a", "fuse.s3fs")]
     )
     assert set(observer(volume).look(0, 600, reads_fuse=False).factors.values()) == {PENDING}
     assert PENDING not in observer(volume).look(0, 600).factors.values()
@@ -212,7 +212,7 @@ def test_the_loader_leaves_a_fuse_mount_to_the_sidecar(volume, monkeypatch):
 
 def test_a_mounted_folder_that_is_swapped_for_another_counts_as_changed(volume, monkeypatch):
     mounted = [Mount("0:1", "/current", str(volume), "ext4")]
-    monkeypatch.setattr("compilecache.agent.pod.observer.mounts", lambda: mounted)
+    monkeypatch.setattr("compilecache.agent.observing.observer.mounts", lambda: mounted)
     watching = observer(volume)
     before = watching.look(0, 600).factors
     mounted[0] = mounted[0]._replace(source="/current//deleted")

@@ -10,11 +10,11 @@ import time
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.store import compaction
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import TransientError
 from compilecache.store.backends.retry import Retrying
 from compilecache.store.layer.format import HEADER, PIECE_SIZE
+from compilecache.store.upkeep import compaction
 from compilecache.support import disk
 from compilecache.support.clock import Clock
 from tests.helpers import Faulty, Fleet, contents, forked, kernels, noise, snapshot

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compilecache.api.names import ROOT
-from compilecache.cache.key import Key
-from compilecache.cache.units import Entry, digest
+from compilecache.frameworks.units import Entry, digest
+from compilecache.keys.key import Key
 from compilecache.store.layer import format
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.signing import Keyring

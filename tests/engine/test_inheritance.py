@@ -5,8 +5,8 @@ from itertools import permutations
 
 import pytest
 
-from compilecache.agent.root import CacheRoot
-from compilecache.cache.key import Key
+from compilecache.engine.root import CacheRoot
+from compilecache.keys.key import Key
 from tests.helpers import kernels
 from tests.layouts import (
     ELF,

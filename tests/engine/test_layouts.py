@@ -6,10 +6,10 @@ import zlib
 
 import pytest
 
-from compilecache.agent.pod import waiting
-from compilecache.agent.root import CacheRoot
-from compilecache.cache.frameworks import FRAMEWORKS
-from compilecache.cache.reuse import Difference
+from compilecache.agent.observing import waiting
+from compilecache.engine.root import CacheRoot
+from compilecache.frameworks.declarations import FRAMEWORKS
+from compilecache.keys.reuse import Difference
 from tests.helpers import Fleet, cli, noise
 from tests.layouts import (
     ELF,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from compilecache.cache import first_release
-from compilecache.cache.key import key_here
+from compilecache.keys.key import key_here
+from compilecache.migrations import former_key
 from compilecache.support import container
 from tests.helpers import write
 
@@ -59,7 +59,7 @@ def test_a_partitioned_amd_gpu_is_another_accelerator_and_a_whole_one_keeps_its_
 
 def test_the_first_releases_key_is_what_that_release_computed(tmp_path):
     write(tmp_path, NODE | cpu("sse2 avx2 user_shstk hypervisor"))
-    assert first_release.key({"name": "model"}, "/cache", str(tmp_path)).factors["cpu"] == "7677bfcfabe7e5aa"
+    assert former_key.key({"name": "model"}, "/cache", str(tmp_path)).factors["cpu"] == "7677bfcfabe7e5aa"
 
 
 def test_another_root_is_a_miss(key):

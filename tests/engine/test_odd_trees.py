@@ -5,10 +5,10 @@ import re
 
 from hypothesis import given, strategies
 
-from compilecache.agent import root
-from compilecache.agent.life_cycle import LifeCycle
-from compilecache.agent.publishing import Phase, WorkloadState
-from compilecache.cache import patterns
+from compilecache.engine import root
+from compilecache.engine.life_cycle import LifeCycle
+from compilecache.engine.save.publishing import Phase, WorkloadState
+from compilecache.frameworks import patterns
 from compilecache.support.clock import Clock
 from tests.helpers import as_if_at_once, kernels, noise, paths, snapshot
 

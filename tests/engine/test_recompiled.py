@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from compilecache.agent.pod import recompiles, vllm_factors
-from compilecache.agent.pod.recompiles import RecompileCheck
-from compilecache.agent.relocation import Relocator
-from compilecache.cache.key import Key
+from compilecache.agent.sidecar import recompiles, vllm_factors
+from compilecache.agent.sidecar.recompiles import RecompileCheck
+from compilecache.engine.relocation import Relocator
+from compilecache.keys.key import Key
 from tests.helpers import KEY
 from tests.layouts import ELF, JAX, PICKLE, flashinfer_module, vllm_kernels, vllm_run, without
 

@@ -5,11 +5,11 @@ from unittest import mock
 
 import pytest
 
-from compilecache.cache.key import Key
-from compilecache.cache.redaction import Redactor
-from compilecache.cache.units import Entry
-from compilecache.store.compaction import MAX_LAYERS
+from compilecache.frameworks.redaction import Redactor
+from compilecache.frameworks.units import Entry
+from compilecache.keys.key import Key
 from compilecache.store.layer.format import PIECE_SIZE
+from compilecache.store.upkeep.compaction import MAX_LAYERS
 from tests.helpers import KEY, kernels, stored_content
 
 GRAPH = "inductor/fxgraph/ab/fabc/entry"

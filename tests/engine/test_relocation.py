@@ -2,8 +2,8 @@
 
 import pytest
 
-from compilecache.agent.relocation import Relocator
-from compilecache.cache.key import Key
+from compilecache.engine.relocation import Relocator
+from compilecache.keys.key import Key
 from tests.helpers import KEY, cli, write
 from tests.layouts import vllm_kernels, vllm_model_infos, vllm_run, without
 

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cache.key import Key
+from compilecache.keys.key import Key
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.retention import Retention
-from compilecache.store.upkeep import prune
+from compilecache.store.upkeep.retention import Retention
+from compilecache.store.upkeep.tasks import prune
 from tests.helpers import Faulty, as_if_at_once, kernels
 
 DAY = 86400

@@ -2,11 +2,12 @@
 
 import pytest
 
-from compilecache.agent.life_cycle import LifeCycle
-from compilecache.agent.pod.healer import Healer
-from compilecache.agent.pod.live_sharing import LiveSharing
-from compilecache.agent.publishing import Phase, WorkloadState
-from compilecache.api.agent import Order, PodConfig
+from compilecache.agent.sidecar.healer import Healer
+from compilecache.agent.sidecar.live_sharing import LiveSharing
+from compilecache.engine.life_cycle import LifeCycle
+from compilecache.engine.save.publishing import Phase, WorkloadState
+from compilecache.protocol.pod_config import PodConfig
+from compilecache.protocol.reports import Order
 from tests.helpers import Faulty, kernels
 from tests.layouts import ELF, HEADERS, PICKLE, triton_kernel
 from tests.simulation.clock import VirtualClock

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from compilecache.agent import seed
-from compilecache.agent.clear import remove_caches
-from compilecache.agent.pod.live_sharing import LiveSharing
-from compilecache.agent.root import CacheRoot
+from compilecache.agent.sidecar.live_sharing import LiveSharing
 from compilecache.api.names import ROOT, SEED_FOLDER
 from compilecache.api.spec import Seed
+from compilecache.engine import seed
+from compilecache.engine.root import CacheRoot
+from compilecache.engine.root.clear import remove_caches
 from compilecache.injection.model_image import seed_container
 from tests.helpers import contents, noise, write
 from tests.layouts import triton_kernel

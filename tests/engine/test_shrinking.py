@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from compilecache.agent.publishing import OnContention
+from compilecache.engine.save.publishing import OnContention
 from compilecache.store import idleness
 from compilecache.store.idleness import IDLE
 from compilecache.support.disk import keeps_access_times
@@ -53,7 +53,7 @@ def test_what_is_rarely_read_stays_while_it_is_not_most_of_the_key(fleet):
 
 
 def test_nothing_falls_away_on_a_disk_that_does_not_show_reads(fleet, monkeypatch):
-    monkeypatch.setattr("compilecache.agent.votes.keeps_access_times", lambda _: False)
+    monkeypatch.setattr("compilecache.engine.save.votes.keeps_access_times", lambda _: False)
     fleet.pod(USED).save()
     trace_again(fleet, 4 * IDLE, reading=())
     assert len(held(fleet.warm_pod())) == len(USED) + 4 * IDLE

@@ -7,8 +7,8 @@ from itertools import count, islice
 
 import pytest
 
-from compilecache.agent.cache import Deadline
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.engine.cache import Deadline
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.support.clock import Clock
 from compilecache.support.threads import Task, in_order
 from hack.testbed.cluster import eventually

@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from compilecache.agent import publishing
-from compilecache.cache import writers
+from compilecache.engine.save import publishing
+from compilecache.frameworks import writers
 from tests.helpers import Fleet, paths
 from tests.layouts import ELF, FLASH, JAX, PICKLE, flashinfer_module, under
 

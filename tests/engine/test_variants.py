@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from compilecache.agent.load import Load
-from compilecache.cache.key import PENDING, UNKNOWN, Key
-from compilecache.cache.reuse import Refusal
-from compilecache.store import retention, upkeep
+from compilecache.engine.load import Load
+from compilecache.keys.key import PENDING, UNKNOWN, Key
+from compilecache.keys.reuse import Refusal
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.retention import Retention
+from compilecache.store.upkeep import retention, tasks
+from compilecache.store.upkeep.retention import Retention
 from tests.engine.test_inheritance import (
     ALL_KEYS,
     GRAPHS,
@@ -128,7 +128,7 @@ def test_a_layer_cannot_pass_for_another_variants(fleet):
 def test_compaction_and_sync_keep_variants_apart_and_a_purge_takes_them_all(fleet, tmp_path):
     for number in (1, 2):
         as_if_at_once(fleet, [{GRAPH: str(number)}] * 3, key=version(number))
-    upkeep.prune(fleet.pod().cache.backend, Keyring(), Retention())
+    tasks.prune(fleet.pod().cache.backend, Keyring(), Retention())
     copy = Fleet(tmp_path, tmp_path / "copy")
     assert cli_json("sync", fleet.store, copy.store)["files"] == len(fleet.layers) == 2
     assert [copy.warm_pod(key=version(number)).files[GRAPH] for number in (1, 2)] == [b"1", b"2"]

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from compilecache.agent.pod import waiting
-from compilecache.agent.pod.loader import load_for_the_model
-from compilecache.agent.pod.tracker import Tracker
+from compilecache.agent.loader import load_for_the_model
+from compilecache.agent.observing import waiting
+from compilecache.agent.observing.tracker import Tracker
 from compilecache.api import names
-from compilecache.api.agent import Health, Observed, ObservedVariables, PodConfig, Reply
-from compilecache.cache.key import UNKNOWN, Key, hashed
+from compilecache.keys.key import UNKNOWN, Key, hashed
+from compilecache.protocol.pod_config import Observed, ObservedVariables, PodConfig
+from compilecache.protocol.reports import Health, Reply
 from tests.engine.test_inheritance import ALL_KEYS, NAMED_WITH_TOOL_VERSIONS, PARENT
 from tests.helpers import Fleet, forked, snapshot
 

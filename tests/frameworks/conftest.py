@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from compilecache.api.names import STATE_FOLDER
-from compilecache.cache.environment import environment
-from compilecache.cache.frameworks import chosen
-from compilecache.cache.key import Key
-from compilecache.cache.redaction import Redactor
-from compilecache.cache.units import Entry
+from compilecache.frameworks.declarations import chosen
+from compilecache.frameworks.environment import environment
+from compilecache.frameworks.redaction import Redactor
+from compilecache.frameworks.units import Entry
+from compilecache.keys.key import Key
 from tests.helpers import Fleet, cli, cli_json, contents, paths
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from compilecache.agent.pod import counts
+from compilecache.agent.sidecar import counts
 from compilecache.support.disk import keeps_access_times, modified_at
 from hack.testbed.space import PROGRAMS
 from tests.helpers import Fleet

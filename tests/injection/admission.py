@@ -3,11 +3,11 @@
 import copy
 
 from compilecache.api import names
-from compilecache.api.agent import OperatorContact
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import Installation
 from compilecache.injection.inject import AdmissionContext, inject
-from compilecache.injection.kinds import LimitRange, Quota, Volume
+from compilecache.kube.kinds import LimitRange, Quota, Volume
+from compilecache.protocol.pod_config import OperatorContact
 
 INSTALLATION = Installation("agent:1", operator=OperatorContact("operator.svc", "CA"))
 

@@ -2,7 +2,7 @@ import pytest
 
 from compilecache.api.resource import CompileCache
 from compilecache.injection.claims import claim_problem
-from compilecache.injection.kinds import Claim
+from compilecache.kube.kinds import Claim
 from compilecache.support.objects import timestamp
 
 NOW = 1e9

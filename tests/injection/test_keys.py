@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from compilecache.cache.key import Key
-from compilecache.cache.rank import rank_factors
 from compilecache.injection.containers import config_of
+from compilecache.keys.key import Key
+from compilecache.keys.rank import rank_factors
 from tests.injection.admission import admit, annotated
 
 HERE = Path(__file__).parent

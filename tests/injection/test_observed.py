@@ -3,9 +3,9 @@
 import pytest
 
 from compilecache.api import names
-from compilecache.cache.fetching import fetches_code
-from compilecache.cli.config_maps import factors_of
+from compilecache.cli.manifests.config_maps import factors_of
 from compilecache.injection.containers import agents_of, config_of
+from compilecache.keys.fetching import fetches_code
 from tests.injection.admission import admit, annotated
 
 SETTINGS = {"settings": {"data": {"GAIN": "1", "VLLM_PORT": "1", "MASTER_ADDR": "a", "TRITON_CACHE_DIR": "/a"}}}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from compilecache.api import names
-from compilecache.controller.kube import ApiError
+from compilecache.kube.client import ApiError
 from compilecache.support.objects import cloned, dig, timestamp
 
 PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import structs
 
-from compilecache.agent.pod import container
-from compilecache.agent.pod.loader import load_for_the_model
-from compilecache.agent.pod.sidecar import Sidecar, SidecarIO
-from compilecache.agent.root import CacheRoot
+from compilecache.agent import container
+from compilecache.agent.loader import load_for_the_model
+from compilecache.agent.sidecar import Sidecar, SidecarIO
 from compilecache.api import names
+from compilecache.engine.root import CacheRoot
 from compilecache.injection.containers import agents_of, config_of
 from compilecache.support.objects import cloned, dig, named, timestamp
 from compilecache.support.threads import Task

@@ -10,18 +10,18 @@ from unittest import mock
 
 import msgspec
 
-from compilecache.agent.pod.connection import BusyError, UnreachableError
-from compilecache.api.agent import Reply
+from compilecache.agent.connection import BusyError, UnreachableError
 from compilecache.api.resource import CompileCache
 from compilecache.controller.admission import admit_pod
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.kube import ApiError, Kube
-from compilecache.controller.lease import Election
 from compilecache.controller.replica import Replica, Request
 from compilecache.controller.reports import Reports
 from compilecache.controller.signed_stores import SignedStores
-from compilecache.controller.tokens import RefusedError
 from compilecache.injection.containers import Installation
+from compilecache.kube.client import ApiError, Kube
+from compilecache.kube.election import Election
+from compilecache.kube.tokens import RefusedError
+from compilecache.protocol.reports import Reply
 from compilecache.store import names
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring

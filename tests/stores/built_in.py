@@ -13,11 +13,11 @@ from pathlib import Path
 
 from compilecache import support
 from compilecache.api.names import CACHE
-from compilecache.controller.authority import new_authority, new_server
-from compilecache.controller.kube import Kube
-from compilecache.server.authorizer import Authorizer
-from compilecache.server.disk import Disk
-from compilecache.server.serving import serve
+from compilecache.kube.authority import new_authority, new_server
+from compilecache.kube.client import Kube
+from compilecache.store_server.authorizer import Authorizer
+from compilecache.store_server.disk import Disk
+from compilecache.store_server.serving import serve
 from compilecache.support.clock import Clock
 from hack.testbed import servers
 from hack.testbed.cluster import eventually

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from compilecache.api.outcomes import CacheError
-from compilecache.cache.key import Key
-from compilecache.controller.authority import new_authority
+from compilecache.keys.key import Key
+from compilecache.kube.authority import new_authority
+from compilecache.protocol.outcomes import CacheError
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import TransientError
 from hack.testbed.cluster import eventually

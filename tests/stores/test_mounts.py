@@ -4,10 +4,10 @@ import uuid
 
 import pytest
 
-from compilecache.cache.key import Key
-from compilecache.store import retention, upkeep
-from compilecache.store.compaction import MAX_LAYERS
-from compilecache.store.retention import Retention
+from compilecache.keys.key import Key
+from compilecache.store.upkeep import retention, tasks
+from compilecache.store.upkeep.compaction import MAX_LAYERS
+from compilecache.store.upkeep.retention import Retention
 from hack.testbed.bucket_mounts import KINDS, mounted, obstacle
 from hack.testbed.cluster import eventually
 from hack.testbed.proxy import Proxy
@@ -49,7 +49,7 @@ def test_two_mounts_share_compact_and_have_their_leftovers_collected(s3, tmp_pat
         monkeypatch.setattr(retention, "_ABANDONED_AFTER", dict.fromkeys(retention._ABANDONED_AFTER, -60))
 
         def left_after_retention():
-            upkeep.expire(on("a" if first == "s3fs" else "b").pod().cache.backend, Retention())
+            tasks.expire(on("a" if first == "s3fs" else "b").pod().cache.backend, Retention())
             return set(in_the_bucket(s3, on("a")))
 
         eventually(lambda: left_after_retention() == {"layer"})

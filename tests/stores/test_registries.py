@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from compilecache.cache.key import Key
+from compilecache.keys.key import Key
 from compilecache.store import names
 from compilecache.store.layer.signing import Keyring
 from hack.testbed import servers

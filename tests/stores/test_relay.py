@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cli.helper import relay
+from compilecache.cli.cluster.helper import relay
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.sync import Sync

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends import address
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import TransientError

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from compilecache.agent.pod import proxy
-from compilecache.api.outcomes import CacheError
+from compilecache.agent import proxy
+from compilecache.protocol.outcomes import CacheError
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.bucket_access import Access
 from hack.testbed import servers

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cache.key import Key
+from compilecache.keys.key import Key
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import VanishedError
-from compilecache.store.compaction import MAX_LAYERS
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.sync import Sync
+from compilecache.store.upkeep.compaction import MAX_LAYERS
 from tests.helpers import KEY, Faulty, Fleet, cli, cli_json, damage, kernels, new_signing_key, noise, snapshot
 
 OTHER = Key(KEY.factors | {"name": "other", "salt": "x"})

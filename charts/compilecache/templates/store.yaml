@@ -36,7 +36,7 @@ spec:
         - name: store
           image: {{ include "compilecache.image" (list . "operator") | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [python, -m, compilecache.server]
+          command: [python, -m, compilecache.store_server]
           env:
             - name: COMPILECACHE_CONFIG
               value: {{ dict

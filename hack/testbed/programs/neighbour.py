@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from compilecache.controller.authority import new_authority, new_server
+from compilecache.kube.authority import new_authority, new_server
 
 host, namespace, *pods = sys.argv[1:]
 

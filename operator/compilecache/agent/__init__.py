@@ -1,1 +1,1 @@
-"""Load and save, in a pod or around a local command."""
+"""The programs of the injected containers."""

@@ -1,1 +1,1 @@
-"""The public contract: the CompileCache resource, and what pods and the operator tell each other."""
+"""The CompileCache resource."""

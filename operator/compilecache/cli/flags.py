@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from compilecache.agent.settings import Settings, in_cache_folder, local_path, store_address
-from compilecache.cli.helper import address
+from compilecache.cli.cluster.helper import address
 from compilecache.cli.options import Flag
+from compilecache.engine.options import Settings, in_cache_folder, local_path, store_address
 from compilecache.store.backends.address import is_registry, open_registry
 from compilecache.support.quantities import parse_duration, parse_size
 

@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         command, options = parse(argv)
         module, _, function = command.handler.partition(".")
-        status: int = getattr(import_module(f"compilecache.cli.{module}"), function)(options)
+        status: int = getattr(import_module(f"compilecache.cli.commands.{module}"), function)(options)
         return status
     except UsageError as error:
         say(f"{error} (see --help)")
@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         raise
     except Exception as error:
-        from compilecache.agent.cache import failure
+        from compilecache.engine.cache import failure
 
         return finish(failure(error), getattr(options, "json", False))
 

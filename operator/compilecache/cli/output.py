@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from compilecache.api.outcomes import Result
+from compilecache.protocol.outcomes import Result
 from compilecache.support.text import printable
 
 

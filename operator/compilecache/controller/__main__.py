@@ -11,17 +11,17 @@ import kopf
 import prometheus_client
 from msgspec import structs
 
-from compilecache.api.agent import OperatorContact
 from compilecache.controller import handlers, metrics, peers
-from compilecache.controller.certificates import Certificates
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.config import POD_ADDRESS, POD_NAME, Config
-from compilecache.controller.kube import Kube, in_this_cluster
-from compilecache.controller.lease import Election
 from compilecache.controller.replica import Replica
 from compilecache.controller.server import Server
 from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.containers import Installation
+from compilecache.kube.certificates import Certificates
+from compilecache.kube.client import Kube, in_this_cluster
+from compilecache.kube.election import Election
+from compilecache.protocol.chart import POD_ADDRESS, POD_NAME, Config
+from compilecache.protocol.pod_config import OperatorContact
 from compilecache.support.clock import Clock
 
 

@@ -6,13 +6,14 @@ from typing import Any
 from compilecache.api import names
 from compilecache.api.resource import CompileCache, Ref
 from compilecache.api.status import Problem, Reason
-from compilecache.controller import kube, metrics
-from compilecache.controller.informer import Index, Informer
-from compilecache.controller.kube import Kube
+from compilecache.controller import metrics
 from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.claims import claim_problem
-from compilecache.injection.kinds import Claim, Event, LimitRange, PodObject, Quota, StorageClass, Volume
 from compilecache.injection.summary import Pod, summarize
+from compilecache.kube import resources
+from compilecache.kube.client import Kube
+from compilecache.kube.informer import Index, Informer
+from compilecache.kube.kinds import Claim, Event, LimitRange, PodObject, Quota, StorageClass, Volume
 from compilecache.support.clock import Clock
 
 _CLASS_REMEMBERED_FOR = 300.0
@@ -27,12 +28,12 @@ class Cluster:
         self.signed_stores = signed_stores
         self.clock = clock
         self._namespaces = namespaces
-        self.caches: Informer[CompileCache] = Informer(kube.CACHES, CompileCache)
-        self.claims: Informer[Claim] = Informer(kube.CLAIMS, Claim)
-        self.limit_ranges: Informer[LimitRange] = Informer(kube.LIMIT_RANGES, LimitRange)
-        self.quotas: Informer[Quota] = Informer(kube.QUOTAS, Quota)
-        self.volumes: Informer[Volume] = Informer(kube.VOLUMES, Volume)
-        self.pods = Informer(kube.PODS, PodObject, summarize, labels=names.CACHE)
+        self.caches: Informer[CompileCache] = Informer(resources.CACHES, CompileCache)
+        self.claims: Informer[Claim] = Informer(resources.CLAIMS, Claim)
+        self.limit_ranges: Informer[LimitRange] = Informer(resources.LIMIT_RANGES, LimitRange)
+        self.quotas: Informer[Quota] = Informer(resources.QUOTAS, Quota)
+        self.volumes: Informer[Volume] = Informer(resources.VOLUMES, Volume)
+        self.pods = Informer(resources.PODS, PodObject, summarize, labels=names.CACHE)
         self._for_admission: tuple[Informer[Any], ...] = (
             self.caches,
             self.claims,
@@ -77,7 +78,7 @@ class Cluster:
         return self.volumes.get("", claim.spec.volume_name) if claim else None
 
     async def events_about(self, namespace: str, uid: str) -> list[Event]:
-        pages = self.kube.pages(kube.EVENTS.path(namespace), fields=f"involvedObject.uid={uid}")
+        pages = self.kube.pages(resources.EVENTS.path(namespace), fields=f"involvedObject.uid={uid}")
         return [event async for page in pages for event in page.read(Event)]
 
     def others_on_its_store(self, cache: CompileCache) -> list[CompileCache]:
@@ -87,7 +88,7 @@ class Cluster:
     async def _binds_on_use(self, name: str | None) -> bool:
         now = self.clock.monotonic()
         if name and (name not in self._classes or now - self._classes[name][0] > _CLASS_REMEMBERED_FOR):
-            if not (found := await self.kube.get(kube.STORAGE_CLASSES.path(name=name), StorageClass)):
+            if not (found := await self.kube.get(resources.STORAGE_CLASSES.path(name=name), StorageClass)):
                 return False
             self._classes[name] = (now, found.volume_binding_mode == "WaitForFirstConsumer")
         return bool(name and self._classes[name][1])

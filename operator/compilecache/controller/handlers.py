@@ -6,11 +6,11 @@ from typing import Any
 import aiohttp
 import kopf
 
-from compilecache.controller import kube
 from compilecache.controller.admission import admit_pod
 from compilecache.controller.replica import Replica
 from compilecache.injection.containers import Installation
 from compilecache.injection.workloads import with_annotated_template
+from compilecache.kube import resources
 from compilecache.support.objects import Object
 from compilecache.support.text import read_text
 from compilecache.support.tls import trusting
@@ -38,7 +38,7 @@ def handlers(replica: Replica, installation: Callable[[], Installation]) -> kopf
         replace_body(patch, with_annotated_template(dict(body), dict(old) if old else None))
 
     handler: Callable[..., Awaitable[None]] = annotate
-    for resource in kube.WORKLOADS.values():
+    for resource in resources.WORKLOADS.values():
         kopf.on.mutate(resource.group, resource.version, resource.plural, id="workloads", registry=registry)(handler)
     return registry
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, structs
 
-from compilecache.api.agent import HealingProgress, Order
 from compilecache.api.healing import Case, Failure, Files, State
 from compilecache.injection.summary import Pod
+from compilecache.protocol.reports import HealingProgress, Order
 from compilecache.support.objects import seconds, timestamp
 
 MOST_CASES = 200  # They must fit into a status. Other pods restart warm until there is room.

@@ -8,21 +8,23 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 
 from compilecache.api import names
-from compilecache.api.agent import Report
 from compilecache.api.resource import CompileCache, Ref, as_object
 from compilecache.api.status import Pause, Problem, Reason, Recompiled
-from compilecache.controller import events, kube, metrics, stuck
+from compilecache.controller import metrics
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.events import PodEvent
-from compilecache.controller.facts import Facts, Updates
 from compilecache.controller.healing import Evidence
-from compilecache.controller.kube import ApiError
 from compilecache.controller.queue import WorkQueue
-from compilecache.controller.sidecars import Sidecars
-from compilecache.controller.status import derive
-from compilecache.controller.sweep import LONGEST_PAUSE, Missed, Sweeper
-from compilecache.injection.kinds import AnyObject, Claim
+from compilecache.controller.status import events, stuck
+from compilecache.controller.status.derive import derive
+from compilecache.controller.status.events import PodEvent
+from compilecache.controller.status.facts import Facts, Updates
+from compilecache.controller.status.sidecars import Sidecars
+from compilecache.controller.status.sweep import LONGEST_PAUSE, Missed, Sweeper
 from compilecache.injection.summary import Pod
+from compilecache.kube import resources
+from compilecache.kube.client import ApiError
+from compilecache.kube.kinds import AnyObject, Claim
+from compilecache.protocol.reports import Report
 from compilecache.support.clock import Timer
 from compilecache.support.text import printable
 
@@ -253,7 +255,7 @@ class Leader:
         for pod_event in list(backlog)[:_EVENTS_AT_ONCE]:
             try:
                 await self._cluster.kube.create(
-                    kube.EVENTS.path(ref[0]), events.event(cache, pod_event, self._now()), AnyObject
+                    resources.EVENTS.path(ref[0]), events.event(cache, pod_event, self._now()), AnyObject
                 )
                 log.info("pod %s/%s: %s: %s", ref[0], pod_event.pod, pod_event.reason, pod_event.message)
             except ApiError as error:
@@ -283,7 +285,7 @@ class Leader:
                 "metadata": {"name": ref[1], "resourceVersion": cache.metadata.resource_version},
                 "status": as_object(status),
             }
-            await self._cluster.kube.replace(kube.CACHES.path(*ref) + "/status", body)
+            await self._cluster.kube.replace(resources.CACHES.path(*ref) + "/status", body)
             return _AFTER_A_WRITE
         except Exception:
             latest = self._cluster.caches.get(*ref)
@@ -334,7 +336,7 @@ class Leader:
         metadata = {"name": cache.claim_name, "labels": {names.CACHE: cache.metadata.name}}
         body = {"metadata": metadata, "spec": cache.spec.storage.claim_template}
         try:
-            return await self._cluster.kube.create(kube.CLAIMS.path(cache.metadata.namespace), body, Claim), None
+            return await self._cluster.kube.create(resources.CLAIMS.path(cache.metadata.namespace), body, Claim), None
         except ApiError as error:
             if error.status not in (400, 403, 422):
                 raise

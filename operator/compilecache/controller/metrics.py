@@ -6,9 +6,9 @@ from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from compilecache.api.agent import TimeSaved
-from compilecache.api.outcomes import Result
 from compilecache.api.resource import CompileCache
+from compilecache.protocol.outcomes import Result
+from compilecache.protocol.reports import TimeSaved
 
 _CACHE = ["namespace", "cache"]
 _TRANSFER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)

@@ -9,8 +9,8 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from compilecache.controller.certificates import Certificates
 from compilecache.controller.replica import Request
+from compilecache.kube.certificates import Certificates
 from compilecache.support.tls import trusting
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
-from compilecache.controller.kube import ApiError
+from compilecache.kube.client import ApiError
 
 log = logging.getLogger(__name__)
 

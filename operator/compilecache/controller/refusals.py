@@ -11,9 +11,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.kube import ApiError
-from compilecache.injection.kinds import Metadata
 from compilecache.injection.summary import Pod
+from compilecache.kube.client import ApiError
+from compilecache.kube.kinds import Metadata
 from compilecache.support.text import printable
 
 _BETWEEN_LOOKS = 0.5  # Within this time, the watch shows a pod that was admitted.

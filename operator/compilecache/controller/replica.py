@@ -7,14 +7,14 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from compilecache.api.agent import Report
 from compilecache.api.resource import Ref
 from compilecache.api.status import Pause
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.leader import Leader
-from compilecache.controller.lease import Election
 from compilecache.controller.refusals import Refusals
 from compilecache.injection.summary import Pod
+from compilecache.kube.election import Election
+from compilecache.protocol.reports import Report
 
 log = logging.getLogger(__name__)
 

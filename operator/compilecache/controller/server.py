@@ -14,15 +14,15 @@ import msgspec
 import prometheus_client
 from aiohttp import web
 
-from compilecache.api.agent import MAX_REPORT_SIZE, REPORT_PATH
 from compilecache.controller import metrics
-from compilecache.controller.certificates import Certificates
-from compilecache.controller.kube import ApiError
-from compilecache.controller.listeners import listening, probes
 from compilecache.controller.peers import LEADER_PATH
 from compilecache.controller.replica import Replica, Request
 from compilecache.controller.reports import Reports
-from compilecache.controller.tokens import RefusedError
+from compilecache.kube.certificates import Certificates
+from compilecache.kube.client import ApiError
+from compilecache.kube.listeners import listening, probes
+from compilecache.kube.tokens import RefusedError
+from compilecache.protocol.reports import MAX_REPORT_SIZE, REPORT_PATH
 from compilecache.support.objects import Object, dig
 from compilecache.support.text import printable
 

@@ -4,16 +4,16 @@ The record is a ConfigMap of the operator's. In the store itself, those whom sig
 """
 
 from compilecache.api.resource import CompileCache
-from compilecache.cache.key import hashed
-from compilecache.controller import kube
-from compilecache.controller.kube import ApiError, Kube
+from compilecache.keys.key import hashed
+from compilecache.kube import resources
+from compilecache.kube.client import ApiError, Kube
 from compilecache.support.objects import Object, mapped
 
 
 class SignedStores:
     def __init__(self, api: Kube, namespace: str, name: str) -> None:
         self._kube = api
-        self._path = kube.CONFIG_MAPS.path(namespace, name)
+        self._path = resources.CONFIG_MAPS.path(namespace, name)
 
     async def record(self, caches: list[CompileCache]) -> None:
         """Adds the signed ones. It drops the others, since someone has asked for those without signing."""

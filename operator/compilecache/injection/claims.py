@@ -2,7 +2,7 @@
 
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Reason
-from compilecache.injection.kinds import Claim
+from compilecache.kube.kinds import Claim
 from compilecache.support.objects import seconds
 
 # A claim that is applied together with its Deployment is still Pending when the first pod is admitted.

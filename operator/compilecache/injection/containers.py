@@ -4,9 +4,9 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.api.agent import OperatorContact, PodConfig, config_text, config_variable
 from compilecache.injection.model import variables
 from compilecache.injection.resources import Budget
+from compilecache.protocol.pod_config import OperatorContact, PodConfig, config_text, config_variable
 from compilecache.store.backends.address import is_built_in
 from compilecache.support.objects import Object, append, cloned, listed, named
 from compilecache.support.text import decoded
@@ -70,5 +70,5 @@ def as_text(value: Struct) -> str:
     return msgspec.json.encode(value).decode().replace("$", "\\u0024")
 
 
-def agent_command(*arguments: str, module: str = "compilecache.agent.pod") -> list[str]:
+def agent_command(*arguments: str, module: str = "compilecache.agent") -> list[str]:
     return ["python", "-I", "-m", module, *arguments]  # -I: other webhooks set PYTHONPATH everywhere.

@@ -1,11 +1,11 @@
 """Undoes the injection of a copied pod, which would otherwise keep its original's key whatever has been edited."""
 
 from compilecache.api import names
-from compilecache.api.agent import PodConfig
-from compilecache.cache.frameworks import BYTECODE, FRAMEWORKS
+from compilecache.frameworks.declarations import BYTECODE, FRAMEWORKS
 from compilecache.injection import header
 from compilecache.injection.containers import config_of
 from compilecache.injection.volumes import make_read_only
+from compilecache.protocol.pod_config import PodConfig
 from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.

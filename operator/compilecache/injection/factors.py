@@ -10,19 +10,19 @@ from collections.abc import Collection
 from glob import escape
 
 from compilecache.api import names
-from compilecache.api.agent import Observed, ObservedVariables, ObservedVolume
 from compilecache.api.spec import KeyOptions
-from compilecache.cache.arguments import argument_factors
-from compilecache.cache.controllers import KSERVE_MODEL_ADDRESS, LWS
-from compilecache.cache.fetching import fetches_code, shell_scripts
-from compilecache.cache.frameworks import FRAMEWORKS
-from compilecache.cache.harmless import HARMLESS_VARIABLES, HarmlessSettings
-from compilecache.cache.key import FETCHED, IMAGE_ID, hashed, matches_any
-from compilecache.cache.rank import holds_the_rank, labels_with_a_rank
+from compilecache.frameworks.declarations import FRAMEWORKS
 from compilecache.injection.device import device_of
 from compilecache.injection.generated import Generated, without_addresses
 from compilecache.injection.model import field_read_by, limit_factors, variables
 from compilecache.injection.observed import HOLDS_NO_MODEL, ObservedMounts, config_maps_in
+from compilecache.keys.arguments import argument_factors
+from compilecache.keys.controllers import KSERVE_MODEL_ADDRESS, LWS
+from compilecache.keys.fetching import fetches_code, shell_scripts
+from compilecache.keys.harmless import HARMLESS_VARIABLES, HarmlessSettings
+from compilecache.keys.key import FETCHED, IMAGE_ID, hashed, matches_any
+from compilecache.keys.rank import holds_the_rank, labels_with_a_rank
+from compilecache.protocol.pod_config import Observed, ObservedVariables, ObservedVolume
 from compilecache.support.objects import Object, dig, listed, mapped
 
 _VARIABLE_REFERENCE = re.compile(r"\$[({]?(\w+)")

@@ -4,8 +4,8 @@ import fnmatch
 import re
 from functools import lru_cache
 
-from compilecache.cache.controllers import CONTROLLERS, LWS, POD_INDEX
 from compilecache.injection.model import field_read_by
+from compilecache.keys.controllers import CONTROLLERS, LWS, POD_INDEX
 from compilecache.support.objects import Object, listed, mapped
 
 _ADDRESS = re.compile("|".join(controller.address for controller in CONTROLLERS if controller.address))

@@ -5,7 +5,7 @@ Moving TMPDIR would do that too, but it moves the model's own files to another m
 
 import re
 
-from compilecache.cache.frameworks import TEMP
+from compilecache.frameworks.declarations import TEMP
 from compilecache.injection.model import accelerators, variables
 from compilecache.injection.security import user_of
 from compilecache.support.objects import Object, by_name, listed, mapped

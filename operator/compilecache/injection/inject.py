@@ -6,29 +6,30 @@ import msgspec
 from msgspec import Struct, structs
 
 from compilecache.api import names
-from compilecache.api.agent import PodConfig
 from compilecache.api.healing import State
-from compilecache.api.outcomes import ErrorReason
-from compilecache.api.remedies import with_remedy
 from compilecache.api.resource import CompileCache, as_object, cache_name
 from compilecache.api.status import Problem, Reason
-from compilecache.cache.controllers import LWS
-from compilecache.cache.environment import Environment
-from compilecache.cache.frameworks import BYTECODE
-from compilecache.cache.groups import scope_of
-from compilecache.cache.harmless import is_checked_engine
-from compilecache.cache.key import FETCHED
-from compilecache.injection import containers, first_release, header, model_image, security, variables, volumes
+from compilecache.frameworks.declarations import BYTECODE
+from compilecache.frameworks.environment import Environment
+from compilecache.injection import containers, header, model_image, security, variables, volumes
 from compilecache.injection.access import agent_access
 from compilecache.injection.containers import Installation
 from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
-from compilecache.injection.kinds import LimitRange, Quota, Volume
 from compilecache.injection.model import DeclinedError, accelerator_count, all_containers, has_probe, model_of
 from compilecache.injection.observed import start_mount
 from compilecache.injection.reinvocation import adjust_to_other_webhooks
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.workloads import workload_of
+from compilecache.keys.controllers import LWS
+from compilecache.keys.groups import scope_of
+from compilecache.keys.harmless import is_checked_engine
+from compilecache.keys.key import FETCHED
+from compilecache.kube.kinds import LimitRange, Quota, Volume
+from compilecache.migrations import former_factors
+from compilecache.protocol.outcomes import ErrorReason
+from compilecache.protocol.pod_config import PodConfig
+from compilecache.protocol.remedies import with_remedy
 from compilecache.store.layer.signing import public_keys
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named, without_nulls
 from compilecache.support.quantities import format_size, parse_duration, parse_size
@@ -193,7 +194,9 @@ def _config(
     is_listed_read_only = volumes.lists_as_read_only(pod, cache.claim_name)
     read_only = cache.only_reads or (is_listed_read_only and volumes.has_fs_group(pod))
     factors = found.hashes
-    former = dict.fromkeys(factors) | first_release.workload_factors(without_nulls(pod), without_nulls(model), spec.key)
+    former = dict.fromkeys(factors) | former_factors.workload_factors(
+        without_nulls(pod), without_nulls(model), spec.key
+    )
     command, arguments = (list(map(str, listed(model, part))) for part in ("command", "args"))
     return PodConfig(
         container=model["name"],
@@ -217,7 +220,7 @@ def _config(
         header_folder=header.folder_for(pod, model) if plan.caches_inductor else "",
         rank_labels=found.rank_labels,
         is_alone=dig(pod, "metadata", "annotations", f"{LWS}/size") == "1",
-        former_rank_labels=first_release.rank_labels(model, spec.key),
+        former_rank_labels=former_factors.rank_labels(model, spec.key),
         any_uid=security.may_differ_in_uid(pod, model, agent_security),
         model_user=security.user_of(pod, mapped(model, "securityContext")),
         given_security=tuple(as_object(spec.agent.security_context) or ()),

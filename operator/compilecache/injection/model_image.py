@@ -2,7 +2,7 @@
 
 from compilecache.api import names
 from compilecache.api.spec import Seed
-from compilecache.cache import bytecode_stubs
+from compilecache.frameworks import bytecode_stubs
 from compilecache.support.objects import Object, cloned, listed
 
 # The loader, which may be another user, takes it from there. Whatever fails, it ends with 0.

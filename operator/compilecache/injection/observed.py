@@ -5,9 +5,9 @@ import re
 from msgspec import structs
 
 from compilecache.api import names
-from compilecache.api.agent import Observed, ObservedVolume
-from compilecache.cache.key import hashed, matches_any
 from compilecache.injection.model import all_containers
+from compilecache.keys.key import hashed, matches_any
+from compilecache.protocol.pod_config import Observed, ObservedVolume
 from compilecache.support.objects import Object, append, by_name, dig, listed
 
 HOLDS_NO_MODEL = re.compile(r"/(dev|run|var/run|tmp/ray)(/.*)?|.*[/_.-]logs?(/.*)?")

@@ -4,9 +4,9 @@ import msgspec
 from msgspec import structs
 
 from compilecache.api import names
-from compilecache.api.agent import OperatorContact, PodConfig
 from compilecache.injection import containers, header, model_image, security, volumes
 from compilecache.injection.observed import with_later_volumes
+from compilecache.protocol.pod_config import OperatorContact, PodConfig
 from compilecache.support.objects import Object, listed, made, mapped, named
 from compilecache.support.quantities import format_size
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from compilecache.api.agent_spec import Resources
 from compilecache.api.resource import as_object
 from compilecache.api.status import Reason
-from compilecache.injection.kinds import Amounts, Limit, LimitRange, Quota, Scope
 from compilecache.injection.model import DeclinedError, all_containers, long_running_containers
+from compilecache.kube.kinds import Amounts, Limit, LimitRange, Quota, Scope
 from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
 from compilecache.support.quantities import parse_quantity
 

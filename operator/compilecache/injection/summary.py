@@ -6,14 +6,15 @@ It depends on the pod's object alone, so a replica that has just started knows w
 from msgspec import Struct, structs
 
 from compilecache.api import names
-from compilecache.api.agent import PodConfig, Save, config_text
-from compilecache.api.outcomes import ErrorReason, Result
 from compilecache.api.resource import CompileCache, cache_name, valid_name
 from compilecache.api.status import Reason
-from compilecache.cache.groups import group_index, scope_of
-from compilecache.cache.rank import rank_factors
-from compilecache.injection.kinds import ContainerState, ContainerStatus, Metadata, PodObject
 from compilecache.injection.model import PROBE_PROXY
+from compilecache.keys.groups import group_index, scope_of
+from compilecache.keys.rank import rank_factors
+from compilecache.kube.kinds import ContainerState, ContainerStatus, Metadata, PodObject
+from compilecache.protocol.outcomes import ErrorReason, Result
+from compilecache.protocol.pod_config import PodConfig, config_text
+from compilecache.protocol.reports import Save
 from compilecache.support.objects import seconds
 from compilecache.support.text import decoded
 

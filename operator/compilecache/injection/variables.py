@@ -6,8 +6,8 @@ from posixpath import normpath
 
 from compilecache.api import names
 from compilecache.api.spec import Spec
-from compilecache.cache.environment import Environment, environment
-from compilecache.cache.frameworks import FRAMEWORKS, Framework, chosen
+from compilecache.frameworks.declarations import FRAMEWORKS, Framework, chosen
+from compilecache.frameworks.environment import Environment, environment
 from compilecache.injection.model import variables
 from compilecache.support.objects import Object, listed
 

@@ -3,9 +3,9 @@
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
-from compilecache.injection.kinds import Volume
 from compilecache.injection.model import DeclinedError, all_containers
 from compilecache.injection.resources import disk_limit
+from compilecache.kube.kinds import Volume
 from compilecache.support.objects import Object, append, dig, listed, made, named
 from compilecache.support.quantities import parse_quantity
 

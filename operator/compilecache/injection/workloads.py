@@ -3,17 +3,10 @@
 import re
 
 from compilecache.api import names
-from compilecache.cache.controllers import CONTROLLERS
+from compilecache.keys.controllers import CONTROLLERS
 from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
 from compilecache.support.text import decoded
 
-KINDS = {
-    "Deployment": ("apps", "deployments"),
-    "StatefulSet": ("apps", "statefulsets"),
-    "DaemonSet": ("apps", "daemonsets"),
-    "Job": ("batch", "jobs"),
-    "CronJob": ("batch", "cronjobs"),
-}
 _OURS = (names.CACHE, names.CONTAINER)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NAMING_LABELS = [label for controller in CONTROLLERS for label in controller.name_labels.split()]

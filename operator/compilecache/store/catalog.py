@@ -10,7 +10,7 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from compilecache.api.outcomes import RECENT_KEYS, CacheError, KeyFigures, StoreFigures
+from compilecache.protocol.outcomes import RECENT_KEYS, CacheError, KeyFigures, StoreFigures
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, Blob
 from compilecache.store.names import Item, Kind

@@ -3,7 +3,7 @@
 import os
 import re
 
-from compilecache.api.outcomes import MAX_MARKERS
+from compilecache.protocol.outcomes import MAX_MARKERS
 from compilecache.store.backends.interface import Backend
 
 FOLDER = "marker"

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 
 from xxhash import xxh3_64_intdigest
 
-from compilecache.cache.rules import Rules
+from compilecache.frameworks.rules import Rules
 from compilecache.store.layer.format import StoredUnit
 
 Idleness = dict[int, int]  # By `id_of` a unit's name.

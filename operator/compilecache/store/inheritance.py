@@ -7,8 +7,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from compilecache.cache.key import Key
-from compilecache.cache.reuse import Difference
+from compilecache.keys.key import Key
+from compilecache.keys.reuse import Difference
 from compilecache.store import catalog, names
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.format import StoredUnit, Units

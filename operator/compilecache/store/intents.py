@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError
+from compilecache.protocol.outcomes import CacheError
 from compilecache.store import names
 from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.names import Item, Kind, Part

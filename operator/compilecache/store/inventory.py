@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError, KeyNote
+from compilecache.protocol.outcomes import CacheError, KeyNote
 from compilecache.store import catalog, names, notes, stored_keys
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.key_folder import KeyFolder

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct, structs
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.idleness import Idleness

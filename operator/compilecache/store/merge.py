@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from operator import attrgetter
 
-from compilecache.cache.units import Entry
+from compilecache.frameworks.units import Entry
 from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.reader import Layer
 

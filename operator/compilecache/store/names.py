@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from compilecache.cache.units import short_hash
+from compilecache.frameworks.units import short_hash
 from compilecache.store.backends.interface import Backend, Blob
 
 KEYS = "keys"

@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import structs
 
-from compilecache.api.outcomes import MAX_WORKLOADS, CacheError, KeyNote
+from compilecache.protocol.outcomes import MAX_WORKLOADS, CacheError, KeyNote
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.names import Item, Kind

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.writer import Compressed
 from compilecache.support.quantities import format_size

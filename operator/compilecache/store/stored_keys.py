@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from compilecache.api.outcomes import CacheError
-from compilecache.cache.key import Key
+from compilecache.keys.key import Key
+from compilecache.protocol.outcomes import CacheError
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.reader import read_manifest

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
-from compilecache.api.outcomes import CacheError, ErrorReason, KeyNote
+from compilecache.protocol.outcomes import CacheError, ErrorReason, KeyNote
 from compilecache.store import catalog, identity, inventory, merge, names, notes
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.inventory import ALL_KEYS, KeyFilter

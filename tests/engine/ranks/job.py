@@ -2,7 +2,7 @@
 
 import os
 
-from compilecache.cache.key import Key, hashed
+from compilecache.keys.key import Key, hashed
 from tests.helpers import kernels
 from tests.layouts import JAX, PICKLE, rank, triton_kernel
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from compilecache.agent import ranks
-from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cache.key import Key
+from compilecache.engine import ranks
+from compilecache.keys.key import Key
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.retention import Retention
-from compilecache.store.upkeep import prune
+from compilecache.store.upkeep.retention import Retention
+from compilecache.store.upkeep.tasks import prune
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
     HOUR,

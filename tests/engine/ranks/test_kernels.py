@@ -2,8 +2,8 @@
 
 import pytest
 
-from compilecache.agent.save import run_upkeep, save
-from compilecache.cache.key import Key, hashed
+from compilecache.engine.save import run_upkeep, save
+from compilecache.keys.key import Key, hashed
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
     HOUR,

@@ -2,13 +2,14 @@
 
 import pytest
 
-from compilecache.agent.pod.healer import Healer
-from compilecache.agent.ranks import record_if_without_graphs
-from compilecache.api.agent import Order, PodConfig
-from compilecache.store.compaction import MAX_LAYERS
+from compilecache.agent.sidecar.healer import Healer
+from compilecache.engine.ranks import record_if_without_graphs
+from compilecache.protocol.pod_config import PodConfig
+from compilecache.protocol.reports import Order
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.retention import Retention
-from compilecache.store.upkeep import prune
+from compilecache.store.upkeep.compaction import MAX_LAYERS
+from compilecache.store.upkeep.retention import Retention
+from compilecache.store.upkeep.tasks import prune
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
     HOUR,

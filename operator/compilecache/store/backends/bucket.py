@@ -8,7 +8,7 @@ from itertools import chain
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.bucket_access import Access, Client, Timeouts
 from compilecache.store.backends.bucket_errors import diagnosis
 from compilecache.store.backends.interface import Backend, Blob, VanishedError, byte_range

@@ -10,7 +10,7 @@ from msgspec import Struct
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, REGION_PATTERN
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.clouds import CLOUDS, Cloud
 
 Client = S3Store | GCSStore | AzureStore

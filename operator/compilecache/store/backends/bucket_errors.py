@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import TransientError
 
 _TRANSIENT_FAULTS = {

@@ -15,8 +15,8 @@ from urllib.parse import quote
 import msgspec
 
 from compilecache.api import names
-from compilecache.api.agent import STORES_PATH, OperatorContact
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
+from compilecache.protocol.pod_config import STORES_PATH, OperatorContact
 from compilecache.store.backends.interface import Backend, Blob, TransientError, VanishedError
 from compilecache.store.backends.lease import lease_by_creating
 from compilecache.support import tls

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend, Blob, TransientError, VanishedError
 from compilecache.store.backends.lease import lease_by_creating
 from compilecache.support import disk

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 
 
 class Blob(Struct, frozen=True):

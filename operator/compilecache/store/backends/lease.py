@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from compilecache.api.outcomes import CacheError
+from compilecache.protocol.outcomes import CacheError
 from compilecache.store.backends.interface import Backend
 
 

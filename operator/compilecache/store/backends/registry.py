@@ -16,7 +16,7 @@ from typing import IO, Annotated
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend, Blob, TransientError, VanishedError, byte_range
 from compilecache.store.backends.registry_client import MANIFEST_TYPE, RegistryClient
 from compilecache.store.backends.retry import LONGEST_OUTAGE, Retries

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from compilecache.api.outcomes import Count
-from compilecache.cache.key import Key
-from compilecache.cache.units import Entry, Unit
+from compilecache.frameworks.units import Entry, Unit
+from compilecache.keys.key import Key
+from compilecache.protocol.outcomes import Count
 
 VERSION = 1
 MAGIC = b"CCLAYER\n"

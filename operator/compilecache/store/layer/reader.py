@@ -12,8 +12,8 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from compilecache.api.outcomes import CacheError, ErrorReason
-from compilecache.cache.units import Entry, digest
+from compilecache.frameworks.units import Entry, digest
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer import format
 from compilecache.store.layer.format import Frame, Index, Manifest, StoredUnit

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from compilecache.api.names import PUBLIC_KEY_PATTERN
-from compilecache.api.outcomes import CacheError, ErrorReason
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

@@ -3,7 +3,7 @@
 import re
 import stat
 
-from compilecache.cache.units import STATE_FOLDER, Entry, link_stays_inside
+from compilecache.frameworks.units import STATE_FOLDER, Entry, link_stays_inside
 from compilecache.store.layer.format import MAX_FRAME_SIZE, Index, Manifest, StoredUnit
 from compilecache.support.text import shown
 

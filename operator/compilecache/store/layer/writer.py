@@ -6,8 +6,8 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from compilecache.cache.key import Key
-from compilecache.cache.units import Entry, ancestors, digest
+from compilecache.frameworks.units import Entry, ancestors, digest
+from compilecache.keys.key import Key
 from compilecache.store.layer import format
 from compilecache.store.layer.format import Frame, Index, Manifest, StoredUnit, UnitRow
 from compilecache.store.layer.signing import Keyring

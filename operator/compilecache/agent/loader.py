@@ -1,0 +1,110 @@
+"""The init container."""
+
+import gc
+import math
+import os
+import time
+from contextlib import suppress
+
+from msgspec import structs
+
+from compilecache.agent import container
+from compilecache.agent.observing import starts, waiting
+from compilecache.agent.observing.config_maps import is_another_containers
+from compilecache.agent.observing.key_state import KeyState
+from compilecache.agent.observing.observer import Observer
+from compilecache.agent.observing.starts import Start
+from compilecache.api.names import SEED_FOLDER
+from compilecache.engine import seed
+from compilecache.engine.cache import Cache, failure
+from compilecache.engine.load import Load, load
+from compilecache.engine.root.clear import remove_caches
+from compilecache.frameworks.declarations import TEMP
+from compilecache.keys.key import IMAGE_ID, PENDING, UNKNOWN, Key, labels_of
+from compilecache.keys.reuse import difference
+from compilecache.protocol.outcomes import Result
+from compilecache.protocol.pod_config import PodConfig
+from compilecache.support.disk import mounts
+from compilecache.support.quantities import counted
+
+_COLD = Result("miss", message="started cold on purpose, because the pods before it failed on the restored cache")
+_TIME_TO_OBSERVE = 1.0  # The sidecar goes on with a volume that takes longer.
+
+
+def load_for_the_model(config: PodConfig, cache: Cache, pod_began: float = math.inf) -> Result:
+    """Observes the key and loads. Files that depend on a factor that is not known yet wait for the sidecar.
+
+    `pod_began` is the ctime from which the pod's own init containers may have run.
+    """
+    clock = cache.clock
+    look = Observer(config, clock).look(clock.monotonic(), _TIME_TO_OBSERVE, reads_fuse=False)
+    edited_since = (name for name in look.factors if look.changed_at.get(name, 0) > pod_began)
+    observed = look.factors | dict.fromkeys(filter(is_another_containers, edited_since), UNKNOWN)
+    observed |= {IMAGE_ID: PENDING} if config.observed.image == "tag" else {}
+    cache = cache.with_key(cache.key.with_observed(observed))
+    state = KeyState(observed, observed, Start(0, 0), awaits_image=IMAGE_ID in observed)
+    result = cache.reported(lambda: _load(config, cache, state))
+    state.start = Start(clock.now(), time.time_ns())
+    state.expected = state.expected and structs.replace(state.expected, seconds=result.seconds)
+    state.write(cache.root)
+    return result
+
+
+def _load(config: PodConfig, cache: Cache, state: KeyState) -> Result:
+    if earlier := KeyState.read(cache.root):  # Init containers run again, as after the node has restarted.
+        starts.forget(cache.root)
+        if cache.key.unknown or not (earlier.observed == earlier.held == state.observed):
+            remove_caches(cache.root, keep_folders=True)
+            cache.write_ledger({})
+    if config.skips_load:
+        return _COLD
+    if not cache.key.pending:
+        return load(cache)
+    ahead = Load(waiting.hidden(cache))
+    result = ahead.run()
+    left = waiting.show_what_need_not_wait(cache, difference(cache.key, ahead.cache.key))
+    state.held, state.expected = ahead.cache.key.observed, structs.replace(result, waiting=left.files)
+    return _with_waiting(state.expected, cache.key)
+
+
+def _with_waiting(result: Result, key: Key) -> Result:
+    note = f"{result.waiting:,} of them are hidden until this is known: {labels_of(key.pending[:8])}"
+    return result.with_note(note) if result.waiting else result
+
+
+def _seeded(config: PodConfig, cache: Cache) -> str:
+    if not config.seeds:
+        return ""
+    try:
+        notes = [f"seeded {counted(seed.link_seeds(cache), 'file')} from the image"]
+    except (OSError, MemoryError) as error:
+        notes = [f"could not seed: {failure(error).message}"]
+    missing = [source for source, target in config.seeds if not _has_entries(f"{cache.root}/{SEED_FOLDER}/{target}")]
+    return "; ".join(notes + [f"{source} is missing, unreadable or too large" for source in missing[:3]])
+
+
+def _has_entries(folder: str) -> bool:
+    with suppress(OSError):
+        return bool(os.listdir(folder))
+    return False
+
+
+def _pod_began() -> float:
+    """The runtime writes this file with the sandbox: after the volumes are mounted, and before any container runs."""
+    own = "/etc/resolv.conf"
+    return os.stat(own).st_ctime_ns if any(mount.place == own for mount in mounts()) else math.inf
+
+
+def main() -> None:
+    gc.disable()
+    config, cache = container.set_up(until_the_end=False)
+    result = load_for_the_model(config, cache, _pod_began()).with_note(_seeded(config, cache))
+    container.write_load_result(result)
+    container.write_termination_message(result)
+    container.log("load", result)
+    # The header's is made now, since the sidecar must never rename one over the folder that the kubelet has mounted.
+    for_the_header = (TEMP.name, config.header_folder) if config.header_folder else ()
+    for folder in (*config.folders, *for_the_header):
+        with suppress(OSError):
+            os.mkdir(f"{cache.root}/{folder}")
+            os.chmod(f"{cache.root}/{folder}", 0o777)

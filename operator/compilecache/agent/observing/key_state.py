@@ -1,0 +1,41 @@
+"""What is known of a pod's key. The loader leaves it for the sidecar, whose process may end and start again."""
+
+import os
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from compilecache.agent.observing.starts import Start
+from compilecache.engine.root import CacheRoot
+from compilecache.protocol.outcomes import Result
+from compilecache.support.text import decoded, read_text
+
+
+class KeyState(Struct):
+    observed: dict[str, str]  # Of the model's latest start.
+    held: dict[str, str]  # Those that the root's files and the waiting ones were loaded or built for.
+    start: Start  # The model's latest. Before its first, the end of the load.
+    expected: Result | None = None  # What the load comes to, if `held` turns out right.
+    outcome: Result | None = None  # What it has come to, if the loader could not know.
+    starts: int = 0
+    has_marks: bool = False  # The kubelet's folders reach us.
+    is_rereading: bool = False  # The factors have not all been read since the latest start.
+    awaits_image: bool = False  # The operator has yet to name the image of the latest start.
+    restarts: int = -1  # When it last named one.
+    first_image: str = ""
+
+    def write(self, root: CacheRoot) -> None:
+        with suppress(OSError):
+            os.makedirs(root.state, exist_ok=True)
+            with open(_path(root) + ".new", "wb") as file:
+                file.write(msgspec.json.encode(self))
+            os.replace(file.name, _path(root))
+
+    @staticmethod
+    def read(root: CacheRoot) -> "KeyState | None":
+        return decoded(read_text(_path(root)), KeyState)
+
+
+def _path(root: CacheRoot) -> str:
+    return os.fsdecode(root.state) + "/observed"

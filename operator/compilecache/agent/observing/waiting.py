@@ -1,0 +1,180 @@
+"""Files that wait, hidden in the root's state folder, until it is known whether they hold for the model.
+
+That folder is a cache root of its own, so the loader fills it with an ordinary load.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from compilecache.engine.cache import Cache
+from compilecache.engine.root import SEEDED, CacheRoot, is_unchanged, moves, remove_tree
+from compilecache.engine.root.clear import in_inductors_defaults
+from compilecache.frameworks.units import Totals, Unit, ancestors, totals
+from compilecache.keys.reuse import Difference, Policy, refusal
+from compilecache.support.disk import modified_at
+
+
+class Release(Struct, frozen=True):
+    is_whole: bool = True  # Every file that waited is in place.
+    is_late: bool = False  # The model had begun to compile what waited.
+
+
+def hidden(cache: Cache) -> Cache:
+    return structs.replace(cache, root=CacheRoot(os.fsdecode(cache.root.waiting), cache.root.extras))
+
+
+def show_what_need_not_wait(cache: Cache, differs: Difference) -> Totals:
+    """Moves into the root what holds however the pending factors turn out, and returns what is left.
+
+    The model has not started yet.
+    """
+    policy = structs.replace(cache.policy, has_other_ranks=cache.key.in_group)
+    units, records = hidden(cache).root.scan().units.values(), hidden(cache).read_ledger()
+    shown = {unit.name: unit for unit in units if not refusal(unit, unit.rule, differs, policy)}
+    for unit in shown.values():
+        _move(unit, cache.root.waiting, cache.root.path, cache.any_uid)
+    os.makedirs(cache.root.state, exist_ok=True)
+    cache.write_ledger(cache.read_ledger() | {name: records[name] for name in shown if name in records})
+    left = [unit for unit in units if unit.name not in shown]
+    if cache.any_uid and os.geteuid():  # We could not add to a folder that the model has made.
+        _make_folders(ancestors(unit.name.partition(b"{}")[0].rstrip(b"/") for unit in left), cache.root.path, True)
+    return totals(left)
+
+
+def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, spares_what_was_read: bool) -> bool:
+    """Takes from the root what may not cross the difference. Without `keep`, it is deleted.
+
+    What the model has written since it started stays. What it has read, it would have built by now on an empty cache.
+    Returns whether other files had to go with them.
+    """
+    root = cache.root
+    tree = root.scan_with_seeds()
+    out_of_reach = [folder.rstrip(b"/") for folder in tree.unreadable]
+    for unit in tree.units.values():
+        if unit.is_a_whole_cache and not spares_what_was_read:  # One new file must not keep all the old ones.
+            unit = structs.replace(unit, entries=[entry for entry in unit.entries if entry.mtime < started_at * 1e9])
+        is_in_use = any(entry.mtime >= started_at * 1e9 for entry in unit.entries if entry.size) or (
+            spares_what_was_read and _was_read_since(root, unit, started_at)
+        )
+        if unit.files and not is_in_use and refusal(unit, unit.rule, differs, cache.policy):
+            with suppress(FileNotFoundError, PermissionError):
+                if keep:
+                    _move(unit, root.path, root.waiting, cache.any_uid)
+                else:
+                    _remove(unit, root.path)
+            out_of_reach += [path for path in _own_paths(unit) if os.path.lexists(b"%s/%s" % (root.path, path))]
+    out_of_reach = [path for path in out_of_reach if not spares_what_was_read]  # Never from under a running model.
+    for path in out_of_reach:
+        _rename_away(root, path)
+    if not spares_what_was_read:
+        _hide_graphs_in_inductors_defaults(root, started_at)
+    return bool(out_of_reach)
+
+
+def _hide_graphs_in_inductors_defaults(root: CacheRoot, started_at: float) -> None:
+    """No scan sees these, so they are in no unit."""
+    for path in in_inductors_defaults(root):
+        if path.endswith((b"/fxgraph", b"/aotautograd")) and modified_at(path) < started_at * 1e9:
+            _rename_away(root, path.removeprefix(root.path + b"/"))
+
+
+def _rename_away(root: CacheRoot, path: bytes) -> None:
+    """Hides a path that is another user's. A folder above it may lie where we can rename it, though not move it."""
+    for place in sorted({path, *ancestors([path])}, reverse=True):
+        old = b"%s/%s" % (root.path, place)
+        with suppress(PermissionError):
+            with suppress(FileNotFoundError):  # It has gone with another.
+                os.rename(old, new := b"%s/.staging-%s" % (os.path.dirname(old), os.urandom(6).hex().encode()))
+                remove_tree(new)
+                _make_folders([place] if b"/" not in place else [], root.path, any_uid=True)
+            return
+
+
+def has_built(cache: Cache) -> bool:
+    ledger = cache.read_ledger()
+    return any(unit.outputs() and name not in ledger for name, unit in cache.root.scan().units.items())
+
+
+def release(cache: Cache, differs: Difference, policy: Policy) -> Release:
+    """Moves what may be used into the root, beside a model that has just started, and deletes the rest.
+
+    Hold the root's lock.
+    """
+    root, ledger = cache.root, cache.read_ledger()
+    waiting, local = hidden(cache).root.scan().units, root.scan()
+    begun = [unit for unit in waiting.values() if unit.files and local.has_begun(unit.name)]
+    is_late = any(
+        unit.rule.is_result or unit.rule.graph or not root.rules.of(unit).is_of_a_known_framework for unit in begun
+    )
+    if is_late:
+        policy = structs.replace(policy, is_compiling=True, all_ranks_get_graphs=False)
+    dropped = {unit.name for unit in waiting.values() if refusal(unit, unit.rule, differs, policy)}
+    for name in dropped.union(unit.name for unit in begun):
+        _remove(waiting.pop(name), root.waiting)
+    _remove_seeds(root, lambda name: name in waiting and bool(waiting[name].files))
+    ledger |= {name: record for name, record in hidden(cache).read_ledger().items() if name in waiting}
+    ledger = {name: record for name, record in ledger.items() if name in waiting or name in local.units}
+    with moves.staging_area(root) as folder, suppress(FileNotFoundError):
+        os.rename(root.waiting, folder)
+        moves.add_missing(folder, root)
+    cache.write_ledger({name: record.inherited() for name, record in ledger.items()} if differs.relevant else ledger)
+    return Release(is_whole=not dropped, is_late=is_late)
+
+
+def _remove_seeds(root: CacheRoot, is_stored: Callable[[bytes], bool]) -> None:
+    """Makes way for the stored versions of seeded units, which a load prefers."""
+    if seeds := root.read_ledger(SEEDED):
+        for name, unit in root.scan_with_seeds().units.items():
+            if is_stored(name) and is_unchanged(unit, seeds):
+                _remove(unit, root.path)
+
+
+def _was_read_since(root: CacheRoot, unit: Unit, time: float) -> bool:
+    with suppress(OSError):
+        return any(
+            os.lstat(b"%s/%s" % (root.path, entry.path)).st_atime >= time for entry in unit.entries if entry.size
+        )
+    return False
+
+
+def _make_folders(folders: Iterable[bytes], root: bytes, any_uid: bool) -> None:
+    for folder in sorted(folders):
+        with suppress(FileExistsError):
+            os.mkdir(path := b"%s/%s" % (root, folder))
+            if any_uid:
+                os.chmod(path, 0o777)
+
+
+def _move(unit: Unit, source: bytes, target: bytes, any_uid: bool) -> None:
+    paths = _own_paths(unit)
+    _make_folders([b"", *ancestors(paths)], target, any_uid)
+    for path in paths:
+        os.rename(b"%s/%s" % (source, path), b"%s/%s" % (target, path))
+    _remove_emptied_folders(unit, source)
+
+
+def _remove(unit: Unit, root: bytes) -> None:
+    for path in _own_paths(unit):
+        with suppress(OSError):
+            os.unlink(b"%s/%s" % (root, path))
+        remove_tree(b"%s/%s" % (root, path))
+    _remove_emptied_folders(unit, root)
+
+
+def _own_paths(unit: Unit) -> list[bytes]:
+    """Returns the unit's folder, which one rename moves whole, and its entries outside that."""
+    is_a_folder = unit.name.endswith(b"/") and unit.name.count(b"/") > 1
+    outside = [entry.path for entry in unit.entries if not (is_a_folder and (entry.path + b"/").startswith(unit.name))]
+    return outside if len(outside) == len(unit.entries) else [unit.name.rstrip(b"/"), *outside]
+
+
+def _remove_emptied_folders(unit: Unit, root: bytes) -> None:
+    """Removes the folders of a unit that has several. Empty, they would look like a compile that has begun."""
+    depth = max(unit.name.count(b"/") - 1, 1)
+    for folder in sorted(ancestors(_own_paths(unit)), reverse=True) if unit.name.endswith(b"/") else ():
+        if folder.count(b"/") >= depth:
+            with suppress(OSError):
+                os.rmdir(b"%s/%s" % (root, folder))

@@ -1,1 +1,0 @@
-"""The programs of the injected containers."""

@@ -1,0 +1,80 @@
+"""Tells the operator what happened, and remembers what it answered. It may well be out of reach."""
+
+from collections.abc import Callable
+
+from msgspec import Struct, structs
+
+from compilecache.agent.connection import BusyError, UnreachableError
+from compilecache.engine.save.publishing import WorkloadState
+from compilecache.protocol.reports import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save, TimeSaved
+from compilecache.support.clock import Clock, Timer
+
+Post = Callable[[Report], Reply]
+Log = Callable[[str, Struct], None]
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
+# Seconds of silence after which the operator counts as out of reach. The second outlasts its restarts and upgrades.
+_FIRST_ANSWER_WITHIN, _NEXT_ANSWER_WITHIN = 30.0, 120.0
+
+
+class LogMessage(Struct):
+    message: str
+
+
+class Reporter:
+    def __init__(self, post: Post, log: Log, clock: Clock) -> None:
+        self._post = post
+        self._log = log
+        self.saves: list[Save] = []
+        self.notices: list[Notice] = []
+        self.time_saved: TimeSaved | None = None
+        self._was_ready = False
+        self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
+        self._pause = _SHORTEST_PAUSE
+        self._failure = ""
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.saves or self.notices or self.time_saved)
+
+    @property
+    def is_resting(self) -> bool:
+        return not self._rest.due
+
+    @property
+    def workload(self) -> WorkloadState:
+        """What the answers so far say of a model that has a probe."""
+        if self._was_ready:
+            return WorkloadState.WORKS
+        return WorkloadState.UNKNOWN if self._answer_expiry.due else WorkloadState.UNPROVEN
+
+    def send(self, report: Report) -> Reply | None:
+        """Sends a report with the pending saves, notices and time saved. Those are kept until the leader has them."""
+        del self.saves[:-MAX_SAVES_PER_REPORT], self.notices[:-MAX_SAVES_PER_REPORT]
+        reply = self._ask(
+            structs.replace(report, saves=list(self.saves), notices=list(self.notices), time_saved=self.time_saved)
+        )
+        if reply:
+            self._was_ready |= reply.was_ready
+            self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
+        if reply and reply.recorded:
+            self.saves.clear()
+            self.notices.clear()
+            self.time_saved = None
+        self._pause = _SHORTEST_PAUSE if reply else min(2 * self._pause, _LONGEST_PAUSE)
+        self._rest.set(self._pause)
+        return reply
+
+    def _ask(self, report: Report) -> Reply | None:
+        """Posts a report, and returns None if that fails. It logs when the outcome changes, and not at each attempt."""
+        try:
+            reply, failure = self._post(report), ""
+        except BusyError:  # As after a restart in a large cluster. Its answer is worth the wait.
+            self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
+            return None
+        except UnreachableError as error:
+            reply, failure = None, f"cannot reach the operator, so nothing is reported or healed: {error}"
+        if failure != self._failure:
+            self._log("operator", LogMessage(failure or "the operator answers again"))
+        self._failure = failure
+        return reply

@@ -1,0 +1,138 @@
+"""What the cache did for a pod: counts for its log, a note for its key, and the time that it saved."""
+
+import os
+from contextlib import suppress
+
+from compilecache.agent import container
+from compilecache.agent.sidecar.counts import ResultCounter
+from compilecache.agent.sidecar.recompiles import RecompileCheck
+from compilecache.agent.sidecar.reporter import Log, Reporter
+from compilecache.api.status import Reason
+from compilecache.engine.cache import Cache, Deadline
+from compilecache.engine.save.publishing import WorkloadState
+from compilecache.keys.hardware import describe_hardware
+from compilecache.protocol.outcomes import CacheError, KeyNote, Result, ResultCount
+from compilecache.protocol.pod_config import PodConfig
+from compilecache.protocol.reports import Counts, Notice, TimeSaved
+from compilecache.store import names, notes
+from compilecache.support.clock import Timer
+from compilecache.support.text import printable
+
+# Seconds between counts. They run on a timer, since nothing tells us when the model reads a file.
+_FIRST_PAUSE, _LONGEST_PAUSE = 15.0, 900.0
+_NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
+
+
+class Statistics:
+    def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, reporter: Reporter, log: Log) -> None:
+        self._config, self._cache, self._reporter, self._log = config, cache, reporter, log
+        self._counter = ResultCounter(cache, container.loaded_at(cache))
+        self._counts: list[ResultCount] | None = None
+        self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
+        self._has_recompiled = False
+        self._seconds: float | None = None  # The pod's time to Ready.
+        # Exists once the time saved has been reported, also after a restart of the sidecar.
+        self._counted_flag = cache.root.state + b"/start-settled"
+        self._next_note = Timer(cache.clock)
+        self.loaded(loaded)
+
+    def loaded(self, result: Result | None) -> None:
+        """Takes the result of the load. Call it before the first save that follows."""
+        has_files = result and result.status == "loaded" and not result.waiting
+        self._recompile_check = RecompileCheck(self._cache) if has_files else None
+        self._note_is_outdated = self._is_warm = bool(result and result.is_a_hit)
+        self._lost_seconds = result.seconds if result and result.status == "error" else 0
+        self._next_count.set(0)
+
+    @property
+    def awaits_the_start(self) -> bool:
+        """Whether the time to Ready is still to be learned.
+
+        Without a probe it means nothing, and is never asked for.
+        """
+        return self._config.await_ready and self._seconds is None and not os.path.exists(self._counted_flag)
+
+    def started_after(self, seconds: float | None) -> None:
+        if seconds is not None and self.awaits_the_start:
+            self._seconds, self._note_is_outdated = round(min(seconds, 1e6), 1), True
+            self._next_count.set(0)
+
+    def saved(self, result: Result) -> None:
+        if result.status == "saved":
+            self._note_is_outdated = True
+            self._next_count.set(0)
+
+    def forget_the_load(self) -> None:
+        """Stops checking for recompiles. After a cold attempt, nothing that was restored is left."""
+        self._recompile_check = None
+
+    def check_for_recompiles(self, workload: WorkloadState, has_had_time_to_start: bool) -> None:
+        """Reports a framework that has compiled again what it was given. Call it before each save."""
+        check = None if has_had_time_to_start and not self._config.await_ready else self._recompile_check
+        with suppress(OSError, CacheError):  # No reason to go without the save.
+            if check and (found := check.recompiled()):
+                notice = Notice(os.urandom(8).hex(), Reason.RECOMPILED, found[:1000])
+                self._log("notice", notice)
+                self._reporter.notices.append(notice)
+                check, self._has_recompiled = None, True
+        self._recompile_check = None if workload == WorkloadState.WORKS else check
+
+    def update(self, workload: WorkloadState, has_had_time_to_start: bool) -> bool:
+        """Logs the counts and writes the key's note, if either is due. Returns whether the note may have changed."""
+        if self._next_count.due:
+            self._next_count.set(self._pause)
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._count()
+        if not (self._note_is_outdated and self._next_note.due) or workload == WorkloadState.UNPROVEN:
+            return False
+        if self._seconds is not None:  # A pod that recompiled has saved no time, and no save may have checked that yet.
+            self.check_for_recompiles(workload, has_had_time_to_start)
+        return self._write_the_note()
+
+    def close(self) -> None:
+        self._count()
+        if self._note_is_outdated:
+            self._write_the_note()
+
+    def _count(self) -> None:
+        with suppress(OSError, CacheError):
+            if (counts := self._counter.counts()) != self._counts:
+                self._counts = counts
+                self._log("counts", Counts(counts))
+
+    def _write_the_note(self) -> bool:
+        cache = self._cache
+
+        def write() -> KeyNote:
+            items = names.of_key(cache.backend, cache.key.shared.id)
+            if not cache.read_only:
+                with suppress(CacheError):  # If the note cannot be written, its cold time can still be read.
+                    return notes.add(cache.backend, items, self._own_note())
+            return notes.read(cache.backend, items)
+
+        try:
+            note = Deadline("note", _NOTE_TIMEOUT, cache.clock).run(write)
+        except CacheError:  # Loads and saves report what is wrong with the store.
+            self._next_note.set(_NOTE_AGAIN_AFTER)
+            return False
+        self._note_is_outdated = False
+        if self._seconds is not None and not os.path.exists(self._counted_flag):
+            os.mkdir(self._counted_flag)
+            if self._has_saved_time and not self._config.is_warm_up and note.cold_seconds is not None:
+                seconds = max(0, note.cold_seconds - self._seconds)
+                self._reporter.time_saved = TimeSaved(seconds, self._config.accelerators)
+        return not cache.read_only
+
+    @property
+    def _has_saved_time(self) -> bool:
+        return self._is_warm and not self._has_recompiled
+
+    def _own_note(self) -> KeyNote:
+        config = self._config
+        return KeyNote(
+            (printable(config.workload, 300),) if config.workload else (),
+            printable(config.image, 300),
+            printable(describe_hardware(self._cache.key.factors, "/"), 300),
+            cold_seconds=None if self._is_warm or self._seconds is None else max(0, self._seconds - self._lost_seconds),
+            warm_seconds=self._seconds if self._has_saved_time else None,
+        )

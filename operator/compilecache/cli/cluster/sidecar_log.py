@@ -1,0 +1,45 @@
+"""What a sidecar has logged. Unlike Events, that lasts as long as its pod."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from compilecache.api import names
+from compilecache.cli.cluster.kubectl import Kubectl
+from compilecache.protocol.outcomes import Result, ResultCount
+from compilecache.protocol.reports import Counts, Observation
+
+
+class _Line(Struct):
+    event: str
+
+
+class SidecarLog(Struct):
+    counts: list[ResultCount] | None = None  # The latest.
+    observed: Observation | None = None  # Likewise.
+    load: Result | None = None  # What the load has come to, if the loader could not know.
+    saves: list[Result] = []
+    last_save: Result | None = None  # Once the sidecar has ended.
+
+    @classmethod
+    def fetch(cls, kubectl: Kubectl, pod: str) -> "SidecarLog":
+        return cls.parse(kubectl.run("logs", f"--container={names.SIDECAR}", f"pod/{pod}"))
+
+    @classmethod
+    def parse(cls, text: str) -> "SidecarLog":
+        log = cls()
+        for line in text.splitlines():
+            with suppress(ValueError):  # A traceback, or a later release's line.
+                event = msgspec.json.decode(line, type=_Line).event
+                if event == "counts":
+                    log.counts = msgspec.json.decode(line, type=Counts).counts
+                elif event == "observed":
+                    log.observed = msgspec.json.decode(line, type=Observation)
+                elif event == "load":
+                    log.load = msgspec.json.decode(line, type=Result)
+                elif event == "save":
+                    log.saves.append(msgspec.json.decode(line, type=Result))
+                elif event == "end":
+                    log.last_save = msgspec.json.decode(line, type=Result)
+        return log

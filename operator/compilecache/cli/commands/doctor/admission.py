@@ -1,0 +1,64 @@
+"""Whether the webhook answers, and the namespace admits what it adds. These are dry runs, and create nothing."""
+
+from collections.abc import Iterator
+
+from compilecache.api import names
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Reason
+from compilecache.cli.cluster.helper.spec import sample_pods
+from compilecache.cli.cluster.kubectl import Kubectl, KubectlError, why_not_injected
+from compilecache.cli.commands.doctor.checks import Check, failed, passed, skipped
+from compilecache.injection.containers import config_of
+from compilecache.protocol.remedies import REMEDIES
+from compilecache.support.objects import Object, mapped
+
+_NAME = "compilecache-doctor"
+_UNREACHED = (
+    "Let the API server reach the operator's pods on webhook.port (9443). Private GKE needs webhook.port=10250 or a "
+    "firewall rule, and EKS with an overlay network hostNetwork=true. Check that the operator's pods are Ready."
+)
+_NO_POD = "Check your right to create pods. Give what the namespace demands with --label and --service-account."
+
+
+class Admissions:
+    def __init__(self, kubectl: Kubectl, cache: CompileCache, service_account: str, labels: dict[str, str]) -> None:
+        self._kubectl = kubectl
+        self._cache = cache
+        self._pods = sample_pods(cache, _NAME, labels, serviceAccountName=service_account)
+        self.admitted: tuple[Object, Object] | None = None  # A pod as we wrote it, and as it came out injected.
+
+    def checks(self) -> Iterator[Check]:
+        answers, refusals, causes = dict[str, Object](), dict[str, str](), []
+        for title, pod in self._pods.items():
+            try:
+                self._kubectl.dry_run(pod)
+            except KubectlError as error:  # No model of that kind could run here anyway.
+                causes.append(str(error))
+                continue
+            try:
+                answers[title] = self._kubectl.dry_run(pod, {names.CACHE: self._cache.metadata.name})
+            except KubectlError as error:
+                refusals[title] = str(error)
+                continue
+            if names.CACHE not in mapped(answers[title], "metadata", "labels"):
+                yield failed("webhook", "the API server admitted an annotated pod without its answer", _UNREACHED)
+                yield skipped("policies", "it needs the webhook")
+                return
+            if config_of(answers[title]):
+                self.admitted = self.admitted or (pod, answers[title])
+        if not (answers or refusals):
+            yield failed("webhook", f"no pod of ours is admitted, even without a cache: {causes[-1]}", _NO_POD)
+            yield skipped("policies", "it needs a pod that is admitted")
+            return
+        yield passed("webhook", "the API server reaches it")
+        yield _verdict(answers, refusals)
+
+
+def _verdict(answers: dict[str, Object], refusals: dict[str, str]) -> Check:
+    for title, refusal in refusals.items():
+        return failed("policies", f"{title} is refused once it is injected: {refusal}", REMEDIES[Reason.POLICY_REFUSED])
+    for title, answer in answers.items():
+        if reason := mapped(answer, "metadata", "labels").get(names.NOT_INJECTED):
+            cause = why_not_injected(answer)
+            return failed("policies", f"{title} goes without a cache ({reason}): {cause}", REMEDIES.get(reason, ""))
+    return passed("policies", f"they admit an injected pod (tried: {', '.join(answers)})")

@@ -1,0 +1,121 @@
+"""Helper pods that run agent/pod/probe.py."""
+
+import os
+import time
+from contextlib import suppress
+
+from msgspec import Struct
+
+from compilecache.api import names
+from compilecache.api.status import Problem, Reason
+from compilecache.cli.cluster.helper.spec import helper_container, helper_pod
+from compilecache.cli.cluster.kubectl import Kubectl, KubectlError
+from compilecache.injection.containers import agents_of
+from compilecache.injection.summary import NO_IMAGE, fault_of
+from compilecache.kube.kinds import ContainerStatus, PodObject
+from compilecache.protocol.outcomes import Result
+from compilecache.support.objects import Object
+from compilecache.support.text import decoded
+
+_STORE, _REPORT = "store", "report"
+_PROBE = "compilecache.agent.probe"
+_POLL_INTERVAL = 1.0
+_FAULT_LASTS = 20.0  # The kubelet has tried again by then.
+NOT_STARTED = "NotStarted"
+
+
+class ProbeResult(Struct, frozen=True):
+    node: str
+    problem: Problem | None = None  # Why the agent did not run to its end.
+    store: Result | None = None
+    report: Result | None = None
+    has_no_step_run: bool = False  # True only if that is certain.
+
+
+class ProbePods:
+    def __init__(self, kubectl: Kubectl, bare: Object, injected: Object, timeout: float) -> None:
+        self._kubectl = kubectl
+        self._bare, self._injected = bare, injected
+        self._timeout = timeout
+        self.name = f"doctor-{os.urandom(4).hex()}"  # Of this run's store, and of the cache that its pods' label names.
+        self._created: list[str] = []
+
+    def run(self, step: str, placement: Object, waits_for_a_node: bool = True) -> ProbeResult:
+        """Runs one pod, and deletes it, so that a quota needs room for only one.
+
+        The step "none" leaves the store alone.
+        """
+        self._created.append(name := f"compilecache-{self.name}-{len(self._created)}")
+        created = None
+        try:
+            created = self._kubectl.create(self._pod(name, step, placement))
+            return self._outcome(name, waits_for_a_node)
+        except KubectlError as error:
+            return ProbeResult("", Problem(NOT_STARTED, str(error)), has_no_step_run=not created)
+        finally:
+            with suppress(KubectlError):  # `remove` tries again, and tells.
+                self._kubectl.delete(f"pod/{name}", "--grace-period=1", "--timeout=30s")
+
+    def remove(self) -> None:
+        """Deletes our pods, and their Events if we may. Raises KubectlError if a pod is left."""
+        if self._created:
+            self._kubectl.delete("--timeout=30s", "pods", *self._created)
+        for name in self._created:
+            with suppress(KubectlError):
+                self._kubectl.delete("events", f"--field-selector=involvedObject.name={name}", "--wait=false")
+
+    def _pod(self, name: str, step: str, placement: Object) -> Object:
+        loader, sidecar = agents_of(self._injected)
+        # The store is used from an init container, to which a service mesh may give no network.
+        store = helper_container(loader, _STORE, _PROBE, step, self.name)
+        report = helper_container(sidecar, _REPORT, _PROBE, "report", self.name)
+        for container in (store, report) if step == "none" else ():
+            container["volumeMounts"] = [m for m in container["volumeMounts"] if m["mountPath"] != names.STORE_MOUNT]
+        pod = helper_pod(self._bare, self._injected, self.name, store, report)
+        pod["metadata"]["name"] = name
+        pod["spec"] |= placement | {"activeDeadlineSeconds": int(self._timeout) + 60}  # In case we are killed.
+        return pod
+
+    def _outcome(self, name: str, waits_for_a_node: bool) -> ProbeResult:
+        started = last_ok_at = time.monotonic()
+        while True:
+            pod, now = PodObject.parse(self._kubectl.get(f"pod/{name}")), time.monotonic()
+            statuses = [pod.status.container(_STORE), pod.status.container(_REPORT)]
+            store, report = map(_result, statuses)
+            problem = next(filter(None, map(_problem, statuses)), None)
+            last_ok_at = last_ok_at if problem else now
+            timeout = self._timeout if waits_for_a_node or pod.spec.node_name else _FAULT_LASTS
+            has_failed = pod.status.phase == "Failed"
+            if report or has_failed or now - last_ok_at > _FAULT_LASTS or now - started > timeout:
+                problem = problem or (None if report else Problem(NOT_STARTED, self._obstacle(pod)))
+                return ProbeResult(
+                    pod.spec.node_name, problem, store, report, not (store or _may_be_midway(statuses[0]))
+                )
+            time.sleep(_POLL_INTERVAL)
+
+    def _obstacle(self, pod: PodObject) -> str:
+        cause = self._kubectl.latest_warning(pod.metadata.uid) or pod.status.phase
+        return f"its pod did not finish in {self._timeout:g}s: {cause}"
+
+
+def _result(status: ContainerStatus) -> Result | None:
+    ended = status.state.terminated
+    return decoded(ended.message, Result) if ended and not ended.exit_code else None
+
+
+def _may_be_midway(status: ContainerStatus) -> bool:
+    """Whether the probe may have done part of its work.
+
+    It ends with 0 or by a signal, so any other end means it never began.
+    """
+    ended = status.state.terminated
+    return bool(status.state.running or (ended and 128 < ended.exit_code < 160))
+
+
+def _problem(status: ContainerStatus) -> Problem | None:
+    if not (fault := fault_of(status)):
+        return None
+    details = status.state.terminated or status.state.waiting
+    last_line = details.message.strip().splitlines()[-1:] if details else []
+    reason = Reason.AGENT_IMAGE_UNAVAILABLE if fault.reason in NO_IMAGE else Reason.AGENT_FAILING
+    return Problem(reason, ": ".join([fault.reason, *last_line]))

@@ -1,0 +1,145 @@
+"""The explain command: what the cache did for one pod."""
+
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from compilecache.agent.observing.config_maps import look_at_config
+from compilecache.api import names
+from compilecache.api.healing import MEANINGS
+from compilecache.api.resource import CompileCache, cache_name
+from compilecache.api.status import Reason, Status
+from compilecache.cli.cluster.kubectl import Kubectl, KubectlError
+from compilecache.cli.cluster.sidecar_log import SidecarLog
+from compilecache.cli.output import say
+from compilecache.injection.summary import Pod, injected_config, summarize
+from compilecache.keys.key import PENDING, UNKNOWN
+from compilecache.keys.rank import rank_factors
+from compilecache.kube.kinds import Event, PodObject
+from compilecache.protocol.outcomes import ErrorReason
+from compilecache.protocol.pod_config import PodConfig
+from compilecache.protocol.remedies import with_remedy, without_repeats
+from compilecache.protocol.reports import Observation
+from compilecache.support.objects import listed
+from compilecache.support.quantities import counted
+from compilecache.support.text import printable
+from compilecache.support.values import UsageError
+
+_EVENTS_SHOWN = 10
+_Rows = Iterator[tuple[str, str]]
+
+
+def explain(options: Namespace) -> int:
+    if "/" in (pod := re.sub("^pods?/", "", options.pod)):
+        raise UsageError(f"{options.pod!r} is not a pod's name; `kubectl get pods` lists those")
+    kubectl = Kubectl(options.namespace, options.context)
+    try:
+        body, cache, events = PodObject.parse(kubectl.get("--", f"pod/{pod}")), None, []
+        if name := cache_name(body.metadata.annotations):
+            cache = kubectl.cache(name)
+            about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
+            events = [Event.parse(event) for event in listed(kubectl.get(about, "events"), "items")]
+    except KubectlError as error:
+        say(str(error))
+        return 1
+    titles, texts = zip(*explanation(body, cache, events, _sidecar_log(kubectl, body)), strict=True)
+    for title, text in zip(titles, without_repeats(texts), strict=True):
+        print(f"{title:14}{printable(text, 2000)}")
+    return 0
+
+
+def _sidecar_log(kubectl: Kubectl, body: PodObject) -> SidecarLog | KubectlError | None:
+    state = body.status.container(names.SIDECAR).state
+    try:
+        return SidecarLog.fetch(kubectl, body.metadata.name) if state.running or state.terminated else None
+    except KubectlError as error:
+        return error
+
+
+def _counts(log: SidecarLog | KubectlError) -> list[str]:
+    if isinstance(log, KubectlError):
+        return [f"unknown, without the sidecar's log: {log}"]
+    if log.counts is None:
+        return ["unknown, since the sidecar has logged none"]
+    return [count.describe() for count in log.counts] or ["none so far, of the kinds that can be counted"]
+
+
+def explanation(
+    body: PodObject, cache: CompileCache | None, events: list[Event], log: SidecarLog | KubectlError | None = None
+) -> _Rows:
+    pod, annotations, status = summarize(body), body.metadata.annotations, cache.status if cache else Status()
+    yield "Pod", f"{pod.namespace}/{pod.name}, on {body.spec.node_name or 'no node yet'}"
+    if not cache_name(annotations):
+        written = annotations.get(names.CACHE)
+        cause = f"{written!r} is not a CompileCache's name" if written else f"it has no annotation {names.CACHE}"
+        yield "Not injected", f"{cause}. A pod gets one only when it is created, from its owner's template."
+        return
+    states = ", ".join(f"{condition.type}={condition.status}" for condition in status.conditions)
+    yield "CompileCache", f"{pod.cache}: {states if cache else 'it does not exist'}"
+    if config := injected_config(body):
+        told = log if isinstance(log, SidecarLog) else SidecarLog()
+        yield from _injected(structs.replace(pod, load=told.load or pod.load), config, body.metadata.labels, told)
+        yield from (("Results", line) for line in (_counts(log) if log else ()))
+    else:
+        cause = annotations.get(names.NOT_INJECTED) or "no answer came from the operator"
+        yield "Not injected", with_remedy(pod.not_injected, f"{pod.not_injected}: {cause}")
+    if status.silent_sidecars and pod.name in status.silent_sidecars.pods:
+        yield "Reports", with_remedy(Reason.SIDECAR_SILENT, "its sidecar does not reach the operator")
+    for case in (case for case in status.healing if case.uid == pod.uid):
+        yield "Healing", f"{case.state} since {case.since}: {MEANINGS[case.state]}"
+    own = [event for event in events if event.related.uid == pod.uid]
+    for event in sorted(own, key=lambda event: int(event.metadata.resource_version))[-_EVENTS_SHOWN:]:
+        yield (event.last_timestamp or "")[11:], f"{event.reason}: {event.message.removeprefix(f'Pod {pod.name}: ')}"
+    for condition in status.conditions:
+        if (condition.type, condition.status) in (("Ready", "False"), ("Degraded", "True")):
+            yield "Not Ready" if condition.type == "Ready" else "Degraded", condition.message
+
+
+def _observed(observation: Observation) -> _Rows:
+    if observation.factors:
+        yield "Observed", " ".join(sorted(observation.factors))
+    for name, value in observation.factors.items():
+        if value == PENDING:
+            yield (
+                "Unknown",
+                with_remedy(ErrorReason.UNCONFIRMED, f"{name} is not known yet, so files that depend on it wait"),
+            )
+        elif value == UNKNOWN and name in observation.causes:
+            effect = "The pod gets and saves only what does not depend on it"
+            yield "Unknown", with_remedy(ErrorReason.CODE_UNKNOWN, f"{name}: {observation.causes[name]}. {effect}")
+
+
+def _injected(pod: Pod, config: PodConfig, labels: dict[str, str], log: SidecarLog) -> _Rows:
+    model, rank = pod.model, rank_factors(labels, config).get("rank")
+    state = "has succeeded" if model.succeeded else "is Ready" if model.ready else "is not Ready"
+    yield "Model", f"container {config.container} {state}, after {model.failures} failed attempts"
+    yield "Key", f"{pod.load.key if pod.load else 'not known yet'}{f', rank {rank}' if rank else ''}"
+    yield "Factors", " ".join(config.factors) + ", with the node's hardware"
+    in_the_spec = look_at_config(config.observed, files_at=lambda _: ())
+    yield from _observed(log.observed or Observation(in_the_spec.factors, in_the_spec.causes))
+    if "device" in config.factors:
+        yield "Device", "the node may not show it, so the pod's runtime class, claims and node selectors stand for it"
+    for framework, variable in config.uncached.items():
+        yield "Not cached", f"{framework}, because the container sets {variable}"
+    for path in config.hidden:
+        yield "Unused", f"any compile cache in the volume at {path}, since our variables point elsewhere"
+    if pod.load:
+        yield (
+            "Load",
+            with_remedy(pod.load.reason, f"{pod.start or 'waiting'}, in {pod.load.seconds:.2f}s: {pod.load.message}"),
+        )
+        for reason, files in pod.load.withheld.items():
+            yield "Withheld", f"{counted(files, 'file')}, because {reason}"
+    else:
+        waits = (
+            (pod.fault and pod.fault.reason)
+            or pod.unscheduled
+            or ("its volumes are not mounted" if pod.mounting else "")
+        )
+        yield "Load", f"not done yet{f': {waits}' if waits else ''}"
+    if config.read_only or not pod.is_sidecar:
+        yield "Saves", "none, because " + ("the cache is only read" if config.read_only else "the sidecar was dropped")
+    elif config.await_ready and not model.was_ready:
+        yield "Saves", "held back until the model has been Ready"

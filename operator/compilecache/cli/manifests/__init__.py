@@ -1,0 +1,1 @@
+"""The user's manifests, and the pods that they would get."""

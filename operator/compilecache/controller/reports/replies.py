@@ -1,0 +1,71 @@
+"""What a sidecar is told. It follows from its pod and the CompileCache alone, so every replica says the same."""
+
+from compilecache.api.healing import Case, State
+from compilecache.api.resource import CompileCache
+from compilecache.controller import healing
+from compilecache.controller.status import sharing
+from compilecache.injection.summary import Pod
+from compilecache.protocol.reports import Health, Order, Reply, Report
+from compilecache.support.objects import seconds
+
+_JUST_STARTED = 10.0
+_SOONEST, _LATEST = 2.0, 60.0
+_ORDERS = {
+    State.INNOCENT: Order.RESTORE,
+    State.KEPT: Order.STAY_COLD,
+    State.SUSPECTED: Order.STAY_COLD,
+    State.QUARANTINING: Order.QUARANTINE,
+}
+
+
+def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -> Reply:
+    model, heals = pod.model, bool(cache and cache.spec.healing == "Auto")
+    case = next((case for case in cache.status.healing if case.uid == pod.uid), None) if cache and heals else None
+    if case:
+        order = _order(case, pod, now)
+    else:  # A sidecar must not wait for a verdict that will never come. A new cold attempt's case is on its way.
+        may_wait = report.healing is None or report.healing.done == Order.SET_ASIDE
+        is_closed = not heals or (model.ready and not pod.skips_load)
+        order = Order.STAY_COLD if may_wait and is_closed else Order.NONE
+    health = Health(
+        failures=model.failures,
+        is_down=not model.up_since,
+        set_aside=order == Order.SET_ASIDE,
+        works=order in (Order.STAY_COLD, Order.QUARANTINE),
+        quiet_needed=healing.seconds_to_prove(case.failure) if case and not model.succeeded else 0,
+        bad_generation=case.files.generation if case and order == Order.QUARANTINE else 0,
+    )
+    marker = sharing.latest_marker(cache.status.sharing if cache else None)
+    return Reply(
+        model.was_ready,
+        model.restarts,
+        pod.is_sidecar,
+        health,
+        _ask_again_in(case, pod, now),
+        marker,
+        order,
+        startup_seconds=pod.startup_seconds,
+        image_id=model.image_id,
+        started_at=model.started_at,
+    )
+
+
+def _order(case: Case, pod: Pod, now: float) -> Order:
+    if case.state != State.SETTING_ASIDE:
+        return _ORDERS.get(case.state, Order.NONE)
+    # Files are not taken from under a model. But a rank that is not serving only waits to fail with its group.
+    is_serving = pod.model.ready and now - pod.model.up_since > _JUST_STARTED
+    is_safe = not pod.model.up_since or (pod.group is not None and not is_serving)
+    return Order.SET_ASIDE if is_safe and not (pod.finished or pod.leaving) else Order.NONE
+
+
+def _ask_again_in(case: Case | None, pod: Pod, now: float) -> float:
+    """Returns the seconds until the next report. A model that is down gets a short time.
+
+    Files are best set aside in the ten seconds that the kubelet waits before a second restart.
+    """
+    model = pod.model
+    if model.failures and not model.up_since:
+        return _SOONEST
+    calm_since = max(pod.loaded_at, model.up_since, model.failed_at, seconds(case.failure.time) if case else 0)
+    return min(max((now - calm_since) / 10, _SOONEST), _LATEST)

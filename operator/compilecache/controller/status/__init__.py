@@ -1,0 +1,1 @@
+"""What the leader finds out about a CompileCache, and writes as its status and Events."""

@@ -1,0 +1,167 @@
+"""A CompileCache's next status, as a pure function of its last one, the facts and the updates."""
+
+from collections import Counter
+
+from msgspec import structs
+
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import LastSave, Pods, Reason, Recompiled, Startup, Status, Store, StoredKey
+from compilecache.controller import healing
+from compilecache.controller.status import sharing, stuck
+from compilecache.controller.status.conditions import conditions
+from compilecache.controller.status.facts import Facts, StuckPods, Updates
+from compilecache.injection.summary import Pod
+from compilecache.keys.key import hashed
+from compilecache.protocol.outcomes import ErrorReason, KeyNote, Result, StoreFigures
+from compilecache.support.objects import timestamp
+from compilecache.support.quantities import format_size
+from compilecache.support.text import printable
+
+_WORKLOADS_NAMED = 20
+
+
+def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> Status:
+    store_id = hashed([cache.claim_name, facts.claim_uid, cache.store_address])
+    cache = structs.replace(cache, status=_of_this_store(cache, store_id))
+    old = cache.status
+    last_save, store = old.last_save, _store(updates.store) if updates.store else old.store
+    for pod, result in updates.saves:
+        last_save = _last_save_after(last_save, pod, result, facts.pods, now)
+        if result.status == "saved" and store and not store.keys:
+            store = None  # Those figures are from before the save, and the report of newer ones may be lost.
+    recompiled = _still_here([*filter(None, [old.recompiled]), *updates.recompiled], facts.pods)
+    refused = (
+        StuckPods(Reason.POLICY_REFUSED, f"a policy refuses injected pods: {updates.refusal}", [])
+        if updates.refusal
+        else None
+    )
+    status = Status(
+        observed_generation=cache.metadata.generation,
+        agent_image=facts.agent_image,
+        pods=_counts(facts.pods, recompiled),
+        missed_workloads=tuple(sorted(facts.missed_workloads)[:_WORKLOADS_NAMED]),
+        store_id=store_id,
+        store=store,
+        keys=_keys(old.keys, updates),
+        sharing=sharing.updated(cache, updates.markers, now),
+        last_save=last_save,
+        recompiled=recompiled,
+        paused=stuck.pause(cache, facts.stuck or refused, facts.pods, updates.trial_at, now),
+        silent_sidecars=facts.silent_sidecars,
+        healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
+        startup=_startup(old.startup, updates),
+    )
+    if facts.awaits_outcomes:
+        counts = structs.replace(status.pods, warm=old.pods.warm, inherited=old.pods.inherited, cold=old.pods.cold)
+        status = structs.replace(status, pods=counts)
+    status = structs.replace(status, conditions=conditions(cache, status, facts, now))
+    return _with_what_was_missed(status, old) if facts.awaits_sweep else status
+
+
+def _with_what_was_missed(status: Status, old: Status) -> Status:
+    """Keeps what the previous leader said of missed pods and workloads. A new one would first say that all is well."""
+    reasons = dict(status.pods.not_injected_reasons)
+    if missed := old.pods.not_injected_reasons.get(Reason.WEBHOOK_MISSED):
+        reasons[str(Reason.WEBHOOK_MISSED)] = missed
+    degraded = {each.type: each for each in old.conditions if (each.type, each.status) == ("Degraded", "True")}
+    return structs.replace(
+        status,
+        pods=structs.replace(status.pods, not_injected=sum(reasons.values()), not_injected_reasons=reasons),
+        missed_workloads=old.missed_workloads,
+        conditions=tuple(degraded.get(each.type, each) for each in status.conditions),
+    )
+
+
+def _of_this_store(cache: CompileCache, store_id: str) -> Status:
+    """Returns the status without what it says of an earlier store. The first release recorded no id."""
+    old = cache.status
+    is_same = old.store_id == store_id if old.store_id else old.observed_generation in (0, cache.metadata.generation)
+    return old if is_same else structs.replace(old, store=None, keys=(), sharing=None, last_save=None, healing=())
+
+
+def _still_here(records: list[Recompiled], pods: list[Pod]) -> Recompiled | None:
+    """Joins the records, without the pods that have gone. The first release recorded one name, and no uids."""
+    if not records:
+        return None
+    uids, bare_names = {uid for r in records for uid in r.uids}, {r.pod for r in records if not r.uids}
+    if not (left := {pod.name: pod.uid for pod in pods if pod.uid in uids or pod.name in bare_names}):
+        return None
+    latest = records[-1]
+    return structs.replace(
+        latest, pod=latest.pod if latest.pod in left else max(left), uids=tuple(sorted(left.values()))
+    )
+
+
+def _counts(pods: list[Pod], recompiled: Recompiled | None) -> Pods:
+    starts = Counter(pod.start for pod in pods)
+    reasons = Counter(str(pod.not_injected) for pod in pods if pod.not_injected)
+    return Pods(
+        warm=starts["warm"],
+        inherited=sum(pod.start == "warm" and bool(pod.load and pod.load.inherited_from) for pod in pods),
+        recompiled=len(recompiled.uids) if recompiled else 0,
+        cold=starts["cold"],
+        load_failed=starts["failed"],
+        not_injected=reasons.total(),
+        not_injected_reasons=dict(reasons),
+    )
+
+
+def _store(figures: StoreFigures) -> Store:
+    saved = timestamp(figures.last_save) if figures.last_save else None
+    return Store(keys=figures.keys, bytes=figures.bytes, size=format_size(figures.bytes), last_save_time=saved)
+
+
+def _keys(old: tuple[StoredKey, ...], updates: Updates) -> tuple[StoredKey, ...]:
+    """Returns the most recently used keys. A key keeps its description while other keys' pods report."""
+    keys = list(old) if not updates.store or updates.store.keys else []
+    if updates.store and updates.store.recent is not None:
+        known = {each.key: each for each in old}
+        keys = [
+            structs.replace(
+                known.get(each.key) or StoredKey(key=each.key),
+                bytes=each.bytes,
+                size=format_size(each.bytes),
+                last_use_time=timestamp(each.last_use),
+            )
+            for each in updates.store.recent
+        ]
+    return tuple(_described(each, updates.notes[each.key]) if each.key in updates.notes else each for each in keys)
+
+
+def _described(key: StoredKey, note: KeyNote) -> StoredKey:
+    return structs.replace(
+        key,
+        workloads=tuple(map(printable, note.workloads)),
+        image=printable(note.image),
+        hardware=printable(note.hardware),
+        cold_seconds=None if note.cold_seconds is None else round(note.cold_seconds),
+        warm_seconds=None if note.warm_seconds is None else round(note.warm_seconds),
+    )
+
+
+def _startup(old: Startup, updates: Updates) -> Startup:
+    uids = list(updates.time_saved)
+    if old.last_counted in updates.time_saved:  # The last write worked, and only its answer was lost.
+        uids = uids[uids.index(old.last_counted) + 1 :]
+    saved = [updates.time_saved[uid] for uid in uids]
+    return Startup(
+        cold_seconds=round(updates.startup["cold"]) if "cold" in updates.startup else old.cold_seconds,
+        warm_seconds=round(updates.startup["warm"]) if "warm" in updates.startup else old.warm_seconds,
+        seconds_saved=old.seconds_saved + round(sum(each.seconds for each in saved)),
+        accelerator_seconds_saved=old.accelerator_seconds_saved
+        + round(sum(each.seconds * each.accelerators for each in saved)),
+        last_counted=uids[-1] if uids else old.last_counted,
+    )
+
+
+def _last_save_after(last: LastSave | None, pod: str, result: Result, pods: list[Pod], now: float) -> LastSave | None:
+    # Holding back is no fault of the store's.
+    failure = "" if result.reason == ErrorReason.HELD_BACK else result.reason
+    if result.status == "saved" or failure:
+        return LastSave(pod=pod, time=timestamp(now), message=result.message, reason=failure or None)
+    if result.reason:
+        return last
+    # Having nothing to save proves nothing about another pod's failure, for as long as that pod is there to retry.
+    if last and last.reason and not any(other.name == last.pod != pod and not other.finished for other in pods):
+        return None
+    return last

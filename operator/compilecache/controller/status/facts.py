@@ -1,0 +1,66 @@
+"""What a CompileCache's status is derived from."""
+
+from msgspec import Struct, field
+
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Problem, Recompiled, SilentSidecars
+from compilecache.controller.healing import Evidence
+from compilecache.injection.summary import Pod
+from compilecache.protocol.outcomes import KeyNote, Result, StoreFigures
+from compilecache.protocol.reports import TimeSaved
+
+_MOST_UPDATES = 1000  # Of one kind, while status cannot be written.
+
+
+class StuckPods(Struct, frozen=True):
+    reason: str
+    cause: str
+    pods: list[str]
+
+
+class Facts(Struct):
+    """What holds now."""
+
+    pods: list[Pod] = []
+    claim_problem: Problem | None = None
+    claim_phase: str = "Bound"  # Or "Pending", or "WaitForFirstConsumer".
+    claim_uid: str = ""
+    stuck: StuckPods | None = None
+    agent_image: str = ""
+    others_on_its_store: list[CompileCache] = []
+    missed_workloads: list[str] = []
+    awaits_sweep: bool = False  # Then missed pods and workloads are not among these facts yet.
+    awaits_outcomes: bool = False  # A new leader has yet to hear which pods got the files that they waited for.
+    silent_sidecars: SilentSidecars | None = None
+    healing: Evidence = field(default_factory=lambda: Evidence([]))
+
+
+class Updates(Struct):
+    """What has happened since the status was last written."""
+
+    saves: list[tuple[str, Result]] = []  # With the pod's name.
+    store: StoreFigures | None = None
+    startup: dict[str, float] = {}  # By "cold" and "warm".
+    recompiled: list[Recompiled] = []
+    markers: list[tuple[str, tuple[str, ...]]] = []  # With the node that saw them.
+    failed: dict[tuple[str, int], Pod] = {}  # For healing's Evidence. By a pod's uid and its count of failures.
+    trial_at: float = 0  # When a pod was injected in spite of a pause.
+    refusal: str = ""  # A policy's words, once a pod without our containers has got past it.
+    time_saved: dict[str, TimeSaved] = {}  # By a pod's uid, in the order in which they came.
+    notes: dict[str, KeyNote] = {}  # By a key's id. Each sidecar reads only its own.
+
+    def merged_with(self, later: "Updates") -> "Updates":
+        return Updates(
+            (self.saves + later.saves)[-_MOST_UPDATES:],
+            later.store or self.store,
+            self.startup | later.startup,
+            (self.recompiled + later.recompiled)[-_MOST_UPDATES:],
+            (self.markers + later.markers)[-_MOST_UPDATES:],
+            dict(
+                sorted((later.failed | self.failed).items(), key=lambda item: item[1].model.failed_at)[-_MOST_UPDATES:]
+            ),
+            later.trial_at or self.trial_at,
+            later.refusal or self.refusal,
+            dict(list((self.time_saved | later.time_saved).items())[-_MOST_UPDATES:]),
+            dict(list((self.notes | later.notes).items())[-_MOST_UPDATES:]),
+        )

@@ -1,0 +1,97 @@
+"""Where a load looks beyond its own key: its other variants, its former key, the nearest key, and its job's others."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import structs
+
+from compilecache.engine.cache import Cache, Deadline
+from compilecache.engine.load.restore import Source
+from compilecache.engine.ranks import Group
+from compilecache.frameworks.units import totals
+from compilecache.keys.key import Key
+from compilecache.keys.reuse import Policy, difference
+from compilecache.migrations.former_key import unrecorded_factors
+from compilecache.protocol.outcomes import CacheError
+from compilecache.store import inheritance, merge, names
+from compilecache.store.inheritance import NearKey
+from compilecache.store.layer.signing import Keyring
+from compilecache.store.stored_keys import variants_of
+
+_VARIANTS_READ = 8
+
+
+def likely_key(cache: Cache) -> Key:
+    """Fills in our pending factors from the latest variant that agrees in the others. They stay if there is none."""
+    key = cache.key
+    # Signatures are checked when the layers are opened, so that a load can say what is wrong with them.
+    for variant in _own_variants(cache, Keyring()) if key.pending else ():
+        likely = key.assuming(variant)
+        if likely.observed == variant.observed and not set(likely.unknown) - (set(key.unknown) - set(key.pending)):
+            return likely
+    return key
+
+
+def after_a_miss(cache: Cache, policy: Policy, generation: int, deadline: Deadline) -> Iterator[Source]:
+    """Yields the sources to try, the best first. A miss is a miss, whatever is wrong with the other keys."""
+
+    def inheritable_size(near: NearKey) -> int:
+        source = _source(cache, near, policy)
+        return totals(source.usable(merge.winners(source.folder.view().layers), cache.root.rules)[0].values()).size
+
+    def nearest() -> NearKey | None:
+        keys = [
+            _compared(cache, key) for key in _own_variants(cache, cache.keyring) if key.variant != cache.key.variant
+        ]
+        # A later generation was started to be rid of bad files, which may have come from another key.
+        if generation == 1:
+            own_id = cache.key.shared.id
+            keys += inheritance.other_keys(cache.backend, cache.keyring, own_id, lambda key: _compared(cache, key))
+        return inheritance.nearest(keys, inheritable_size)
+
+    # The former key has no variants, so it is the best source only for a pod that has none either.
+    if generation == 1 and not cache.key.assuming(Key({})).observed:
+        yield from _former(cache, policy)
+    with suppress(CacheError):
+        if near := deadline.run(nearest):
+            yield _source(cache, near, policy)
+
+
+def for_a_rank(cache: Cache, group: Group, with_former: bool, deadline: Deadline) -> Iterator[Source]:
+    """Yields what may have more for a rank. Its key fills as soon as one rank saves, so even a hit may lack much."""
+    policy = structs.replace(group.policy, all_ranks_get_graphs=False)
+    if with_former:
+        yield from _former(cache, policy)
+    with suppress(CacheError):
+        for key in deadline.run(group.other_keys):
+            yield _source(cache, NearKey(key, difference(cache.key.shared.assuming(key), key)), policy)
+
+
+def _own_variants(cache: Cache, keyring: Keyring) -> Iterator[Key]:
+    items = names.of_key(cache.backend, cache.key.shared.id)
+    return islice(variants_of(cache.backend, keyring, items, cache.key.shared), _VARIANTS_READ)
+
+
+def _former(cache: Cache, policy: Policy) -> Iterator[Source]:
+    if cache.former_key and cache.former_key.id != cache.key.shared.id:
+        # Ranks get graphs from no other key, since this is the one that all of them are sure to read.
+        near = _as_the_first_release_compares(cache, cache.former_key, cache.former_key)
+        yield structs.replace(_source(cache, near, policy), policy=structs.replace(policy, all_ranks_get_graphs=True))
+
+
+def _compared(cache: Cache, other: Key) -> NearKey:
+    ways = [NearKey(other, difference(cache.key.shared.assuming(other), other))]
+    if cache.former_key and not other.observed:
+        ways.append(_as_the_first_release_compares(cache, cache.former_key, other))
+    return min(ways, key=lambda near: len(near.difference.names))
+
+
+def _as_the_first_release_compares(cache: Cache, former: Key, other: Key) -> NearKey:
+    here = former.with_observed(cache.key.assuming(other).observed)
+    return NearKey(other, difference(here, other, unrecorded_factors(cache.key, former)))
+
+
+def _source(cache: Cache, near: NearKey, policy: Policy) -> Source:
+    policy = structs.replace(policy, all_ranks_get_graphs=False)
+    return Source(near.key, cache.folder_of(near.key), near.difference, policy)

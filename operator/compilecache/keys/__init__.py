@@ -1,0 +1,1 @@
+"""The factors of a key, and the rule of reuse."""

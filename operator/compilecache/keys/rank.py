@@ -1,0 +1,41 @@
+"""A pod's place in its group. Ranks trace different graphs, so each has a key of its own."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+from compilecache.keys.controllers import CONTROLLERS, LWS, RANK_FACTORS, SIZE_FACTORS
+from compilecache.protocol.pod_config import PodConfig
+
+_WORKER_INDEX = f"{LWS}/worker-index"
+_RANK_LABELS = [label for controller in CONTROLLERS for label in controller.rank_labels.split()]
+
+
+def labels_with_a_rank(labels: Mapping[str, str], more_labels: Iterable[str]) -> list[str]:
+    return [name for name in sorted({*_RANK_LABELS, *more_labels}) if name in labels]
+
+
+def rank_factors(labels: Mapping[str, str], config: PodConfig) -> dict[str, str]:
+    """Returns the factors that a pod's rank adds to its key. Empty for a pod that is in no group."""
+    found = labels_with_a_rank(labels, config.rank_labels)
+    if config.is_alone:
+        found = [name for name in found if name != _WORKER_INDEX]
+    if not found:
+        return {}
+    factors = {"rank": ",".join(f"{name.rpartition('/')[2]}={labels[name]}" for name in found)}
+    # The revision covers both specs. A worker often learns the model from its leader, and both must miss together.
+    if _WORKER_INDEX in found:
+        factors["group"] = labels.get(f"{LWS}/template-revision-hash", "")
+    return factors
+
+
+def may_be_alone(rank: str) -> bool:
+    """Whether the pod may have no other ranks. Nothing on a Ray head shows whether it has workers."""
+    return "node-type=head" in rank.split(",")
+
+
+def holds_the_rank(factor: str) -> bool:
+    return any(fnmatchcase(factor, pattern) for pattern in RANK_FACTORS.split())
+
+
+def holds_the_size(factor: str) -> bool:
+    return factor in SIZE_FACTORS.split()

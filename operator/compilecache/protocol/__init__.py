@@ -1,0 +1,1 @@
+"""What the chart, the operator, agents and commands tell each other."""

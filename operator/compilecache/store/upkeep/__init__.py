@@ -1,0 +1,1 @@
+"""Keeps a store small: compaction within a key, and retention across keys."""

@@ -1,0 +1,32 @@
+"""Puts the store's server together, and runs it until SIGTERM."""
+
+import asyncio
+import logging
+
+from compilecache.kube.certificates import Certificates
+from compilecache.kube.client import in_this_cluster
+from compilecache.protocol.chart import Config
+from compilecache.store_server.authorizer import Authorizer
+from compilecache.store_server.disk import Disk
+from compilecache.store_server.serving import serve
+from compilecache.support.clock import Clock
+from compilecache.support.heap import share_one_heap
+from compilecache.support.quantities import parse_quantity
+
+_DATA = "/data"
+
+
+async def main() -> None:
+    config = Config.from_environment()
+    logging.basicConfig(level=logging.DEBUG if config.debug else logging.INFO)
+    async with in_this_cluster() as api, asyncio.TaskGroup() as tasks:
+        certificates, authorizer = Certificates(api, config, Clock()), Authorizer(api, config.namespaces, Clock())
+        disk = Disk(_DATA, int(parse_quantity(config.store_size)), authorizer.tenants)
+        renewing = tasks.create_task(certificates.keep_current())
+        addresses = [("", config.port), ("", config.metrics_port)]
+        await serve(disk, authorizer, certificates.context, lambda: bool(certificates.authority), addresses)
+        renewing.cancel()
+
+
+share_one_heap()
+asyncio.run(main())
