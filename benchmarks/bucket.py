@@ -12,6 +12,7 @@ from compilecache.engine.load import load
 from compilecache.engine.load.unpack import Unpacker
 from compilecache.engine.root import CacheRoot
 from compilecache.keys.key import key_here
+from compilecache.protocol.settings import Settings
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.bucket_access import Timeouts
 from compilecache.store.layer.reader import Layer
@@ -57,7 +58,7 @@ def crowd(server, count):
     def loader(number):
         store = open_store(server.url(prefix="bench", endpoint=proxy.endpoint))
         root = CacheRoot(f"{WORK}/crowd/{number}")
-        result = load(Cache(store, root, key_here({"name": "default"}, str(ROOT)), load_timeout=1800))
+        result = load(Cache(store, root, key_here({"name": "default"}, str(ROOT)), Settings(load_timeout=1800)))
         assert (result.status, result.reason) == ("loaded", ""), result
 
     with (

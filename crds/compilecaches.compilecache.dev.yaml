@@ -723,6 +723,22 @@ spec:
               storeId:
                 type: string
                 description: Changes with the store. Then store, keys, sharing and lastSave start afresh.
+              keeper:
+                type: object
+                properties:
+                  pod:
+                    type: string
+                    description: Its name.
+                  uid:
+                    type: string
+                    description: Its uid.
+                  storeChanges:
+                    type: integer
+                    description: Rises when pods have changed the store, and it should look again.
+                required:
+                - pod
+                - uid
+                description: The one pod that applies retention, and reports the store's size.
               store:
                 type: object
                 properties:
@@ -739,7 +755,7 @@ spec:
                     type: string
                     format: date-time
                     description: When the newest layer was written, by the store's clock.
-                description: The store, as a pod last saw it.
+                description: The store, as its keeper last saw it.
               keys:
                 type: array
                 items:

@@ -33,10 +33,10 @@ def build(python_version: str, target: Path) -> None:
 def _add_wheels(python_version: str, wheels: Path) -> None:
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", wheels, SOURCE.parent], check=True)
-    [ours] = wheels.iterdir()
     machine = ["--only-binary=:all:", f"--python-version={python_version}", *(f"--platform={p}" for p in _PLATFORMS)]
-    constraints = SOURCE.parent / "constraints.txt"
-    subprocess.run([*pip, "download", *machine, "--constraint", constraints, "--dest", wheels, ours], check=True)
+    wanted = [f"--requirement={SOURCE.parent}/images/agent/requirements.txt"]
+    wanted += [f"--constraint={SOURCE.parent}/constraints.txt"]
+    subprocess.run([*pip, "download", *machine, *wanted, "--dest", wheels], check=True)
 
 
 if __name__ == "__main__":

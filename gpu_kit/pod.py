@@ -18,7 +18,7 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import Installation, agents_of, config_of
 from compilecache.injection.inject import AdmissionContext, inject
-from compilecache.injection.model import variables
+from compilecache.keys.container import variables
 from compilecache.protocol.outcomes import Result
 from compilecache.support.objects import Object, named
 from compilecache.support.text import decoded

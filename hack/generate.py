@@ -1,6 +1,7 @@
 """Writes the files that are derived from the source. With --check, fails if one is stale instead."""
 
 import sys
+import tomllib
 from pathlib import Path
 
 import yaml
@@ -64,12 +65,20 @@ def with_tables(page, **tables):
     return text
 
 
+def agents_requirements():
+    """All but the client of Kubernetes, which no agent talks to, and which would double its image."""
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["registry"]]
+    return "".join(f"{line}\n" for line in [f"# {NOTICE}", *wanted] if not line.startswith(("aiohttp", "kubernetes")))
+
+
 def generated():
     definition = f"# {NOTICE}\n" + yaml.dump(crd.definition(FRAMEWORKS), Dumper=Dumper, sort_keys=False, width=120)
     reference, troubleshooting = "docs/compilecache.md", "docs/troubleshooting.md"
     return {
         "crds/compilecaches.compilecache.dev.yaml": definition,
         "charts/compilecache/files/crd.yaml": definition,
+        "images/agent/requirements.txt": agents_requirements(),
         reference: with_tables(reference, spec=field_table("spec"), status=field_table("status")),
         "docs/frameworks.md": with_tables("docs/frameworks.md", frameworks=framework_table(), off=off_table()),
         troubleshooting: with_tables(troubleshooting, remedies=remedy_table()),

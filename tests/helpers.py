@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
@@ -24,6 +25,7 @@ from compilecache.engine.root import CacheRoot
 from compilecache.engine.save import run_upkeep, save
 from compilecache.engine.save.publishing import Timing
 from compilecache.keys.key import Key
+from compilecache.protocol.settings import Settings
 from compilecache.store import names
 from compilecache.store.backends.address import open_store
 from compilecache.store.key_folder import KeyFolder
@@ -39,7 +41,13 @@ class Pod:
         self.root, self.cache = root, cache
 
     def using(self, **changes):
-        return Pod(self.root, structs.replace(self.cache, **changes))
+        """Takes fields of the Cache and of its Settings, a `keyring` and a `retention`."""
+        if keyring := changes.pop("keyring", None):
+            changes |= {"signing_key": keyring.private_key, "trusted_keys": keyring.trusted}
+        if retention := changes.pop("retention", None):
+            changes |= structs.asdict(retention)
+        settings = {name: changes.pop(name) for name in Settings.__struct_fields__ if name in changes}
+        return Pod(self.root, structs.replace(self.cache, **changes).with_settings(**settings))
 
     def write(self, files):
         write(self.root, files)
@@ -155,6 +163,11 @@ def noise(size, seed=0):
 
 def kernels(prefix, count=3, size=200):
     return {f"inductor/ab/{prefix}-{n}.py": noise(size, f"{prefix}{n}") for n in range(count)}
+
+
+def make_older(paths, seconds):
+    for path in paths:
+        os.utime(path, (time.time() - seconds,) * 2)
 
 
 def damage(layer):

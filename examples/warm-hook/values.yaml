@@ -8,7 +8,7 @@ model:
   resources: {limits: {nvidia.com/gpu: 1}}
   readinessProbe: {httpGet: {path: /health, port: 8000}}
 warm:
-  # Built from the Containerfile beside this file.
-  image: registry.example.com/team/compilecache-warm:0.1.0
+  # The operator's own, which has the command line too.
+  image: registry.example.com/team/compilecache-operator:0.1.0
   # More for `compilecache warm`. Give helm a --timeout that is longer than this one.
   args: [--timeout=30m]

@@ -6,7 +6,7 @@ import pytest
 
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem
-from compilecache.cli.cluster.kubectl import KubectlError
+from compilecache.cli.cluster.access import ClusterError
 from compilecache.cli.commands.doctor.node_probes import NodeProbes
 from compilecache.cli.commands.doctor.nodes import node_checks
 from compilecache.cli.commands.doctor.pods import ProbeResult
@@ -31,10 +31,10 @@ class Cluster:
         self._nodes, self._outcomes = nodes, list(outcomes)
         self.steps, self.placements = [], []
 
-    def get(self, *_):
+    def find(self, *_):
         if not self._nodes:
-            raise KubectlError("forbidden")
-        return {"items": self._nodes}
+            raise ClusterError("forbidden")
+        return self._nodes
 
     def run(self, step, placement, **_):
         self.steps.append(step)

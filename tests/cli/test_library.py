@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from compilecache.engine.options import Settings
+from compilecache.engine.options import READERS
 from compilecache.local.library import Options
 
 START = """
@@ -79,4 +79,4 @@ def test_a_save_names_a_cache_that_was_moved_after_the_load(printed):
 
 
 def test_the_typed_options_are_the_settings():
-    assert Options.__annotations__.keys() == set(Settings.__struct_fields__)
+    assert Options.__annotations__.keys() == READERS.keys()

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from compilecache.cli.cluster.kubectl import KubectlError
+from compilecache.cli.cluster.access import ClusterError
 from compilecache.cli.commands.warm.outcome import CannotWarmError
 from compilecache.cli.commands.warm.plan import plan
 from compilecache.cli.commands.warm.warm_up import WarmUp
@@ -86,8 +86,8 @@ def test_a_server_without_a_probe_is_done_once_its_saves_have_stopped_even_if_it
         return '{"event": "save", "status": "saved"}\n' * answer
 
     monkeypatch.setattr("time.monotonic", lambda: now)
-    answers, now, shown = iter([0, 0, KubectlError("down"), 1, 2, 2]), 0, []
-    warm_up = WarmUp(SimpleNamespace(run=logs), None, None, None, timeout=3600, show=shown.append)
+    answers, now, shown = iter([0, 0, ClusterError("down"), 1, 2, 2]), 0, []
+    warm_up = WarmUp(SimpleNamespace(log=logs), None, None, None, timeout=3600, show=shown.append)
     verdicts = []
     for _ in range(6):
         now += 50

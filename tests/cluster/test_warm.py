@@ -1,12 +1,11 @@
 """`compilecache warm` compiles under the key that the real pods will have, and leaves nothing behind."""
 
 import json
-import shutil
 
 import pytest
 
-from hack.testbed import local, manifests
-from hack.testbed.cluster import REPOSITORY, eventually, run
+from hack.testbed import manifests
+from hack.testbed.cluster import eventually, run
 from hack.testbed.commands import result, start_warming, warm
 from hack.testbed.space import PROBE, load_result
 
@@ -140,20 +139,8 @@ def test_what_would_not_get_the_real_pods_key_is_refused_with_the_reason(cached)
     assert leftovers(space) == []
 
 
-@pytest.fixture
-def hook_image(cluster, local_only, tmp_path):
-    (tmp_path / "bin").mkdir()
-    shutil.copy(local.FOLDER / "tools/bin/kubectl", tmp_path / "bin")
-    (tmp_path / "Containerfile").write_text("FROM scratch\nCOPY bin /bin\n")
-    run(local.SCRIPT, "build", "kubectl:local", tmp_path)
-    bases = f"--build-arg=AGENT={cluster.agent_image}", "--build-arg=KUBECTL=localhost/kubectl:local"
-    run(local.SCRIPT, "build", "compilecache-warm:local", *bases, REPOSITORY / "examples/warm-hook")
-    cluster.load("compilecache-warm:local")
-    return "localhost/compilecache-warm:local"
-
-
-def test_the_helm_hook_compiles_before_the_release_has_a_pod(cached, hook_image):
-    space = cached
+def test_the_helm_hook_compiles_before_the_release_has_a_pod(cached):
+    space, hook_image = cached, cached.cluster.agent_image.replace("-agent:", "-operator:")
     model = space.stand_in(PROBE)["containers"][0] | {"args": None, "resources": None}
     model["readinessProbe"] = model["readinessProbe"] | {"httpGet": None}
     values = {"cache": manifests.NAME, "replicas": 1, "model": model, "warm": {"image": hook_image}}

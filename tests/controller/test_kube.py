@@ -1,21 +1,30 @@
 """What real HTTP brings that the API server in memory does not."""
 
 import asyncio
-import os
 from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import msgspec
 import pytest
-from aiohttp import ClientSession, web
+from aiohttp import web
 from aiohttp.test_utils import TestServer
+from kubernetes.aio.client import Configuration
+from kubernetes.aio.config import incluster_config
 
-from compilecache.kube import client, resources
-from compilecache.kube.client import ApiError, HttpTransport, Kube
+from compilecache.kube import client, connection, resources
+from compilecache.kube.client import ApiError, Kube
 from compilecache.kube.informer import Informer
 from compilecache.kube.kinds import AnyObject
 from tests.helpers import loopback_tls
 
 PROXY_PAGE = b"<html>Please sign in</html>\n"
+
+
+@asynccontextmanager
+async def connected_to(host):
+    yield Kube(opened := connection.Connection(Configuration(host=host)))
+    await opened.close()
 
 
 @asynccontextmanager
@@ -28,8 +37,8 @@ async def answering(*answers, status=200):
 
     app = web.Application()
     app.router.add_get("/{path:.*}", answer)
-    async with TestServer(app) as server, ClientSession(server.make_url("/")) as session:
-        yield Kube(HttpTransport(session, os.devnull))
+    async with TestServer(app) as server, connected_to(str(server.make_url(""))) as api:
+        yield api
 
 
 def pod(name, **annotations):
@@ -85,40 +94,89 @@ def test_a_proxys_error_is_named_and_not_taken_for_a_missing_object(body):
         asyncio.run(get())
 
 
+@asynccontextmanager
+async def served(handler, tls=None):
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", handler)
+    await (server := TestServer(app)).start_server(ssl=tls)
+    async with server:
+        yield server
+
+
 def test_a_request_that_times_out_says_so(monkeypatch):
-    async def time_out(*_):
-        raise TimeoutError
+    async def ask():
+        async with served(lambda _: asyncio.Event().wait()) as server, connected_to(str(server.make_url(""))) as api:
+            await api.get("/api", AnyObject)
 
-    monkeypatch.setattr(HttpTransport, "_send", time_out)
+    monkeypatch.setattr(connection, "TIMEOUT", 0.01)
     with pytest.raises(ApiError, match="TimeoutError"):
-        asyncio.run(Kube(HttpTransport(None, os.devnull)).get("/api", AnyObject))
+        asyncio.run(ask())
 
 
-def test_a_pod_reaches_its_api_server_with_the_token_that_the_kubelet_has_renewed(tmp_path, monkeypatch):
-    _, tls = loopback_tls(tmp_path)
-    (tmp_path / "token").write_text("at the start")
-    monkeypatch.setattr(client, "_ACCOUNT", tmp_path)
+def test_a_watch_whose_connection_has_died_is_given_up(monkeypatch):
+    async def fall_silent(request):
+        await web.StreamResponse().prepare(request)
+        await asyncio.Event().wait()
+
+    async def watch():
+        async with served(fall_silent) as server, connected_to(str(server.make_url(""))) as api:
+            await anext(api.watch("/api", "1", ""))
+
+    assert client._WATCH_LASTS + client.TIMEOUT <= 60
+    monkeypatch.setattr(client, "_WATCH_LASTS", 0)
+    monkeypatch.setattr(client, "TIMEOUT", 0.01)
+    with pytest.raises(ApiError, match="TimeoutError"):
+        asyncio.run(watch())
+
+
+@pytest.fixture
+def account(tmp_path, monkeypatch):
+    """A pod's, in a cluster that has put a proxy into every pod, and lists its own addresses as a CIDR."""
+    (tmp_path / "token").write_text("first")
+    monkeypatch.setattr(connection, "ACCOUNT", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name, value in {"https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.0/8"}.items():
+        monkeypatch.setenv(name, value), monkeypatch.setenv(name.upper(), value)
+    return tmp_path
 
-    async def echo(request):
-        return web.json_response([request.headers["Authorization"], request.query["selector"], await request.json()])
 
+async def echo(request):
+    return web.json_response([request.headers["Authorization"], request.query["selector"], await request.json()])
+
+
+def test_a_pod_reaches_its_api_server_directly_and_with_the_token_that_the_kubelet_has_renewed(account, monkeypatch):
     async def ask_with_each(*tokens):
-        app = web.Application()
-        app.router.add_post("/api", echo)
-        await (server := TestServer(app)).start_server(ssl=tls)
-        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
-        async with server, client.in_this_cluster() as api:
-            for token in tokens:
-                (tmp_path / "token").write_text(token)
-                answer = await api.create("/api", {"a": 1}, list, {"selector": "!a/b,c=d+&"})
-                assert answer == [f"Bearer {token}", "!a/b,c=d+&", {"a": 1}]
+        async with served(echo, loopback_tls(account)[1]) as server:
+            monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
+            async with connection.in_this_cluster() as api:
+                for token in tokens:
+                    (account / "token").write_text(token)
+                    answer = await api.create("/api", {"a": 1}, list, {"selector": "!a/b,c=d+&"})
+                    assert answer == [f"bearer {token}", "!a/b,c=d+&", {"a": 1}]
 
+    # The package reads it once a minute.
+    without_a_wait = SimpleNamespace(datetime=datetime, timedelta=lambda **_: timedelta())
+    monkeypatch.setattr(incluster_config, "datetime", without_a_wait)
     asyncio.run(ask_with_each("first", "renewed"))
 
 
-def test_a_pod_without_a_token_is_told_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(client, "_ACCOUNT", tmp_path)
+def test_it_trusts_the_clusters_new_authority(account, monkeypatch):
+    async def ask():
+        (new := account / "new").mkdir()
+        loopback_tls(account)
+        async with served(echo, loopback_tls(new)[1]) as server:
+            monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
+            async with connection.in_this_cluster() as api:
+                with pytest.raises(ApiError, match="certificate verify failed"):
+                    await api.create("/api", {}, list, {"selector": ""})
+                (new / "ca.crt").replace(account / "ca.crt")
+                assert await api.create("/api", {}, list, {"selector": ""}) == ["bearer first", "", {}]
+
+    asyncio.run(ask())
+
+
+def test_a_pod_without_a_token_is_told_so(account, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
+    (account / "token").unlink()
     with pytest.raises(ValueError, match="has no service account"):
-        asyncio.run(client.in_this_cluster().__aenter__())
+        connection.as_this_pod()

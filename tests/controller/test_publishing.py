@@ -184,13 +184,13 @@ def test_false_tokens_do_not_keep_a_ready_pod_from_saving(world):
     assert world.stored() == SAVED
 
 
-@pytest.mark.parametrize("part", ["recompiles.RecompileCheck.recompiled", "vllm_factors.write_hashes"])
+@pytest.mark.parametrize("part", ["recompiles.recompiled", "vllm_factors.write_hashes"])
 def test_an_error_in_what_only_explains_does_not_cost_the_last_save(world, part):
     world.start("first")
     world.until(world.stored)
     pod = world.start("second")
     world.run(3)
     pod.compile("last")
-    with mock.patch(f"compilecache.agent.{part}", side_effect=MemoryError):
+    with mock.patch(f"compilecache.agent.sidecar.{part}", side_effect=MemoryError):
         pod.delete()
     assert (world.stored(), "error" in dict(pod.log)) == ([(1, ["a", "last"])], True)

@@ -52,9 +52,7 @@ def test_without_a_probe_or_with_a_slower_start_nothing_is_saved(world):
 
 def test_a_pod_that_compiles_again_saves_nothing(world, monkeypatch):
     started(world, "cold", 100).delete()
-    monkeypatch.setattr(
-        "compilecache.agent.sidecar.recompiles.RecompileCheck.recompiled", lambda _: "inductor built it all anew"
-    )
+    monkeypatch.setattr("compilecache.agent.sidecar.recompiles.recompiled", lambda *_: "inductor built it all anew")
     started(world, "again", 20)
     assert (saved(world), world.status.pods.recompiled, world.status.keys[0].warm_seconds) == ((0, 0), 1, None)
 

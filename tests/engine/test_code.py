@@ -11,7 +11,6 @@ from compilecache.keys.code import CodeReader
 from compilecache.keys.key import PENDING, UNKNOWN
 from compilecache.protocol.pod_config import Observed, ObservedVolume, PodConfig
 from compilecache.support.clock import Clock
-from compilecache.support.disk import Mount
 from tests.helpers import write
 
 VOLUME = {
@@ -169,7 +168,7 @@ def test_a_reader_that_remembers_still_sees_an_edit_at_the_same_size_and_time(vo
 def observer(*folders, scripts=()):
     code = tuple(ObservedVolume(f"code:/{folder.name}", str(folder)) for folder in folders)
     return Observer(
-        PodConfig("model", "", {}, 0, 0, observed=Observed(code=code, scripts=scripts), any_uid=True), Clock()
+        PodConfig(container="model", factors={}, observed=Observed(code=code, scripts=scripts), any_uid=True), Clock()
     )
 
 
@@ -203,17 +202,15 @@ def test_a_script_that_installs_counts_only_if_the_command_names_it(volume):
 
 
 def test_the_loader_leaves_a_fuse_mount_to_the_sidecar(volume, monkeypatch):
-    monkeypatch.setattr(
-        "compilecache.agent.observing.observer.mounts", lambda: [Mount("0:1", "/", f"{volume}/a", "fuse.s3fs")]
-    )
+    monkeypatch.setattr("compilecache.agent.observing.observer.mounts", lambda: {f"{volume}/a": "fuse.s3fs"})
     assert set(observer(volume).look(0, 600, reads_fuse=False).factors.values()) == {PENDING}
     assert PENDING not in observer(volume).look(0, 600).factors.values()
 
 
 def test_a_mounted_folder_that_is_swapped_for_another_counts_as_changed(volume, monkeypatch):
-    mounted = [Mount("0:1", "/current", str(volume), "ext4")]
-    monkeypatch.setattr("compilecache.agent.observing.observer.mounts", lambda: mounted)
+    mounted = ["/current"]
+    monkeypatch.setattr("compilecache.agent.observing.observer.mounted_from", lambda _: list(mounted))
     watching = observer(volume)
     before = watching.look(0, 600).factors
-    mounted[0] = mounted[0]._replace(source="/current//deleted")
+    mounted[0] = "/current//deleted"
     assert watching.look(Clock().monotonic(), 600).factors["code:/volume"] != before["code:/volume"]

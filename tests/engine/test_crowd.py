@@ -12,9 +12,9 @@ from compilecache.engine.save.publishing import OnContention
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store import intents, names
 from compilecache.store.names import Kind
+from compilecache.store.upkeep import after_save
 from compilecache.store.upkeep.compaction import MAX_LAYERS
 from compilecache.store.upkeep.retention import Retention
-from compilecache.store.upkeep.tasks import after_save
 from compilecache.support.clock import Clock
 from tests.helpers import KEY, Faulty, as_if_at_once, kernels
 

@@ -5,8 +5,7 @@ import os
 
 import pytest
 
-from compilecache.agent.sidecar import recompiles, vllm_factors
-from compilecache.agent.sidecar.recompiles import RecompileCheck
+from compilecache.agent.sidecar import recompiles, results, vllm_factors
 from compilecache.engine.relocation import Relocator
 from compilecache.keys.key import Key
 from tests.helpers import KEY
@@ -18,15 +17,20 @@ MODEL = next(name for name in vllm_run() if name.endswith("/model"))
 
 @pytest.fixture(params=[True, False], ids=["relatime", "noatime"])
 def access_times(request, monkeypatch, tmp_path):
-    if request.param and not recompiles.keeps_access_times(bytes(tmp_path)):
+    if request.param and not results.keeps_access_times(bytes(tmp_path)):
         pytest.skip("this disk keeps no access times")
-    monkeypatch.setattr(recompiles, "keeps_access_times", lambda _: request.param)
+    monkeypatch.setattr(results, "keeps_access_times", lambda _: request.param)
     return request.param
 
 
 def read(pod, names):
     for name in names:
         (pod.root / name).read_bytes()
+
+
+def judge_of(pod):
+    followed = results.Results(pod.cache, os.stat(pod.cache.root.ledger_path(pod.cache.ledger_scope)).st_mtime_ns)
+    return lambda: recompiles.recompiled(pod.cache.root.path, followed.survey())
 
 
 def restored(fleet, files, **changes):
@@ -36,7 +40,7 @@ def restored(fleet, files, **changes):
     vllm_factors.write_hashes(earlier.cache.root.path)
     earlier.save()
     pod = fleet.warm_pod(**changes)
-    return pod, RecompileCheck(pod.cache)
+    return pod, judge_of(pod)
 
 
 def graphs(*numbers):
@@ -51,29 +55,27 @@ def test_new_shapes_are_not_taken_for_an_ignored_cache(fleet, access_times, used
     read(pod, graphs(*range(used)))
     pod.write(graphs(*range(100, 100 + built)))
     verdict = f"inductor was given 5 compiled results and built {built} anew, likely because its own key changed"
-    assert judge.recompiled() == (verdict if access_times in flagged_with else "")
+    assert judge() == (verdict if access_times in flagged_with else "")
 
 
 def test_a_result_that_is_used_and_added_to_was_not_compiled_again(fleet, access_times):
     pod, judge = restored(fleet, graphs(0) | {"jax/f-cache": JAX, "jax/f-atime": "1"})
     pod.write({"inductor/fxgraph/ab/0/another": PICKLE, "jax/f-atime": "2"})
-    assert judge.recompiled() == ""
+    assert judge() == ""
 
 
 def test_a_model_that_vllm_writes_again_is_reported_although_its_kernels_are_read(fleet, access_times):
     pod, judge = restored(fleet, vllm_run())
     read(pod, without(vllm_run(), "/locks/"))
-    assert judge.recompiled() == ""
+    assert judge() == ""
     pod.write({MODEL: PICKLE})
-    assert judge.recompiled().startswith(
-        "vllm was given 1 compiled results and built 1 anew, likely because it could not"
-    )
+    assert judge().startswith("vllm was given 1 compiled results and built 1 anew, likely because it could not")
 
 
 def test_inherited_kernels_that_are_built_again_in_another_folder_are_reported(fleet, access_times):
     pod, judge = restored(fleet, vllm_run(), key=NEW_KEY)
     pod.write(vllm_run("other"))
-    assert judge.recompiled().startswith("vllm was given 9 compiled results and built 9 anew")
+    assert judge().startswith("vllm was given 9 compiled results and built 9 anew")
 
 
 def test_a_new_key_may_trace_again_and_build_new_kernels(fleet, access_times):
@@ -82,15 +84,15 @@ def test_a_new_key_may_trace_again_and_build_new_kernels(fleet, access_times):
     pod.write(without(vllm_run("other"), *vllm_kernels("other")))
     relocator.fill_new_folders()
     pod.write({name.replace(".so", "-new.so"): ELF for name in vllm_kernels("other") if name.endswith(".so")})
-    assert judge.recompiled() == ""
+    assert judge() == ""
 
 
 def test_the_second_pod_of_a_rollout_may_build_new_kernels_as_the_first_does(fleet, access_times):
     restored(fleet, {"inductor/ab/old.so": ELF}, key=NEW_KEY)[0].save()
     second = fleet.warm_pod(key=NEW_KEY)
-    judge = RecompileCheck(second.cache)
+    judge = judge_of(second)
     second.write({"inductor/ab/new.so": ELF})
-    assert judge.recompiled() == ""
+    assert judge() == ""
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_the_second_pod_of_a_rollout_may_build_new_kernels_as_the_first_does(fle
 def test_a_library_that_ninja_builds_again_is_reported(fleet, access_times, files):
     pod, judge = restored(fleet, files)
     pod.write({name: content for name, content in files.items() if name.endswith(".so")})
-    assert "was given 1 compiled results and built 1 anew" in judge.recompiled()
+    assert "was given 1 compiled results and built 1 anew" in judge()
 
 
 def notes(folder, **env):
@@ -112,14 +114,14 @@ def test_the_cause_is_named_from_vllms_notes_whose_values_are_never_stored(fleet
     assert [name for name, content in fleet.warm_pod().files.items() if b"hunter2" in content] == []
     pod.write(vllm_run("other") | notes("b", VLLM_API_KEY="hunter3"))
     vllm_factors.write_hashes(pod.cache.root.path)
-    assert judge.recompiled().endswith("likely because its own key changed in env.VLLM_API_KEY")
+    assert judge().endswith("likely because its own key changed in env.VLLM_API_KEY")
 
 
 def test_new_notes_beside_a_model_that_was_used_are_no_compile(fleet, access_times):
     pod, judge = restored(fleet, vllm_run() | notes("a"))
     pod.write(notes("b"))
     vllm_factors.write_hashes(pod.cache.root.path)
-    assert judge.recompiled() == ""
+    assert judge() == ""
 
 
 def test_notes_are_not_read_through_a_link(fleet, tmp_path):

@@ -12,10 +12,9 @@ import pytest
 
 from compilecache.frameworks.units import digest
 from compilecache.keys.key import Key
-from compilecache.store import identity
+from compilecache.store import identity, upkeep
 from compilecache.store.layer import format
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.upkeep import tasks
 from compilecache.store.upkeep.retention import Retention
 from tests.helpers import KEY, Fleet, cli_json, kernels, snapshot
 from tests.layouts import FLASH, flashinfer_module
@@ -41,7 +40,7 @@ def test_it_loads_as_it_was_saved_and_can_be_added_to(tmp_path, version):
 
     writer = fleet.warm_pod()
     assert (writer.save().files, writer.write(kernels("new")).save().files) == (0, 3)
-    tasks.prune(pod.cache.backend, Keyring(), Retention())
+    upkeep.prune(pod.cache.backend, Keyring(), Retention())
     assert fleet.warm_pod().files == pod.files | kernels("new")
 
 

@@ -70,7 +70,7 @@ def test_picking_up_never_takes_a_pod_past_its_size_cap(fleet):
 
 
 def healer_of(pod):
-    return Healer(PodConfig("model", "", {}, 0, 0), pod.cache)
+    return Healer(PodConfig(container="model", factors={}), pod.cache)
 
 
 def test_setting_aside_spares_only_the_applications_own_files(fleet):

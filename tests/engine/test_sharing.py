@@ -5,9 +5,9 @@ import os
 import time
 
 from compilecache.store.layer.signing import Keyring
+from compilecache.store.upkeep import prune
 from compilecache.store.upkeep.compaction import MAX_LAYERS
 from compilecache.store.upkeep.retention import Retention
-from compilecache.store.upkeep.tasks import prune
 from tests.helpers import KEY, Fleet, forked, kernels, noise
 from tests.layouts import JAX
 

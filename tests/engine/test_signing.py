@@ -8,9 +8,9 @@ import pytest
 from compilecache.engine import root as cache_root
 from compilecache.frameworks.units import digest
 from compilecache.keys.key import Key
+from compilecache.store import upkeep
 from compilecache.store.layer import format
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.upkeep import tasks
 from compilecache.store.upkeep.compaction import MAX_LAYERS
 from compilecache.store.upkeep.retention import Retention
 from tests.helpers import KEY, cli_json, contents, kernels, new_signing_key, write
@@ -104,7 +104,7 @@ def test_nobody_without_a_private_key_rewrites_signed_layers(fleet, keys):
         fleet.pod(kernels(number), keyring=writer).save()
     before = fleet.layers
     for keyring in (Keyring(), Keyring(trusted=tuple(reader.trusted[0] for _, reader in rings))):
-        tasks.prune(fleet.pod().cache.backend, keyring, Retention())
+        upkeep.prune(fleet.pod().cache.backend, keyring, Retention())
     assert fleet.layers == before
 
 

@@ -7,8 +7,9 @@ import pytest
 from compilecache.engine.load import Load
 from compilecache.keys.key import PENDING, UNKNOWN, Key
 from compilecache.keys.reuse import Refusal
+from compilecache.store import upkeep
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.upkeep import retention, tasks
+from compilecache.store.upkeep import retention
 from compilecache.store.upkeep.retention import Retention
 from tests.engine.test_inheritance import (
     ALL_KEYS,
@@ -128,7 +129,7 @@ def test_a_layer_cannot_pass_for_another_variants(fleet):
 def test_compaction_and_sync_keep_variants_apart_and_a_purge_takes_them_all(fleet, tmp_path):
     for number in (1, 2):
         as_if_at_once(fleet, [{GRAPH: str(number)}] * 3, key=version(number))
-    tasks.prune(fleet.pod().cache.backend, Keyring(), Retention())
+    upkeep.prune(fleet.pod().cache.backend, Keyring(), Retention())
     copy = Fleet(tmp_path, tmp_path / "copy")
     assert cli_json("sync", fleet.store, copy.store)["files"] == len(fleet.layers) == 2
     assert [copy.warm_pod(key=version(number)).files[GRAPH] for number in (1, 2)] == [b"1", b"2"]

@@ -18,7 +18,7 @@ from compilecache.protocol.reports import Health, Reply
 from tests.engine.test_inheritance import ALL_KEYS, NAMED_WITH_TOOL_VERSIONS, PARENT
 from tests.helpers import Fleet, forked, snapshot
 
-ON_A_TAG = PodConfig("model", "", {}, 0, 0, observed=Observed(image="tag"))
+ON_A_TAG = PodConfig(container="model", factors={}, observed=Observed(image="tag"))
 GRAPH = "inductor/aotautograd/a/one"
 
 
@@ -115,7 +115,8 @@ def test_init_containers_that_run_again_keep_nothing_that_was_confirmed_for_the_
 def test_only_the_model_reads_a_config_map_anew_when_it_restarts(fleet, tmp_path, owner, pod_began, value):
     (file := tmp_path / "revision").write_text("1")
     observed = Observed(image="ignored", variables=(ObservedVariables(owner, {"REVISION": str(file)}),))
-    started = Started(fleet.pod(key=Key(PARENT)), PodConfig("model", "", {}, 0, 0, observed=observed), pod_began)
+    config = PodConfig(container="model", factors={}, observed=observed)
+    started = Started(fleet.pod(key=Key(PARENT)), config, pod_began)
     started.start_the_model()
     file.write_text("2")
     started.tracker.checked()

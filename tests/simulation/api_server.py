@@ -14,6 +14,21 @@ from compilecache.support.objects import cloned, dig, timestamp
 
 PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?")
 LATENCY = 0.002
+VERSION = {"version": names.VERSION}
+
+
+def resource_list(kind, namespaced=True):
+    described = {"kind": kind, "name": f"{kind.lower()}s", "singularName": "", "namespaced": namespaced}
+    return {"resources": [described | {"verbs": ["get", "list", "watch", "patch"]}]}
+
+
+# What kopf asks for before it watches.
+DISCOVERY = {
+    "/api": {"versions": ["v1"]},
+    "/api/v1": resource_list("Namespace", namespaced=False),
+    "/apis": {"groups": [{"name": names.GROUP, "versions": [VERSION], "preferredVersion": VERSION}]},
+    f"/apis/{names.GROUP}/{names.VERSION}": resource_list(names.KIND),
+}
 
 
 class Request(NamedTuple):
@@ -81,7 +96,7 @@ class ApiServer:
         version, _, after = query.get("continue", f"{len(self.history)} ").partition(" ")
         found = [body for _, body in sorted(self.objects[plural].items()) if selects(body, namespace, query)]
         rest = [body for body in found if place(body) > after]
-        items = rest[: int(query["limit"])]
+        items = rest[: int(query.get("limit", len(rest)))]
         token = f"{version} {place(items[-1])}" if len(rest) > len(items) else ""
         items = [{"metadata": body["metadata"]} for body in items] if metadata_only else items
         return {"metadata": {"resourceVersion": version, "continue": token}, "items": items}
@@ -131,6 +146,8 @@ class Connection:
         self.unanswered = set()  # Plurals. The next request for each takes effect, and its answer is lost.
 
     async def request(self, method, path, query, body, accept):
+        if path in DISCOVERY:
+            return msgspec.json.encode(DISCOVERY[path])
         await self._arrive(method, path)
         answer = msgspec.json.encode(self._server.answer(method, path, query, body, accept))
         if (plural := PATH.fullmatch(path)[2]) in self.unanswered or self._loses():
@@ -138,7 +155,7 @@ class Connection:
             raise ApiError(0, "the answer was lost")
         return answer
 
-    async def stream(self, path, query):
+    async def stream(self, path, query, timeout):
         server, (namespace, plural, *_) = self._server, PATH.fullmatch(path).groups("")
         await self._arrive("WATCH", path)
         if (position := int(query["resourceVersion"])) < server.oldest_version:

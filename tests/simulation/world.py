@@ -12,6 +12,7 @@ import msgspec
 
 from compilecache.agent.connection import BusyError, UnreachableError
 from compilecache.api.resource import CompileCache
+from compilecache.controller import handlers, process
 from compilecache.controller.admission import admit_pod
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica, Request
@@ -58,7 +59,8 @@ class Operator:
         cluster = Cluster(api, namespaces, clock, SignedStores(api, "system", "signed"), world.has_store)
         self.replica = Replica(cluster, election, world.send, "agent:1")
         self.reports = Reports(self.replica)
-        self.task = clock.loop.create_task(self.replica.run())
+        self.stop = asyncio.Event()
+        self.task = clock.loop.create_task(process.run(self.replica, handlers.watching(cluster), stop=self.stop))
 
 
 class World:
@@ -89,7 +91,8 @@ class World:
 
     def stop(self, operator):
         self.operators.remove(operator)
-        self.clock.run(operator.replica.stop(operator.task))
+        operator.stop.set()
+        self.clock.run(operator.task)
 
     @property
     def leader(self):

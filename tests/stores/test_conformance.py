@@ -11,10 +11,9 @@ from typing import NamedTuple
 import pytest
 
 from compilecache.protocol.outcomes import CacheError, ErrorReason
-from compilecache.store import identity
+from compilecache.store import identity, upkeep
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import VanishedError
-from compilecache.store.upkeep import tasks
 from compilecache.store.upkeep.compaction import MAX_LAYERS
 from compilecache.store.upkeep.retention import Retention
 from hack.testbed import bucket_mounts, servers
@@ -175,12 +174,12 @@ def test_pods_share_compact_and_expire(tmp_path, store, backend):
     pods = [fleet.pod(kernels(f"k{n}", 1, 1 << 20)) for n in range(2 * MAX_LAYERS)]
     with ThreadPoolExecutor(1 if store.address.startswith("gs") else 4) as threads:  # With no lease, all would compact.
         assert {result.status for result in threads.map(lambda pod: pod.save(), pods)} == {"saved"}
-    tasks.prune(backend, large.cache.keyring, Retention())
+    upkeep.prune(backend, large.cache.keyring, Retention())
     assert len(large.cache.key_folder.view().layers) <= MAX_LAYERS
     everything = {name: data for pod in [large, *pods] for name, data in pod.files.items()}
     assert fleet.warm_pod().files == everything
     store.holds(lambda: load_elsewhere().files == everything)
 
     marker = identity.read(backend)
-    tasks.prune(backend, large.cache.keyring, Retention(max_size=0))
+    upkeep.prune(backend, large.cache.keyring, Retention(max_size=0))
     assert (fleet.pod().load().status, identity.read(backend), len(marker)) == ("miss", marker, 1)

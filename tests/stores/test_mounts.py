@@ -1,11 +1,13 @@
 """One store in a bucket, as several nodes see it through s3fs and rclone."""
 
+import time
 import uuid
 
 import pytest
 
 from compilecache.keys.key import Key
-from compilecache.store.upkeep import retention, tasks
+from compilecache.store import upkeep
+from compilecache.store.upkeep import retention
 from compilecache.store.upkeep.compaction import MAX_LAYERS
 from compilecache.store.upkeep.retention import Retention
 from hack.testbed.bucket_mounts import KINDS, mounted, obstacle
@@ -49,7 +51,7 @@ def test_two_mounts_share_compact_and_have_their_leftovers_collected(s3, tmp_pat
         monkeypatch.setattr(retention, "_ABANDONED_AFTER", dict.fromkeys(retention._ABANDONED_AFTER, -60))
 
         def left_after_retention():
-            tasks.expire(on("a" if first == "s3fs" else "b").pod().cache.backend, Retention())
+            upkeep.keep_store(on("a" if first == "s3fs" else "b").pod().cache.backend, Retention(), time.time())
             return set(in_the_bucket(s3, on("a")))
 
         eventually(lambda: left_after_retention() == {"layer"})

@@ -1,4 +1,4 @@
-"""A store behind the pipes of `kubectl exec`."""
+"""A store behind the input and output of a command in a pod."""
 
 import os
 from contextlib import contextmanager
@@ -17,16 +17,14 @@ from tests.helpers import Faulty, Fleet, kernels, noise
 @contextmanager
 def relayed(backend):
     (ours, their_end), (theirs, our_end) = os.pipe(), os.pipe()
-    near, far = relay.Pipes(ours, our_end), relay.Pipes(theirs, their_end)
-    for fd in (ours, our_end, theirs, their_end):
-        os.close(fd)
-    serving = Task(lambda: relay.serve(backend, far))
+    serving = Task(lambda: relay.serve(backend, relay.Pipes.over(theirs, their_end)))
     try:
-        yield relay.RelayedBackend("cc://a/b", near)
+        yield relay.RelayedBackend("cc://a/b", relay.Pipes.over(ours, our_end))
     finally:
-        near.close()
+        os.close(our_end)
         assert serving.wait(60)
-        far.close()
+        for fd in (ours, theirs, their_end):
+            os.close(fd)
 
 
 def test_a_sync_between_two_is_whole(fleet, tmp_path):

@@ -25,7 +25,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{- include "warm.metadata" (list . -1) }}
 rules:
-  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, watch, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, list, patch, delete]}
   # Pods are created only in dry runs, which show their keys.
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
@@ -55,8 +55,8 @@ spec:
       containers:
         - name: warm
           image: {{ quote .Values.warm.image }}
+          command: [compilecache]
           args: {{ concat (list "warm" "--file=/manifests/manifests.yaml" "--namespace" .Release.Namespace) .Values.warm.args | toJson }}
-          env: [{name: HOME, value: /tmp}]
           resources: {requests: {cpu: 100m, memory: 256Mi}}
           securityContext:
             runAsNonRoot: true

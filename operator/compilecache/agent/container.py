@@ -10,14 +10,15 @@ import msgspec
 
 from compilecache.agent import proxy
 from compilecache.api import names
-from compilecache.engine.cache import SAVE_TIMEOUT, Cache
-from compilecache.engine.options import Settings
+from compilecache.engine.cache import Cache
 from compilecache.engine.root import CacheRoot
 from compilecache.keys.groups import job_of
+from compilecache.keys.key import key_here
 from compilecache.keys.rank import rank_factors
 from compilecache.migrations import former_key
 from compilecache.protocol.outcomes import Result
 from compilecache.protocol.pod_config import PodConfig, config_text
+from compilecache.store.backends.address import open_store
 from compilecache.support.container import memory_limit
 from compilecache.support.disk import modified_at
 from compilecache.support.heap import share_one_heap
@@ -38,33 +39,16 @@ def set_up(*, until_the_end: bool) -> tuple[PodConfig, Cache]:
 
 
 def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) -> Cache:
-    settings = Settings(
-        store=config.store,
-        dir=names.ROOT,
-        read_only=config.read_only,
-        no_inherit=not config.inherit,
-        inherit_graphs=config.inherit_graphs,
-        exclude=config.exclude,
-        size_cap=config.size_cap,
-        timeout=request_timeout,
-        max_size=config.max_size,
-        max_age=config.max_age,
-        signing_key=names.SIGNING_MOUNT if config.signs else "",
-        trusted_key=config.trusted_keys,
-    )
     former = {name: value for name, value in (config.factors | config.former_factors).items() if value is not None}
     former |= former_key.rank_factors(labels, config.former_rank_labels)
     factors = config.factors | rank_factors(labels, config)
-    return msgspec.structs.replace(
-        settings.cache(factors),
-        root=CacheRoot(names.ROOT, config.extra_units),
-        job=job_of(labels, factors),
+    return Cache(
+        open_store(config.store, request_timeout),
+        CacheRoot(names.ROOT, config.extra_units),
+        key_here(factors, names.ROOT),
+        config,
         former_key=former_key.key(former, names.ROOT),
-        any_uid=config.any_uid,
-        is_checked_engine=config.is_checked_engine,
-        confined=True,
-        load_timeout=config.load_timeout,
-        save_timeout=SAVE_TIMEOUT,
+        job=job_of(labels, factors),
     )
 
 

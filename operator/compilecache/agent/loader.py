@@ -92,7 +92,7 @@ def _has_entries(folder: str) -> bool:
 def _pod_began() -> float:
     """The runtime writes this file with the sandbox: after the volumes are mounted, and before any container runs."""
     own = "/etc/resolv.conf"
-    return os.stat(own).st_ctime_ns if any(mount.place == own for mount in mounts()) else math.inf
+    return os.stat(own).st_ctime_ns if own in mounts() else math.inf
 
 
 def main() -> None:

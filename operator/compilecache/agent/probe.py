@@ -37,7 +37,7 @@ def _write(cache: Cache, name: str) -> Result:
 
 
 def _read(cache: Cache, name: str) -> Result:
-    loaded = load(structs.replace(cache, read_only=True))
+    loaded = load(cache.with_settings(read_only=True))
     if loaded.status == "error":
         return loaded
     if _FILE.exists() and _FILE.read_text() == name:
@@ -47,13 +47,14 @@ def _read(cache: Cache, name: str) -> Result:
 
 def _remove(cache: Cache, _: str) -> Result:
     def remove() -> Result:
-        for blob in cache.backend.blobs(KEYS) + cache.backend.blobs(identity.FOLDER):
-            cache.backend.delete(blob.name)
+        for folder in (KEYS, identity.FOLDER):
+            for blob in cache.backend.blobs(folder):
+                cache.backend.delete(blob.name)
         if not is_url(cache.backend.location) and os.path.exists(cache.backend.location):
             shutil.rmtree(cache.backend.location)
         return Result("purged")
 
-    return cache.reported(lambda: Deadline("removal", cache.load_timeout, cache.clock).run(remove))
+    return cache.reported(lambda: Deadline("removal", cache.settings.load_timeout, cache.clock).run(remove))
 
 
 def _report(_: Cache, __: str) -> Result:
@@ -89,8 +90,8 @@ def main(step: str, name: str) -> Result:
         return preview(cache)
     if step in ("write", "read", "remove"):
         store = Deadline("listing", config.load_timeout, cache.clock).run(lambda: _own_store(config, name))
-        own = container.cache_of(structs.replace(config, store=store), {}, config.load_timeout)
-        cache = structs.replace(own, key=Key({"name": name, "path": names.ROOT}), former_key=None, inherit=False)
+        own = container.cache_of(structs.replace(config, store=store, inherit=False), {}, config.load_timeout)
+        cache = structs.replace(own, key=Key({"name": name, "path": names.ROOT}), former_key=None)
     return {"write": _write, "read": _read, "remove": _remove, "report": _report}[step](cache, name)
 
 

@@ -22,6 +22,14 @@ class State(StrEnum):
     QUARANTINED = "Quarantined"
 
 
+class HealingStep(StrEnum):
+    """The reasons of healing's Events."""
+
+    SET_ASIDE = "SetAside"
+    QUARANTINED = "Quarantined"
+    CACHE_KEPT = "CacheKept"
+
+
 MEANINGS = {
     State.FAILING: "the model, or another rank of its group, has failed on restored files",
     State.EXCUSED: "the model keeps failing, but a pod has served on the same files, so it restarts warm",

@@ -69,6 +69,12 @@ class Store(ApiStruct, frozen=True):
     last_save_time: Annotated[Time | None, doc("When the newest layer was written, by the store's clock.")] = None
 
 
+class Keeper(ApiStruct, frozen=True):
+    pod: Annotated[str, doc("Its name.")]
+    uid: Annotated[str, doc("Its uid.")]
+    store_changes: Annotated[int, doc("Rises when pods have changed the store, and it should look again.")] = 0
+
+
 class MarkerSeen(ApiStruct, frozen=True):
     marker: Annotated[str, doc("The marker that identifies a store.")]
     node: Annotated[str, doc("The node from which it was seen.")]
@@ -142,7 +148,8 @@ class Status(ApiStruct, frozen=True):
     pods: Annotated[Pods, doc("The pods that exist now, by how they started.")] = Pods()
     missed_workloads: Annotated[tuple[str, ...], doc("Those whose annotation never reached their pod template.")] = ()
     store_id: Annotated[str, doc("Changes with the store. Then store, keys, sharing and lastSave start afresh.")] = ""
-    store: Annotated[Store | None, doc("The store, as a pod last saw it.")] = None
+    keeper: Annotated[Keeper | None, doc("The one pod that applies retention, and reports the store's size.")] = None
+    store: Annotated[Store | None, doc("The store, as its keeper last saw it.")] = None
     keys: Annotated[tuple[StoredKey, ...], doc("The ten most recently used keys. `compilecache ls` has all.")] = ()
     sharing: Annotated[Sharing | None, doc("Whether all pods see one store.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None

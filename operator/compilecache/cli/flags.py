@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from compilecache.cli.cluster.helper import address
 from compilecache.cli.options import Flag
-from compilecache.engine.options import Settings, in_cache_folder, local_path, store_address
+from compilecache.engine.options import READERS, in_cache_folder, local_path, store_address
 from compilecache.store.backends.address import is_registry, open_registry
 from compilecache.support.quantities import parse_duration, parse_size
 
@@ -63,8 +63,8 @@ def _required(flag: Flag) -> Flag:
 
 
 def _setting(name: str, help: str, metavar: str | None = None, **details: Any) -> Flag:
-    """The flag for a field of Settings."""
-    return Flag(name, help, Settings.reader(name.removeprefix("--").replace("-", "_")), metavar, **details)
+    """The flag for an option that the Python API has too."""
+    return Flag(name, help, READERS[name.removeprefix("--").replace("-", "_")], metavar, **details)
 
 
 STORE = _setting("--store", "a folder, or s3://, gs:// or az://", "STORE", default=lambda: in_cache_folder("store"))
@@ -173,7 +173,8 @@ WARM = (
 
 
 class Command(Struct, frozen=True):
-    handler: str  # A module beside this one, and a function in it.
+    """A command. Its module in commands/, and the function there, have its name."""
+
     summary: str
     flags: tuple[Flag, ...]
     examples: tuple[str, ...]
@@ -181,50 +182,42 @@ class Command(Struct, frozen=True):
 
 COMMANDS = {
     "run": Command(
-        "run.run",
         "Load, run a command, and save.",
         (*LIFE_CYCLE, *RUN),
         ("-- python serve.py", "--store s3://caches/llama --replicas 4 --follow ERROR -- python serve.py"),
     ),
     "load": Command(
-        "transfer.load",
         "Restore a cache from the store.",
         (*ONE_STEP, *INHERITANCE, REPLACE, DRY_RUN),
         ("--store /shared/caches --dir /tmp/cache --key llama",),
     ),
     "save": Command(
-        "transfer.save",
         "Add what the store lacks.",
         (*ONE_STEP, EXCLUDE, *RETENTION),
         ("--store /shared/caches --dir /tmp/cache --key llama --signing-key key.pem",),
     ),
     "ls": Command(
-        "upkeep.ls",
         "List a store's keys.",
         (*STORE_OR_CACHE, ONLY, WORKLOAD, JSON),
         ("--cache llama -n serving", "--store s3://caches/llama"),
     ),
     "verify": Command(
-        "upkeep.verify",
         "Read every layer, and name those that would not load.",
         (*STORE_OR_CACHE, ONLY, WORKLOAD, *SIGNING, JSON),
         ("--store /shared/caches --key llama",),
     ),
     "prune": Command(
-        "upkeep.prune",
         "Compact a store, and apply retention.",
         (STORE, *RETENTION, *SIGNING, DRY_RUN, JSON),
         ("--store /shared/caches --max-size 100Gi --max-age 30d",),
     ),
     "purge": Command(
-        "upkeep.purge",
         "Delete one key from a store, or all of them.",
         (*STORE_OR_CACHE, structs.replace(ONLY, from_variable=True), WORKLOAD, DRY_RUN, JSON),
         ("--cache llama -n serving --workload llama-8b", "--store /shared/caches --key llama --dry-run"),
     ),
-    "clear": Command("upkeep.clear", "Empty a local cache root.", (DIR, DRY_RUN, JSON), ("--dir /tmp/cache",)),
+    "clear": Command("Empty a local cache root.", (DIR, DRY_RUN, JSON), ("--dir /tmp/cache",)),
     "sync": Command(
-        "sync.sync",
         "Copy what one store has and another lacks.",
         (*SYNC, ONLY, WORKLOAD, TRUSTED, CONTEXT, *HELPER, DRY_RUN, JSON),
         (
@@ -233,13 +226,11 @@ COMMANDS = {
         ),
     ),
     "inject": Command(
-        "inject.inject",
         "Show the pods that workloads would get, without a cluster.",
         INJECT,
         ("-f cache.yaml -f deployment.yaml", "-f cache.yaml -f before.yaml -f after.yaml --diff"),
     ),
     "warm": Command(
-        "warm.warm",
         "Compile ahead of a rollout, in one pod for each annotated workload.",
         WARM,
         (
@@ -248,13 +239,11 @@ COMMANDS = {
         ),
     ),
     "explain": Command(
-        "explain.explain",
         "Tell what the cache did for a pod, or why it did nothing.",
         EXPLAIN,
         ("llama-5d9c-x7k2p -n serving",),
     ),
     "doctor": Command(
-        "doctor.doctor",
         "Check that a CompileCache will work on this cluster, with pods of its own.",
         DOCTOR,
         ("llama -n serving", "llama -n serving --service-account models --json"),

@@ -19,8 +19,7 @@ def main(argv: Sequence[str]) -> int:
     options = None
     try:
         command, options = parse(argv)
-        module, _, function = command.handler.partition(".")
-        status: int = getattr(import_module(f"compilecache.cli.commands.{module}"), function)(options)
+        status: int = getattr(import_module(f"compilecache.cli.commands.{command}"), command)(options)
         return status
     except UsageError as error:
         say(f"{error} (see --help)")

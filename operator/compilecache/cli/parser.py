@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from compilecache.cli.flags import COMMANDS, Command
+from compilecache.cli.flags import COMMANDS
 from compilecache.cli.options import Flag, resolved
 from compilecache.support.values import UsageError, switch
 
@@ -23,7 +23,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message)
 
 
-def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
+def parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
     program = "kubectl compilecache" if os.path.basename(sys.argv[0]).startswith("kubectl-") else "compilecache"
 
     def epilog(examples: list[str]) -> str:
@@ -55,8 +55,8 @@ def parse(argv: Sequence[str]) -> tuple[Command, argparse.Namespace]:
         hint = "; put -- before the command" if named == ["run"] and "--" not in argv else ""
         raise UsageError(f"unrecognized arguments: {' '.join(extra)}{hint}")
     given = vars(parsed)
-    command = COMMANDS[given.pop("chosen")]
-    return command, resolved(command.flags, given)
+    name = given.pop("chosen")
+    return name, resolved(COMMANDS[name].flags, given)
 
 
 def _declaration(flag: Flag) -> dict[str, Any]:

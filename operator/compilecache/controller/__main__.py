@@ -11,14 +11,15 @@ import kopf
 import prometheus_client
 from msgspec import structs
 
-from compilecache.controller import handlers, metrics, peers
+from compilecache.controller import handlers, metrics, peers, process
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica
 from compilecache.controller.server import Server
 from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.containers import Installation
 from compilecache.kube.certificates import Certificates
-from compilecache.kube.client import Kube, in_this_cluster
+from compilecache.kube.client import Kube
+from compilecache.kube.connection import in_this_cluster
 from compilecache.kube.election import Election
 from compilecache.protocol.chart import POD_ADDRESS, POD_NAME, Config
 from compilecache.protocol.pod_config import OperatorContact
@@ -50,6 +51,7 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> 
     )
     prometheus_client.REGISTRY.register(metrics.StatusCollector(replica.cluster.caches.everything))
     metrics.LEADER.set_function(lambda: replica.leads)
+    metrics.CERTIFICATE_EXPIRY.set_function(lambda: certificates.expires_at)
 
     def installation() -> Installation:
         contact = structs.replace(
@@ -58,18 +60,11 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> 
         pulling = config.agent_pull_policy, config.agent_pull_secrets
         return Installation(config.agent_image, *pulling, contact, config.defaults)
 
+    handlers.add_admission(registry := handlers.watching(replica.cluster), replica, installation)
     async with asyncio.TaskGroup() as tasks:
-        renewing, running = tasks.create_task(certificates.keep_current()), tasks.create_task(replica.run())
-        # Standalone: kopf's own peering pauses a replica, and ours all keep answering.
-        await kopf.operator(
-            registry=handlers.handlers(replica, installation),
-            settings=handlers.settings(Server(certificates, replica, (config.port, config.metrics_port))),
-            standalone=True,
-            clusterwide=not config.namespaces,
-            namespaces=config.namespaces,
-        )
+        renewing = tasks.create_task(certificates.keep_current())
+        await process.run(replica, registry, Server(certificates, replica, (config.port, config.metrics_port)))
         renewing.cancel()
-        await replica.stop(running)
 
 
 async def main() -> None:

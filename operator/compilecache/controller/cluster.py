@@ -11,6 +11,7 @@ from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.summary import Pod, summarize
 from compilecache.kube import resources
+from compilecache.kube.caches import WatchedByKopf
 from compilecache.kube.client import Kube
 from compilecache.kube.informer import Index, Informer
 from compilecache.kube.kinds import Claim, Event, LimitRange, PodObject, Quota, StorageClass, Volume
@@ -27,8 +28,8 @@ class Cluster:
         self.kube = api
         self.signed_stores = signed_stores
         self.clock = clock
-        self._namespaces = namespaces
-        self.caches: Informer[CompileCache] = Informer(resources.CACHES, CompileCache)
+        self.namespaces = namespaces
+        self.caches = WatchedByKopf()
         self.claims: Informer[Claim] = Informer(resources.CLAIMS, Claim)
         self.limit_ranges: Informer[LimitRange] = Informer(resources.LIMIT_RANGES, LimitRange)
         self.quotas: Informer[Quota] = Informer(resources.QUOTAS, Quota)
@@ -56,7 +57,7 @@ class Cluster:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for informer in (*self._for_admission, self.pods):
-                tasks.create_task(informer.run(self.kube, () if informer is self.volumes else self._namespaces))
+                tasks.create_task(informer.run(self.kube, () if informer is self.volumes else self.namespaces))
 
     async def until_listed(self) -> None:
         for informer in (*self._for_admission, self.pods):

@@ -12,12 +12,12 @@ from compilecache.api.resource import CompileCache, Ref, as_object
 from compilecache.api.status import Pause, Problem, Reason, Recompiled
 from compilecache.controller import metrics
 from compilecache.controller.cluster import Cluster
-from compilecache.controller.healing import Evidence
+from compilecache.controller.healing.step import Evidence
 from compilecache.controller.queue import WorkQueue
 from compilecache.controller.status import events, stuck
 from compilecache.controller.status.derive import derive
 from compilecache.controller.status.events import PodEvent
-from compilecache.controller.status.facts import Facts, Updates
+from compilecache.controller.status.facts import Facts, TimeSaved, Updates
 from compilecache.controller.status.sidecars import Sidecars
 from compilecache.controller.status.sweep import LONGEST_PAUSE, Missed, Sweeper
 from compilecache.injection.summary import Pod
@@ -45,9 +45,8 @@ class _Pending(Struct):
     stuck_pods: stuck.StuckPodFinder
     updates: Updates = field(default_factory=Updates)
     events: deque[PodEvent] = field(default_factory=lambda: deque(maxlen=_EVENT_BACKLOG))
-    recorded: deque[tuple[str, str]] = field(
-        default_factory=lambda: deque(maxlen=_REMEMBERED)
-    )  # By uid and name. Reports may come twice.
+    # By uid and name, since reports may come twice.
+    recorded: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
     listed_at: float = 0  # When the listing for the latest figures began.
     saved_at: float = 0
     trial_granted_for: str | None = None  # A pause's nextTrialTime.
@@ -57,6 +56,20 @@ class _Pending(Struct):
         if is_new := (pod.uid, name) not in self.recorded:
             self.recorded.append((pod.uid, name))
         return is_new
+
+    def hear_of_the_store(self, pod: Pod, report: Report, now: float) -> None:
+        if report.markers:
+            self.updates.markers.append((pod.node, report.markers))
+        # A listing that began before another, or one that found nothing and began before a save, is out of date.
+        listed_at = now - report.store_age
+        if report.store and listed_at >= max(self.listed_at, 0 if report.store.keys else self.saved_at):
+            self.updates.store, self.listed_at = report.store, listed_at
+
+
+def _time_saved(pod: Pod, report: Report) -> TimeSaved | None:
+    if report.cold_seconds is None or pod.startup_seconds is None or pod.is_warm_up:
+        return None
+    return TimeSaved(max(0, report.cold_seconds - pod.startup_seconds), pod.accelerators)
 
 
 class Leader:
@@ -108,27 +121,24 @@ class Leader:
 
     def take_report(self, pod: Pod, report: Report) -> None:
         ref, now = (pod.namespace, pod.cache), self._now()
+        has_changed_the_store = self._sidecars.tells_of_a_change(pod, report)
         if (known := self._cluster.pods.get(pod.namespace, pod.name)) and known.uid == pod.uid:
             before = self._sidecars.with_outcome(known)
             self._sidecars.record(pod, report, now)
             self._catch_up(self._sidecars.with_outcome(known), self._took_over_at - _HANDOVER, before)
         if not (cache := self._cluster.caches.get(*ref)):
             return
-        pending, listed_at = self._pending[ref], now - report.store_age
-        # A listing that began before another, or one that found nothing and began before a save, is out of date.
-        if (figures := report.store) and pod.uses(cache):
-            pending.updates.markers.append((pod.node, figures.markers))
-            pending.updates.notes |= {each.key: each.note for each in figures.recent or () if each.note}
-            if listed_at >= max(pending.listed_at, 0 if figures.keys else pending.saved_at):
-                pending.updates.store, pending.listed_at = figures, listed_at
-        if report.time_saved and pending.is_new(pod, "time saved"):
-            pending.updates.time_saved[pod.uid] = report.time_saved
-            metrics.count_time_saved(ref, report.time_saved)
+        pending = self._pending[ref]
+        if pod.uses(cache):
+            pending.updates.has_store_changed |= has_changed_the_store
+            pending.hear_of_the_store(pod, report, now)
+        if (saved := _time_saved(pod, report)) and pending.is_new(pod, "time saved"):
+            pending.updates.time_saved[pod.uid] = saved
+            metrics.count_time_saved(ref, saved.seconds, saved.accelerators)
         for save in report.saves:
             self._record(pod, events.of_save(pod, save))
-        for notice in (notice for notice in report.notices if notice.reason == Reason.RECOMPILED):
-            message = printable(notice.message, 600)
-            self._record(pod, PodEvent(pod.name, pod.uid, f"notice {notice.id}", notice.reason, message))
+        if message := printable(report.recompiled, 600):
+            self._record(pod, PodEvent(pod.name, pod.uid, "recompiled", Reason.RECOMPILED, message))
         self._queue.add(self._write_status, ref)
 
     def grant_trial(self, ref: Ref, pause: Pause) -> bool:
@@ -324,6 +334,7 @@ class Leader:
             missed_workloads=[workload for wanted, workload in missed.workloads if wanted == name],
             awaits_sweep=self._awaits_sweep(cache),
             awaits_outcomes=any(map(self._sidecars.may_have_told_another_leader, pods)),
+            could_keep=self._sidecars.could_keep(on_this_store, cache.status.keeper, self._now()),
             silent_sidecars=self._sidecars.silent(pods, cache.status.silent_sidecars, self._now()),
             healing=Evidence(on_this_store, failed, self._sidecars.progress),
         )

@@ -8,7 +8,6 @@ from prometheus_client.registry import Collector
 
 from compilecache.api.resource import CompileCache
 from compilecache.protocol.outcomes import Result
-from compilecache.protocol.reports import TimeSaved
 
 _CACHE = ["namespace", "cache"]
 _TRANSFER_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -48,16 +47,16 @@ def count_transfer(labels: tuple[str, str], operation: str, result: Result) -> N
     DURATION.labels(*labels, operation).observe(result.seconds)
 
 
-def count_time_saved(labels: tuple[str, str], saved: TimeSaved) -> None:
-    SECONDS_SAVED.labels(*labels).inc(saved.seconds)
-    ACCELERATOR_SECONDS_SAVED.labels(*labels).inc(saved.seconds * saved.accelerators)
+def count_time_saved(labels: tuple[str, str], seconds: float, accelerators: float) -> None:
+    SECONDS_SAVED.labels(*labels).inc(seconds)
+    ACCELERATOR_SECONDS_SAVED.labels(*labels).inc(seconds * accelerators)
 
 
 def cache_changed(old: CompileCache | None, new: CompileCache | None) -> None:
     if new and not old:  # increase() misses the first step of a series that appears already at one.
         for counter, result in ((LOADS, "loaded"), (LOADS, "miss"), (SAVES, "saved")):
             counter.labels(*new.ref, result, "")
-        count_time_saved(new.ref, TimeSaved(0))
+        count_time_saved(new.ref, 0, 0)
     elif old and not new:
         for metric in (LOADS, SAVES, BYTES, DURATION, STARTUP, SECONDS_SAVED, ACCELERATOR_SECONDS_SAVED, HEALINGS):
             metric.remove_by_labels({"namespace": old.metadata.namespace, "cache": old.metadata.name})

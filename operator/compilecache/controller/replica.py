@@ -43,6 +43,7 @@ class Replica:
         self._send = send
         self._agent_image = agent_image
         self._leader: Leader | None = None
+        self._is_stopping = False
 
     @property
     def leads(self) -> bool:
@@ -66,6 +67,7 @@ class Replica:
 
     async def stop(self, running: asyncio.Task[None]) -> None:
         """Writes what it has been told, ends `run`, and hands the Lease on."""
+        self._is_stopping = True  # Sidecars keep their news for the next leader.
         with suppress(TimeoutError):
             async with asyncio.timeout(_TIME_TO_FINISH):
                 while self._leader and not self._leader.is_idle:
@@ -81,7 +83,7 @@ class Replica:
 
     def answer(self, request: Request) -> bool:
         """Returns whether the report was taken, or the trial granted. A follower does neither."""
-        if not self._leader:
+        if not self._leader or self._is_stopping:
             return False
         if isinstance(request, TrialRequest):
             return self._leader.grant_trial(request.cache, request.pause)

@@ -14,12 +14,12 @@ from compilecache.frameworks.units import Unit
 from compilecache.keys.key import Key
 from compilecache.keys.reuse import Difference, Policy, difference, refusal
 from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
+from compilecache.protocol.settings import Settings
 from compilecache.store.backends.interface import Backend
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.format import MAX_BYTES, MAX_FILES
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Part
-from compilecache.store.upkeep.retention import Retention
 from compilecache.support.clock import Clock
 from compilecache.support.progress import Progress, no_progress
 from compilecache.support.quantities import format_size
@@ -29,7 +29,6 @@ from compilecache.support.values import UsageError
 
 T = TypeVar("T")
 
-SAVE_TIMEOUT = 600.0
 _ANOTHER_RANK = Difference(("rank",), ("rank",))
 
 
@@ -37,32 +36,21 @@ class Cache(Struct, frozen=True):
     backend: Backend
     root: CacheRoot
     key: Key
-    keyring: Keyring = Keyring()
-    read_only: bool = False
-    inherit: bool = True
-    inherit_graphs: bool = False
-    is_checked_engine: bool = False
+    settings: Settings = Settings()
     program: str = ""  # Under `run` and the Python API: what the root knows the program by.
     former_key: Key | None = None  # What the first release called this key.
     job: str = "0" * 16  # In a group: equal for the ranks that work together.
-    any_uid: bool = False  # Makes restored files writable by all, for a private root whose user's uid is not known.
-    # Set if we can read secrets that the root's writer cannot. Then no link may lead a save out of the root.
-    confined: bool = False
-    exclude: tuple[str, ...] = ()
-    frameworks: tuple[str, ...] | None = None  # This, `ignore` and `bytecode` are for a local process only.
-    ignore: tuple[str, ...] = ()
-    bytecode: bool = False
-    size_cap: int = 20 << 30  # Of one key's files, unpacked.
-    retention: Retention = Retention()
-    load_timeout: float = 120
-    save_timeout: float = SAVE_TIMEOUT
     progress: Progress = no_progress
     clock: Clock = Clock()
 
     @property
+    def keyring(self) -> Keyring:
+        return Keyring(self.settings.signing_key, self.settings.trusted_keys)
+
+    @property
     def key_folder(self) -> KeyFolder:
         ranks = {self.key.of_rank.id, self.key.id} if self.key.in_group else set()
-        return self.folder_of(self.key.shared, ranks | {""} if self.inherit or not ranks else ranks)
+        return self.folder_of(self.key.shared, ranks | {""} if self.settings.inherit or not ranks else ranks)
 
     def folder_of(self, key: Key, ranks: Iterable[str] = ("",)) -> KeyFolder:
         """Returns one variant of a stored key. Among `ranks`, "" stands for the layers that all share."""
@@ -73,7 +61,8 @@ class Cache(Struct, frozen=True):
     @property
     def policy(self) -> Policy:
         may_have_plugins = any(name.startswith(("code:", "packages:", "config:")) for name in self.key.observed)
-        return Policy(self.inherit, self.inherit_graphs, self.is_checked_engine and not may_have_plugins)
+        settings = self.settings
+        return Policy(settings.inherit, settings.inherit_graphs, settings.is_checked_engine and not may_have_plugins)
 
     def is_for_any_rank(self, unit: Unit) -> bool:
         return not refusal(unit, self.root.rules.of(unit), _ANOTHER_RANK, structs.replace(self.policy, inherit=True))
@@ -86,6 +75,9 @@ class Cache(Struct, frozen=True):
     def with_key(self, key: Key) -> "Cache":
         return structs.replace(self, key=key)
 
+    def with_settings(self, **changes: object) -> "Cache":
+        return structs.replace(self, settings=structs.replace(self.settings, **changes))
+
     @property
     def ledger_scope(self) -> str:
         return f"{self.backend.location} {self.key.id}"
@@ -97,7 +89,7 @@ class Cache(Struct, frozen=True):
         self.root.write_ledger(self.ledger_scope, ledger)
 
     def check_limits(self, size: int, entries: int) -> None:
-        if size > (cap := min(self.size_cap, MAX_BYTES)):
+        if size > (cap := min(self.settings.size_cap, MAX_BYTES)):
             raise CacheError(
                 ErrorReason.TOO_LARGE, f"the cache comes to {format_size(size)}; the cap is {format_size(cap)}"
             )

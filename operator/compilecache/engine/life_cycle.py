@@ -68,7 +68,7 @@ class LifeCycle:
             self._scans_in_a_row, self._waiting_since = 0, cache.clock.monotonic()
             return 0 < self._retry_at <= self._waiting_since
         started = cache.clock.cpu_time()
-        root_time, tree = modified_at(cache.root.path), cache.root.scan(cache.exclude)
+        root_time, tree = modified_at(cache.root.path), cache.root.scan(cache.settings.exclude)
         units = tree.units.values()
         self._seen = sum(hash(entry) for unit in units if unit.files for entry in unit.entries)
         wall_time, now = cache.clock.now(), cache.clock.monotonic()
@@ -127,8 +127,8 @@ class LifeCycle:
     def _held_back(self, workload: WorkloadState) -> Result:
         cache = self._cache
         ledger = cache.read_ledger()
-        new = [unit for unit in cache.root.scan(cache.exclude).units.values() if unit.name not in ledger]
-        if cache.read_only or not (files := totals(new).files):
+        new = [unit for unit in cache.root.scan(cache.settings.exclude).units.values() if unit.name not in ledger]
+        if cache.settings.read_only or not (files := totals(new).files):
             return Result("skipped", message="nothing new to save")
         message = f"held back {counted(files, 'new file')}, because {workload.value}"
         return Result("skipped", message=message, reason=ErrorReason.HELD_BACK)

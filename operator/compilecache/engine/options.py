@@ -1,11 +1,11 @@
-"""The settings of a cache, which flags, keywords and a pod's configuration all come down to."""
+"""Reads the options of the command line and of the Python API, and opens the cache that they describe."""
 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Struct, field, structs
+import msgspec
 
 from compilecache.api.names import DEFAULT_FRAMEWORKS
 from compilecache.engine.cache import Cache
@@ -13,9 +13,9 @@ from compilecache.engine.root import CacheRoot
 from compilecache.frameworks.declarations import FRAMEWORKS
 from compilecache.keys.key import key_here
 from compilecache.migrations import former_key
+from compilecache.protocol.settings import Settings
 from compilecache.store.backends.address import is_url, open_store
 from compilecache.store.layer.signing import Keyring, public_keys
-from compilecache.store.upkeep.retention import Retention
 from compilecache.support.quantities import parse_duration, parse_size
 from compilecache.support.values import UsageError, switch, value_of, variable_for
 
@@ -72,75 +72,61 @@ def keyring(signing_key: str | None, trusted: Sequence[str]) -> Keyring:
     return Keyring(signing_key or "", tuple(key for keys in trusted for key in keys.split()))
 
 
-class Settings(Struct, frozen=True, kw_only=True):
-    """A cache's settings. Each field's annotation holds the function that reads it from text."""
-
-    store: Annotated[str, store_address] = field(default_factory=lambda: local_path(in_cache_folder("store")))
-    dir: Annotated[str, local_path] = field(default_factory=lambda: local_path(in_cache_folder("root")))
-    key: Annotated[str, str] = "default"
-    read_only: Annotated[bool, switch] = False
-    no_inherit: Annotated[bool, switch] = False
-    inherit_graphs: Annotated[bool, switch] = False
-    exclude: Annotated[Sequence[str], str] = ()
-    ignore: Annotated[Sequence[str], local_factor] = ()
-    framework: Annotated[Sequence[str], framework_name] = ()
-    size_cap: Annotated[int | None, parse_size] = None
-    timeout: Annotated[float | None, parse_duration] = None
-    max_size: Annotated[int | None, parse_size] = None
-    max_age: Annotated[float | None, age] = None
-    signing_key: Annotated[str, local_path] = ""
-    trusted_key: Annotated[Sequence[str], trusted_keys] = ()
-
-    @classmethod
-    def reader(cls, name: str) -> Callable[[str], object]:
-        read: Callable[[str], object] = cls.__annotations__[name].__metadata__[0]
-        return read
-
-    @classmethod
-    def from_keywords(cls, given: Mapping[str, object]) -> "Settings":
-        """Reads the Python API's keywords. One that is not given comes from its variable. Raises UsageError."""
-        if unknown := given.keys() - cls.__struct_fields__:
-            raise UsageError(f"there is no option {min(unknown)}")
-        values = {
-            name: value_of(name, given.get(name), cls.reader(name), variable_for(name), name in _REPEATED)
-            for name in cls.__struct_fields__
-        }
-        return cls.from_values(values)
-
-    @classmethod
-    def from_values(cls, values: Mapping[str, Any]) -> "Settings":
-        """Takes the settings among values that have been read already."""
-        given = {name: values[name] for name in cls.__struct_fields__ if values.get(name) is not None}
-        return cls(**given)
-
-    def cache(self, factors: dict[str, str] | None = None) -> Cache:
-        """Returns the cache that they describe.
-
-        `factors` replace `key`; the hardware and the root's path are always added.
-        """
-        if not is_url(self.store) and _are_nested(self.store, self.dir):
-            raise UsageError("the store and the cache root (dir) must not lie inside one another")
-        root, keys = CacheRoot(self.dir), keyring(self.signing_key, self.trusted_key)
-        factors = {"name": self.key} if factors is None else factors
-        cache = Cache(
-            open_store(self.store, self.timeout),
-            root,
-            key_here(factors, str(root)),
-            keys,
-            former_key=former_key.key(factors, str(root)),
-            read_only=self.read_only or keys.only_reads,
-            inherit=not self.no_inherit,
-            inherit_graphs=self.inherit_graphs,
-            exclude=tuple(self.exclude),
-            ignore=tuple(self.ignore),
-            frameworks=tuple(self.framework) or None,
-            retention=Retention(self.max_size, self.max_age),
-        )
-        limits = {"size_cap": self.size_cap, "load_timeout": self.timeout, "save_timeout": self.timeout}
-        return structs.replace(cache, **{name: limit for name, limit in limits.items() if limit is not None})
-
-
+# Each option's name, and the function that reads it from text. Most are fields of Settings.
+READERS: dict[str, Callable[[str], object]] = {
+    "store": store_address,
+    "dir": local_path,
+    "key": str,
+    "read_only": switch,
+    "no_inherit": switch,
+    "inherit_graphs": switch,
+    "exclude": str,
+    "ignore": local_factor,
+    "framework": framework_name,
+    "size_cap": parse_size,
+    "timeout": parse_duration,
+    "max_size": parse_size,
+    "max_age": age,
+    "signing_key": local_path,
+    "trusted_key": trusted_keys,
+}
 _REPEATED = ("exclude", "ignore", "framework", "trusted_key")
+
+
+def from_keywords(given: Mapping[str, object]) -> dict[str, Any]:
+    """Reads the Python API's keywords. One that is not given comes from its variable. Raises UsageError."""
+    if unknown := given.keys() - READERS.keys():
+        raise UsageError(f"there is no option {min(unknown)}")
+    values = {
+        name: value_of(name, given.get(name), read, variable_for(name), name in _REPEATED)
+        for name, read in READERS.items()
+    }
+    defaults = {"store": local_path(in_cache_folder("store")), "dir": local_path(in_cache_folder("root"))}
+    return defaults | {"key": "default"} | _without_unset(values)
+
+
+def cache_from(options: Mapping[str, Any]) -> Cache:
+    """Returns the cache that these options describe. They have been read already."""
+    store, root = options["store"], options["dir"]
+    if not is_url(store) and _are_nested(store, root):
+        raise UsageError("the store and the cache root (dir) must not lie inside one another")
+    keys, timeout = keyring(options.get("signing_key"), options.get("trusted_key", ())), options.get("timeout")
+    renamed = {
+        "read_only": options.get("read_only") or keys.only_reads,
+        "inherit": not options.get("no_inherit"),
+        "frameworks": options.get("framework") or None,
+        "load_timeout": timeout,
+        "save_timeout": timeout,
+        "trusted_keys": keys.trusted,
+    }
+    settings = msgspec.convert(_without_unset({**options, **renamed}), Settings)
+    factors = {"name": options["key"]}
+    key, former = key_here(factors, root), former_key.key(factors, root)
+    return Cache(open_store(store, timeout), CacheRoot(root), key, settings, former_key=former)
+
+
+def _without_unset(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _are_nested(*paths: str) -> bool:

@@ -60,7 +60,7 @@ def disown(root: CacheRoot) -> None:
 def held(cache: Cache) -> Iterator[None]:
     """Keeps other keys from taking the root over during the block, if it is ours."""
     fd = None
-    with suppress(OSError, CacheError), cache.root.locked(cache.load_timeout):
+    with suppress(OSError, CacheError), cache.root.locked(cache.settings.load_timeout):
         if is_ours(cache):
             # Not open for writing, since a save tries its leases on this file.
             try_lock(fd := os.open(own_file(cache), os.O_RDONLY), fcntl.LOCK_SH)

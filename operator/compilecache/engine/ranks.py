@@ -5,11 +5,10 @@ from contextlib import suppress
 from msgspec import structs
 
 from compilecache.engine.cache import Cache
-from compilecache.engine.save.pack import Candidate
 from compilecache.frameworks.scan import Tree
 from compilecache.keys.key import Key, hashed
 from compilecache.keys.rank import may_be_alone
-from compilecache.keys.reuse import Policy, is_the_drivers
+from compilecache.keys.reuse import Policy
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store import merge, names
 from compilecache.store.key_folder import KeyFolder, View
@@ -28,7 +27,8 @@ class Group:
         self._membership = Membership(names.everything(cache.backend), _rank(cache))
         self.size, self.incomplete = len(self._membership.ranks), len(self._membership.incomplete)
         # Workers that only read leave no markers, so a read-only head cannot know that it is alone.
-        self.is_alone = may_be_alone(cache.key.factors["rank"]) and not (self._membership.has_others or cache.read_only)
+        has_others = self._membership.has_others or cache.settings.read_only
+        self.is_alone = may_be_alone(cache.key.factors["rank"]) and not has_others
 
     def join(self) -> None:
         self._cache.backend.mark(_rank(self._cache).new_marker())
@@ -57,19 +57,6 @@ class Group:
             return
         for key_id in self._membership.other_keys:
             KeyFolder(cache.backend, cache.keyring, key_id).start_generation(names.newest_generation(keys[key_id]) + 1)
-
-
-def by_key(cache: Cache, candidates: list[Candidate]) -> list[tuple[Key, list[Candidate]]]:
-    """Groups the units by the key that they are stored under. Shared kernels come first, so no graph lacks them."""
-    if not (key := cache.key).in_group:
-        return [(key, candidates)]
-    shared, own, drivers = list[Candidate](), list[Candidate](), list[Candidate]()
-    for candidate in candidates:
-        if cache.inherit and cache.is_for_any_rank(candidate.unit):
-            shared.append(candidate)
-        else:
-            (drivers if is_the_drivers(candidate.unit) else own).append(candidate)
-    return [(key.shared, shared), (key.of_rank, own), (key, drivers)]
 
 
 def graphs_in(tree: Tree) -> set[bytes]:
@@ -105,7 +92,7 @@ def record_if_unreadable(cache: Cache, view: View) -> None:
 
 def record_if_without_graphs(cache: Cache) -> None:
     """Marks a rank that has started without a graph, such as a launcher, as complete. Then it holds back no other."""
-    if not graphs_in(cache.root.scan(cache.exclude)):
+    if not graphs_in(cache.root.scan(cache.settings.exclude)):
         cache.backend.mark(_complete_marker(cache, names.newest_generation(cache.key_folder.items())))
 
 

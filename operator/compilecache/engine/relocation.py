@@ -72,7 +72,7 @@ class Relocator:
 
     def _fill(self, folder: bytes) -> None:
         root = self._cache.root
-        with root.locked(self._cache.load_timeout), moves.staging_area(root) as staging:
+        with root.locked(self._cache.settings.load_timeout), moves.staging_area(root) as staging:
             ledger, local = self._cache.read_ledger(), root.scan().units
             sources = {folder + split(unit.name)[1]: unit for unit in local.values() if self._may_move(unit, ledger)}
             os.mkdir(staging)
@@ -100,7 +100,7 @@ class Relocator:
         for parent in sorted(ancestors(entry.path for entry in moved)):
             with suppress(FileExistsError):
                 os.mkdir(path := b"%s/%s" % (staging, parent))
-                if self._cache.any_uid:
+                if self._cache.settings.any_uid:
                     os.chmod(path, 0o777)
         for old, new in zip(files, moved, strict=True):
             source = b"%s/%s" % (self._cache.root.path, old.path)

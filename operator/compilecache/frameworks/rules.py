@@ -2,7 +2,6 @@
 
 import os
 import stat
-from collections.abc import Iterable
 
 from msgspec import structs
 
@@ -17,22 +16,11 @@ class Rules:
         self._matchers = {b"": Matcher(b"", GENERAL, ())}
 
     def of(self, unit: Unit) -> UnitRule:
-        rule = self._owner(unit)[1]
+        rule = self.owner(unit)[1]
         is_known = unit.framework not in dict(self._extras) and has_a_layout(unit.framework)
         return rule if is_known else structs.replace(rule, is_of_a_known_framework=False)
 
-    def is_outdated(self, unit: Unit) -> bool:
-        """Whether an earlier release stored as a unit what is now part of another."""
-        return self._owner(unit)[0] != unit.name
-
-    def superseded(self, names: Iterable[bytes], units: Iterable[Unit]) -> set[bytes]:
-        """Returns the names that lie in a cache of which `units` has the whole. Such parts may be any pod's."""
-        wholes = tuple(
-            unit.name for unit in units if unit.is_a_whole_cache and unit.files and not self.is_outdated(unit)
-        )
-        return {name for name in names if name.startswith(wholes) and name not in wholes} if wholes else set()
-
-    def _owner(self, unit: Unit) -> Owner:
+    def owner(self, unit: Unit) -> Owner:
         """Returns the unit that a scan would give its first entry to."""
         first = unit.entries[0]
         path = first.path + b"/" if stat.S_ISDIR(first.mode) else first.path

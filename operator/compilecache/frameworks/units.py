@@ -24,7 +24,7 @@ class Entry(Struct, array_like=True, gc=False, frozen=True):
     mtime: int  # Nanoseconds.
     size: int = 0
     target: bytes = b""  # Of a link.
-    # These two are known only once a file has been read for the store. The first release ignores them.
+    # These two are known only once a file has been read for the store.
     # Equal for hard links to one file. It hashes the content too, since other pods' inode numbers may be the same.
     inode: int = 0
     has_holes: bool = False

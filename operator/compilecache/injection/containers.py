@@ -4,8 +4,8 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.injection.model import variables
 from compilecache.injection.resources import Budget
+from compilecache.keys.container import variables
 from compilecache.protocol.pod_config import OperatorContact, PodConfig, config_text, config_variable
 from compilecache.store.backends.address import is_built_in
 from compilecache.support.objects import Object, append, cloned, listed, named

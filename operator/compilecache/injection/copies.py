@@ -10,7 +10,6 @@ from compilecache.support.objects import Object, cloned, listed, mapped, named
 
 _LONGEST_ADMISSION = 40.0  # The API server ends a request after 34 seconds. Until then it may ask us again.
 _FOLDERS = [pair for each in (*FRAMEWORKS.values(), BYTECODE) for pair in each.variables(names.ROOT).items()]
-_FIRST_RELEASES_SETTINGS = FRAMEWORKS["jax"].settings
 
 
 def name_of(pod: Object) -> str:
@@ -48,8 +47,7 @@ def without_injection(injected: Object) -> Object:
 def _is_ours(variable: Object, config: PodConfig) -> bool:
     """Whether we added the variable, or pointed it into our volume."""
     name, value = variable["name"], variable.get("value")
-    added = config.added_variables
-    was_added = (name, value) in _FIRST_RELEASES_SETTINGS.items() if added is None else name in added
+    was_added = name in config.added_variables
     return was_added or (name, value) in _FOLDERS or value in [f"{names.ROOT}/{folder}" for folder in config.folders]
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from compilecache.injection.model import accelerators
+from compilecache.keys.container import accelerators
 from compilecache.support.objects import Object, by_name, dig, listed, mapped
 
 _PLAIN_RUNTIME = re.compile(r"(nvidia(-cdi|-legacy)?|runc|crun|amd|habana|neuron)?")

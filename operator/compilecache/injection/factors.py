@@ -14,9 +14,9 @@ from compilecache.api.spec import KeyOptions
 from compilecache.frameworks.declarations import FRAMEWORKS
 from compilecache.injection.device import device_of
 from compilecache.injection.generated import Generated, without_addresses
-from compilecache.injection.model import field_read_by, limit_factors, variables
 from compilecache.injection.observed import HOLDS_NO_MODEL, ObservedMounts, config_maps_in
 from compilecache.keys.arguments import argument_factors
+from compilecache.keys.container import field_read_by, limit_factors, variables
 from compilecache.keys.controllers import KSERVE_MODEL_ADDRESS, LWS
 from compilecache.keys.fetching import fetches_code, shell_scripts
 from compilecache.keys.harmless import HARMLESS_VARIABLES, HarmlessSettings

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from functools import lru_cache
 
-from compilecache.injection.model import field_read_by
+from compilecache.keys.container import field_read_by
 from compilecache.keys.controllers import CONTROLLERS, LWS, POD_INDEX
 from compilecache.support.objects import Object, listed, mapped
 

@@ -6,8 +6,8 @@ Moving TMPDIR would do that too, but it moves the model's own files to another m
 import re
 
 from compilecache.frameworks.declarations import TEMP
-from compilecache.injection.model import accelerators, variables
 from compilecache.injection.security import user_of
+from compilecache.keys.container import accelerators, variables
 from compilecache.support.objects import Object, by_name, listed, mapped
 
 _USER_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")  # In the order in which Python tries them.

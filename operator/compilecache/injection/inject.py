@@ -16,11 +16,12 @@ from compilecache.injection.access import agent_access
 from compilecache.injection.containers import Installation
 from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
-from compilecache.injection.model import DeclinedError, accelerator_count, all_containers, has_probe, model_of
+from compilecache.injection.model import DeclinedError, all_containers, has_probe, model_of
 from compilecache.injection.observed import start_mount
 from compilecache.injection.reinvocation import adjust_to_other_webhooks
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.workloads import workload_of
+from compilecache.keys.container import accelerator_count
 from compilecache.keys.controllers import LWS
 from compilecache.keys.groups import scope_of
 from compilecache.keys.harmless import is_checked_engine
@@ -149,7 +150,7 @@ def _starts_cold(cache: CompileCache, scope: str) -> bool:
 
 def _warnings(pod: Object, model: Object, cache: CompileCache, config: PodConfig) -> Iterator[str]:
     bucket = cache.spec.storage.bucket
-    has_secrets = config.signs or (bucket and bucket.secret_name)
+    has_secrets = config.signing_key or (bucket and bucket.secret_name)
     if has_secrets and (dig(pod, "spec", "shareProcessNamespace") or dig(pod, "spec", "hostPID")):
         yield "the model shares the agent's processes, so it can read the CompileCache's Secrets"
     for framework, variable in config.uncached.items():
@@ -203,7 +204,7 @@ def _config(
         store=cache.store_address,
         claim=cache.claim_name,
         grace_period=dig(pod, "spec", "terminationGracePeriodSeconds") or 30,
-        signs=bool(spec.signing and spec.signing.secret_name),
+        signing_key=names.SIGNING_MOUNT if spec.signing and spec.signing.secret_name else "",
         trusted_keys=tuple(public_keys(" ".join(spec.signing.trusted_keys))) if spec.signing else (),
         factors=factors,
         observed=found.observed,

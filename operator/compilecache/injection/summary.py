@@ -21,6 +21,7 @@ from compilecache.support.text import decoded
 _UNREADABLE = Result("error", reason=ErrorReason.INTERNAL_ERROR, message="the loader left no result; see its log")
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable")
 _STARTING = ("", "PodInitializing", "ContainerCreating")
+_MOST_ACCELERATORS = 4096  # A pod may claim any number, and the status must stay writable.
 _LOADER_OVERDUE_AFTER = 60.0  # Past its own timeout.
 
 
@@ -70,7 +71,7 @@ class Pod(Struct, frozen=True):
     owner: str = ""  # Its controller's uid.
     not_injected: str = ""  # A Reason.
     refusal: str = ""  # What a policy said to the injected pods before it.
-    helper_for: str = ""  # Of a helper pod: the CompileCache whose store it uses.
+    calls_for: str = ""  # The CompileCache that it may report to. Only an injected pod or a helper pod has one.
     store: tuple[str, str] = ("", "")  # Its claim and its address.
     read_only: bool = False
     uncached: dict[str, str] = {}
@@ -80,6 +81,7 @@ class Pod(Struct, frozen=True):
     group: str | None = None  # Which one of its scope's groups.
     skips_load: bool = False
     is_warm_up: bool = False
+    accelerators: float = 0
     unscheduled: str = ""  # The scheduler's message.
     mounting: bool = False
     fault: Fault | None = None
@@ -127,7 +129,7 @@ def without_cache(metadata: Metadata) -> Pod:
         seconds(metadata.creation_timestamp),
         owner=metadata.controller.uid,
         refusal=metadata.annotations.get(names.REFUSAL, "")[:1000] if reason == Reason.POLICY_REFUSED else "",
-        helper_for=valid_name(metadata.annotations.get(names.HELPER_FOR)) or "",
+        calls_for=valid_name(metadata.annotations.get(names.HELPER_FOR)) or "",
         not_injected=reason if reason and reason in set(Reason) else Reason.WEBHOOK_MISSED,
     )
 
@@ -158,6 +160,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     return structs.replace(
         known,
         not_injected="",
+        calls_for=known.cache,
         node=pod.spec.node_name,
         store=(config.claim, config.store),
         read_only=config.read_only,
@@ -168,6 +171,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         group=group_index(labels) if rank_factors(labels, config) else None,
         skips_load=config.skips_load,
         is_warm_up=config.is_warm_up,
+        accelerators=min(max(config.accelerators, 0), _MOST_ACCELERATORS),
         unscheduled=unscheduled.message.partition(" preemption:")[0][:4000] if unscheduled else "",
         mounting=not load and bool(status.condition("PodReadyToStartContainers", "False")),
         fault=fault_of(status.container(names.LOADER)) or sidecar_fault or _crash_in_the_models_image(pod),

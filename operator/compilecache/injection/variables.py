@@ -8,7 +8,7 @@ from compilecache.api import names
 from compilecache.api.spec import Spec
 from compilecache.frameworks.declarations import FRAMEWORKS, Framework, chosen
 from compilecache.frameworks.environment import Environment, environment
-from compilecache.injection.model import variables
+from compilecache.keys.container import variables
 from compilecache.support.objects import Object, listed
 
 _HAS_A_WORKING_FOLDER = re.compile(r"vllm/vllm-openai|lmsysorg/sglang")  # The engines' own images.

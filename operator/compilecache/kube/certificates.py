@@ -11,7 +11,6 @@ import secrets
 import ssl
 import tempfile
 
-from compilecache.controller import metrics
 from compilecache.kube import resources
 from compilecache.kube.authority import KeyPair, new_authority, new_server
 from compilecache.kube.client import ApiError, Kube
@@ -37,6 +36,7 @@ class Certificates:
         self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.authority = b""  # Of the served certificate.
         self.store_authority = b""
+        self.expires_at = 0.0
         self.peer_token = _token_from(None)  # Replicas know each other by it.
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.sni_callback = lambda connection, *_: setattr(connection, "context", self._current)
@@ -70,7 +70,7 @@ class Certificates:
                 await asyncio.sleep(_TRUST_SPREADS_IN)
             self._serve(server)
             self._served, self.authority, self._served_since = server, authority, self._clock.monotonic()
-            metrics.CERTIFICATE_EXPIRY.set(server.expires.timestamp())
+            self.expires_at = server.expires.timestamp()
             log.info("serving a certificate that expires on %s", server.expires.date())
         self._confirmed_at = self._clock.monotonic()
 

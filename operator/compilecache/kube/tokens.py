@@ -3,18 +3,17 @@
 import base64
 from collections import defaultdict
 from collections.abc import Callable
+from hashlib import sha256
 from http import HTTPStatus
 
 from msgspec import Struct, field
 
 from compilecache.api import names
-from compilecache.keys.key import hashed
 from compilecache.kube import resources
 from compilecache.kube.client import Kube
-from compilecache.support.clock import Clock, Timer
+from compilecache.support.clock import Clock
 from compilecache.support.text import decoded
 
-_EXPIRE_EVERY = 600.0
 _REVIEW_HOLDS_FOR = 86400.0  # A token's life. It also ends with its pod, which every request checks.
 
 
@@ -98,37 +97,29 @@ class _ReviewLimits:
 class Reviews:
     """Remembers which pod each token belongs to, so that the API server is asked once for a token."""
 
-    def __init__(
-        self, api: Kube, clock: Clock, exists: Callable[[PodIdentity], bool], on_expiry: Callable[[], None]
-    ) -> None:
-        """Every ten minutes it forgets the tokens of pods that no longer `exist`, and calls `on_expiry`."""
-        self._kube, self._now = api, clock.monotonic
-        self._exists, self._on_expiry = exists, on_expiry
-        self._reviewed: dict[str, tuple[PodIdentity, float]] = {}  # By a token's hash, with the time of its review.
+    def __init__(self, api: Kube, clock: Clock, exists: Callable[[PodIdentity], bool]) -> None:
+        self._kube, self._now, self._exists = api, clock.monotonic, exists
+        self._reviewed: dict[bytes, tuple[PodIdentity, float]] = {}  # By a token's hash, with the time of its review.
         self._limits = _ReviewLimits()
-        self._next_expiry = Timer(clock)
 
     async def identity(self, token: str, address: str) -> PodIdentity:
         """Returns the pod of the token that came from this address. Raises RefusedError or ApiError."""
-        if self._next_expiry.due:
-            self._expire()
-        if (digest := hashed(token)) not in self._reviewed:
-            if token.count(".") != 2 or not token.isascii():
-                raise RefusedError(HTTPStatus.UNAUTHORIZED)
+        if token.count(".") != 2 or not token.isascii():
+            raise RefusedError(HTTPStatus.UNAUTHORIZED)
+        if (digest := sha256(token.encode()).digest()) not in self._reviewed:
             named = _named_pod(token)
             self._limits.take(named if named and self._exists(named) else None, address, self._now())
             self._reviewed[digest] = await _review(self._kube, token), self._now()
         return self._reviewed[digest][0]
 
-    def _expire(self) -> None:
-        self._next_expiry.set(_EXPIRE_EVERY)
+    def expire(self) -> None:
+        """Forgets old tokens, and those of pods that no longer exist."""
         self._reviewed = {
             digest: (pod, reviewed_at)
             for digest, (pod, reviewed_at) in self._reviewed.items()
             if self._exists(pod) and self._now() - reviewed_at < _REVIEW_HOLDS_FOR
         }
         self._limits = _ReviewLimits()
-        self._on_expiry()
 
 
 def _named_pod(token: str) -> PodIdentity | None:

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from compilecache.engine.cache import Cache, failure
 from compilecache.engine.life_cycle import LifeCycle
 from compilecache.engine.load import load
-from compilecache.engine.options import Settings
+from compilecache.engine.options import cache_from, from_keywords
 from compilecache.engine.root.clear import clear
 from compilecache.engine.save import run_upkeep
 from compilecache.engine.save.publishing import Phase, WorkloadState
@@ -85,11 +85,10 @@ def _with_cache(options: Mapping[str, object], work: Callable[[Cache], Result], 
     try:
         if remember:  # Also options that turn out to be wrong: a save must not fall back on another store.
             _latest.update(options)
-        settings = Settings.from_keywords(options)
+        values = from_keywords(options)
         if remember:  # With absolute paths, since the process may change its folder.
-            _latest.update(store=settings.store, dir=settings.dir, trusted_key=settings.trusted_key)
-            _latest.update(signing_key=settings.signing_key or None)
-        return work(settings.cache())
+            _latest.update({name: values.get(name) for name in ("store", "dir", "signing_key", "trusted_key")})
+        return work(cache_from(values))
     except Exception as error:
         return failure(error)
 
@@ -114,7 +113,8 @@ def _as_loaded(cache: Cache) -> tuple[Cache, LifeCycle]:
         return cache, LifeCycle(cache)
     headers.collect(cache.root, program.loaded_at)
     loaded = program.cache
-    cache = structs.replace(cache, key=loaded.key, program=loaded.program, is_checked_engine=loaded.is_checked_engine)
+    cache = structs.replace(cache, key=loaded.key, program=loaded.program)
+    cache = cache.with_settings(is_checked_engine=loaded.settings.is_checked_engine)
     return cache, LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))
 
 

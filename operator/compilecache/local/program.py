@@ -43,14 +43,14 @@ class Program:
 
         `started_at` is the ctime from which a program that is running already may have read its code.
         """
-        self._python, self._ignore, self._started_at = python, cache.ignore, started_at
-        self._fixed = _arguments(words, cache.ignore) | ({} if has_source else {"code:-": UNKNOWN})
+        self._python, self._ignore, self._started_at = python, cache.settings.ignore, started_at
+        self._fixed = _arguments(words, cache.settings.ignore) | ({} if has_source else {"code:-": UNKNOWN})
         if fetches_code(_shell_text(words)):
             self._fixed[FETCHED] = UNKNOWN
         self._places = _places_of_source(words, _named_code(words), python)
         own_caches = (os.environ.get(name, "") for each in FRAMEWORKS.values() for name in each.folders)
         caches = {os.path.realpath(path) for path in (str(cache.root), cache.backend.location, *own_caches) if path}
-        counted = (path for path in self._places if not matches_any(f"code:{path}", cache.ignore))
+        counted = (path for path in self._places if not matches_any(f"code:{path}", cache.settings.ignore))
         self._readers = {path: CodeReader(path, skipped=caches, is_a_volume=False) for path in counted}
         self._readings: dict[str, Task[dict[str, str]]] = {}
         self.changed: dict[str, str] = {}  # The factors that have changed since the load, each as UNKNOWN.
@@ -58,7 +58,8 @@ class Program:
         self._lock = threading.Lock()
         key = cache.key.with_observed(self._look())
         name = os.urandom(8).hex() if key.unknown else key.variant  # Then it equals no other, not even its last run.
-        self.cache = structs.replace(cache, key=key, program=name, is_checked_engine=is_checked_engine("", words, []))
+        cache = cache.with_settings(is_checked_engine=is_checked_engine("", words, []))
+        self.cache = structs.replace(cache, key=key, program=name)
 
     @classmethod
     def of_command(cls, cache: Cache, command: Sequence[str]) -> "Program":

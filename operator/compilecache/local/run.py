@@ -55,7 +55,8 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[Non
     tell(load(cache))
     life = LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))
     with life.compiling():
-        if cache.read_only or not ownership.is_ours(cache):  # The command is not pointed at another key's root.
+        # The command is not pointed at another key's root.
+        if cache.settings.read_only or not ownership.is_ours(cache):
             yield
             program.checked(cache.root)
             return

@@ -28,8 +28,8 @@ class Uncached(Struct, frozen=True):
 def planned(cache: Cache, present: Mapping[str, str], command: Sequence[str], root: str = "") -> Environment:
     root = root or str(cache.root)
     words = " ".join(command)
-    keeps_bytecode = cache.bytecode and not _is_among_modules_of_the_top()
-    frameworks = chosen(cache.frameworks, words, keeps_bytecode)
+    keeps_bytecode = cache.settings.bytecode and not _is_among_modules_of_the_top()
+    frameworks = chosen(cache.settings.frameworks, words, keeps_bytecode)
     return environment(root, frameworks, present, command=words, override=False)
 
 
@@ -53,7 +53,7 @@ def variables_for(
             if plan.caches_inductor:
                 headers.hand_over(cache.root)
             causes = [f"{name} is not cached, because {variable} is set" for name, variable in plan.uncached.items()]
-            if cache.bytecode and _is_among_modules_of_the_top():
+            if cache.settings.bytecode and _is_among_modules_of_the_top():
                 causes.append("bytecode is not cached, because Python could then not import the modules in /")
             return plan.variables, [Uncached(ALREADY_SET, cause) for cause in causes]
     except OSError:

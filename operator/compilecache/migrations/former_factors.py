@@ -5,8 +5,8 @@ from collections import defaultdict
 from fnmatch import fnmatchcase
 
 from compilecache.api.spec import KeyOptions
-from compilecache.injection.model import field_read_by, limit_factors
 from compilecache.keys.arguments import factor_of, possible_secrets
+from compilecache.keys.container import field_read_by, limit_factors
 from compilecache.keys.key import hashed
 from compilecache.support.objects import Object, dig, listed, mapped
 

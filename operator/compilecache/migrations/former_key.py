@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from compilecache.keys.hardware import cpu_factor, cpu_flags
 from compilecache.keys.key import Key, key_here
 from compilecache.keys.rank import holds_the_rank
+from compilecache.keys.reuse import Difference, difference
 
 _NOT_INSTRUCTIONS = re.compile(
     r".*(tsc_\w+|_tsc|ssbd|ibrs|ibpb|stibp|apic|apicid|perfmon|perfctr|topology)(_\w+)?"
@@ -36,6 +37,12 @@ def rank_factors(labels: Mapping[str, str], more_labels: Iterable[str]) -> dict[
     if labels.get(_WORKER_INDEX, "0") != "0":
         factors["group"] = labels.get("leaderworkerset.sigs.k8s.io/template-revision-hash", "")
     return factors
+
+
+def former_difference(current: Key, former: Key, stored: Key) -> Difference:
+    """Compares a pod with a key that the first release stored, by the key that this release would have given it."""
+    here = former.with_observed(current.assuming(stored).observed)
+    return difference(here, stored, unrecorded_factors(current, former))
 
 
 def unrecorded_factors(current: Key, former: Key) -> tuple[str, ...]:

@@ -100,16 +100,14 @@ class KeyFigures(Struct, frozen=True):
     key: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
     bytes: Count
     last_use: Annotated[float, Meta(ge=0, le=1e11)]
-    note: KeyNote | None = None  # None if it was not read.
+    note: KeyNote = KeyNote()
 
 
 class StoreFigures(Struct, frozen=True):
     keys: Count = 0
     bytes: Count = 0
     last_save: Annotated[float, Meta(ge=0, le=1e11)] | None = None  # By the store's clock.
-    markers: Annotated[tuple[Annotated[str, Meta(pattern="^[0-9a-f]{16}$")], ...], Meta(max_length=MAX_MARKERS)] = ()
-    # The most recently used keys. None from the first release.
-    recent: Annotated[tuple[KeyFigures, ...], Meta(max_length=RECENT_KEYS)] | None = None
+    recent: Annotated[tuple[KeyFigures, ...], Meta(max_length=RECENT_KEYS)] = ()  # The most recently used keys.
 
 
 class ResultCount(Struct, frozen=True):

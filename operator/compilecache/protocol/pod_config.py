@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from compilecache.api.names import CONFIG_VARIABLE
+from compilecache.protocol.settings import Settings
 
 STORES_PATH = "/v1/stores"  # On the built-in store's server.
 
@@ -44,39 +45,28 @@ class Observed(Struct, frozen=True, omit_defaults=True):
         return not (self.image == "tag" or self.fetches or self.code or self.config or self.variables)
 
 
-class PodConfig(Struct, frozen=True, omit_defaults=True):
-    """What the agent needs to know. It is fixed at admission, so that loads and saves never depend on the operator."""
+class PodConfig(Settings, frozen=True, kw_only=True, omit_defaults=True):
+    """A pod's settings, and what its agent cannot see of it. Loads and saves thus never depend on the operator."""
 
     container: str
-    store: str  # A folder or a URL.
     factors: dict[str, str]
-    size_cap: int
-    load_timeout: float
+    confined: bool = True
     claim: str = ""
     grace_period: float = 30
-    signs: bool = False
-    trusted_keys: tuple[str, ...] = ()
-    max_size: int | None = None
-    max_age: float | None = None
-    read_only: bool = False
-    exclude: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()  # Of extra caches, whose owners may expect them to exist.
     header_folder: str = ""  # The one in the root that the model has as Inductor's default folder.
     rank_labels: tuple[str, ...] = ()  # Labels that give a rank, beside the controllers' own.
     is_alone: bool = False  # In a LeaderWorkerSet whose groups are of one pod.
-    any_uid: bool = False  # The model's uid is not known.
     await_ready: bool = False
-    inherit: bool = True
-    inherit_graphs: bool = False
     observed: Observed = Observed()
-    is_checked_engine: bool = False
-    former_factors: dict[str, str | None] = {}  # Where the first release's differ from `factors`. None if it had none.
+    # Where the first release's differ from `factors`. None if it had none.
+    former_factors: dict[str, str | None] = field(default_factory=dict)
     former_rank_labels: tuple[str, ...] = ()
     # The pod's name and the time of its admission, which tell a copy from the pod.
     admitted: tuple[str, float] = ("", 0)
     live_sharing: bool = False
-    skips_load: bool = field(default=False, name="on_trial")  # To show whether the cache made the pods before it fail.
-    uncached: dict[str, str] = {}  # Framework -> the variable that the model sets itself.
+    skips_load: bool = False  # To show whether the cache made the pods before it fail.
+    uncached: dict[str, str] = field(default_factory=dict)  # Framework -> the variable that the model sets itself.
     hidden: tuple[str, ...] = ()  # The model's mounts that our variables keep a framework from using.
     # The model's runAsUser and runAsNonRoot, as the webhook last saw them.
     model_user: tuple[int | None, bool] | None = None
@@ -88,8 +78,7 @@ class PodConfig(Struct, frozen=True, omit_defaults=True):
     is_warm_up: bool = False
     extra_units: tuple[tuple[str, str], ...] = ()  # Each extra cache's folder, and the pattern of its units.
     seeds: tuple[tuple[str, str], ...] = ()  # Each one's folder in the image, and its place in the root.
-    # The names that we added to the model. The first release did not record them.
-    added_variables: tuple[str, ...] | None = None
+    added_variables: tuple[str, ...] = ()  # The names that we added to the model.
 
 
 def config_variable(part: int) -> str:

@@ -3,13 +3,15 @@
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
-from compilecache.protocol.outcomes import Result, ResultCount, Seconds, StoreFigures
+from compilecache.protocol.outcomes import MAX_MARKERS, Result, ResultCount, Seconds, StoreFigures
 
-REPORT_PATH = "/v1/report"
+REPORT_PATH = "/v2/report"
 MAX_REPORT_SIZE = 64 << 10
 MAX_SAVES_PER_REPORT = 8
+
+Marker = Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
 
 
 class Save(Struct, frozen=True):
@@ -19,14 +21,6 @@ class Save(Struct, frozen=True):
     at: float
     result: Result
     loaded: Result | None = None  # In the termination message: as in a Report.
-
-
-class HealingStep(StrEnum):
-    """The reasons of healing's Events. The first release's sidecars send them as notices."""
-
-    SET_ASIDE = "SetAside"
-    QUARANTINED = "Quarantined"
-    CACHE_KEPT = "CacheKept"
 
 
 class Order(StrEnum):
@@ -45,15 +39,16 @@ class HealingProgress(Struct, frozen=True):
     quiet_for: float | None = None  # In a cold attempt with no probe: seconds since the model last compiled.
 
 
-class Notice(Struct, frozen=True):
-    id: Annotated[str, Meta(max_length=32)]
-    reason: str  # A HealingStep, or Recompiled.
-    message: str
-
-
 class PickUp(Struct, frozen=True):
     at: float
     generation: Annotated[int, Meta(ge=0, lt=1 << 53)]  # It goes into a status, which must stay writable.
+
+
+class Notice(Struct, frozen=True):
+    """A line of the sidecar's log, for a framework that has compiled again what it was given."""
+
+    reason: str
+    message: str
 
 
 class Counts(Struct, frozen=True):
@@ -69,49 +64,32 @@ class Observation(Struct, frozen=True):
     causes: dict[str, str] = {}  # Why a factor is not known.
 
 
-class TimeSaved(Struct, frozen=True):
-    """How much sooner a pod was Ready than its key's cold one."""
-
-    seconds: Seconds
-    accelerators: Annotated[float, Meta(ge=0, le=4096)] = 0
-
-
 class Report(Struct, frozen=True):
     saves: Annotated[list[Save], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
-    notices: Annotated[list[Notice], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
-    store: StoreFigures | None = None
-    picked_up: PickUp | None = None  # The latest, in every report: it makes even a cold pod a warm one.
-    healing: HealingProgress | None = None  # In every report, except the first release's.
-    store_age: Annotated[float, Meta(ge=0, le=1e6)] = 0  # Seconds since the listing for `store` began.
-    is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
-    time_saved: TimeSaved | None = field(default=None, name="saving")  # Once per pod. Older sidecars use this name.
+    recompiled: str = ""  # Once per pod: which frameworks have compiled again what they were given.
+    cold_seconds: Seconds | None = None  # Once per pod that made use of its cache: its key's time to Ready without.
     loaded: Result | None = None  # What the load came to, in every report, if the loader could not know.
+    picked_up: PickUp | None = None  # The latest, in every report: it makes even a cold pod a warm one.
+    healing: HealingProgress | None = None  # In every report of a sidecar's.
+    markers: Annotated[tuple[Marker, ...], Meta(max_length=MAX_MARKERS)] = ()  # Those that identify its store.
+    store_changes: int = 0  # How often it has changed the store. The keeper looks again when this rises.
+    can_keep: bool = True  # False for a while after it has failed to list the store.
+    store: StoreFigures | None = None  # From the keeper, or from a helper pod.
+    store_age: Seconds = 0  # Since the listing for `store` began.
+    is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
     # A report with this only asks for the image. It is answered once a model that started at this time has one.
     model_started_at: float | None = None
-
-
-class Health(Struct, frozen=True):
-    """The model's state, from which the first release's sidecars judge a cold attempt.
-
-    Later ones read only `bad_generation`.
-    """
-
-    failures: int = 0
-    is_down: bool = False
-    set_aside: bool = False
-    works: bool = False
-    quiet_needed: float = 0
-    bad_generation: int = 0  # The one to replace, or zero.
 
 
 class Reply(Struct, frozen=True):
     was_ready: bool
     restarts: int
     is_sidecar: bool
-    health: Health
     ask_again_in: float
     marker: str = ""  # The store's, as another pod saw it last. A pod that saw no such marker looks again.
     order: str = Order.NONE
+    bad_generation: int = 0  # The one that an order to quarantine replaces.
+    store_changes: int | None = None  # Only the keeper is told this sum over all pods.
     recorded: bool = True  # False if the report did not reach the leader.
     startup_seconds: float | None = None  # The pod's time to Ready, if its model got there at the first attempt.
     image_id: str = ""  # This and `started_at` are of the model's latest attempt.

@@ -13,8 +13,7 @@ from compilecache.store import catalog, names
 from compilecache.store.backends.interface import Backend
 from compilecache.store.layer.format import StoredUnit, Units
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.stored_keys import key_of, stored_key
-from compilecache.support.threads import in_order
+from compilecache.store.stored_keys import key_of
 
 _MOST_COMPARED = 4  # Each costs a read of its indexes.
 _NAMES_THE_MODEL = re.compile(r"command|positional|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
@@ -44,15 +43,11 @@ class NearKey(Struct, frozen=True):
 
 def other_keys(backend: Backend, keyring: Keyring, own_id: str, compare: Callable[[Key], NearKey]) -> list[NearKey]:
     """Returns the recently used keys that are worth comparing, each in its latest variant."""
-    if known := catalog.read(backend)[0] if backend.is_fuse_mount() else None:
-        described = (known.keys[other].factors for other in known.by_use() if other != own_id)
-        hinted = _nearest_first(compare(Key(factors)) for factors in described if factors)[: 2 * _MOST_COMPARED]
-        stored = (stored_key(backend, keyring, hint.key.id) for hint in hinted)
-        return list(map(compare, islice(filter(None, stored), _MOST_COMPARED)))
-    listings = names.by_key(names.everything(backend))
-    listings.pop(own_id, None)
-    recent = sorted(listings.values(), key=names.last_use, reverse=True)[: catalog.KEYS_DESCRIBED]
-    return list(map(compare, filter(None, in_order(lambda items: key_of(backend, keyring, items), recent, threads=8))))
+    hints = _nearest_first(compare(key) for key in catalog.recent_keys(backend) if key.id != own_id)
+    listings = (names.of_key(backend, hint.key.id) for hint in hints[: 2 * _MOST_COMPARED])
+    found = ((key, items) for items in listings if (key := key_of(backend, keyring, items)))
+    by_use = sorted(islice(found, _MOST_COMPARED), key=lambda pair: names.last_use(pair[1]), reverse=True)
+    return [compare(key) for key, _ in by_use]
 
 
 def nearest(keys: list[NearKey], inheritable_size: Callable[[NearKey], int]) -> NearKey | None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from compilecache.protocol.outcomes import CacheError, KeyNote
-from compilecache.store import catalog, names, notes, stored_keys
+from compilecache.store import names, notes, stored_keys
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
@@ -113,7 +113,6 @@ def purge(backend: Backend, listing: KeyListing) -> None:
         _remove_older(key_folder, listing.generation + 1, spared=Kind.GENERATION)
         key_folder.start_generation(listing.generation + 1)
     _remove_older(key_folder, listing.generation + 1)
-    catalog.discard(backend)
 
 
 def _remove_older(key_folder: KeyFolder, generation: int, spared: Kind | None = None) -> None:

@@ -9,7 +9,6 @@ from msgspec import Struct, structs
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store import names
 from compilecache.store.backends.interface import Backend, VanishedError
-from compilecache.store.idleness import Idleness
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
@@ -32,7 +31,6 @@ class View(Struct):
     layers: list[Layer]
     failures: dict[str, CacheError]  # By the name of the layer that would not open.
     items: list[Item]
-    idleness: Idleness = {}
 
     def named(self, kind: Kind) -> list[str]:
         return [item.name for item in self.items if item.kind == kind]
@@ -107,8 +105,6 @@ class KeyFolder:
             view.layers.append(opened)
             if self._is_for_any_rank and not names.part_of(name).rank:
                 opened.units = list(filter(self._is_for_any_rank, opened.units))
-            view.idleness |= {unit: view.idleness.get(unit, 0) + votes for unit, votes in opened.idleness.items()}
-            opened.idleness = {}
             if len(layer_names) > 1 and not all_units:
                 union.add(opened)
         union.assign_to_layers()

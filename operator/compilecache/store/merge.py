@@ -21,12 +21,12 @@ def winners(layers: Iterable[Layer]) -> Units:
     return best
 
 
-def _precedence(unit: StoredUnit) -> tuple[int, bytes, int]:
+def _precedence(unit: StoredUnit) -> tuple[int, bytes, int, int]:
     """Returns a key for sorting versions, best first.
 
     Equal contents tie, so a load of a crowd's copies reads only the first.
     """
-    return -unit.revision, unit.digest, unit.age
+    return -unit.revision, unit.digest, unit.age, unit.round
 
 
 class Union:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec import Struct, field
 
 from compilecache.protocol.outcomes import CacheError, ErrorReason, KeyNote
-from compilecache.store import catalog, identity, inventory, merge, names, notes
+from compilecache.store import identity, inventory, merge, names, notes
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.inventory import ALL_KEYS, KeyFilter
 from compilecache.store.key_folder import RELISTINGS, KeyFolder, View
@@ -76,10 +76,7 @@ class Sync(Struct, frozen=True):
                 self.target.mark(member.name)
         advance = progress("copying", total)
         done = [self._sync_key(plan, advance) for plan in plans]
-        faults = [fault for plan in done for fault in (*plan.faults, *self._confirm(plan))]
-        for store in (self.target, self.source) if self.move else (self.target,):
-            catalog.discard(store)
-        return faults
+        return [fault for plan in done for fault in (*plan.faults, *self._confirm(plan))]
 
     def _key_folders(self, key_id: str) -> tuple[KeyFolder, KeyFolder]:
         source, target = (KeyFolder(store, self.keyring, key_id, parts=None) for store in (self.source, self.target))

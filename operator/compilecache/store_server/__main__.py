@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from compilecache.kube.certificates import Certificates
-from compilecache.kube.client import in_this_cluster
+from compilecache.kube.connection import in_this_cluster
 from compilecache.protocol.chart import Config
 from compilecache.store_server.authorizer import Authorizer
 from compilecache.store_server.disk import Disk

@@ -1,7 +1,4 @@
-"""Who may use which store.
-
-A token names a pod, whose label names a CompileCache, which names the store and the mode.
-"""
+"""Who may use which store. The caller's CompileCache names the store and the mode."""
 
 import asyncio
 from collections import defaultdict
@@ -10,25 +7,24 @@ from http import HTTPStatus
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.api.resource import CompileCache, valid_name
+from compilecache.api.resource import CompileCache
 from compilecache.kube import resources
+from compilecache.kube.callers import Callers, cache_called_for
 from compilecache.kube.client import Kube
 from compilecache.kube.informer import Informer
 from compilecache.kube.kinds import AnyObject
-from compilecache.kube.tokens import PodIdentity, RateLimit, RefusedError, Reviews
+from compilecache.kube.tokens import RateLimit, RefusedError
 from compilecache.support.clock import Clock
 
 
 class _Pod(Struct, frozen=True):
+    namespace: str
     uid: str
-    cache: str | None
+    calls_for: str
 
 
 def _pod_of(body: AnyObject) -> _Pod:
-    metadata = body.metadata
-    return _Pod(
-        metadata.uid, valid_name(metadata.annotations.get(names.HELPER_FOR) or metadata.labels.get(names.CACHE))
-    )
+    return _Pod(body.metadata.namespace, body.metadata.uid, cache_called_for(body.metadata))
 
 
 class Authorizer:
@@ -38,12 +34,8 @@ class Authorizer:
         self._now = clock.monotonic
         self._caches: Informer[CompileCache] = Informer(resources.CACHES, CompileCache)
         self._pods = Informer(resources.PODS, AnyObject, _pod_of, labels=names.CACHE)
-        self._reviews = Reviews(api, clock, self._is_watched, on_expiry=self._reset_limits)
-        self._by_pod: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=200, burst=2000))
+        self._callers = Callers(api, clock, self._pods, namespaces, lambda: RateLimit(per_second=200, burst=2000))
         self._by_namespace: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=1000, burst=20_000))
-        # Objects that we fetch for callers with a true token. One address cannot use up all of them.
-        self._lookups = RateLimit(per_second=100, burst=1000)
-        self._lookups_by_address: dict[str, RateLimit] = defaultdict(lambda: RateLimit(per_second=5, burst=300))
 
     @property
     def is_ready(self) -> bool:
@@ -60,50 +52,17 @@ class Authorizer:
         # Until then no namespace seems to have a CompileCache, and a full disk would drop their keys.
         if not self.is_ready:
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the server is starting")
-        caller = await self._reviews.identity(token, address)
-        self._by_pod[caller.uid].take(self._now())
-        self._by_namespace[caller.namespace].take(self._now())
-        cache = await self._cache_of(caller, address)
-        if (namespace, folder) != (caller.namespace, cache.built_in_folder):
+        pod = await self._callers.pod(token, address)
+        self._by_namespace[pod.namespace].take(self._now())
+        cache = await self._callers.cache(pod, self._caches, address)
+        if (namespace, folder) != (pod.namespace, cache.built_in_folder):
             raise RefusedError(HTTPStatus.FORBIDDEN, f"that is not the store of CompileCache {cache.metadata.name}")
-        if writes and not cache.writes and not await self._is_named_writer(caller, cache, address):
+        if writes and not cache.writes and not await self._is_named_writer(pod, cache, address):
             raise RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, f"CompileCache {cache.metadata.name} may only read")
 
-    async def _cache_of(self, caller: PodIdentity, address: str) -> CompileCache:
-        """Returns the caller's CompileCache. What the watches lack may be a moment old, and is fetched."""
-        namespace = caller.namespace
-        if self._namespaces and namespace not in self._namespaces:
-            raise RefusedError(HTTPStatus.FORBIDDEN, f"namespace {namespace} is not served")
-        pod = self._pods.get(namespace, caller.name)
-        if not self._is_watched(caller):
-            self._count_lookup(address)
-            body = await self._kube.get(resources.PODS.path(namespace, caller.name), AnyObject)
-            pod = _pod_of(body) if body else None
-        if not (pod and pod.uid == caller.uid and pod.cache):
-            raise RefusedError(HTTPStatus.FORBIDDEN, f"pod {caller.name} is gone, or has no label {names.CACHE}")
-        if not (cache := self._caches.get(namespace, pod.cache)):
-            self._count_lookup(address)
-            cache = await self._kube.get(resources.CACHES.path(namespace, pod.cache), CompileCache)
-        if not cache:
-            raise RefusedError(HTTPStatus.FORBIDDEN, f"there is no CompileCache {pod.cache}")
-        return cache
-
-    async def _is_named_writer(self, caller: PodIdentity, cache: CompileCache, address: str) -> bool:
+    async def _is_named_writer(self, pod: _Pod, cache: CompileCache, address: str) -> bool:
         """Whether the CompileCache names this pod as its writer. Whoever may edit it could also change its mode."""
-        if cache.metadata.annotations.get(names.WRITER) == caller.uid:
+        if cache.metadata.annotations.get(names.WRITER) == pod.uid:
             return True
-        self._count_lookup(address)  # The watch may trail.
-        latest = await self._kube.get(resources.CACHES.path(caller.namespace, cache.metadata.name), CompileCache)
-        return bool(latest and latest.metadata.annotations.get(names.WRITER) == caller.uid)
-
-    def _count_lookup(self, address: str) -> None:
-        self._lookups_by_address[address].take(self._now())
-        self._lookups.take(self._now())
-
-    def _is_watched(self, caller: PodIdentity) -> bool:
-        pod = self._pods.get(caller.namespace, caller.name)
-        return bool(pod and pod.uid == caller.uid)
-
-    def _reset_limits(self) -> None:
-        for rate_limits in (self._by_pod, self._by_namespace, self._lookups_by_address):
-            rate_limits.clear()
+        latest = await self._callers.fetch(self._caches, *cache.ref, address)  # The watch may trail.
+        return bool(latest and latest.metadata.annotations.get(names.WRITER) == pod.uid)

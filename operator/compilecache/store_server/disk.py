@@ -12,6 +12,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+import psutil
+
 from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import Blob
 from compilecache.store.names import part_of
@@ -37,7 +39,7 @@ class Disk:
         shutil.rmtree(self._incoming, ignore_errors=True)
         for folder in (self._stores, self._incoming):
             _make_durably(folder)
-        self._size = min(size, shutil.disk_usage(path).total)
+        self._size = min(size, psutil.disk_usage(path).total)
         self._tenants = tenants
         self._folder = FolderBackend(self._stores)
         self._lock = threading.Lock()
@@ -51,7 +53,7 @@ class Disk:
 
     @property
     def capacity(self) -> int:
-        free = shutil.disk_usage(self._stores).free - self._size * _KEPT_FREE
+        free = psutil.disk_usage(self._stores).free - self._size * _KEPT_FREE
         return int(max(0, min(self._size * _USABLE, sum(list(self.used.values())) + free)))
 
     def room_for(self, name: str) -> int:

@@ -1,9 +1,11 @@
-"""What the os module leaves to its callers."""
+"""Disks, mounts and files: what the os module leaves to its callers."""
 
 import fcntl
 import os
 from contextlib import suppress
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
+
+import psutil
 
 from compilecache.support.text import read_text
 
@@ -14,32 +16,28 @@ _NO_ACCESS_TIME = getattr(os, "O_NOATIME", 0)
 def free_bytes(path: str) -> int | None:
     """Returns the free space of the mount that holds `path` or would hold it. None if it does not say."""
     try:
-        usage = os.statvfs(_nearest_existing(path))
+        usage = psutil.disk_usage(_nearest_existing(path))
     except OSError:
         return None
-    return usage.f_bavail * usage.f_frsize if usage.f_blocks else None
+    return usage.free if usage.total else None
+
+
+def mounts() -> dict[str, str]:
+    """Returns the type of each of this process's mounts, by its place. It touches none of them."""
+    return {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
 
 
 def filesystem_of(path: str) -> str:
-    """Returns the type of the mount that holds `path` or would hold it. Empty if that cannot be told."""
-    try:
-        device = os.stat(_nearest_existing(path)).st_dev
-    except OSError:
-        return ""
-    return next((mount.kind for mount in mounts() if mount.device == f"{os.major(device)}:{os.minor(device)}"), "")
+    """Returns the type of the mount that holds `path` or would hold it."""
+    real, found = os.path.join(os.path.realpath(path), ""), mounts()
+    above = (place for place in found if real.startswith(os.path.join(place, "")))
+    return found.get(max(above, key=len, default=""), "")
 
 
-class Mount(NamedTuple):
-    device: str
-    source: str  # The folder or file of its filesystem that it shows. That follows a rename or a removal.
-    place: str
-    kind: str
-
-
-def mounts() -> list[Mount]:
-    """Returns this process's mounts, and touches none of them."""
-    lines = (line.partition(" - ") for line in read_text("/proc/self/mountinfo").splitlines())
-    return [Mount._make([*place.split()[2:5], kind.split()[0]]) for place, _, kind in lines]
+def mounted_from(place: str) -> list[str]:
+    """Returns the folder of its filesystem that a mount shows, which psutil does not tell. It follows a rename."""
+    fields = (line.split() for line in read_text("/proc/self/mountinfo").splitlines())
+    return [source for _, _, _, source, where, *_ in fields if where == place]
 
 
 def _nearest_existing(path: str) -> str:

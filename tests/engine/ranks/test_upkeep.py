@@ -7,9 +7,9 @@ from compilecache.engine.ranks import record_if_without_graphs
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Order
 from compilecache.store.layer.signing import Keyring
+from compilecache.store.upkeep import prune
 from compilecache.store.upkeep.compaction import MAX_LAYERS
 from compilecache.store.upkeep.retention import Retention
-from compilecache.store.upkeep.tasks import prune
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
     HOUR,
@@ -39,7 +39,7 @@ def test_a_quarantine_by_any_number_of_ranks_replaces_what_the_job_shares_once(f
     run(fleet, keys)
     start(fleet, keys)[1].save()  # Its key has the leader's entry too.
     for pod in start(fleet, keys)[1:]:
-        healer = Healer(PodConfig("model", "", {}, 0, 0), pod.cache)
+        healer = Healer(PodConfig(container="model", factors={}), pod.cache)
         assert healer.obey(pod.cache, Order.SET_ASIDE, 1)
         assert healer.obey(pod.cache, Order.QUARANTINE, 1)
         pod.write(kernels("cold")).save()

@@ -22,7 +22,7 @@ a bare container gets every framework, and keeps its TMPDIR:
         - {name: compile-cache-load, restartPolicy: null, resources: {requests: null, limits: null}}
         - name: compile-cache-save
           restartPolicy: Always
-          lifecycle: {preStop: {exec: {command: [python, -I, -m, compilecache.agent.pod, prestop]}}}
+          lifecycle: {preStop: {exec: {command: [python, -I, -m, compilecache.agent, prestop]}}}
           readinessProbe: null
           startupProbe: null
           resources: {requests: null, limits: null}

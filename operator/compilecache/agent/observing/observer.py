@@ -8,7 +8,7 @@ from compilecache.keys.code import Code, CodeReader
 from compilecache.keys.key import PENDING, UNKNOWN, hashed
 from compilecache.protocol.pod_config import ObservedVolume, PodConfig
 from compilecache.support.clock import Clock, Timer
-from compilecache.support.disk import mounts
+from compilecache.support.disk import mounted_from, mounts
 from compilecache.support.threads import Task
 
 _LONGEST_READ = 30.0  # Of one volume. A model would have begun to compile by then, and its server needs rest.
@@ -53,13 +53,13 @@ class _Volume:
         self._clock = clock
         self._lock = threading.Lock()
         self._reading: tuple[float, Task[Code | str]] | None = None  # With the time at which it began.
-        self._source = self._mounted_from()
+        self._source = mounted_from(self._path)
         self.cost = 0.0
 
     def is_on_fuse(self) -> bool:
         """Whether a daemon serves any of it. One that hangs would keep a container from ever ending."""
-        own = (mount for mount in mounts() if self._path and f"{mount.place}/".startswith(f"{self._path}/"))
-        return any(mount.kind.startswith("fuse") for mount in own)
+        own = (kind for place, kind in mounts().items() if self._path and f"{place}/".startswith(f"{self._path}/"))
+        return any(kind.startswith("fuse") for kind in own)
 
     def begin(self, since: float) -> tuple[float, Task[Code | str]]:
         with self._lock:
@@ -103,9 +103,6 @@ class _Volume:
             return "it has too many folders for the agent's memory limit"
         finally:
             self.cost = self._clock.monotonic() - began
-        if self._mounted_from() != self._source:  # We still see the old one, but a model that restarts would not.
+        if mounted_from(self._path) != self._source:  # We still see the old one, but a model that restarts would not.
             return Code(hashed([code.sources, os.urandom(8)]), code.packages, changed_at=1 << 62)
         return code
-
-    def _mounted_from(self) -> list[str]:
-        return [each.source for each in mounts() if each.place == self._path]

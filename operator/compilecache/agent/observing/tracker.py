@@ -225,7 +225,8 @@ class Tracker:
                 has_lost_files = hide()
         except CacheError:
             has_lost_files = hide()
-            with cache.root.locked(cache.save_timeout):  # It may also have been a pick-up, which has brought more.
+            # It may also have been a pick-up, which has brought more.
+            with cache.root.locked(cache.settings.save_timeout):
                 has_lost_files |= hide()
         if has_lost_files:  # So that they are loaded again.
             state.held = state.held | {"*": UNKNOWN}
@@ -236,7 +237,7 @@ class Tracker:
         expected, is_as_expected = state.expected, state.observed == state.held
         is_overdue = cache.key.in_group and self._age > _GRAPHS_OF_A_GROUP_WITHIN and bool(state.starts)
         policy = self._policy(is_overdue)
-        with cache.root.locked(cache.save_timeout):
+        with cache.root.locked(cache.settings.save_timeout):
             released = waiting.release(cache, difference(cache.key, self._key(state.held)), policy)
             with suppress(OSError):
                 seed.link_seeds(cache)

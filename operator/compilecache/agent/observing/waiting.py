@@ -35,11 +35,11 @@ def show_what_need_not_wait(cache: Cache, differs: Difference) -> Totals:
     units, records = hidden(cache).root.scan().units.values(), hidden(cache).read_ledger()
     shown = {unit.name: unit for unit in units if not refusal(unit, unit.rule, differs, policy)}
     for unit in shown.values():
-        _move(unit, cache.root.waiting, cache.root.path, cache.any_uid)
+        _move(unit, cache.root.waiting, cache.root.path, cache.settings.any_uid)
     os.makedirs(cache.root.state, exist_ok=True)
     cache.write_ledger(cache.read_ledger() | {name: records[name] for name in shown if name in records})
     left = [unit for unit in units if unit.name not in shown]
-    if cache.any_uid and os.geteuid():  # We could not add to a folder that the model has made.
+    if cache.settings.any_uid and os.geteuid():  # We could not add to a folder that the model has made.
         _make_folders(ancestors(unit.name.partition(b"{}")[0].rstrip(b"/") for unit in left), cache.root.path, True)
     return totals(left)
 
@@ -62,7 +62,7 @@ def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, sp
         if unit.files and not is_in_use and refusal(unit, unit.rule, differs, cache.policy):
             with suppress(FileNotFoundError, PermissionError):
                 if keep:
-                    _move(unit, root.path, root.waiting, cache.any_uid)
+                    _move(unit, root.path, root.waiting, cache.settings.any_uid)
                 else:
                     _remove(unit, root.path)
             out_of_reach += [path for path in _own_paths(unit) if os.path.lexists(b"%s/%s" % (root.path, path))]

@@ -16,16 +16,16 @@ from compilecache.agent.sidecar.demotion import is_plain_init_container
 from compilecache.agent.sidecar.healer import Healer
 from compilecache.agent.sidecar.reporter import Log, LogMessage, Post, Reporter
 from compilecache.agent.sidecar.statistics import Statistics
+from compilecache.agent.sidecar.store_watch import InBackground, StoreWatch
 from compilecache.engine import ranks
 from compilecache.engine.cache import Cache, Deadline, failure
 from compilecache.engine.life_cycle import LifeCycle
 from compilecache.engine.save import run_upkeep
 from compilecache.engine.save.publishing import Phase, WorkloadState
 from compilecache.keys.rank import may_be_alone
-from compilecache.protocol.outcomes import CacheError, ErrorReason, Result, StoreFigures
+from compilecache.protocol.outcomes import ErrorReason, Result
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Order, PickUp, Reply, Report, Save
-from compilecache.store.upkeep import tasks
 from compilecache.support.clock import Timer
 from compilecache.support.heap import release_freed_memory
 from compilecache.support.text import printable
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 _TICK = 1.0
 _QUICK_TICK = 0.2  # A model that restarts takes seconds to import a compiler, and its old graphs must be gone by then.
-_FIGURES_EVERY, _RENEW_EVERY = 300.0, 3600.0
+_RENEW_EVERY = 3600.0
 _START_UP = 900.0  # How long a model with no probe is taken to be starting. What it compiles later is new work.
 _LISTING_TIMEOUT = 30.0
 _TIME_TO_FINISH = 120.0  # A hung store must not hold on to the pod's GPU for a long grace period.
@@ -48,7 +48,7 @@ class SidecarIO(Struct, frozen=True):
     post: Post = connection.post
     log: Log = container.log
     write_termination_message: Callable[[Save], None] = container.write_termination_message
-    in_background: Callable[[Callable[[], object]], Task[object]] = Task
+    in_background: InBackground = Task
 
 
 def main() -> None:
@@ -80,14 +80,14 @@ class Sidecar:
         self.life = LifeCycle(cache, self._tracker.checked)
         shares = config.live_sharing and (not cache.key.in_group or may_be_alone(cache.key.factors["rank"]))
         self._live_sharing = live_sharing.LiveSharing() if shares else None
-        self._is_starting_as_a_rank = cache.key.in_group and not cache.read_only
+        self._is_starting_as_a_rank = cache.key.in_group and not cache.settings.read_only
         self._picked_up: PickUp | None = None
         self._statistics = Statistics(config, cache, self._tracker.outcome or loaded, self._reporter, io.log)
         self._lock = threading.Lock()
         self._phase = Phase.RUNNING
-        self._markers: set[str] = set()  # The store's markers that we have seen, or have looked for in vain.
+        self._store = StoreWatch(cache, io.in_background)
         self._upkeep: Task[object] | None = None
-        self._next_check, self._next_figures, self._next_report = Timer(clock), Timer(clock), Timer(clock)
+        self._next_check, self._next_report = Timer(clock), Timer(clock)
         self._next_pick_up, self._next_renewal = Timer(clock, live_sharing.INTERVAL), Timer(clock, _RENEW_EVERY)
         self._start_up = Timer(clock, _START_UP)
 
@@ -123,6 +123,7 @@ class Sidecar:
             self._renew_if_due,
             self._mark_rank_without_graphs,
             self._update_statistics,
+            self._store.step,
         ):
             with self._lock:
                 self._logging_errors(work)
@@ -148,11 +149,12 @@ class Sidecar:
         self._logging_errors(self._tracker.give_up)
         result = self._save(Phase.ENDED)
         self._logging_errors(self._mark_rank_without_graphs)
-        self._logging_errors(self._statistics.close)
+        self._logging_errors(self._close_statistics)
         self._io.log("end", result)
-        self._io.in_background(lambda: run_upkeep(self._cache, result)).wait(_TIME_FOR_UPKEEP)
-        if self._reporter.has_news:
-            self._report(with_figures=True)
+        self._logging_errors(self._report_any_news)  # Its answer may make this pod the keeper.
+        self._io.in_background(lambda: self._last_upkeep(result)).wait(_TIME_FOR_UPKEEP)
+        if self._reporter.is_heard:
+            self._report_any_news()
 
     @property
     def _cache(self) -> Cache:
@@ -167,7 +169,7 @@ class Sidecar:
         """Whether a fresh answer from the operator could change what we publish."""
         is_held_back = self._workload in (WorkloadState.UNPROVEN, WorkloadState.UNKNOWN)
         lacks_the_image = self._tracker.awaits_image and self._tracker.has_started
-        return not self._cache.read_only and (is_held_back or self._healer.awaits_verdict or lacks_the_image)
+        return not self._cache.settings.read_only and (is_held_back or self._healer.awaits_verdict or lacks_the_image)
 
     def _follow_the_key(self) -> None:
         (key, outcome), self._followed = self._followed, (self._cache.key, self._tracker.outcome)
@@ -199,8 +201,12 @@ class Sidecar:
                 self._upkeep = self._io.in_background(lambda: self._run_upkeep(result))
 
     def _run_upkeep(self, after: Result) -> None:
-        if run_upkeep(self._cache, after):
-            self._next_figures.set(0)
+        if run_upkeep(self._cache, after, has_a_keeper=self._reporter.is_heard):
+            self._store.changed()
+
+    def _last_upkeep(self, after: Result) -> None:
+        self._run_upkeep(after)
+        self._store.finish()
 
     def _save(self, phase: Phase) -> Result:
         self._logging_errors(self._follow_the_key)
@@ -227,48 +233,38 @@ class Sidecar:
     def _update_statistics(self) -> None:
         is_open = self._healer.awaits_verdict or self._tracker.is_unsettled
         if not is_open and self._statistics.update(self._workload, self._start_up.due):
-            self._next_figures.set(0)
+            self._store.changed()
+
+    def _close_statistics(self) -> None:
+        if self._statistics.close():
+            self._store.changed()
 
     def _report_if_due(self) -> None:
-        reporter = self._reporter
-        if (reporter.has_news or self._next_figures.due or self._next_report.due) and not reporter.is_resting:
-            self._report(with_figures=self._next_figures.due or bool(reporter.saves))
+        is_due = self._reporter.has_news or self._store.has_news or self._store.is_marker_due or self._next_report.due
+        if is_due and not self._reporter.is_resting:
+            self._report()
 
-    def _report(self, *, with_figures: bool = False, is_leaving: bool = False) -> None:
-        started = self._cache.clock.monotonic()
-        figures = self._store_figures() if with_figures else None
-        report = Report(
-            store=figures,
-            store_age=self._cache.clock.monotonic() - started if figures else 0,
+    def _report_any_news(self) -> None:
+        if self._reporter.has_news or self._store.has_news:
+            self._report()
+
+    def _report(self, *, is_leaving: bool = False) -> None:
+        own = Report(
             picked_up=self._picked_up,
             healing=self._healer.progress(),
             is_leaving=is_leaving,
             loaded=self._tracker.outcome,
         )
-        reply = self._reporter.send(report)
-        # Figures are not sent again, since other pods may report newer ones meanwhile.
-        if with_figures and not (reply and reply.recorded):
-            self._next_figures.set(_FIGURES_EVERY / 5)
+        reply = self._reporter.send(report := self._store.added_to(own))
+        self._store.hear(report, reply)
         if reply:
             self._act_on(reply)
-
-    def _store_figures(self) -> StoreFigures | None:
-        self._next_figures.set(_FIGURES_EVERY)
-        key_folder = self._cache.key_folder
-        with suppress(CacheError):
-            figures = self._with_timeout(lambda: tasks.store_figures(key_folder.backend, [key_folder.key_id]))
-            self._markers.update(figures.markers)
-            return figures
-        return None
 
     def _act_on(self, reply: Reply) -> None:
         self._tracker.hear(reply)
         self._statistics.started_after(reply.startup_seconds)
-        if reply.marker and reply.marker not in self._markers:
-            self._markers.add(reply.marker)
-            self._next_figures.set(0)
         order = Order.NONE if reply.order == Order.RESTORE and self._cache.key.pending else reply.order
-        if obeyed := self._healer.obey(self._cache, order, reply.health.bad_generation):
+        if obeyed := self._healer.obey(self._cache, order, reply.bad_generation):
             self._io.log("healing", LogMessage(f"carried out the operator's order {reply.order}"))
             self._statistics.forget_the_load()
             self.life.forget()
@@ -304,7 +300,7 @@ class Sidecar:
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next save put back whatever the store has lost."""
-        if self._next_renewal.due and not (self._cache.read_only or self._cache.key.pending):
+        if self._next_renewal.due and not (self._cache.settings.read_only or self._cache.key.pending):
             self._next_renewal.set(_RENEW_EVERY)
             self.life.forget()
             key_folder, variant = self._cache.key_folder, self._cache.key.variant

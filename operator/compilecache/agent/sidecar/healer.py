@@ -46,7 +46,7 @@ class Healer:
     def progress(self) -> HealingProgress:
         if self._config.await_ready or not self.awaits_verdict:
             return self._progress
-        now, units = self._cache.clock.now(), self._cache.root.scan(self._cache.exclude).units.values()
+        now, units = self._cache.clock.now(), self._cache.root.scan(self._cache.settings.exclude).units.values()
         quiet = min((unit.quiet_for(now) for unit in units if unit.files), default=0)
         return structs.replace(self._progress, quiet_for=quiet)
 
@@ -55,14 +55,15 @@ class Healer:
         if order not in _FOLLOWS or self._progress.done not in _FOLLOWS[Order(order)]:
             return False
         if order == Order.SET_ASIDE:
-            with cache.root.locked(cache.load_timeout):
+            with cache.root.locked(cache.settings.load_timeout):
                 cache.write_ledger({})
                 # The store still has the files. A second copy here could get the pod evicted for its disk use.
                 remove_caches(cache.root, keep_folders=True)
                 with suppress(OSError):
                     seed.link_seeds(cache)  # A cold pod has the seeds too.
         elif order == Order.QUARANTINE:
-            Deadline("quarantine", cache.load_timeout, cache.clock).run(lambda: self._quarantine(bad_generation))
+            deadline = Deadline("quarantine", cache.settings.load_timeout, cache.clock)
+            deadline.run(lambda: self._quarantine(bad_generation))
             cache.write_ledger({})  # Every file here is the cold attempt's own.
         elif order == Order.RESTORE:
             # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.

@@ -20,7 +20,7 @@ class LiveSharing:
         return cache.reported(lambda: self._pick_up(cache))
 
     def _pick_up(self, cache: Cache) -> Result:
-        deadline = Deadline("load", cache.load_timeout, cache.clock)
+        deadline = Deadline("load", cache.settings.load_timeout, cache.clock)
         layers = {item.name for item in deadline.run(cache.key_folder.items) if item.kind == Kind.LAYER}
         if layers <= self._seen:
             return Result("skipped")

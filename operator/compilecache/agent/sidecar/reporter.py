@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from compilecache.agent.connection import BusyError, UnreachableError
 from compilecache.engine.save.publishing import WorkloadState
-from compilecache.protocol.reports import MAX_SAVES_PER_REPORT, Notice, Reply, Report, Save, TimeSaved
+from compilecache.protocol.reports import MAX_SAVES_PER_REPORT, Reply, Report, Save
 from compilecache.support.clock import Clock, Timer
 
 Post = Callable[[Report], Reply]
@@ -26,8 +26,8 @@ class Reporter:
         self._post = post
         self._log = log
         self.saves: list[Save] = []
-        self.notices: list[Notice] = []
-        self.time_saved: TimeSaved | None = None
+        self.recompiled = ""
+        self.cold_seconds: float | None = None
         self._was_ready = False
         self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
         self._pause = _SHORTEST_PAUSE
@@ -35,7 +35,12 @@ class Reporter:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.saves or self.notices or self.time_saved)
+        return bool(self.saves or self.recompiled) or self.cold_seconds is not None
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether the latest report reached the operator."""
+        return not self._failure
 
     @property
     def is_resting(self) -> bool:
@@ -49,18 +54,17 @@ class Reporter:
         return WorkloadState.UNKNOWN if self._answer_expiry.due else WorkloadState.UNPROVEN
 
     def send(self, report: Report) -> Reply | None:
-        """Sends a report with the pending saves, notices and time saved. Those are kept until the leader has them."""
-        del self.saves[:-MAX_SAVES_PER_REPORT], self.notices[:-MAX_SAVES_PER_REPORT]
+        """Sends a report with the pending news. That is kept until the leader has it."""
+        del self.saves[:-MAX_SAVES_PER_REPORT]
         reply = self._ask(
-            structs.replace(report, saves=list(self.saves), notices=list(self.notices), time_saved=self.time_saved)
+            structs.replace(report, saves=list(self.saves), recompiled=self.recompiled, cold_seconds=self.cold_seconds)
         )
         if reply:
             self._was_ready |= reply.was_ready
             self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
         if reply and reply.recorded:
             self.saves.clear()
-            self.notices.clear()
-            self.time_saved = None
+            self.recompiled, self.cold_seconds = "", None
         self._pause = _SHORTEST_PAUSE if reply else min(2 * self._pause, _LONGEST_PAUSE)
         self._rest.set(self._pause)
         return reply

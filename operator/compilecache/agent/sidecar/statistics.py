@@ -1,19 +1,19 @@
-"""What the cache did for a pod: counts for its log, a note for its key, and the time that it saved."""
+"""What the cache did for a pod: counts for its log, a note for its key, and the key's cold time for the operator."""
 
 import os
 from contextlib import suppress
 
 from compilecache.agent import container
-from compilecache.agent.sidecar.counts import ResultCounter
-from compilecache.agent.sidecar.recompiles import RecompileCheck
+from compilecache.agent.sidecar import recompiles
 from compilecache.agent.sidecar.reporter import Log, Reporter
+from compilecache.agent.sidecar.results import Results
 from compilecache.api.status import Reason
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.save.publishing import WorkloadState
 from compilecache.keys.hardware import describe_hardware
 from compilecache.protocol.outcomes import CacheError, KeyNote, Result, ResultCount
 from compilecache.protocol.pod_config import PodConfig
-from compilecache.protocol.reports import Counts, Notice, TimeSaved
+from compilecache.protocol.reports import Counts, Notice
 from compilecache.store import names, notes
 from compilecache.support.clock import Timer
 from compilecache.support.text import printable
@@ -26,20 +26,19 @@ _NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
 class Statistics:
     def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, reporter: Reporter, log: Log) -> None:
         self._config, self._cache, self._reporter, self._log = config, cache, reporter, log
-        self._counter = ResultCounter(cache, container.loaded_at(cache))
+        self._results = Results(cache, container.loaded_at(cache))
         self._counts: list[ResultCount] | None = None
         self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
         self._has_recompiled = False
         self._seconds: float | None = None  # The pod's time to Ready.
-        # Exists once the time saved has been reported, also after a restart of the sidecar.
+        # Exists once the cold time has been reported, also after a restart of the sidecar.
         self._counted_flag = cache.root.state + b"/start-settled"
         self._next_note = Timer(cache.clock)
         self.loaded(loaded)
 
     def loaded(self, result: Result | None) -> None:
         """Takes the result of the load. Call it before the first save that follows."""
-        has_files = result and result.status == "loaded" and not result.waiting
-        self._recompile_check = RecompileCheck(self._cache) if has_files else None
+        self._may_recompile = bool(result and result.status == "loaded" and not result.waiting)
         self._note_is_outdated = self._is_warm = bool(result and result.is_a_hit)
         self._lost_seconds = result.seconds if result and result.status == "error" else 0
         self._next_count.set(0)
@@ -64,18 +63,19 @@ class Statistics:
 
     def forget_the_load(self) -> None:
         """Stops checking for recompiles. After a cold attempt, nothing that was restored is left."""
-        self._recompile_check = None
+        self._may_recompile = False
 
     def check_for_recompiles(self, workload: WorkloadState, has_had_time_to_start: bool) -> None:
         """Reports a framework that has compiled again what it was given. Call it before each save."""
-        check = None if has_had_time_to_start and not self._config.await_ready else self._recompile_check
+        if has_had_time_to_start and not self._config.await_ready:
+            self._may_recompile = False
         with suppress(OSError, CacheError):  # No reason to go without the save.
-            if check and (found := check.recompiled()):
-                notice = Notice(os.urandom(8).hex(), Reason.RECOMPILED, found[:1000])
-                self._log("notice", notice)
-                self._reporter.notices.append(notice)
-                check, self._has_recompiled = None, True
-        self._recompile_check = None if workload == WorkloadState.WORKS else check
+            if self._may_recompile and (found := recompiles.recompiled(self._cache.root.path, self._results.survey())):
+                self._log("notice", Notice(Reason.RECOMPILED, found[:1000]))
+                self._reporter.recompiled = found[:1000]
+                self._may_recompile, self._has_recompiled = False, True
+        if workload == WorkloadState.WORKS:
+            self._may_recompile = False
 
     def update(self, workload: WorkloadState, has_had_time_to_start: bool) -> bool:
         """Logs the counts and writes the key's note, if either is due. Returns whether the note may have changed."""
@@ -89,14 +89,14 @@ class Statistics:
             self.check_for_recompiles(workload, has_had_time_to_start)
         return self._write_the_note()
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """As `update`, for the last time."""
         self._count()
-        if self._note_is_outdated:
-            self._write_the_note()
+        return self._note_is_outdated and self._write_the_note()
 
     def _count(self) -> None:
         with suppress(OSError, CacheError):
-            if (counts := self._counter.counts()) != self._counts:
+            if (counts := self._results.survey().counts()) != self._counts:
                 self._counts = counts
                 self._log("counts", Counts(counts))
 
@@ -105,7 +105,7 @@ class Statistics:
 
         def write() -> KeyNote:
             items = names.of_key(cache.backend, cache.key.shared.id)
-            if not cache.read_only:
+            if not cache.settings.read_only:
                 with suppress(CacheError):  # If the note cannot be written, its cold time can still be read.
                     return notes.add(cache.backend, items, self._own_note())
             return notes.read(cache.backend, items)
@@ -118,10 +118,8 @@ class Statistics:
         self._note_is_outdated = False
         if self._seconds is not None and not os.path.exists(self._counted_flag):
             os.mkdir(self._counted_flag)
-            if self._has_saved_time and not self._config.is_warm_up and note.cold_seconds is not None:
-                seconds = max(0, note.cold_seconds - self._seconds)
-                self._reporter.time_saved = TimeSaved(seconds, self._config.accelerators)
-        return not cache.read_only
+            self._reporter.cold_seconds = note.cold_seconds if self._has_saved_time else None
+        return not cache.settings.read_only
 
     @property
     def _has_saved_time(self) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from compilecache.api import names
-from compilecache.cli.cluster.kubectl import Kubectl
+from compilecache.cli.cluster.access import Cluster
 from compilecache.protocol.outcomes import Result, ResultCount
 from compilecache.protocol.reports import Counts, Observation
 
@@ -23,8 +23,8 @@ class SidecarLog(Struct):
     last_save: Result | None = None  # Once the sidecar has ended.
 
     @classmethod
-    def fetch(cls, kubectl: Kubectl, pod: str) -> "SidecarLog":
-        return cls.parse(kubectl.run("logs", f"--container={names.SIDECAR}", f"pod/{pod}"))
+    def fetch(cls, cluster: Cluster, pod: str) -> "SidecarLog":
+        return cls.parse(cluster.log(pod, names.SIDECAR))
 
     @classmethod
     def parse(cls, text: str) -> "SidecarLog":

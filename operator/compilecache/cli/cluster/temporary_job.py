@@ -1,4 +1,4 @@
-"""A Job that lasts as long as this process wants it.
+"""The one way in which a command runs a pod: in a Job that lasts as long as this process wants it.
 
 We keep moving its deadline. If we are killed, the cluster itself ends its pods and then deletes it.
 """
@@ -8,21 +8,23 @@ import os
 import threading
 import time
 from contextlib import suppress
-from types import TracebackType
 
 from compilecache.api import names
-from compilecache.cli.cluster.kubectl import Kubectl, KubectlError
+from compilecache.cli.cluster.access import Cluster, ClusterError
 from compilecache.cli.output import say
+from compilecache.injection.copies import name_of
+from compilecache.kube import resources
 from compilecache.kube.kinds import PodObject
 from compilecache.support.objects import Object, cloned, made
 
+POLL_INTERVAL = 0.5
 _RENEWALS = 6  # How often we move the deadline within the time that one move grants.
-_TIME_TO_READ_LOGS = 30
+_TIME_TO_READ_LOGS, _TIME_TO_GO = 30, 300
 
 
 class TemporaryJob:
-    def __init__(self, kubectl: Kubectl, job: Object, outlives_us_by: float) -> None:
-        self._kubectl = kubectl
+    def __init__(self, cluster: Cluster, job: Object, outlives_us_by: float = 120) -> None:
+        self._cluster = cluster
         self._margin = math.ceil(outlives_us_by)
         self._run = os.urandom(8).hex()
         self._job: Object = cloned(job) | {"apiVersion": "batch/v1", "kind": "Job"}
@@ -38,40 +40,44 @@ class TemporaryJob:
     def __enter__(self) -> "TemporaryJob":
         started = time.monotonic()
         try:
-            metadata = self._kubectl.create(self._job)["metadata"]
+            metadata = self._cluster.create(resources.JOBS, self._job)["metadata"]
         except BaseException:
-            with suppress(KubectlError):
+            with suppress(ClusterError):
                 self.delete()  # It may have been created all the same.
             raise
         self.name, self.uid = metadata["name"], metadata["uid"]
         threading.Thread(target=self._renew, args=(started,), daemon=True).start()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         try:
-            self.delete("--wait", "--timeout=5m")
-        except KubectlError as failure:
+            self.delete(wait=_TIME_TO_GO)
+        except ClusterError as failure:
             say(f"Job {self.name} is left, and will end by itself: {failure}")
 
     def pods(self) -> list[PodObject]:
-        pods = self._kubectl.pods(f"batch.kubernetes.io/controller-uid={self.uid}")
+        pods = self._cluster.pods(f"batch.kubernetes.io/controller-uid={self.uid}")
         return sorted(pods, key=lambda pod: pod.metadata.name)
 
     def obstacle(self, pod: PodObject | None) -> str:
-        return self._kubectl.latest_warning(pod.metadata.uid if pod else self.uid)
+        return self._cluster.latest_warning(pod.metadata.uid if pod else self.uid)
 
-    def delete(self, *waiting: str) -> None:
-        """Deletes the Job by its label, which no Job of the user's can have."""
+    def delete(self, wait: float = 0) -> None:
+        """Deletes the Job by its label, which no Job of the user's can have. It waits that long for its pods to go."""
         self._is_over.set()
-        self._kubectl.delete(
-            "jobs", f"--selector={names.RUN}={self._run}", "--cascade=foreground", *waiting or ["--wait=false"]
-        )
+        own, deadline = f"{names.RUN}={self._run}", time.monotonic() + wait
+        for job in self._cluster.find(resources.JOBS, own):
+            self._cluster.delete(resources.JOBS, name_of(job))
+        while wait and self._cluster.find(resources.JOBS, own):
+            if time.monotonic() > deadline:
+                raise ClusterError(f"its pods have not gone after {wait:g}s")
+            time.sleep(POLL_INTERVAL)
 
     def _renew(self, started: float) -> None:
         while not self._is_over.wait(self._margin / _RENEWALS):
             deadline = int(time.monotonic() - started) + self._margin
             try:
-                self._kubectl.patch(f"job/{self.name}", {"spec": {"activeDeadlineSeconds": deadline}})
-            except KubectlError as error:
+                self._cluster.patch(resources.JOBS, self.name, {"spec": {"activeDeadlineSeconds": deadline}})
+            except ClusterError as error:
                 if not self._is_over.is_set():
                     say(f"cannot extend the deadline of Job {self.name}: {error}")

@@ -11,18 +11,18 @@ from compilecache.api import names
 from compilecache.api.healing import MEANINGS
 from compilecache.api.resource import CompileCache, cache_name
 from compilecache.api.status import Reason, Status
-from compilecache.cli.cluster.kubectl import Kubectl, KubectlError
+from compilecache.cli.cluster.access import Cluster, ClusterError
 from compilecache.cli.cluster.sidecar_log import SidecarLog
 from compilecache.cli.output import say
 from compilecache.injection.summary import Pod, injected_config, summarize
 from compilecache.keys.key import PENDING, UNKNOWN
 from compilecache.keys.rank import rank_factors
+from compilecache.kube import resources
 from compilecache.kube.kinds import Event, PodObject
 from compilecache.protocol.outcomes import ErrorReason
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.remedies import with_remedy, without_repeats
 from compilecache.protocol.reports import Observation
-from compilecache.support.objects import listed
 from compilecache.support.quantities import counted
 from compilecache.support.text import printable
 from compilecache.support.values import UsageError
@@ -32,34 +32,35 @@ _Rows = Iterator[tuple[str, str]]
 
 
 def explain(options: Namespace) -> int:
-    if "/" in (pod := re.sub("^pods?/", "", options.pod)):
+    if "/" in (pod := re.sub("^pods?/", "", options.pod)) or not pod:
         raise UsageError(f"{options.pod!r} is not a pod's name; `kubectl get pods` lists those")
-    kubectl = Kubectl(options.namespace, options.context)
     try:
-        body, cache, events = PodObject.parse(kubectl.get("--", f"pod/{pod}")), None, []
+        cluster = Cluster(options.namespace, options.context)
+        if not (found := cluster.get(resources.PODS, pod)):
+            raise ClusterError(f'pods "{pod}" not found in the namespace {cluster.namespace}')
+        body, cache, events = PodObject.parse(found), None, []
         if name := cache_name(body.metadata.annotations):
-            cache = kubectl.cache(name)
-            about = f"--field-selector=involvedObject.kind={names.KIND},involvedObject.name={name}"
-            events = [Event.parse(event) for event in listed(kubectl.get(about, "events"), "items")]
-    except KubectlError as error:
+            cache = cluster.cache(name)
+            events = cluster.events(f"involvedObject.kind={names.KIND},involvedObject.name={name}")
+    except ClusterError as error:
         say(str(error))
         return 1
-    titles, texts = zip(*explanation(body, cache, events, _sidecar_log(kubectl, body)), strict=True)
+    titles, texts = zip(*explanation(body, cache, events, _sidecar_log(cluster, body)), strict=True)
     for title, text in zip(titles, without_repeats(texts), strict=True):
         print(f"{title:14}{printable(text, 2000)}")
     return 0
 
 
-def _sidecar_log(kubectl: Kubectl, body: PodObject) -> SidecarLog | KubectlError | None:
+def _sidecar_log(cluster: Cluster, body: PodObject) -> SidecarLog | ClusterError | None:
     state = body.status.container(names.SIDECAR).state
     try:
-        return SidecarLog.fetch(kubectl, body.metadata.name) if state.running or state.terminated else None
-    except KubectlError as error:
+        return SidecarLog.fetch(cluster, body.metadata.name) if state.running or state.terminated else None
+    except ClusterError as error:
         return error
 
 
-def _counts(log: SidecarLog | KubectlError) -> list[str]:
-    if isinstance(log, KubectlError):
+def _counts(log: SidecarLog | ClusterError) -> list[str]:
+    if isinstance(log, ClusterError):
         return [f"unknown, without the sidecar's log: {log}"]
     if log.counts is None:
         return ["unknown, since the sidecar has logged none"]
@@ -67,7 +68,7 @@ def _counts(log: SidecarLog | KubectlError) -> list[str]:
 
 
 def explanation(
-    body: PodObject, cache: CompileCache | None, events: list[Event], log: SidecarLog | KubectlError | None = None
+    body: PodObject, cache: CompileCache | None, events: list[Event], log: SidecarLog | ClusterError | None = None
 ) -> _Rows:
     pod, annotations, status = summarize(body), body.metadata.annotations, cache.status if cache else Status()
     yield "Pod", f"{pod.namespace}/{pod.name}, on {body.spec.node_name or 'no node yet'}"

@@ -10,11 +10,10 @@ from contextlib import ExitStack
 
 from msgspec import structs
 
-from compilecache.cli.commands.transfer import cache_of
 from compilecache.cli.output import say
 from compilecache.cli.progress import progress_bar
 from compilecache.engine.cache import Cache
-from compilecache.engine.options import in_cache_folder
+from compilecache.engine.options import cache_from, in_cache_folder
 from compilecache.local import run as life_cycle
 from compilecache.local.other_user import change_of_user
 from compilecache.local.program import Program
@@ -28,7 +27,7 @@ def run(options: Namespace) -> int:
     if not options.command[0]:
         say("cannot run a command whose name is empty")
         return 127
-    cache = structs.replace(cache_of(options), bytecode=bool(options.bytecode))
+    cache = cache_from(vars(options))
     count = options.replicas or int(bool(options.log_dir or options.follow))
     if options.dry_run:
         return _describe(cache, options, count)

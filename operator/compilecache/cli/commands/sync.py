@@ -5,9 +5,8 @@ from argparse import Namespace
 from contextlib import ExitStack
 
 from compilecache.cli.cluster.helper.address import is_in_a_cluster
-from compilecache.cli.commands.transfer import keyring_of
-from compilecache.cli.commands.upkeep import filter_of, finish_with_faults
 from compilecache.cli.progress import progress_bar
+from compilecache.cli.stores import filter_of, finish_with_faults, keyring_of, rebuild_catalog
 from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
 from compilecache.store.backends.address import is_registry, open_registry, open_store
 from compilecache.store.backends.interface import Backend
@@ -59,6 +58,10 @@ def _sync(options: Namespace, source: Backend, target: Backend) -> int:
         with progress_bar() as progress:
             faults = work.run(plans, progress)
         target.commit()
+        if not is_registry(options.target):  # No pod loads from one.
+            rebuild_catalog(target)
+        if options.move:
+            rebuild_catalog(source)
     copy = "would copy" if options.dry_run else "meant to copy" if faults else "copied"
     delete = "deleted" if copy == "copied" else "delete"
     message = f"{copy} {counted(layers, 'layer')} ({format_size(size)})"

@@ -2,14 +2,14 @@
 
 from compilecache.api.healing import Case, State
 from compilecache.api.resource import CompileCache
-from compilecache.controller import healing
+from compilecache.api.status import Status
 from compilecache.controller.status import sharing
 from compilecache.injection.summary import Pod
-from compilecache.protocol.reports import Health, Order, Reply, Report
+from compilecache.protocol.reports import Order, Reply, Report
 from compilecache.support.objects import seconds
 
 _JUST_STARTED = 10.0
-_SOONEST, _LATEST = 2.0, 60.0
+_SOONEST, _LATEST, _LATEST_FOR_THE_KEEPER = 2.0, 60.0, 10.0
 _ORDERS = {
     State.INNOCENT: Order.RESTORE,
     State.KEPT: Order.STAY_COLD,
@@ -24,26 +24,20 @@ def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -
     if case:
         order = _order(case, pod, now)
     else:  # A sidecar must not wait for a verdict that will never come. A new cold attempt's case is on its way.
-        may_wait = report.healing is None or report.healing.done == Order.SET_ASIDE
+        may_wait = report.healing and report.healing.done == Order.SET_ASIDE
         is_closed = not heals or (model.ready and not pod.skips_load)
         order = Order.STAY_COLD if may_wait and is_closed else Order.NONE
-    health = Health(
-        failures=model.failures,
-        is_down=not model.up_since,
-        set_aside=order == Order.SET_ASIDE,
-        works=order in (Order.STAY_COLD, Order.QUARANTINE),
-        quiet_needed=healing.seconds_to_prove(case.failure) if case and not model.succeeded else 0,
-        bad_generation=case.files.generation if case and order == Order.QUARANTINE else 0,
-    )
-    marker = sharing.latest_marker(cache.status.sharing if cache else None)
+    status = cache.status if cache else Status()
+    keeper = status.keeper if status.keeper and status.keeper.uid == pod.uid else None
     return Reply(
         model.was_ready,
         model.restarts,
         pod.is_sidecar,
-        health,
-        _ask_again_in(case, pod, now),
-        marker,
+        min(_ask_again_in(case, pod, now), _LATEST_FOR_THE_KEEPER if keeper else _LATEST),
+        sharing.latest_marker(status.sharing),
         order,
+        bad_generation=case.files.generation if case and order == Order.QUARANTINE else 0,
+        store_changes=keeper.store_changes if keeper else None,
         startup_seconds=pod.startup_seconds,
         image_id=model.image_id,
         started_at=model.started_at,
@@ -68,4 +62,4 @@ def _ask_again_in(case: Case | None, pod: Pod, now: float) -> float:
     if model.failures and not model.up_since:
         return _SOONEST
     calm_since = max(pod.loaded_at, model.up_since, model.failed_at, seconds(case.failure.time) if case else 0)
-    return min(max((now - calm_since) / 10, _SOONEST), _LATEST)
+    return max((now - calm_since) / 10, _SOONEST)

@@ -5,14 +5,14 @@ from collections import Counter
 from msgspec import structs
 
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import LastSave, Pods, Reason, Recompiled, Startup, Status, Store, StoredKey
+from compilecache.api.status import Keeper, LastSave, Pods, Reason, Recompiled, Startup, Status, Store, StoredKey
 from compilecache.controller import healing
 from compilecache.controller.status import sharing, stuck
 from compilecache.controller.status.conditions import conditions
 from compilecache.controller.status.facts import Facts, StuckPods, Updates
 from compilecache.injection.summary import Pod
 from compilecache.keys.key import hashed
-from compilecache.protocol.outcomes import ErrorReason, KeyNote, Result, StoreFigures
+from compilecache.protocol.outcomes import ErrorReason, KeyFigures, Result, StoreFigures
 from compilecache.support.objects import timestamp
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable
@@ -42,7 +42,8 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
         missed_workloads=tuple(sorted(facts.missed_workloads)[:_WORKLOADS_NAMED]),
         store_id=store_id,
         store=store,
-        keys=_keys(old.keys, updates),
+        keeper=_keeper(old.keeper, facts.could_keep, updates),
+        keys=tuple(map(_stored_key, updates.store.recent)) if updates.store else old.keys,
         sharing=sharing.updated(cache, updates.markers, now),
         last_save=last_save,
         recompiled=recompiled,
@@ -73,18 +74,18 @@ def _with_what_was_missed(status: Status, old: Status) -> Status:
 
 
 def _of_this_store(cache: CompileCache, store_id: str) -> Status:
-    """Returns the status without what it says of an earlier store. The first release recorded no id."""
+    """Returns the status without what it says of an earlier store."""
     old = cache.status
-    is_same = old.store_id == store_id if old.store_id else old.observed_generation in (0, cache.metadata.generation)
+    is_same = old.store_id in ("", store_id)
     return old if is_same else structs.replace(old, store=None, keys=(), sharing=None, last_save=None, healing=())
 
 
 def _still_here(records: list[Recompiled], pods: list[Pod]) -> Recompiled | None:
-    """Joins the records, without the pods that have gone. The first release recorded one name, and no uids."""
+    """Joins the records, without the pods that have gone."""
     if not records:
         return None
-    uids, bare_names = {uid for r in records for uid in r.uids}, {r.pod for r in records if not r.uids}
-    if not (left := {pod.name: pod.uid for pod in pods if pod.uid in uids or pod.name in bare_names}):
+    uids = {uid for record in records for uid in record.uids}
+    if not (left := {pod.name: pod.uid for pod in pods if pod.uid in uids}):
         return None
     latest = records[-1]
     return structs.replace(
@@ -111,29 +112,28 @@ def _store(figures: StoreFigures) -> Store:
     return Store(keys=figures.keys, bytes=figures.bytes, size=format_size(figures.bytes), last_save_time=saved)
 
 
-def _keys(old: tuple[StoredKey, ...], updates: Updates) -> tuple[StoredKey, ...]:
-    """Returns the most recently used keys. A key keeps its description while other keys' pods report."""
-    keys = list(old) if not updates.store or updates.store.keys else []
-    if updates.store and updates.store.recent is not None:
-        known = {each.key: each for each in old}
-        keys = [
-            structs.replace(
-                known.get(each.key) or StoredKey(key=each.key),
-                bytes=each.bytes,
-                size=format_size(each.bytes),
-                last_use_time=timestamp(each.last_use),
-            )
-            for each in updates.store.recent
-        ]
-    return tuple(_described(each, updates.notes[each.key]) if each.key in updates.notes else each for each in keys)
+def _keeper(old: Keeper | None, candidates: list[Pod], updates: Updates) -> Keeper | None:
+    """Returns the pod that looks after the store. It stays the same until a better one comes, or it goes."""
+
+    def drawbacks(pod: Pod) -> tuple[bool, bool, bool, float, str]:
+        return pod.leaving, pod.read_only, not old or pod.uid != old.uid, pod.created, pod.name
+
+    if not (pod := min(candidates, key=drawbacks, default=None)):
+        return None
+    has_changed = updates.has_store_changed or any(save.status == "saved" for _, save in updates.saves)
+    return Keeper(pod=pod.name, uid=pod.uid, store_changes=(old.store_changes if old else 0) + has_changed)
 
 
-def _described(key: StoredKey, note: KeyNote) -> StoredKey:
-    return structs.replace(
-        key,
+def _stored_key(figures: KeyFigures) -> StoredKey:
+    note = figures.note
+    return StoredKey(
+        key=figures.key,
         workloads=tuple(map(printable, note.workloads)),
         image=printable(note.image),
         hardware=printable(note.hardware),
+        bytes=figures.bytes,
+        size=format_size(figures.bytes),
+        last_use_time=timestamp(figures.last_use),
         cold_seconds=None if note.cold_seconds is None else round(note.cold_seconds),
         warm_seconds=None if note.warm_seconds is None else round(note.warm_seconds),
     )

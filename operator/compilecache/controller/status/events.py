@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from msgspec import Struct, structs
 
 from compilecache.api import names
-from compilecache.api.healing import MEANINGS, Case, State
+from compilecache.api.healing import MEANINGS, Case, HealingStep, State
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.injection.summary import Pod
 from compilecache.keys.key import hashed
 from compilecache.protocol.outcomes import Result
 from compilecache.protocol.remedies import REMEDIES, known, with_remedy
-from compilecache.protocol.reports import HealingStep, Save
+from compilecache.protocol.reports import Save
 from compilecache.support.objects import Object, timestamp
 from compilecache.support.text import printable
 

@@ -4,10 +4,9 @@ from msgspec import Struct, field
 
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Recompiled, SilentSidecars
-from compilecache.controller.healing import Evidence
+from compilecache.controller.healing.step import Evidence
 from compilecache.injection.summary import Pod
-from compilecache.protocol.outcomes import KeyNote, Result, StoreFigures
-from compilecache.protocol.reports import TimeSaved
+from compilecache.protocol.outcomes import Result, StoreFigures
 
 _MOST_UPDATES = 1000  # Of one kind, while status cannot be written.
 
@@ -16,6 +15,13 @@ class StuckPods(Struct, frozen=True):
     reason: str
     cause: str
     pods: list[str]
+
+
+class TimeSaved(Struct, frozen=True):
+    """How much sooner a pod was Ready than its key's cold one."""
+
+    seconds: float
+    accelerators: float = 0
 
 
 class Facts(Struct):
@@ -31,6 +37,7 @@ class Facts(Struct):
     missed_workloads: list[str] = []
     awaits_sweep: bool = False  # Then missed pods and workloads are not among these facts yet.
     awaits_outcomes: bool = False  # A new leader has yet to hear which pods got the files that they waited for.
+    could_keep: list[Pod] = []
     silent_sidecars: SilentSidecars | None = None
     healing: Evidence = field(default_factory=lambda: Evidence([]))
 
@@ -47,7 +54,7 @@ class Updates(Struct):
     trial_at: float = 0  # When a pod was injected in spite of a pause.
     refusal: str = ""  # A policy's words, once a pod without our containers has got past it.
     time_saved: dict[str, TimeSaved] = {}  # By a pod's uid, in the order in which they came.
-    notes: dict[str, KeyNote] = {}  # By a key's id. Each sidecar reads only its own.
+    has_store_changed: bool = False
 
     def merged_with(self, later: "Updates") -> "Updates":
         return Updates(
@@ -62,5 +69,5 @@ class Updates(Struct):
             later.trial_at or self.trial_at,
             later.refusal or self.refusal,
             dict(list((self.time_saved | later.time_saved).items())[-_MOST_UPDATES:]),
-            dict(list((self.notes | later.notes).items())[-_MOST_UPDATES:]),
+            self.has_store_changed or later.has_store_changed,
         )

@@ -2,22 +2,23 @@
 
 from msgspec import Struct, structs
 
-from compilecache.api.status import SilentSidecars
+from compilecache.api.status import Keeper, SilentSidecars
 from compilecache.injection.summary import Pod
 from compilecache.protocol.outcomes import Result
-from compilecache.protocol.reports import HealingProgress, HealingStep, Order, PickUp, Report
+from compilecache.protocol.reports import HealingProgress, Order, PickUp, Report
 
 PASSED_ON_EVERY = 120.0  # A follower passes on a report that holds nothing new this often.
 _FIRST_REPORT_WITHIN, _NEXT_REPORT_WITHIN = 60.0, 300.0
 _NAMED = 50
 _OUTCOME_WITHIN = 90.0  # Of files that wait. A sidecar gives up after 30 seconds, and reports once a minute at least.
-_DONE_BY_NOTICE = {HealingStep.SET_ASIDE: Order.SET_ASIDE, HealingStep.QUARANTINED: Order.QUARANTINE}
 
 
 class _Heard(Struct):
     at: float
     picked_up: PickUp | None
     loaded: Result | None
+    store_changes: int
+    can_keep: bool
 
 
 class Sidecars:
@@ -27,11 +28,25 @@ class Sidecars:
         self.progress: dict[str, HealingProgress] = {}
 
     def record(self, pod: Pod, report: Report, now: float) -> None:
-        self._heard[pod.uid] = _Heard(now, report.picked_up, report.loaded)
-        if progress := report.healing or _told_by_notices(report, now):
-            self.progress[pod.uid] = progress
+        self._heard[pod.uid] = _Heard(now, report.picked_up, report.loaded, report.store_changes, report.can_keep)
+        if report.healing:
+            self.progress[pod.uid] = report.healing
         elif pod.skips_load:
             self.progress.setdefault(pod.uid, HealingProgress(Order.SET_ASIDE, now))
+
+    def tells_of_a_change(self, pod: Pod, report: Report) -> bool:
+        """Whether the pod has changed the store since its last report. Call it before `record`."""
+        return report.store_changes != (heard.store_changes if (heard := self._heard.get(pod.uid)) else 0)
+
+    def could_keep(self, pods: list[Pod], present: Keeper | None, now: float) -> list[Pod]:
+        """Returns the pods that report, and can list the store. A new leader takes the present keeper on trust."""
+
+        def could(pod: Pod) -> bool:
+            if heard := self._heard.get(pod.uid):
+                return heard.can_keep and now - heard.at <= _NEXT_REPORT_WITHIN
+            return bool(present and present.uid == pod.uid) and now - self._listening_since <= _NEXT_REPORT_WITHIN
+
+        return [pod for pod in pods if not pod.finished and could(pod)]
 
     def forget(self, uid: str) -> None:
         self._heard.pop(uid, None)
@@ -82,12 +97,3 @@ def _in_vain(pod: Pod) -> Pod:
     if not (pod.load and pod.load.waiting):
         return pod
     return structs.replace(pod, load=pod.load.in_vain("its sidecar has never told of using them"))
-
-
-def _told_by_notices(report: Report, now: float) -> HealingProgress | None:
-    """Returns a first-release sidecar's progress.
-
-    It tells each step once, so a report without a notice says nothing.
-    """
-    steps = [HealingStep(notice.reason) for notice in report.notices if notice.reason in tuple(HealingStep)]
-    return HealingProgress(_DONE_BY_NOTICE.get(steps[-1], Order.STAY_COLD), now) if steps else None

@@ -15,7 +15,7 @@ from compilecache.frameworks.declarations import TEMP
 from compilecache.frameworks.units import totals
 from compilecache.keys.key import factor_label, hashed, labels_of
 from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
-from compilecache.store import merge
+from compilecache.store import shedding
 from compilecache.store.key_folder import View
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import printable
@@ -38,9 +38,9 @@ def preview(cache: Cache, *, replace: bool = False) -> Result:
     """Says what a load would find under its own key. It writes nothing."""
 
     def look() -> Result:
-        deadline = Deadline("load", cache.load_timeout, cache.clock)
+        deadline = Deadline("load", cache.settings.load_timeout, cache.clock)
         view = deadline.run(lambda: cache.with_key(sources.likely_key(cache)).key_folder.view())
-        held = described(Staged(view, list(merge.winners(view.layers).values())), "the key holds")
+        held = described(Staged(view, list(shedding.current_units(view.layers).values())), "the key holds")
         message = held.message if held.files else "the key holds nothing, so a load could only inherit"
         if replace and os.path.isdir(cache.root.path):
             cache.root.refuse_home_or_checkout()
@@ -61,7 +61,7 @@ class Load:
         self._beside_a_model = beside_a_model
         self._is_compiling = is_compiling
         self._is_a_guess = bool(cache.key.pending)
-        self._deadline = Deadline("load", cache.load_timeout, cache.clock)
+        self._deadline = Deadline("load", cache.settings.load_timeout, cache.clock)
         self._same_workload: Restored | None = None  # What came from another key that stands for ours.
 
     def run(self) -> Result:
@@ -75,11 +75,11 @@ class Load:
         cache = self.cache = self.cache.with_key(deadline.run(lambda: sources.likely_key(self.cache)))
         group = deadline.run(lambda: Group(cache)) if cache.key.in_group else None
         # At once, so that the ranks that load later see this one.
-        joining = Task(group.join) if group and not (cache.read_only or self._is_a_guess) else None
+        joining = Task(group.join) if group and not (cache.settings.read_only or self._is_a_guess) else None
         with cache.root.locked(deadline.remaining):
             note = ownership.take_over(cache)
             result, view = self._restore_all(group)
-        if not cache.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
+        if not cache.settings.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
             timeout = min(deadline.remaining, _MARKER_TIMEOUT)
             for task in filter(None, (Task(lambda: self._leave_markers(view)), joining)):
                 cache.clock.wait(task, timeout)
@@ -106,7 +106,7 @@ class Load:
         return _with_failures(result, view, fatal=False), view
 
     def _restore(self, source: Source, generation: int = 0, room: int | None = None) -> Restored:
-        cache = self.cache if room is None else structs.replace(self.cache, size_cap=room)
+        cache = self.cache if room is None else self.cache.with_settings(size_cap=room)
         replace = self._replace and not source.is_inherited
         return restore(
             cache, source, self._deadline, generation=generation, replace=replace, beside_a_model=self._beside_a_model
@@ -132,7 +132,7 @@ class Load:
         for source in sources.for_a_rank(self.cache, group, with_former, self._deadline):
             source = structs.replace(source, policy=structs.replace(source.policy, is_compiling=self._is_compiling))
             with suppress(CacheError, OSError):
-                more = self._restore(source, view.generation, room=self.cache.size_cap - result.bytes)
+                more = self._restore(source, view.generation, room=self.cache.settings.size_cap - result.bytes)
                 if more.staged.units:
                     self.cache = self.cache.with_key(self.cache.key.assuming(source.key))
                     result = _with_more(result, more, view.generation)

@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load.stage import Staged, Stager
 from compilecache.engine.load.unpack import folders_of, permissions
-from compilecache.engine.root import Record, Vote, moves
+from compilecache.engine.root import Origin, Record, moves
 from compilecache.frameworks.rules import Rules
 from compilecache.frameworks.scan import Tree
 from compilecache.frameworks.units import Entry, short_hash, totals
@@ -100,7 +100,7 @@ def restore(
         if beside_a_model and staged.units:
             _unstage_what_was_begun(stager, staged)
         if is_a_find:
-            _commit(stager, staged, generation or staged.view.generation, source.is_inherited, replace)
+            _commit(stager, staged, generation or staged.view.generation, source, replace)
     return Restored(source, staged, is_a_find, dict(withheld))
 
 
@@ -138,7 +138,7 @@ def _unstage(folder: bytes, unit: StoredUnit) -> None:
                 os.unlink(b"%s/%s" % (folder, entry.path))
 
 
-def _commit(stager: Stager, staged: Staged, generation: int, inherited: bool, replace: bool) -> None:
+def _commit(stager: Stager, staged: Staged, generation: int, source: Source, replace: bool) -> None:
     """Moves the staged units into the root, and records them in its ledger."""
     cache = stager.cache
     (moves.replace if replace else moves.add_missing)(stager.folder, cache.root)
@@ -149,9 +149,10 @@ def _commit(stager: Stager, staged: Staged, generation: int, inherited: bool, re
         folder = known.get(path) or Entry(path, stat.S_IFDIR | 0o755, 0)
         with suppress(OSError):
             os.utime(b"%s/%s" % (cache.root.path, path), ns=(folder.mtime, folder.mtime))
-            os.chmod(b"%s/%s" % (cache.root.path, path), permissions(folder, cache.any_uid))
+            os.chmod(b"%s/%s" % (cache.root.path, path), permissions(folder, cache.settings.any_uid))
     ledger = {} if replace else cache.read_ledger()
+    origin = Origin.PICKED_UP if source.policy.is_compiling else Origin.LOADED
     for unit in staged.units:
-        record = Record.of(unit, generation, Vote.NOT_YET)
-        ledger[unit.name] = record.inherited() if inherited else record
+        record = Record.of(unit, generation, origin)
+        ledger[unit.name] = record.inherited() if source.is_inherited else record
     cache.write_ledger(ledger)

@@ -12,9 +12,9 @@ from compilecache.engine.ranks import Group
 from compilecache.frameworks.units import totals
 from compilecache.keys.key import Key
 from compilecache.keys.reuse import Policy, difference
-from compilecache.migrations.former_key import unrecorded_factors
+from compilecache.migrations.former_key import former_difference
 from compilecache.protocol.outcomes import CacheError
-from compilecache.store import inheritance, merge, names
+from compilecache.store import inheritance, names, shedding
 from compilecache.store.inheritance import NearKey
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.stored_keys import variants_of
@@ -38,7 +38,8 @@ def after_a_miss(cache: Cache, policy: Policy, generation: int, deadline: Deadli
 
     def inheritable_size(near: NearKey) -> int:
         source = _source(cache, near, policy)
-        return totals(source.usable(merge.winners(source.folder.view().layers), cache.root.rules)[0].values()).size
+        usable, _ = source.usable(shedding.current_units(source.folder.view().layers), cache.root.rules)
+        return totals(usable.values()).size
 
     def nearest() -> NearKey | None:
         keys = [
@@ -76,20 +77,15 @@ def _own_variants(cache: Cache, keyring: Keyring) -> Iterator[Key]:
 def _former(cache: Cache, policy: Policy) -> Iterator[Source]:
     if cache.former_key and cache.former_key.id != cache.key.shared.id:
         # Ranks get graphs from no other key, since this is the one that all of them are sure to read.
-        near = _as_the_first_release_compares(cache, cache.former_key, cache.former_key)
+        near = NearKey(cache.former_key, former_difference(cache.key, cache.former_key, cache.former_key))
         yield structs.replace(_source(cache, near, policy), policy=structs.replace(policy, all_ranks_get_graphs=True))
 
 
 def _compared(cache: Cache, other: Key) -> NearKey:
     ways = [NearKey(other, difference(cache.key.shared.assuming(other), other))]
     if cache.former_key and not other.observed:
-        ways.append(_as_the_first_release_compares(cache, cache.former_key, other))
+        ways.append(NearKey(other, former_difference(cache.key, cache.former_key, other)))
     return min(ways, key=lambda near: len(near.difference.names))
-
-
-def _as_the_first_release_compares(cache: Cache, former: Key, other: Key) -> NearKey:
-    here = former.with_observed(cache.key.assuming(other).observed)
-    return NearKey(other, difference(here, other, unrecorded_factors(cache.key, former)))
 
 
 def _source(cache: Cache, near: NearKey, policy: Policy) -> Source:

@@ -9,12 +9,12 @@ from msgspec import Struct
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load.unpack import Unpacker, folders_of
 from compilecache.engine.root import remove_tree
-from compilecache.frameworks.declarations import SQLITE_JOURNALS
 from compilecache.frameworks.rules import Rules
 from compilecache.frameworks.scan import Tree
 from compilecache.frameworks.units import ancestors, totals
+from compilecache.migrations.regrouped_units import is_outdated, is_stray_journal, superseded
 from compilecache.protocol.outcomes import CacheError, ErrorReason
-from compilecache.store import idleness, merge
+from compilecache.store import merge, shedding
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.key_folder import RELISTINGS, KeyFolder, View
 from compilecache.store.layer.format import StoredUnit, Units
@@ -48,13 +48,13 @@ class Stager(Struct, frozen=True):
         while True:
             view = key_folder.view(skip={*skip, *failures})
             wanted = self._short_enough(
-                _restorable(pick(merge.winners(view.layers)), self.local, self.cache.root.rules)
+                _restorable(pick(shedding.current_units(view.layers)), self.local, self.cache.root.rules)
             )
-            chosen, left_out = self._within_the_cap(wanted, view)
+            chosen, left_out = self._within_the_cap(wanted)
             before_frame = self._watch(chosen.values())
             self.deadline.check()
             remove_tree(self.folder)
-            unpacker = Unpacker(self.folder, self.cache.any_uid, before_frame)
+            unpacker = Unpacker(self.folder, self.cache.settings.any_uid, before_frame)
             if not (failed := _unpack(unpacker, merge.by_layer(view.layers, chosen))):
                 view.failures |= failures
                 return Staged(view, list(chosen.values()), left_out)
@@ -70,18 +70,15 @@ class Stager(Struct, frozen=True):
         too_long = {name for name, unit in units.items() for entry in unit.entries if len(entry.path) > room}
         return {name: unit for name, unit in units.items() if name not in too_long} if too_long else units
 
-    def _within_the_cap(self, units: Units, view: View) -> tuple[Units, int]:
+    def _within_the_cap(self, units: Units) -> tuple[Units, int]:
         """Returns the most useful units that fit the size cap, and how many bytes are left out.
 
         A key can pass the cap when several savers each kept to it at once.
         """
-        if (size := sum(unit.size for unit in units.values())) <= self.cache.size_cap:
+        if (size := sum(unit.size for unit in units.values())) <= self.cache.settings.size_cap:
             return units, 0
         in_group = self.cache.key.in_group
-        part = {
-            unit.name: unit
-            for unit in idleness.most_useful(units.values(), view.idleness, self.cache.size_cap, in_group)
-        }
+        part = shedding.within_the_cap(units, self.cache.settings.size_cap, graphs_first=in_group)
         rules = self.cache.root.rules
         lacks_graphs = in_group and any(rules.of(unit).graph for name, unit in units.items() if name not in part)
         if lacks_graphs or not (kept := totals(part.values()).size):  # A rank must not start with some of its graphs.
@@ -121,19 +118,14 @@ def _unpack(unpacker: Unpacker, plan: list[tuple[Layer, list[StoredUnit]]]) -> t
 def _restorable(stored: Units, local: Tree, rules: Rules) -> Units:
     """Leaves out units that have a local member, and those that need a folder where a file or link is."""
     present = {name for name, unit in local.units.items() if unit.files or name not in stored or not stored[name].files}
-    present |= rules.superseded(stored, chain(stored.values(), local.units.values()))
-    chosen = {n: unit for n, unit in stored.items() if n not in present and not _is_stray_journal(n, stored)}
+    present |= superseded(rules, stored, chain(stored.values(), local.units.values()))
+    chosen = {n: unit for n, unit in stored.items() if n not in present and not is_stray_journal(n, stored)}
     if clashing := _clashing(chosen, local):
         # Where a unit of an earlier release overlaps the one that has taken its place, only the former goes.
-        outdated = {unit.name for unit in filter(rules.is_outdated, (chosen[name] for name in clashing))}
+        outdated = {name for name in clashing if is_outdated(rules, chosen[name])}
         chosen = {name: unit for name, unit in chosen.items() if name not in outdated}
         clashing = _clashing(chosen, local)
     return {name: unit for name, unit in chosen.items() if name not in clashing}
-
-
-def _is_stray_journal(name: bytes, stored: Units) -> bool:
-    """Whether it is a SQLite journal that the first release stored apart. A stale one would roll its database back."""
-    return name.endswith(SQLITE_JOURNALS) and name.rpartition(b"-")[0] in stored
 
 
 def _clashing(chosen: Units, local: Tree) -> set[bytes]:

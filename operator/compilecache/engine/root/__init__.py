@@ -21,13 +21,16 @@ from compilecache.store.layer.format import StoredUnit
 from compilecache.support.disk import try_lock
 
 
-class Vote(IntEnum):
-    """What this root has told the store of its use of a unit."""
+class Origin(IntEnum):
+    """How a root came by a unit."""
 
-    NONE = 0  # The unit was not restored from this key.
-    NOT_YET = 1
-    UNREAD = 2
-    READ = 3
+    OWN = 0  # It was compiled here, or inherited from another key.
+    LOADED = 1
+    PICKED_UP = 2  # While the model was running.
+
+    @classmethod
+    def _missing_(cls, _: object) -> "Origin":
+        return cls.LOADED  # The ledgers of earlier releases have more numbers for that.
 
 
 class Record(Struct, array_like=True, gc=False, frozen=True):
@@ -38,16 +41,17 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
     digest: bytes
     fingerprint: bytes
     age: int
-    vote: Vote = Vote.NONE
+    origin: Origin = Origin.OWN
+    round: int = 0
 
     @classmethod
-    def of(cls, unit: StoredUnit, generation: int, vote: Vote = Vote.NONE) -> "Record":
-        return cls(generation, unit.revision, unit.digest, unit.fingerprint(), unit.age, vote)
+    def of(cls, unit: StoredUnit, generation: int, origin: Origin = Origin.OWN) -> "Record":
+        return cls(generation, unit.revision, unit.digest, unit.fingerprint(), unit.age, origin, unit.round)
 
     @classmethod
-    def never_stored(cls, generation: int) -> "Record":
+    def never_stored(cls, generation: int, revision: int = 0) -> "Record":
         """Returns the record of a unit that was compiled here while the store held another pod's version of it."""
-        return cls(generation, revision=0, digest=b"", fingerprint=b"", age=0)
+        return cls(generation, revision, digest=b"", fingerprint=b"", age=0)
 
     def inherited(self) -> "Record":
         """Returns the record under a key that the unit was not built for."""

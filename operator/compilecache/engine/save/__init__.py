@@ -15,18 +15,18 @@ from compilecache.engine.save.pack import Candidate
 from compilecache.engine.save.publishing import AT_REST, Decision, OnContention, Timing
 from compilecache.engine.save.selection import Selection, stored_versions
 from compilecache.engine.save.turn import Turn, await_turn
-from compilecache.engine.save.votes import as_idleness, votes_on
 from compilecache.frameworks.scan import Tree
 from compilecache.frameworks.units import totals
 from compilecache.frameworks.writers import Writers
 from compilecache.keys.key import IMAGE_ID, Key, hashed, labels_of
-from compilecache.keys.reuse import refusal
+from compilecache.keys.reuse import is_the_drivers, refusal
+from compilecache.migrations.regrouped_units import superseded
 from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
-from compilecache.store import merge
+from compilecache.store import catalog, upkeep
 from compilecache.store.intents import Intent
 from compilecache.store.layer.format import StoredUnit
-from compilecache.store.upkeep import tasks
 from compilecache.store.upkeep.compaction import is_crowded
+from compilecache.store.upkeep.retention import Retention
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
@@ -39,29 +39,42 @@ def save(cache: Cache, timing: Timing = AT_REST) -> Result:
     return cache.reported(lambda: _save(cache, timing))
 
 
-def run_upkeep(cache: Cache, after: Result) -> bool:
-    """Runs compaction and retention, if the save gave cause. Returns whether the store's figures may have changed."""
+def run_upkeep(cache: Cache, after: Result, has_a_keeper: bool = False) -> bool:
+    """Tends the key, if the save gave cause, and returns whether it did. Without a keeper it applies retention too."""
+    backend, settings = cache.backend, cache.settings
+    limits, is_too_large = Retention(settings.max_size, settings.max_age), after.reason == ErrorReason.TOO_LARGE
 
     def upkeep_if_due() -> bool:
-        is_too_large = after.reason == ErrorReason.TOO_LARGE
         has_cause = after.status == "saved" or after.reason == ErrorReason.STORE_FULL or is_too_large
         if not (has_cause or (after.status == "skipped" and not after.reason and is_crowded(cache.key_folder.items()))):
             return False
-        return tasks.after_save(cache.key_folder, cache.retention, is_too_large)
+        with suppress(CacheError):
+            upkeep.tend_key(cache.key_folder, is_too_large)
+        if not has_a_keeper and limits != Retention() and upkeep.wants_keeping(backend, cache.clock.now()):
+            upkeep.keep_store(backend, limits, cache.clock.now(), spared_key=cache.key.shared.id)
+        return True
 
-    if not cache.read_only and after.reason != ErrorReason.DELETES_DENIED:  # Then merging could free nothing.
+    def list_the_key() -> None:
+        catalog.add(backend, cache.key.shared, cache.clock.now())
+
+    if settings.read_only or after.reason == ErrorReason.DELETES_DENIED:  # Then merging could free nothing.
+        return False
+    deadline = Deadline("upkeep", settings.save_timeout, cache.clock)
+    if after.status == "saved":
         with suppress(CacheError, MemoryError):
-            return Deadline("upkeep", cache.save_timeout, cache.clock).run(upkeep_if_due)
+            deadline.run(list_the_key)
+    with suppress(CacheError, MemoryError):
+        return deadline.run(upkeep_if_due)
     return False
 
 
 def _save(cache: Cache, timing: Timing) -> Result:
-    if cache.read_only:
+    if cache.settings.read_only:
         cause = "there is no key to sign with" if cache.keyring.only_reads else "the store is used read-only"
         return Result("skipped", message=cause)
     if not os.path.isdir(cache.root.path):
         raise CacheError(ErrorReason.LOCAL_ERROR, f"{cache.root} is not a folder")
-    deadline = Deadline("save", cache.save_timeout, cache.clock)
+    deadline = Deadline("save", cache.settings.save_timeout, cache.clock)
     with cache.root.locked(deadline.remaining):
         return deadline.run(lambda: _publish_in_turn(cache, timing, deadline))
 
@@ -82,17 +95,15 @@ class _Attempt:
         self._view = view = cache.key_folder.view()
         self._damage = cache.key_folder.remove_damaged(view)
         self._ledger = ledger = cache.read_ledger()
-        stored = stored_versions(merge.winners(view.layers), ledger, view.generation)
+        stored = stored_versions(view, ledger)
         view.layers.clear()  # Before the scan, which needs as much memory again.
-        tree = cache.root.scan(cache.exclude)
-        for name in cache.root.rules.superseded(stored, tree.units.values()):
+        tree = cache.root.scan(cache.settings.exclude)
+        for name in superseded(cache.root.rules, stored, tree.units.values()):
             del stored[name]  # They would count against the size cap a second time.
         self._foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
         self._graphs = ranks.graphs_in(tree)
         self._unvouched = _drop_unvouched(cache, tree, ledger)
-        self._selection, self._folders = Selection(cache.root.path, tree, stored, ledger, view), tree.folders
-        has_more = any(candidate.unit.files for candidate in self._selection.candidates)
-        self._votes = {} if timing.is_starting or not stored else votes_on(cache, tree, ledger, view.idleness, has_more)
+        self._selection, self._folders = Selection(cache, tree, stored, ledger, view.generation), tree.folders
         self._stored_graphs = self._graphs.intersection(stored)
         self._published: list[StoredUnit] = []
         self._too_large: CacheError | None = None
@@ -105,7 +116,7 @@ class _Attempt:
         """
         cache, view = self._cache, self._view
         try:
-            for key, candidates in ranks.by_key(cache, self._selection.candidates):
+            for key, candidates in _by_key(cache, self._selection.candidates):
                 turn = self._add_layer(key, candidates, may_look_again and not self._published)
                 if turn == Turn.LOOK_AGAIN:
                     return None
@@ -132,13 +143,13 @@ class _Attempt:
             if units:
                 # A larger key could not be loaded whole.
                 cache.check_limits(selection.total_size, selection.total_entries)
-        except CacheError as error:  # Go on: this rank's own graphs may still fit, and votes may make room.
+        except CacheError as error:  # Go on: this rank's own graphs may still fit.
             self._too_large, units = self._too_large or error, None
             selection.withdraw(candidates)
-        if not (units or self._votes):
+        if not units:
             return Turn.NOW
-        size = sum(candidate.size for candidate in candidates) if units else 0
-        layer = NewLayer(cache, key, self._view, size, as_idleness(self._votes))
+        size = sum(candidate.size for candidate in candidates)
+        layer = NewLayer(cache, key, self._view, size)
         content = hashed(sorted((candidate.unit.name, candidate.revision) for candidate in candidates))
         intent = Intent(cache.key_folder, self._view, layer.part, content, cache.clock.now())
         intent.announce()
@@ -148,10 +159,9 @@ class _Attempt:
             if turn != Turn.NOW and self._withdraw(intent):
                 selection.unfinished[Decision.CROWDED] += len(candidates)
                 return turn
-            self._published += layer.upload(units or iter(()), self._folders, self._deadline, intent.token)
+            self._published += layer.upload(units, self._folders, self._deadline, intent.token)
         finally:
             self._withdraw(intent)
-        self._ledger |= {name: structs.replace(self._ledger[name], vote=vote) for name, vote in self._votes.items()}
         self._ledger |= layer.records()
         selection.unreadable += layer.packer.unreadable
         return Turn.NOW
@@ -172,6 +182,19 @@ class _Attempt:
         if not self._undeletable:
             return result
         return result.with_note(f"nothing is compacted or pruned: {self._undeletable}", ErrorReason.DELETES_DENIED)
+
+
+def _by_key(cache: Cache, candidates: list[Candidate]) -> list[tuple[Key, list[Candidate]]]:
+    """Groups the units by the key that they are stored under. Shared kernels come first, so no graph lacks them."""
+    if not (key := cache.key).in_group:
+        return [(key, candidates)]
+    shared, own, drivers = list[Candidate](), list[Candidate](), list[Candidate]()
+    for candidate in candidates:
+        if cache.settings.inherit and cache.is_for_any_rank(candidate.unit):
+            shared.append(candidate)
+        else:
+            (drivers if is_the_drivers(candidate.unit) else own).append(candidate)
+    return [(key.shared, shared), (key.of_rank, own), (key, drivers)]
 
 
 def _drop_older(tree: Tree, time: int, ledger: Ledger) -> int:

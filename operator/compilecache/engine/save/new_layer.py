@@ -9,7 +9,6 @@ from compilecache.engine.save.pack import Candidate, Packer
 from compilecache.frameworks.units import Entry
 from compilecache.keys.key import Key
 from compilecache.store import identity, names
-from compilecache.store.idleness import DROPPED, Idleness, id_of, was_dropped
 from compilecache.store.key_folder import View
 from compilecache.store.layer.format import MAX_BYTES, StoredUnit
 from compilecache.store.layer.writer import Compressed, LayerWriter
@@ -23,14 +22,13 @@ class _NothingLeftError(Exception):
 
 
 class NewLayer:
-    def __init__(self, cache: Cache, key: Key, view: View, size: int, votes: Idleness) -> None:
+    def __init__(self, cache: Cache, key: Key, view: View, size: int) -> None:
         self._cache = cache
         self._view = view
         self._size = size
-        self._votes = votes
         self.part = Part(key.variant, key.id if key != key.shared else "")
-        self._writer = LayerWriter(key, view.generation, cache.keyring, min(cache.size_cap, MAX_BYTES))
-        self.packer = Packer(cache.root.path, cache.confined)
+        self._writer = LayerWriter(key, view.generation, cache.keyring, min(cache.settings.size_cap, MAX_BYTES))
+        self.packer = Packer(cache.root.path, cache.settings.confined)
         self._records: Task[Ledger] | None = None
 
     def upload(
@@ -39,7 +37,7 @@ class NewLayer:
         def trial() -> Iterator[Compressed]:
             nonlocal units
             units, the_same = tee(units)
-            return deadline.each(Packer(cache.root.path, cache.confined).frames(the_same))
+            return deadline.each(Packer(cache.root.path, cache.settings.confined).frames(the_same))
 
         cache = self._cache
         name = names.unique(cache.key_folder.key_id, self._view.generation, Kind.LAYER, self.part, token=token)
@@ -64,14 +62,10 @@ class NewLayer:
             space.before_writing(frame.size, len(frame.data))
             yield self._writer.frame(frame)
             advance(frame.size)
-        if not (self._votes or any(unit.files for unit in self.packer.packed)):
+        if not any(unit.files for unit in self.packer.packed):
             raise _NothingLeftError
-        yield self._writer.footer(self.packer.packed, folders, self._votes | self._revived())
+        yield self._writer.footer(self.packer.packed, folders)
         self._records = Task(self._make_records)  # While the store makes the layer durable, which takes no CPU.
 
     def _make_records(self) -> Ledger:
         return {unit.name: Record.of(unit, self._view.generation) for unit in self.packer.packed}
-
-    def _revived(self) -> Idleness:
-        known = self._view.idleness
-        return {id_of(unit.name): -DROPPED for unit in self.packer.packed if known and was_dropped(unit.name, known)}

@@ -28,6 +28,7 @@ class Candidate(Struct, gc=False):
     unit: LocalUnit
     revision: int
     age: int
+    round: int
     size: int
 
 
@@ -73,7 +74,8 @@ class Packer:
             if all(digests):
                 content = _content_digest(unit, digests)
                 entries = self._described(unit, digests) if self._special else unit.entries
-                self.packed.append(StoredUnit(unit.name, entries, candidate.revision, content, start, candidate.age))
+                history = candidate.age, candidate.round
+                self.packed.append(StoredUnit(unit.name, entries, candidate.revision, content, start, *history))
         if used:
             yield buffer, used
 

@@ -40,7 +40,6 @@ class Timing(Struct, frozen=True):
     quiet: float = 0  # How long a unit must have gone without a write.
     running: bool = False  # The compilers may be at work, so a unit with no check of its own needs longer.
     on_contention: OnContention = OnContention.WAIT
-    is_starting: bool = False  # The workload is still starting, so it is too early to vote on what it has not read.
     observed_at: float = math.inf  # When the key was last seen to hold. What was written since may be another's.
 
 
@@ -59,7 +58,6 @@ def timing_for(workload: WorkloadState, phase: Phase) -> Timing | None:
         _LONG_QUIET if workload == WorkloadState.UNKNOWN else usual,
         running=phase != Phase.ENDED,
         on_contention=OnContention.DEFER if phase == Phase.RUNNING else OnContention.PROCEED,
-        is_starting=workload != WorkloadState.WORKS and phase != Phase.ENDED,
     )
 
 
@@ -70,7 +68,7 @@ class Decision(Enum):
     CHANGED = "changed since it was restored or saved"
     STORED = "in the store already, maybe as another pod's version"
     PURGED = "from before the key was purged"
-    DROPPED = "dropped from the store as unread, or as too much"
+    DROPPED = "retired, and deleted from the store"
     UNLISTED = "has a folder that cannot be listed"
     EMPTIED = "empty where the stored version is not"
     RECENT = "written too recently"

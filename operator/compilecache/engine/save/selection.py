@@ -9,7 +9,8 @@ from operator import attrgetter
 from msgspec import Struct, structs
 
 from compilecache.engine import relocation
-from compilecache.engine.root import Ledger, Record, is_inherited
+from compilecache.engine.cache import Cache
+from compilecache.engine.root import Ledger, Origin, Record, is_inherited
 from compilecache.engine.save.pack import Candidate, Packer
 from compilecache.engine.save.publishing import AT_REST, Decision, Timing, UnitFacts, decide
 from compilecache.frameworks.declarations import SQLITE_JOURNALS
@@ -17,9 +18,9 @@ from compilecache.frameworks.scan import LocalUnit, Tree
 from compilecache.frameworks.units import Unit, ancestors
 from compilecache.frameworks.whole import is_whole
 from compilecache.frameworks.writers import Writers
-from compilecache.store import idleness
+from compilecache.store import merge, shedding
 from compilecache.store.key_folder import View
-from compilecache.store.layer.format import StoredUnit, Units
+from compilecache.store.layer.format import StoredUnit
 
 _BATCH = 100  # Taking turns with the packer for every unit is measurably slower.
 
@@ -31,15 +32,19 @@ class StoredVersion(Struct, gc=False):
     size: int
     entry_count: int
     filled_files: int
+    round: int
+    is_retired: bool
     record: Record | None  # Only for a unit that the ledger does not know.
 
 
-def stored_versions(stored: Units, ledger: Ledger, generation: int) -> dict[bytes, StoredVersion]:
+def stored_versions(view: View, ledger: Ledger) -> dict[bytes, StoredVersion]:
     def version(unit: StoredUnit) -> StoredVersion:
-        record = None if unit.name in ledger else Record.of(unit, generation)
-        return StoredVersion(unit.revision, unit.size, len(unit.entries), _filled_files(unit), record)
+        record = None if unit.name in ledger else Record.of(unit, view.generation)
+        sizes = unit.size, len(unit.entries), _filled_files(unit)
+        return StoredVersion(unit.revision, *sizes, unit.round, unit.name not in current, record)
 
-    return {name: version(unit) for name, unit in stored.items()}
+    current = shedding.current_units(view.layers)
+    return {name: version(unit) for name, unit in merge.winners(view.layers).items()}
 
 
 class Selection:
@@ -48,9 +53,13 @@ class Selection:
     Making one also updates the ledger for the units that the store has already.
     """
 
-    def __init__(self, root: bytes, tree: Tree, stored: dict[bytes, StoredVersion], ledger: Ledger, view: View) -> None:
-        self._root = root
-        self._idleness = view.idleness
+    def __init__(
+        self, cache: Cache, tree: Tree, stored: dict[bytes, StoredVersion], ledger: Ledger, generation: int
+    ) -> None:
+        self._root, self._in_group = cache.root.path, cache.key.in_group
+        self._latest_round = max((version.round for version in stored.values()), default=0)
+        loaded = (record.round for record in ledger.values() if record.origin == Origin.LOADED)
+        self._own_round = max(loaded, default=shedding.FOR_GOOD - 1) + 1
         self._ledger = ledger
         self._facts: dict[bytes, UnitFacts] = {}  # Of the candidates.
         self.unreadable = list(tree.unreadable)
@@ -58,15 +67,16 @@ class Selection:
         unlisted = {folder + b"/" for folder in ancestors(tree.unreadable)}
         candidates = []
         for name, unit in tree.units.items():
-            facts = self._first_facts(unit, stored.get(name), view.generation)
+            facts = self._first_facts(unit, stored.get(name), generation)
             facts.is_listed = not unlisted or unlisted.isdisjoint(_folders(unit))
             if self._counted(decide(facts, AT_REST)):
                 self._facts[name] = facts
-                candidates.append(Candidate(unit, facts.revision, self._age(unit, facts), unit.size))
+                age, added_in = self._age(unit, facts), self._round(unit, facts)
+                candidates.append(Candidate(unit, facts.revision, age, added_in, unit.size))
         self.candidates = _without_unused_vllm_folders(candidates, tree, ledger)
         # What a loader would restore afterwards.
         replaced = {candidate.unit.name for candidate in self.candidates}
-        kept = [version for name, version in stored.items() if name not in replaced]
+        kept = [version for name, version in stored.items() if not (name in replaced or version.is_retired)]
         self.total_size = sum(candidate.size for candidate in self.candidates) + sum(version.size for version in kept)
         self.total_entries = _entry_count(self.candidates) + sum(version.entry_count for version in kept)
 
@@ -85,19 +95,20 @@ class Selection:
         self.total_entries -= _entry_count(candidates)
 
     def _first_facts(self, unit: LocalUnit, stored: StoredVersion | None, generation: int) -> UnitFacts:
-        if stored and stored.record:
+        is_retired = bool(stored and stored.is_retired)
+        if stored and stored.record and is_retired:  # We had to compile it again, so our version stays for good.
+            self._ledger[unit.name] = Record.never_stored(generation, stored.revision)
+        elif stored and stored.record:
             # We compiled what another pod has published. Without a record, we would publish ours after a purge.
             is_same = stored.record.fingerprint == unit.fingerprint()
             self._ledger[unit.name] = stored.record if is_same else Record.never_stored(generation)
         facts = UnitFacts(generation, self._ledger.get(unit.name), stored.revision if stored else 0)
-        facts.write_once = unit.rule.write_once
+        facts.write_once = unit.rule.write_once and not is_retired
         # No check tells whether every rank has added its file to a set.
         facts.checks_itself = bool(unit.rule.whole) and not unit.rule.tuned_by_all_ranks
         if facts.record and decide(facts, AT_REST).publishes:
             facts.has_changed = self._has_changed(unit, facts.record)
-            # A dropped unit is put back only if this pod has read it.
-            if not stored and idleness.was_dropped(unit.name, self._idleness):
-                facts.was_dropped = not (facts.record.vote and unit.was_read(self._root))
+            facts.was_dropped = not stored and shedding.is_retired(facts.record.round, self._latest_round)
             facts.was_emptied = bool(stored and _was_emptied(unit, stored))
         return facts
 
@@ -130,6 +141,11 @@ class Selection:
             return True
         self._ledger[unit.name] = structs.replace(record, fingerprint=fingerprint)
         return False
+
+    def _round(self, unit: LocalUnit, facts: UnitFacts) -> int:
+        if self._in_group and (unit.rule.graph or unit.rule.tuned_by_all_ranks):  # All ranks need them, or none.
+            return shedding.FOR_GOOD
+        return facts.record.round if facts.record else self._own_round
 
     def _age(self, unit: LocalUnit, facts: UnitFacts) -> int:
         """Returns the age to publish. An inherited unit keeps its age until it is read or changed."""

@@ -41,6 +41,7 @@ class UnitRow(Struct, array_like=True, gc=False):
     start: Count  # In the layer's stream: all frames decompressed and joined. The files follow one another.
     entry_count: Count  # How many of the index's entries are this unit's, after those of the rows before.
     age: Count  # How many times it has been inherited since it was compiled or seen to be read.
+    round: Count = 0  # See shedding.py.
 
 
 class Index(Struct, array_like=True):
@@ -53,8 +54,6 @@ class Index(Struct, array_like=True):
     folders: Annotated[list[Entry], _bounded]
     units: Annotated[list[UnitRow], _bounded]
     entries: Annotated[list[Entry], _bounded]
-    # By a hash of a unit's name: what this layer adds to its idleness. The first release ignores it.
-    idleness: Annotated[dict[int, int], Meta(max_length=2 * MAX_FILES)] = {}
 
 
 class Manifest(Struct, frozen=True):
@@ -63,7 +62,7 @@ class Manifest(Struct, frozen=True):
     entries: Count
     bytes: Count
     index: Frame
-    size_cap: int = 0  # The largest that any of its savers had. Zero from the first release, which ignores it.
+    size_cap: int = 0  # The largest that any of its savers had.
     observed: dict[str, str] = {}
 
     @property
@@ -78,6 +77,7 @@ class StoredUnit(Unit, gc=False):
     digest: bytes
     start: int
     age: int = 0
+    round: int = 0
 
 
 Units = dict[bytes, StoredUnit]  # By name.

@@ -57,7 +57,6 @@ class Layer:
         self.identity = footer.checksum, footer.signature  # Equal for copies.
         self.frames = index.frames
         self.folders = index.folders
-        self.idleness = index.idleness
 
     def fetch(self, numbers: Iterable[int]) -> Iterator[tuple[Frame, bytes]]:
         """Yields these frames' stored bytes, unchecked.

@@ -30,7 +30,7 @@ def checked_units(index: Index, manifest: Manifest) -> list[StoredUnit]:
         row = index.units.pop()
         entries = index.entries[first : first + row.entry_count]
         name = entries[0].path if entries and entries[0].path == row.name else row.name
-        unit = StoredUnit(name, entries, row.revision, row.digest, row.start, row.age)
+        unit = StoredUnit(name, entries, row.revision, row.digest, row.start, row.age, row.round)
         size = unit.size
         # Units may not overlap, or a few stored bytes could be written out again and again.
         if not unit.entries or row.start < end or row.start + size > stream_size:

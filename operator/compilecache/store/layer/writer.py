@@ -57,10 +57,11 @@ class LayerWriter:
         self._frames.append(self._place(frame))
         return frame.data
 
-    def footer(self, units: Iterable[StoredUnit], folders: Mapping[bytes, Entry], idleness: dict[int, int]) -> bytes:
-        index = Index(self._frames, [], [], [], idleness)
+    def footer(self, units: Iterable[StoredUnit], folders: Mapping[bytes, Entry]) -> bytes:
+        index = Index(self._frames, [], [], [])
         for unit in units:
-            index.units.append(UnitRow(unit.name, unit.revision, unit.digest, unit.start, len(unit.entries), unit.age))
+            row = UnitRow(unit.name, unit.revision, unit.digest, unit.start, len(unit.entries), unit.age, unit.round)
+            index.units.append(row)
             index.entries += unit.entries
         used = ancestors(entry.path for entry in index.entries)
         index.folders = [folders[path] for path in sorted(used) if path in folders]

@@ -9,7 +9,7 @@ from msgspec import structs
 from compilecache.frameworks.redaction import Redactor
 from compilecache.frameworks.rules import Rules
 from compilecache.protocol.outcomes import CacheError, ErrorReason
-from compilecache.store import idleness, merge, names
+from compilecache.store import merge, names, shedding
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.key_folder import KeyFolder, View
 from compilecache.store.layer import format
@@ -50,7 +50,8 @@ def worth_merging(layers: list[Layer]) -> list[Layer]:
     if len(layers) < 2:
         return []
     total = sum(layer.manifest.bytes for layer in layers)
-    if total - sum(unit.size for unit in merge.winners(layers).values()) > _MAX_WASTE * total:
+    wanted = shedding.current_units(layers, shedding.STORED_FOR).values()
+    if total - sum(unit.size for unit in wanted) > _MAX_WASTE * total:
         return layers
     if len(layers) <= MAX_LAYERS:
         return []
@@ -65,10 +66,10 @@ def worth_merging(layers: list[Layer]) -> list[Layer]:
     return largest_first[kept:]
 
 
-def compact(key_folder: KeyFolder, *, thorough: bool = False, is_full: bool = False) -> None:
+def compact(key_folder: KeyFolder, *, thorough: bool = False) -> None:
     """Merges the layers of each part.
 
-    Unless it is `thorough`, it reads no index where the listing shows no need. `is_full` says that a saver had no room.
+    Unless it is `thorough`, it reads no index where the listing shows no need.
     """
     for part in sorted({item.part for item in key_folder.items() if item.kind == Kind.LAYER}):
         own = KeyFolder(key_folder.backend, key_folder.keyring, key_folder.key_id, [part])
@@ -79,7 +80,7 @@ def compact(key_folder: KeyFolder, *, thorough: bool = False, is_full: bool = Fa
                 break
             lease = names.fixed(key_folder.key_id, names.newest_generation(items), Kind.LEASE, part)
             with key_folder.backend.lease(lease) as granted:  # Retention removes a dead holder's.
-                is_done = not (granted and _merge_once(own, part, is_full))
+                is_done = not (granted and _merge_once(own, part))
             if is_done and (not granted or _layers(own.items()) == _layers(items)):
                 break
 
@@ -88,27 +89,29 @@ def _layers(items: list[Item]) -> set[str]:
     return {item.name for item in items if item.kind == Kind.LAYER}
 
 
-def _merge_once(key_folder: KeyFolder, part: Part, is_full: bool) -> bool:
+def _merge_once(key_folder: KeyFolder, part: Part) -> bool:
     """Runs one round of compaction, and returns whether there was anything to merge."""
     view = key_folder.view()
     everyone, is_intact = list(view.layers), not key_folder.remove_damaged(view) and not view.failures
     view = _narrowed(
         key_folder, view, everyone, [x for x in view.layers if key_folder.keyring.may_rewrite(x.signature)]
     )
-    dropped: set[bytes] | None = None
-    # Votes add up only over all layers. And all of a job's ranks must keep their graphs, or none.
-    if is_intact and view.layers == everyone and view.layers and not view.layers[0].manifest.key.in_group:
-        units = merge.winners(view.layers).values()
-        dropped = idleness.units_to_drop(units, view.idleness, _size_cap(view.layers), is_full)
-    if not (sources := view.layers if dropped else worth_merging(view.layers)):
+    # The cap is for all layers together. And all of a job's ranks must keep their graphs, or none.
+    is_capped = is_intact and view.layers == everyone and _is_past_the_cap(view.layers)
+    if not (sources := view.layers if is_capped else worth_merging(view.layers)):
         return False
-    dropped = dropped if len(sources) == len(everyone) else None
     try:
-        _replace(key_folder, _narrowed(key_folder, view, view.layers, sources), part, dropped)
+        _replace(key_folder, _narrowed(key_folder, view, view.layers, sources), part, is_capped)
     except CacheError as error:
         if not isinstance(error, VanishedError) and error.reason != ErrorReason.LAYER_DAMAGED:
             raise
     return True
+
+
+def _is_past_the_cap(layers: list[Layer]) -> bool:
+    if not layers or layers[0].manifest.key.in_group:
+        return False
+    return 0 < _size_cap(layers) < sum(unit.size for unit in shedding.current_units(layers).values())
 
 
 def _size_cap(layers: list[Layer]) -> int:
@@ -131,11 +134,11 @@ def _narrowed(key_folder: KeyFolder, view: View, opened: list[Layer], wanted: li
     return key_folder.view_of(sorted(layer.name for layer in wanted), view.generation)
 
 
-def _replace(key_folder: KeyFolder, sources: View, part: Part, dropped: set[bytes] | None) -> None:
+def _replace(key_folder: KeyFolder, sources: View, part: Part, is_capped: bool) -> None:
     """Writes one layer in place of the sources. It holds all that stays of them, so it needs no other layer."""
     if not sources.layers:
         return
-    replacement = key_folder.add_verified(sources.generation, _merged(key_folder, sources, dropped), part)
+    replacement = key_folder.add_verified(sources.generation, _merged(key_folder, sources, is_capped), part)
     # On FUSE the new layer may not have left this node yet, and other nodes may still list only its sources.
     stays = key_folder.backend.is_fuse_mount()
     for layer in sources.layers:
@@ -149,11 +152,13 @@ def _replace(key_folder: KeyFolder, sources: View, part: Part, dropped: set[byte
         key_folder.backend.mark(names.merged(layer.name, replacement))
 
 
-def _merged(key_folder: KeyFolder, view: View, dropped: set[bytes] | None) -> Iterator[bytes]:
-    """Yields the bytes of the merged layer. `dropped` is None if the key has other layers too."""
+def _merged(key_folder: KeyFolder, view: View, is_capped: bool) -> Iterator[bytes]:
+    """Yields the bytes of the merged layer."""
     sources, generation = view.layers, view.generation
-    kept = {name: unit for name, unit in merge.winners(sources).items() if name not in (dropped or ())}
-    votes = view.idleness if dropped is None else idleness.carried_over(view.idleness, kept, dropped)
+    if is_capped:
+        kept = shedding.within_the_cap(shedding.current_units(sources), _size_cap(sources))
+    else:
+        kept = shedding.current_units(sources, shedding.STORED_FOR)
     plan = merge.by_layer(sources, kept)
     units = [unit for _, chosen in plan for unit in chosen]
     starts = list(accumulate((unit.size for unit in units), initial=0))
@@ -173,7 +178,7 @@ def _merged(key_folder: KeyFolder, view: View, dropped: set[bytes] | None) -> It
         space.before_writing(frame.size, len(frame.data))
         yield writer.frame(frame)
     moved = (structs.replace(unit, start=start) for unit, start in zip(units, starts, strict=False))
-    yield writer.footer(moved, merge.folders(sources), votes)
+    yield writer.footer(moved, merge.folders(sources))
 
 
 def _refilled_frames(key_folder: KeyFolder, plan: list[tuple[Layer, list[StoredUnit]]]) -> Iterator[bytearray]:

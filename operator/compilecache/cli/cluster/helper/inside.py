@@ -1,4 +1,4 @@
-"""What runs in a helper pod: `idle`, as its container's command, and through `kubectl exec` the others."""
+"""What runs in a helper pod: `idle`, as its container's command, and through exec the others."""
 
 import os
 import signal
@@ -12,7 +12,8 @@ from compilecache.cli.output import say
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.protocol.outcomes import CacheError
 from compilecache.protocol.reports import Report
-from compilecache.store.upkeep import tasks
+from compilecache.store import names
+from compilecache.store.figures import figures_of
 from compilecache.support.values import variable_for
 
 _REPORT_TIMEOUT = 30.0
@@ -25,7 +26,7 @@ def _report(cache: Cache) -> None:
         started = time.monotonic()
         try:
             deadline = Deadline("listing", _REPORT_TIMEOUT, cache.clock)
-            figures = deadline.run(lambda: tasks.store_figures(cache.backend, described=None))
+            figures = deadline.run(lambda: figures_of(cache.backend, names.everything(cache.backend)))
             if connection.post(Report(store=figures, store_age=time.monotonic() - started)).recorded:
                 return
         except (CacheError, connection.UnreachableError) as error:
@@ -39,7 +40,7 @@ def main(step: str, *arguments: str) -> int:
         signal.pause()
     config, cache = container.set_up(until_the_end=False)
     if step == "relay":
-        relay.serve(cache.backend, relay.Pipes(0, 1))
+        relay.serve(cache.backend, relay.Pipes.over(0, 1))
     elif step == "report":
         _report(cache)
     else:  # A command, with the CompileCache's store and keys.

@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,6 +13,7 @@ from msgspec import Struct
 from compilecache.engine.cache import failure
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend, Blob, VanishedError
+from compilecache.support.disk import write_all
 
 _METHODS = ("blobs", "read", "put", "mark", "delete", "free_bytes")
 _MORE, _END, _ABORT = b"m", b"e", b"a"  # The first byte of each message that follows a put.
@@ -26,21 +27,32 @@ class _Answer(Struct):
 
 
 class Pipes:
-    """Messages over two pipes. It works on copies of the descriptors."""
+    """Messages over two streams of bytes, each after its length. `read` returns what has come, and b"" at the end."""
 
-    def __init__(self, incoming: int, outgoing: int) -> None:
-        self._incoming = Connection(os.dup(incoming), writable=False)
-        self._outgoing = Connection(os.dup(outgoing), readable=False)
+    def __init__(self, read: Callable[[], bytes], write: Callable[[bytes], object]) -> None:
+        self._read, self._write = read, write
+        self._unread = bytearray()
+
+    @classmethod
+    def over(cls, incoming: int, outgoing: int) -> "Pipes":
+        return cls(partial(os.read, incoming, 1 << 20), partial(write_all, outgoing))
 
     def send(self, message: bytes) -> None:
-        self._outgoing.send_bytes(message)
+        self._write(len(message).to_bytes(4) + message)
 
     def receive(self) -> bytes:
-        return self._incoming.recv_bytes(_LARGEST_MESSAGE)
+        if (size := int.from_bytes(self._take(4))) > _LARGEST_MESSAGE:
+            raise EOFError
+        return self._take(size)
 
-    def close(self) -> None:
-        self._incoming.close()
-        self._outgoing.close()
+    def _take(self, size: int) -> bytes:
+        while len(self._unread) < size:
+            if not (more := self._read()):
+                raise EOFError
+            self._unread += more
+        taken = bytes(self._unread[:size])
+        del self._unread[:size]
+        return taken
 
 
 class RelayedBackend(Backend):
@@ -93,13 +105,13 @@ class RelayedBackend(Backend):
     def _send(self, message: bytes) -> None:
         try:
             self._pipes.send(message)
-        except OSError:
+        except (OSError, CacheError):
             raise self._lost() from None
 
     def _answer(self) -> _Answer:
         try:
             return msgspec.msgpack.decode(self._pipes.receive(), type=_Answer)
-        except (OSError, EOFError, ValueError):
+        except (OSError, CacheError, EOFError, ValueError):
             raise self._lost() from None
 
     def _lost(self) -> CacheError:

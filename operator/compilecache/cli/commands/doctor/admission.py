@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
+from compilecache.cli.cluster.access import Cluster, ClusterError, why_not_injected
 from compilecache.cli.cluster.helper.spec import sample_pods
-from compilecache.cli.cluster.kubectl import Kubectl, KubectlError, why_not_injected
 from compilecache.cli.commands.doctor.checks import Check, failed, passed, skipped
 from compilecache.injection.containers import config_of
 from compilecache.protocol.remedies import REMEDIES
@@ -21,8 +21,8 @@ _NO_POD = "Check your right to create pods. Give what the namespace demands with
 
 
 class Admissions:
-    def __init__(self, kubectl: Kubectl, cache: CompileCache, service_account: str, labels: dict[str, str]) -> None:
-        self._kubectl = kubectl
+    def __init__(self, cluster: Cluster, cache: CompileCache, service_account: str, labels: dict[str, str]) -> None:
+        self._cluster = cluster
         self._cache = cache
         self._pods = sample_pods(cache, _NAME, labels, serviceAccountName=service_account)
         self.admitted: tuple[Object, Object] | None = None  # A pod as we wrote it, and as it came out injected.
@@ -31,13 +31,13 @@ class Admissions:
         answers, refusals, causes = dict[str, Object](), dict[str, str](), []
         for title, pod in self._pods.items():
             try:
-                self._kubectl.dry_run(pod)
-            except KubectlError as error:  # No model of that kind could run here anyway.
+                self._cluster.dry_run(pod)
+            except ClusterError as error:  # No model of that kind could run here anyway.
                 causes.append(str(error))
                 continue
             try:
-                answers[title] = self._kubectl.dry_run(pod, {names.CACHE: self._cache.metadata.name})
-            except KubectlError as error:
+                answers[title] = self._cluster.dry_run(pod, {names.CACHE: self._cache.metadata.name})
+            except ClusterError as error:
                 refusals[title] = str(error)
                 continue
             if names.CACHE not in mapped(answers[title], "metadata", "labels"):

@@ -4,17 +4,18 @@ from contextlib import suppress
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
-from compilecache.cli.cluster.kubectl import Kubectl, KubectlError
+from compilecache.cli.cluster.access import Cluster, ClusterError
 from compilecache.cli.commands.doctor.pods import ProbePods, ProbeResult
+from compilecache.kube import resources
 from compilecache.kube.kinds import Node
-from compilecache.support.objects import Object, dig, listed
+from compilecache.support.objects import Object, dig
 
 UNKNOWN_ARCHITECTURE = "any node"
 
 
 class NodeProbes:
-    def __init__(self, kubectl: Kubectl, cache: CompileCache, pods: ProbePods) -> None:
-        self._kubectl = kubectl
+    def __init__(self, cluster: Cluster, cache: CompileCache, pods: ProbePods) -> None:
+        self._cluster = cluster
         self._cache = cache
         self._pods = pods
         self._single_node = cache.spec.storage.single_node
@@ -52,7 +53,7 @@ class NodeProbes:
                 left.append(f"the folder {self._pods.name} may be left in the store: {cause}")
         try:
             self._pods.remove()
-        except KubectlError as error:
+        except ClusterError as error:
             left.append(f"pods with the label {names.CACHE}={self._pods.name} are left: {error}")
         return left
 
@@ -76,9 +77,8 @@ class NodeProbes:
         A user who may not list nodes gets one empty group.
         """
         groups: dict[str, list[Node]] = {}
-        with suppress(KubectlError):
-            found = self._kubectl.get("nodes", "--selector=kubernetes.io/os=linux")
-            nodes = [Node.parse(node) for node in listed(found, "items")]
+        with suppress(ClusterError):
+            nodes = map(Node.parse, self._cluster.find(resources.NODES, "kubernetes.io/os=linux"))
             only = self._nodes_in_use() if self._single_node else set()
             for node in sorted(nodes, key=lambda node: (len(node.spec.taints), node.metadata.name)):
                 is_away = any(taint.key.startswith(("node.kubernetes.io/", "node-role.")) for taint in node.spec.taints)
@@ -87,11 +87,11 @@ class NodeProbes:
         return dict(list(groups.items())[: 1 if self._single_node else None]) or {UNKNOWN_ARCHITECTURE: []}
 
     def _nodes_in_use(self) -> set[str]:
-        return {node for pod in self._kubectl.injected_pods(self._cache) if (node := dig(pod, "spec", "nodeName"))}
+        return {node for pod in self._cluster.injected_pods(self._cache) if (node := dig(pod, "spec", "nodeName"))}
 
     def _is_bound(self) -> bool:
-        with suppress(KubectlError):
-            return not self._cache.claim_name or self._kubectl.is_bound(self._cache.claim_name)
+        with suppress(ClusterError):
+            return not self._cache.claim_name or self._cluster.is_bound(self._cache.claim_name)
         return False
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from compilecache.api.status import Reason
-from compilecache.cli.cluster.kubectl import CLAIM_AWAITS_A_MODEL
+from compilecache.cli.cluster.access import CLAIM_AWAITS_A_MODEL
 from compilecache.cli.commands.doctor.checks import Check, failed, passed, skipped
 from compilecache.cli.commands.doctor.node_probes import UNKNOWN_ARCHITECTURE, NodeProbes
 from compilecache.cli.commands.doctor.pods import ProbeResult

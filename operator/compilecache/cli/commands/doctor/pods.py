@@ -1,4 +1,4 @@
-"""Helper pods that run agent/pod/probe.py."""
+"""Helper pods that run agent/probe.py."""
 
 import os
 import time
@@ -8,10 +8,12 @@ from msgspec import Struct
 
 from compilecache.api import names
 from compilecache.api.status import Problem, Reason
+from compilecache.cli.cluster.access import Cluster, ClusterError
 from compilecache.cli.cluster.helper.spec import helper_container, helper_pod
-from compilecache.cli.cluster.kubectl import Kubectl, KubectlError
+from compilecache.cli.cluster.temporary_job import POLL_INTERVAL, TemporaryJob
 from compilecache.injection.containers import agents_of
 from compilecache.injection.summary import NO_IMAGE, fault_of
+from compilecache.kube import resources
 from compilecache.kube.kinds import ContainerStatus, PodObject
 from compilecache.protocol.outcomes import Result
 from compilecache.support.objects import Object
@@ -19,7 +21,7 @@ from compilecache.support.text import decoded
 
 _STORE, _REPORT = "store", "report"
 _PROBE = "compilecache.agent.probe"
-_POLL_INTERVAL = 1.0
+_TIME_TO_GO = 30.0
 _FAULT_LASTS = 20.0  # The kubelet has tried again by then.
 NOT_STARTED = "NotStarted"
 
@@ -33,38 +35,39 @@ class ProbeResult(Struct, frozen=True):
 
 
 class ProbePods:
-    def __init__(self, kubectl: Kubectl, bare: Object, injected: Object, timeout: float) -> None:
-        self._kubectl = kubectl
+    def __init__(self, cluster: Cluster, bare: Object, injected: Object, timeout: float) -> None:
+        self._cluster = cluster
         self._bare, self._injected = bare, injected
         self._timeout = timeout
         self.name = f"doctor-{os.urandom(4).hex()}"  # Of this run's store, and of the cache that its pods' label names.
-        self._created: list[str] = []
+        self._jobs: list[TemporaryJob] = []
+        self._uids: set[str] = set()  # Of their pods.
 
     def run(self, step: str, placement: Object, waits_for_a_node: bool = True) -> ProbeResult:
         """Runs one pod, and deletes it, so that a quota needs room for only one.
 
         The step "none" leaves the store alone.
         """
-        self._created.append(name := f"compilecache-{self.name}-{len(self._created)}")
-        created = None
+        template = self._pod(step, placement)
+        manifest = {"metadata": {"generateName": f"compilecache-{self.name}-"}, "spec": {"template": template}}
+        job = TemporaryJob(self._cluster, manifest)
         try:
-            created = self._kubectl.create(self._pod(name, step, placement))
-            return self._outcome(name, waits_for_a_node)
-        except KubectlError as error:
-            return ProbeResult("", Problem(NOT_STARTED, str(error)), has_no_step_run=not created)
-        finally:
-            with suppress(KubectlError):  # `remove` tries again, and tells.
-                self._kubectl.delete(f"pod/{name}", "--grace-period=1", "--timeout=30s")
+            with job:
+                self._jobs.append(job)
+                return self._outcome(job, waits_for_a_node)
+        except ClusterError as error:
+            return ProbeResult("", Problem(NOT_STARTED, str(error)), has_no_step_run=not job.uid)
 
     def remove(self) -> None:
-        """Deletes our pods, and their Events if we may. Raises KubectlError if a pod is left."""
-        if self._created:
-            self._kubectl.delete("--timeout=30s", "pods", *self._created)
-        for name in self._created:
-            with suppress(KubectlError):
-                self._kubectl.delete("events", f"--field-selector=involvedObject.name={name}", "--wait=false")
+        """Deletes our Jobs, and their Events if we may. Raises ClusterError if a pod is left."""
+        for job in self._jobs:
+            job.delete(wait=_TIME_TO_GO)
+        with suppress(ClusterError):
+            for uid in self._uids.union(job.uid for job in self._jobs):
+                for event in self._cluster.events(f"involvedObject.uid={uid}"):
+                    self._cluster.delete(resources.EVENTS, event.metadata.name)
 
-    def _pod(self, name: str, step: str, placement: Object) -> Object:
+    def _pod(self, step: str, placement: Object) -> Object:
         loader, sidecar = agents_of(self._injected)
         # The store is used from an init container, to which a service mesh may give no network.
         store = helper_container(loader, _STORE, _PROBE, step, self.name)
@@ -72,30 +75,31 @@ class ProbePods:
         for container in (store, report) if step == "none" else ():
             container["volumeMounts"] = [m for m in container["volumeMounts"] if m["mountPath"] != names.STORE_MOUNT]
         pod = helper_pod(self._bare, self._injected, self.name, store, report)
-        pod["metadata"]["name"] = name
-        pod["spec"] |= placement | {"activeDeadlineSeconds": int(self._timeout) + 60}  # In case we are killed.
-        return pod
+        return {"metadata": pod["metadata"], "spec": pod["spec"] | placement | {"terminationGracePeriodSeconds": 1}}
 
-    def _outcome(self, name: str, waits_for_a_node: bool) -> ProbeResult:
+    def _outcome(self, job: TemporaryJob, waits_for_a_node: bool) -> ProbeResult:
         started = last_ok_at = time.monotonic()
         while True:
-            pod, now = PodObject.parse(self._kubectl.get(f"pod/{name}")), time.monotonic()
+            found, now = next(iter(job.pods()), None), time.monotonic()
+            pod = found or PodObject()
+            self._uids |= {pod.metadata.uid} - {""}
             statuses = [pod.status.container(_STORE), pod.status.container(_REPORT)]
             store, report = map(_result, statuses)
-            problem = next(filter(None, map(_problem, statuses)), None)
+            problem = next(filter(None, map(_problem, statuses)), None) if found else _refusal(job)
             last_ok_at = last_ok_at if problem else now
             timeout = self._timeout if waits_for_a_node or pod.spec.node_name else _FAULT_LASTS
             has_failed = pod.status.phase == "Failed"
             if report or has_failed or now - last_ok_at > _FAULT_LASTS or now - started > timeout:
-                problem = problem or (None if report else Problem(NOT_STARTED, self._obstacle(pod)))
-                return ProbeResult(
-                    pod.spec.node_name, problem, store, report, not (store or _may_be_midway(statuses[0]))
-                )
-            time.sleep(_POLL_INTERVAL)
+                if not (problem or report):
+                    cause = job.obstacle(found) or pod.status.phase or "it was not created"
+                    problem = Problem(NOT_STARTED, f"its pod did not finish in {self._timeout:g}s: {cause}")
+                has_no_step_run = not (store or _may_be_midway(statuses[0]))
+                return ProbeResult(pod.spec.node_name, problem, store, report, has_no_step_run)
+            time.sleep(POLL_INTERVAL)
 
-    def _obstacle(self, pod: PodObject) -> str:
-        cause = self._kubectl.latest_warning(pod.metadata.uid) or pod.status.phase
-        return f"its pod did not finish in {self._timeout:g}s: {cause}"
+
+def _refusal(job: TemporaryJob) -> Problem | None:
+    return Problem(NOT_STARTED, cause) if (cause := job.obstacle(None)) else None
 
 
 def _result(status: ContainerStatus) -> Result | None:

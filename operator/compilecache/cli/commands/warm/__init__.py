@@ -11,7 +11,7 @@ from msgspec import structs
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
-from compilecache.cli.cluster.kubectl import Kubectl, KubectlError, unwind_on_signals
+from compilecache.cli.cluster.access import Cluster, ClusterError, unwind_on_signals
 from compilecache.cli.cluster.temporary_job import TemporaryJob
 from compilecache.cli.commands.warm import checks
 from compilecache.cli.commands.warm.outcome import CannotWarmError, NotStartedError, WarmUpError, WarmUpResult
@@ -21,7 +21,8 @@ from compilecache.cli.manifests.reading import Manifest, of_kind, read_manifests
 from compilecache.cli.output import say
 from compilecache.injection.copies import name_of
 from compilecache.injection.inject import wanted_cache
-from compilecache.support.objects import Object, dig, listed
+from compilecache.kube import resources
+from compilecache.support.objects import Object, dig
 from compilecache.support.quantities import counted
 from compilecache.support.text import printable
 from compilecache.support.values import InputError
@@ -56,7 +57,7 @@ def _outcomes(workloads: list[Manifest], manifests: list[Manifest], options: Nam
             started = time.monotonic()
             try:
                 outcome = _warm(workload, manifests, selector, options)
-            except (WarmUpError, KubectlError, InputError) as error:
+            except (WarmUpError, ClusterError, InputError) as error:
                 log = error.log.splitlines() if isinstance(error, WarmUpError) else []
                 outcome = WarmUpResult(
                     "refused" if isinstance(error, CannotWarmError) else "failed", str(error), log=log
@@ -69,20 +70,18 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
     namespace = dig(workload.body, "metadata", "namespace") or options.namespace
     if options.namespace not in (None, namespace):
         raise CannotWarmError(f"it is for the namespace {namespace}, and not for {options.namespace}")
-    kubectl = Kubectl(namespace, options.context)
+    cluster = Cluster(namespace, options.context)
     with workload.must_be_valid():
         name = wanted_cache(template_of(workload.body)) or ""
-    live, coming = kubectl.cache(name) if name else None, of_kind(manifests, names.KIND, namespace, name)
+    live, coming = cluster.cache(name) if name else None, of_kind(manifests, names.KIND, namespace, name)
     checks.check_cache(live, coming[-1].parse(CompileCache) if coming else None)
-    services = listed(kubectl.get("services"), "items") + [
-        each.body for each in of_kind(manifests, "Service", namespace)
-    ]
+    services = cluster.find(resources.SERVICES) + [each.body for each in of_kind(manifests, "Service", namespace)]
     with workload.must_be_valid():
         planned = plan(workload.body, services, selector, dict(options.label), live.spec.key.rank_label if live else "")
-    pod, config = checks.admitted(kubectl, planned)
+    pod, config = checks.admitted(cluster, planned)
     config_maps = of_kind(manifests, "ConfigMap", namespace)
-    checks.check_config_maps(kubectl, pod, config, config_maps)
-    if live and planned.size == 1 and not options.exec and (key := checks.key_in_use(kubectl, live, pod, config)):
+    checks.check_config_maps(cluster, pod, config, config_maps)
+    if live and planned.size == 1 and not options.exec and (key := checks.key_in_use(cluster, live, pod, config)):
         return WarmUpResult("warm", f"key {key} is warm already, and in use", keys=[key])
     if options.dry_run:
         return WarmUpResult("planned", f"would run {counted(planned.size, 'pod')}")
@@ -91,13 +90,13 @@ def _warm(workload: Manifest, manifests: list[Manifest], selector: dict[str, str
         say(f"{_title(workload.title, selector)}: {text}")
 
     def attempt() -> WarmUpResult:
-        with TemporaryJob(kubectl, planned.job, options.orphan_timeout) as job:
+        with TemporaryJob(cluster, planned.job, options.orphan_timeout) as job:
             if planned.peers:
-                kubectl.create(_owned_by(job, planned.peers))
-            warm_up = WarmUp(kubectl, job, planned, config, options.timeout, show)
+                cluster.create(resources.SERVICES, _owned_by(job, planned.peers))
+            warm_up = WarmUp(cluster, job, planned, config, options.timeout, show)
             result = warm_up.run(options.exec)
         if live and not config.observed.is_in_the_spec:
-            checks.check_the_real_pods(kubectl, live, pod, warm_up.observed)
+            checks.check_the_real_pods(cluster, live, pod, warm_up.observed)
         return structs.replace(
             result, message="; ".join([result.message, *checks.assumptions(pod, config, config_maps)])
         )

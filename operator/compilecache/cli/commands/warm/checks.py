@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from compilecache.api.resource import CompileCache
-from compilecache.cli.cluster.kubectl import Kubectl, why_not_injected
+from compilecache.cli.cluster.access import Cluster, why_not_injected
 from compilecache.cli.cluster.sidecar_log import SidecarLog
 from compilecache.cli.commands.warm.outcome import CannotWarmError, WarmUpError
 from compilecache.cli.commands.warm.plan import WarmUpPlan
@@ -14,6 +14,7 @@ from compilecache.injection.containers import config_of
 from compilecache.injection.copies import name_of
 from compilecache.injection.summary import summarize
 from compilecache.keys.key import FETCHED, IMAGE_ID, Key, factor_label
+from compilecache.kube import resources
 from compilecache.kube.kinds import PodObject
 from compilecache.protocol.outcomes import ErrorReason
 from compilecache.protocol.pod_config import PodConfig
@@ -54,9 +55,9 @@ def _key_settings(cache: CompileCache) -> dict[str, object]:
     }
 
 
-def admitted(kubectl: Kubectl, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
+def admitted(cluster: Cluster, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
     """Returns the warm-up pod as the webhooks leave it. Raises CannotWarmError unless it has the real pods' key."""
-    (pod, config, key), (_, _, real_key) = (_injected(kubectl, each) for each in (plan.pod, plan.real_pod))
+    (pod, config, key), (_, _, real_key) = (_injected(cluster, each) for each in (plan.pod, plan.real_pod))
     if real_key.in_group and not dig(plan.job, "spec", "completionMode"):
         raise CannotWarmError("its pods are ranks of a group, and find each other by names that a copy would not have")
     if differing := key.differences(real_key):
@@ -70,25 +71,25 @@ def admitted(kubectl: Kubectl, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
     return pod, config
 
 
-def check_config_maps(kubectl: Kubectl, pod: Object, config: PodConfig, coming: list[Manifest]) -> None:
+def check_config_maps(cluster: Cluster, pod: Object, config: PodConfig, coming: list[Manifest]) -> None:
     """Refuses manifests that change what the pod reads from a ConfigMap. The warm-up would read the cluster's."""
     bodies = {name_of(found.body): found.body for found in coming if name_of(found.body) in config_maps.read_by(pod)}
     if not bodies:
         return
-    live = {name_of(body): body for body in listed(kubectl.get("configmaps"), "items")}
+    live = {name_of(body): body for body in cluster.find(resources.CONFIG_MAPS)}
     for name, body in bodies.items():
         if config_maps.factors_of(pod, config, live) != config_maps.factors_of(pod, config, live | {name: body}):
             raise CannotWarmError(f"the manifests change ConfigMap {name}, which counts in the key; apply that first")
 
 
-def check_the_real_pods(kubectl: Kubectl, cache: CompileCache, pod: Object, observed: dict[str, str]) -> None:
+def check_the_real_pods(cluster: Cluster, cache: CompileCache, pod: Object, observed: dict[str, str]) -> None:
     """Raises if running pods show that the real ones will observe other factors than the warm-up did."""
     config = config_of(pod)
     assert config
     model = named(pod["spec"]["containers"], config.container)
     own_claims = {volume["name"] for volume in listed(pod, "spec", "volumes") if volume.get("ephemeral")}
     places = [mount["mountPath"].rstrip("/") for mount in listed(model, "volumeMounts") if mount["name"] in own_claims]
-    for other in kubectl.injected_pods(cache):
+    for other in cluster.injected_pods(cache):
         own, state = config_of(other), summarize(PodObject.parse(other))
         if not own or state.is_warm_up or state.finished or not state.model.image_id:
             continue
@@ -99,7 +100,7 @@ def check_the_real_pods(kubectl: Kubectl, cache: CompileCache, pod: Object, obse
                 "Name the image by its digest, or set imagePullPolicy to Always"
             )
         if places and own.workload == config.workload:
-            theirs = SidecarLog.fetch(kubectl, state.name).observed or Observation({})
+            theirs = SidecarLog.fetch(cluster, state.name).observed or Observation({})
             for factor in (f"{kind}:{place}" for place in places for kind in ("code", "packages")):
                 if theirs.factors.get(factor) != observed.get(factor):
                     raise WarmUpError(f"pod {state.name} has other code on its own claim ({factor}), so it will miss")
@@ -114,12 +115,12 @@ def assumptions(pod: Object, config: PodConfig, coming: list[Manifest]) -> list[
     return [f"that holds until one of these changes: {', '.join(parts)}"] if parts else []
 
 
-def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodConfig) -> str:
+def key_in_use(cluster: Cluster, cache: CompileCache, pod: Object, config: PodConfig) -> str:
     """Returns the key of a Ready pod with this spec and placement, if the store holds it. Otherwise ""."""
     if not config.observed.is_in_the_spec:  # That pod may have started before a tag moved, or a ConfigMap was edited.
         return ""
     stored = {each.key for each in cache.status.keys}
-    for other in kubectl.injected_pods(cache):
+    for other in cluster.injected_pods(cache):
         own, state = config_of(other), summarize(PodObject.parse(other))
         is_alike = own and (own.factors, _placement(other)) == (config.factors, _placement(pod)) and state.uses(cache)
         if is_alike and state.model.has_probe and state.model.ready and state.load and state.load.key in stored:
@@ -127,8 +128,8 @@ def key_in_use(kubectl: Kubectl, cache: CompileCache, pod: Object, config: PodCo
     return ""
 
 
-def _injected(kubectl: Kubectl, pod: Object) -> tuple[Object, PodConfig, Key]:
-    if not (config := config_of(answer := kubectl.dry_run(pod))):
+def _injected(cluster: Cluster, pod: Object) -> tuple[Object, PodConfig, Key]:
+    if not (config := config_of(answer := cluster.dry_run(pod))):
         raise CannotWarmError(f"its pods would get no cache: {why_not_injected(answer)}")
     return answer, config, key_of_spec(answer, config)
 

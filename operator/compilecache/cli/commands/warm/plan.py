@@ -9,7 +9,7 @@ from compilecache.api import names
 from compilecache.cli.commands.warm.outcome import CannotWarmError
 from compilecache.cli.manifests.templates import as_its_controller_makes_it, is_annotated, missing_annotation, pods_of
 from compilecache.injection.copies import name_of
-from compilecache.injection.model import accelerators, variables
+from compilecache.keys.container import accelerators, variables
 from compilecache.keys.controllers import JOB_INDEX, POD_INDEX
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, without_nulls
 

@@ -1,16 +1,14 @@
 """Runs one warm-up: waits for its models, has their caches saved, and tells what they compiled."""
 
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from msgspec import structs
 
 from compilecache.api import names
-from compilecache.cli.cluster.kubectl import Kubectl, KubectlError
+from compilecache.cli.cluster.access import Cluster, ClusterError
 from compilecache.cli.cluster.sidecar_log import SidecarLog
 from compilecache.cli.cluster.temporary_job import TemporaryJob
 from compilecache.cli.commands.warm.outcome import NotStartedError, WarmUpError, WarmUpResult
@@ -19,9 +17,11 @@ from compilecache.injection.containers import agent_command
 from compilecache.injection.summary import NO_IMAGE, Pod, summarize
 from compilecache.keys.key import Key, labels_of
 from compilecache.kube.kinds import PodObject
+from compilecache.kube.remote_command import STDERR
 from compilecache.protocol.outcomes import ErrorReason, Result, ResultCount
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.remedies import with_remedy
+from compilecache.support.disk import write_all
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.threads import Task
 
@@ -35,14 +35,14 @@ _LOG_LINES = 30
 class WarmUp:
     def __init__(
         self,
-        kubectl: Kubectl,
+        cluster: Cluster,
         job: TemporaryJob,
         plan: WarmUpPlan,
         config: PodConfig,
         timeout: float,
         show: Callable[[str], None],
     ) -> None:
-        self._kubectl, self._job, self._plan, self._config = kubectl, job, plan, config
+        self._cluster, self._job, self._plan, self._config = cluster, job, plan, config
         self._timeout, self._started = timeout, time.monotonic()
         self._show = show
         self._shown, self._shown_at = "", 0.0
@@ -52,7 +52,7 @@ class WarmUp:
         self.observed: dict[str, str] = {}  # Its pod's factors, once it has run.
 
     def run(self, command: str | None) -> WarmUpResult:
-        """Waits for the models, runs `command`, and has the caches saved. Raises WarmUpError or KubectlError."""
+        """Waits for the models, runs `command`, and has the caches saved. Raises WarmUpError or ClusterError."""
         while True:
             pods = self._poll()
             states = [summarize(pod) for pod in pods]
@@ -93,7 +93,7 @@ class WarmUp:
         """Returns the Job's pods. Raises if the warm-up has failed."""
         try:
             pods = self._job.pods()
-        except KubectlError:
+        except ClusterError:
             if time.monotonic() - self._last_ok_at > _GIVE_UP_AFTER:
                 raise
             return []
@@ -149,8 +149,8 @@ class WarmUp:
             return False
         if not self._config.observed.is_in_the_spec:
             try:
-                log = SidecarLog.fetch(self._kubectl, state.name)
-            except KubectlError:  # It is asked again in a second.
+                log = SidecarLog.fetch(self._cluster, state.name)
+            except ClusterError:  # It is asked again in a second.
                 return False
             state = self._with_log(state, log)
             is_confirmed = state.load and log.observed and state.load.variant == Key({}, self.observed).variant
@@ -176,8 +176,8 @@ class WarmUp:
         Nothing else tells when a server without a probe has compiled.
         """
         try:
-            saves = len(SidecarLog.fetch(self._kubectl, state.name).saves)
-        except KubectlError as error:  # It is asked again in a second.
+            saves = len(SidecarLog.fetch(self._cluster, state.name).saves)
+        except ClusterError as error:  # It is asked again in a second.
             self._progress(f"cannot read the sidecar's log: {error}")
             return False
         if saves != self._saves_seen:
@@ -206,48 +206,40 @@ class WarmUp:
 
     def _execute(self, command: str, pod: PodObject) -> None:
         self._progress("running --exec")
-        place = f"pod/{pod.metadata.name}", f"--container={self._config.container}"
-        if status := self._within_the_time("exec", *place, "--", "sh", "-c", command, stdout=sys.stderr):
+        if status := self._run_in(pod, self._config.container, ["sh", "-c", command]):
             raise WarmUpError(f"--exec ended with status {status}", self._tail(pod, self._config.container))
 
     def _last_logs(self, pods: list[PodObject]) -> list[SidecarLog]:
         """Ends the pods, and reads their sidecars' logs to the end."""
         # Deletion gives a save only the grace period, so the bulk is saved before.
-        flush = ("--", *agent_command("prestop", str(self._timeout)))
-        places = [(f"pod/{pod.metadata.name}", f"--container={names.SIDECAR}") for pod in pods]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        for place in places:
-            self._within_the_time("exec", *place, *flush, **quiet)
-        with ExitStack() as stack:
-            readings = [self._follow(stack, place) for place in places]
-            self._job.delete()
-            if not all(reading.wait(self._remaining) for reading in readings):
-                raise self._timed_out("saving")
-            return [SidecarLog.parse(reading.result().decode(errors="replace")) for reading in readings]
+        for pod in pods:
+            with suppress(ClusterError):  # A Job's sidecar has saved and ended already.
+                self._run_in(pod, names.SIDECAR, agent_command("prestop", str(self._timeout)))
+        readings = [self._follow(pod) for pod in pods]
+        self._job.delete()
+        if not all(reading.wait(self._remaining) for reading in readings):
+            raise self._timed_out("saving")
+        return [reading.result() for reading in readings]
 
-    def _follow(self, stack: ExitStack, place: tuple[str, str]) -> Task[bytes]:
-        process = self._kubectl.start("logs", "--follow", *place, stdout=subprocess.PIPE)
-        stack.callback(process.wait)
-        stack.callback(process.kill)
-        log = process.stdout
-        assert log
-        first = log.readline()  # Now it is attached, and the pod may go.
-        return Task(lambda: first + log.read())
+    def _follow(self, pod: PodObject) -> Task[SidecarLog]:
+        lines = self._cluster.follow_log(pod.metadata.name, names.SIDECAR)
+        first = next(lines, "")  # Now it is attached, and the pod may go.
+        return Task(lambda: SidecarLog.parse("\n".join([first, *lines])))
 
-    def _within_the_time(self, verb: str, *arguments: str, **streams: object) -> int:
-        with self._kubectl.start(verb, *arguments, stdin=subprocess.DEVNULL, **streams) as process:
-            try:
-                return process.wait(self._remaining)
-            except subprocess.TimeoutExpired:
-                raise self._timed_out(self._shown) from None
-            finally:
-                process.kill()
+    def _run_in(self, pod: PodObject, container: str, command: list[str]) -> int:
+        """Runs a command in the time that is left. Its output goes to stderr, since stdout has our results."""
+
+        def show(_: int, output: bytes) -> None:
+            write_all(STDERR, output)
+
+        try:
+            return self._cluster.run(pod.metadata.name, container, command, show, self._remaining)
+        except TimeoutError:
+            raise self._timed_out(self._shown) from None
 
     def _tail(self, pod: PodObject, container: str) -> str:
-        with suppress(KubectlError):
-            return self._kubectl.run(
-                "logs", f"--tail={_LOG_LINES}", f"--container={container}", f"pod/{pod.metadata.name}"
-            )
+        with suppress(ClusterError):
+            return self._cluster.log(pod.metadata.name, container, _LOG_LINES)
         return ""
 
 

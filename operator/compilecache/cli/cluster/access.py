@@ -1,0 +1,169 @@
+"""One namespace, as the commands use it, with the user's own credentials and context."""
+
+import asyncio
+import re
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from compilecache.api import names
+from compilecache.api.fields import DNS_NAME
+from compilecache.api.resource import CompileCache
+from compilecache.injection.containers import config_of
+from compilecache.kube import resources
+from compilecache.kube.client import ApiError, Kube, Query
+from compilecache.kube.kinds import Claim, Event, PodObject
+from compilecache.kube.remote_command import RemoteCommand
+from compilecache.kube.resources import Resource
+from compilecache.kube.user import Login, log_in, wait_for
+from compilecache.protocol.outcomes import CacheError, ErrorReason
+from compilecache.support.objects import Object, cloned, dig, made
+
+T = TypeVar("T")
+
+CLAIM_AWAITS_A_MODEL = "the claim is for a single node and not bound yet, so a model's pod must choose that"
+
+
+class ClusterError(CacheError):
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorReason.STORE_UNAVAILABLE, " ".join(message.split()))  # A refusal may have several lines.
+
+
+def why_not_injected(pod: Object) -> str:
+    return str(dig(pod, "metadata", "annotations", names.NOT_INJECTED) or "the operator did not answer")
+
+
+def unwind_on_signals() -> None:
+    """Turns SIGTERM and SIGHUP into exceptions, so that what a command has made in the cluster is still removed."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+def answer_to(request: Coroutine[Any, Any, T]) -> T:
+    try:
+        return wait_for(request)
+    except ApiError as error:
+        raise ClusterError(str(error)) from None
+
+
+class Cluster:
+    """Its methods raise ClusterError."""
+
+    def __init__(self, namespace: str | None, context: str | None) -> None:
+        try:
+            self._login: Login = log_in(context)
+        except ApiError as error:
+            raise ClusterError(str(error)) from None
+        self._kube = Kube(self._login.connection)
+        self.namespace = namespace or self._login.namespace
+
+    def get(self, resource: Resource, name: str) -> Object | None:
+        return answer_to(self._kube.get(self._path(resource, name), Object))
+
+    def find(self, resource: Resource, labels: str = "", fields: str = "") -> list[Object]:
+        async def all_pages() -> list[Object]:
+            return [
+                item
+                async for page in self._kube.pages(path, labels=labels, fields=fields)
+                for item in page.read(Object)
+            ]
+
+        path = resource.path() if resource == resources.NODES else self._path(resource)
+        return answer_to(all_pages())
+
+    def create(self, resource: Resource, body: Object, query: Query | None = None) -> Object:
+        return answer_to(self._kube.create(self._path(resource), body, Object, query))
+
+    def patch(self, resource: Resource, name: str, change: Object) -> None:
+        answer_to(self._kube.patch(self._path(resource, name), change))
+
+    def delete(self, resource: Resource, name: str) -> None:
+        """Begins to delete an object. It stays until all that it owns has gone."""
+        query = {} if resource == resources.EVENTS else {"propagationPolicy": "Foreground"}
+        answer_to(self._kube.delete(self._path(resource, name), query))
+
+    def dry_run(self, pod: Object, annotations: dict[str, str] | None = None) -> Object:
+        """Returns the pod as admission leaves it, with these annotations added. Nothing is created."""
+        made(pod := cloned(pod), "metadata", "annotations").update(annotations or {})
+        return self.create(resources.PODS, pod, {"dryRun": "All"})
+
+    def cache(self, name: str) -> CompileCache | None:
+        found = self.get(resources.CACHES, name)
+        return CompileCache.parse(found) if found else None
+
+    def pods(self, labels: str) -> list[PodObject]:
+        return list(map(PodObject.parse, self.find(resources.PODS, labels)))
+
+    def injected_pods(self, cache: CompileCache) -> list[Object]:
+        found = self.find(resources.PODS, f"{names.CACHE}={cache.metadata.name},!{names.NOT_INJECTED}")
+        return list(filter(config_of, found))
+
+    def is_bound(self, claim_name: str) -> bool:
+        if not (claim := self.get(resources.CLAIMS, claim_name)):
+            raise ClusterError(f"there is no claim {claim_name}")
+        return Claim.parse(claim).status.phase == "Bound"
+
+    def events(self, fields: str) -> list[Event]:
+        return list(map(Event.parse, self.find(resources.EVENTS, fields=fields)))
+
+    def latest_warning(self, uid: str) -> str:
+        """Returns the message of an object's latest Warning. Empty if there is none, or the user may not see it."""
+        try:
+            events = self.events(f"involvedObject.uid={uid},type=Warning")
+        except ClusterError:
+            return ""
+        return max(events, key=lambda event: event.last_seen, default=Event()).message
+
+    def log(self, pod: str, container: str, last_lines: int = 0) -> str:
+        query = {"container": container} | ({"tailLines": str(last_lines)} if last_lines else {})
+        request = self._login.connection.request("GET", f"{self._path(resources.PODS, pod)}/log", query, None, "")
+        return answer_to(request).decode(errors="replace")
+
+    def follow_log(self, pod: str, container: str) -> Iterator[str]:
+        """Yields a container's lines until it has ended."""
+
+        async def next_line() -> bytes | None:
+            return await anext(lines, None)
+
+        query = {"container": container, "follow": "true"}
+        lines = self._login.connection.stream(f"{self._path(resources.PODS, pod)}/log", query, None)
+        while (line := answer_to(next_line())) is not None:
+            yield line.decode(errors="replace")
+
+    @contextmanager
+    def started(
+        self, pod: str, container: str, command: Sequence[str], has_input: bool = False
+    ) -> Iterator[RemoteCommand]:
+        path = self._path(resources.PODS, pod)
+        remote = answer_to(RemoteCommand.start(self._login.connection, path, container, command, has_input))
+        try:
+            yield remote
+        finally:
+            answer_to(remote.close())
+
+    def run(
+        self,
+        pod: str,
+        container: str,
+        command: Sequence[str],
+        show: Callable[[int, bytes], object],
+        timeout: float | None = None,
+    ) -> int:
+        """Runs a command there, and returns its exit status. `show` gets its output. Raises TimeoutError."""
+
+        async def follow(remote: RemoteCommand) -> None:
+            async with asyncio.timeout(timeout):
+                while output := await remote.read():
+                    show(*output)
+
+        with self.started(pod, container, command) as remote:
+            answer_to(follow(remote))
+        return remote.status
+
+    def _path(self, resource: Resource, name: str = "") -> str:
+        for part in filter(None, (self.namespace, name)):
+            if not re.fullmatch(DNS_NAME, part):
+                raise ClusterError(f"{part!r} is not a name in Kubernetes")
+        return resource.path(self.namespace, name)

@@ -1,0 +1,72 @@
+"""What a key sheds, so that it levels off although every pod adds to it. It goes by the layers alone.
+
+What a warm pod adds belongs to the round after the latest one that it loaded. Sixteen rounds later it is retired, and
+loads leave it out. If a pod then compiles it again, it is needed, and stays for good, like all that a cold pod has
+compiled. Otherwise it is deleted after sixteen more.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from compilecache.frameworks.rules import Rules
+from compilecache.store import merge, names
+from compilecache.store.layer.format import StoredUnit, Units
+from compilecache.store.layer.reader import Layer
+
+FOR_GOOD = 0  # In place of a round.
+LOADED_FOR, STORED_FOR = 16, 32
+_RANK_FOLDER = re.compile(rb"/rank_[0-9_]+/")
+
+
+def is_retired(added_in: int, latest: int, after: int = LOADED_FOR) -> bool:
+    return FOR_GOOD < added_in <= latest - after
+
+
+def current_units(layers: list[Layer], after: int = LOADED_FOR) -> Units:
+    """Returns the union of the layers, without the units that are older than so many rounds.
+
+    Each part counts its own rounds, so that all ranks agree on what they share.
+    """
+    units = merge.winners(layers)
+    by_part: dict[names.Part, list[StoredUnit]] = defaultdict(list)
+    for layer, own in merge.by_layer(layers, units):
+        by_part[names.part_of(layer.name)] += [unit for unit in own if unit.round != FOR_GOOD]
+    for added in by_part.values():
+        latest = max((unit.round for unit in added), default=FOR_GOOD)
+        for unit in added:
+            if is_retired(unit.round, latest, after):
+                del units[unit.name]
+    return units
+
+
+def within_the_cap(units: Units, size_cap: int, graphs_first: bool = False) -> Units:
+    """Returns the units that fit. First come those that stay for good, then the key's own, then the newest."""
+    if _size(units.values()) <= size_cap:
+        return units
+    rules = Rules()
+
+    def order(unit: StoredUnit) -> tuple[bool, bool, int, int, bytes]:
+        newest = max(entry.mtime for entry in unit.entries)
+        is_vital = graphs_first and rules.of(unit).graph
+        return not is_vital, unit.round != FOR_GOOD, unit.age, -newest, unit.name
+
+    chosen: Units = {}
+    room = size_cap
+    for together in _by_ranks(sorted(units.values(), key=order)):
+        if (needed := _size(together)) <= room:
+            chosen |= {unit.name: unit for unit in together}
+            room -= needed
+    return chosen
+
+
+def _by_ranks(units: Iterable[StoredUnit]) -> Iterable[list[StoredUnit]]:
+    """Groups the units that differ only in vLLM's rank. The ranks within one pod must all have a graph, or none."""
+    groups = defaultdict(list)
+    for unit in units:
+        groups[_RANK_FOLDER.sub(b"/", unit.name)].append(unit)
+    return groups.values()
+
+
+def _size(units: Iterable[StoredUnit]) -> int:
+    return sum(unit.size for unit in units)
