@@ -1007,6 +1007,11 @@ spec:
                   lastCounted:
                     type: string
                     description: The uid of the latest pod in these sums, so that it counts once.
+                  countedBefore:
+                    type: array
+                    items:
+                      type: string
+                    description: Those of the pods before it, which may tell a new leader of their saving again.
                 description: 'Time to Ready: the load, plus the model container''s time from its start. No image pulls.'
             description: What has happened.
         description: A compile cache that annotated pods share.

@@ -80,7 +80,7 @@ def test_help_has_examples_that_parse(name):
     examples = [shlex.split(line)[2:] for line in shown.splitlines() if line.startswith("  kubectl compilecache ")]
     assert examples
     for example in examples:
-        assert parse(example)[0] == COMMANDS[name]
+        assert parse(example)[0] == name
 
 
 def test_a_load_imports_nothing_of_the_operator(flags):

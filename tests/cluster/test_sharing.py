@@ -11,8 +11,8 @@ from hack.testbed.space import load_result
 SAVE_AS_THE_FIRST_RELEASE = f"""
 import shutil
 from msgspec import structs
-from compilecache.agent import root, save
 from compilecache.agent import container
+from compilecache.engine import root, save
 from compilecache.store.backends.address import open_store
 _, cache = container.set_up(until_the_end=False)
 shutil.copytree("{ROOT}/inductor", "/dev/shm/copy/inductor")

@@ -91,7 +91,7 @@ def test_a_store_that_was_signed_does_not_come_back_unsigned_even_after_a_restar
     assert f"they lack the signing that ns/{name} had" in admitted(world, {}).declined.message
     assert world.api.objects["compilecaches"] == {}
     assert config_of(admitted(world, {}, "another-namespace").pod)
-    assert config_of(admitted(world, SIGNED).pod).signs
+    assert config_of(admitted(world, SIGNED).pod).signing_key
 
 
 def test_nor_while_the_list_of_signed_stores_is_missing_or_after_it_was_made_anew(world):

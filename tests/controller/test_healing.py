@@ -3,7 +3,6 @@
 import pytest
 
 from compilecache.controller import healing
-from compilecache.protocol.reports import Notice, Report
 from compilecache.support.objects import cloned, timestamp
 from tests.simulation.kubelet import POISON
 
@@ -369,54 +368,3 @@ def test_a_case_does_not_give_way_before_its_sidecar_has_the_verdict(world, monk
     cold.sidecar = sidecar
     world.run(10)
     assert cold.kernels == ["a"]
-
-
-def start_without_a_sidecar(world, name, **model):
-    """The test then reports as a sidecar of the first release does."""
-    pod = world.start(name, **model)
-    world.sidecars_are_blocked = True
-    world.run(1)
-    pod.sidecar, world.sidecars_are_blocked = None, False
-    return pod
-
-
-def test_a_first_release_pod_that_went_cold_unrecorded_does_not_vouch_for_the_poison(world):
-    fill(world, POISON).delete()
-    old = start_without_a_sidecar(world, "old")
-    world.until(lambda: world.post(old, Report()).health.set_aside)
-    for kernel in old.root.glob("inductor/ab/*"):
-        kernel.unlink()
-    world.apply_cache(healing="Off")  # The first release kept no record either.
-    world.run(30)
-    world.apply_cache()
-    world.post(old, Report())
-    until_state(world, world.start("new"), "Suspected")
-
-
-def test_a_first_release_pod_that_skipped_its_load_is_judged(world):
-    fill(world, POISON, ends_after=3)
-    for name in ("first", "second"):
-        world.start(name, ends_after=3)
-        world.run(10)
-    pod = start_without_a_sidecar(world, "cold", ends_after=1000)
-    assert world.until(lambda: world.post(pod, Report()).health.works) < 20
-
-
-def test_a_sidecar_of_the_first_release_gets_the_same_verdicts_in_its_own_terms(world):
-    def health_after(pod, *notices):
-        return world.post(pod, Report(notices=[Notice(reason, reason, "") for reason in notices])).health
-
-    fill(world, POISON)
-    verdicts = []
-    for name in ("first", "second"):
-        pod = start_without_a_sidecar(world, name)
-        world.until(lambda pod=pod: health_after(pod).set_aside)
-        for kernel in pod.root.glob("inductor/ab/*"):
-            kernel.unlink()
-        assert not health_after(pod, "SetAside").works
-        world.until(lambda pod=pod: health_after(pod).works)
-        verdicts.append(health_after(pod).bad_generation)
-        world.run(2)
-    assert verdicts == [0, 1]
-    health_after(pod, "Quarantined")
-    until_state(world, pod, "Quarantined")

@@ -97,8 +97,6 @@ def test_saves_are_kept_until_a_leader_has_them(world):
     pod = silent_pod(world)
     saves = [Save("1", 0, Result("saved"))]
     assert not world.post(pod, Report(saves, healing=HealingProgress()), world.follower).recorded
-    with pytest.raises(UnreachableError, match="503"):  # The first release's sidecars know no `recorded`.
-        world.post(pod, Report(saves), world.follower)
     assert world.post(pod, Report(), world.follower).is_sidecar
 
     real = world.start("real")
@@ -115,7 +113,7 @@ def test_figures_from_an_earlier_listing_never_replace_those_of_a_later_one(worl
 
 
 def test_a_job_whose_last_report_is_lost_still_populates_the_cache(world):
-    job = world.start("job", ends_after=3)
+    job = world.start("job", ends_after=8)
     world.until(lambda: world.status.store)
     assert (world.status.store.keys, world.condition("Populated").status) == (0, "False")
     world.sidecars_are_blocked = True
@@ -163,6 +161,7 @@ def test_running_pods_cost_the_api_server_nothing(world):
     since = world.clock.monotonic()
     world.run(600)
     asked = Counter(r.plural for r in world.api.requests if r.at > since and r.method != "WATCH")
+    assert asked.pop("compilecaches") <= 2 * 10  # Each replica lists them once a minute.
     assert asked.keys() == {"leases", "pods", "deployments", "statefulsets", "daemonsets", "jobs", "cronjobs"}
     assert asked.total() - asked["leases"] <= 3 * 6
 

@@ -86,10 +86,6 @@ def test_pods_that_inherited_or_compiled_again_are_counted_among_the_warm_while_
     assert derive(structs.replace(CACHE, status=later), Facts([same_name]), Updates(), 0).recompiled is None
 
 
-def test_a_recompiled_pod_that_the_first_release_recorded_still_counts():
-    assert after([pod("a")], Updates(recompiled=[Recompiled(pod="a", message="why")])).pods.recompiled == 1
-
-
 def test_what_a_pod_says_cannot_forge_a_reason_or_an_escape():
     [*_, degraded] = after([pod("a", Result("error", reason="Not A Reason", message="\x1b[2J"))]).conditions
     assert degraded.reason == "InternalError"

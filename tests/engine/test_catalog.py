@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 
@@ -125,5 +126,5 @@ def test_what_killed_writers_of_a_note_and_a_catalog_left_goes_after_an_hour(fle
     for path in [*old, recent]:
         path.write_text("half")
     make_older(old, 4000)
-    save(fleet, A)
+    upkeep.keep_store(fleet.pod().cache.backend, Retention(), time.time())
     assert [path.exists() for path in [*old, recent]] == [False, False, True]

@@ -12,9 +12,8 @@ from compilecache.engine.save.publishing import OnContention
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store import intents, names
 from compilecache.store.names import Kind
-from compilecache.store.upkeep import after_save
+from compilecache.store.upkeep import tend_key
 from compilecache.store.upkeep.compaction import MAX_LAYERS
-from compilecache.store.upkeep.retention import Retention
 from compilecache.support.clock import Clock
 from tests.helpers import KEY, Faulty, as_if_at_once, kernels
 
@@ -113,7 +112,7 @@ def test_however_many_layers_there_are_only_the_holder_of_the_lease_compacts(fle
     reads, cache = [], fleet.pod().cache
     with cache.backend.lease(names.fixed(KEY.id, 1, Kind.LEASE)):
         backend = Faulty(cache.backend, lambda operation, *_: reads.append(1) if operation == "read" else None)
-        after_save(fleet.pod(backend=backend).cache.key_folder, Retention())
+        tend_key(fleet.pod(backend=backend).cache.key_folder)
     assert (reads, len(fleet.layers)) == ([], 100)
 
 

@@ -35,7 +35,7 @@ def forge(*units, frame=None, key=KEY, starts=None, **manifest):
     for number, entries in enumerate(units):
         stored.append(StoredUnit(b"unit%d" % number, entries, 1, b"", starts[number] if starts else start))
         start += max(0, stored[-1].size)
-    data = writer.header() + writer.frame(frame or compress(b"x" * 100)) + writer.footer(stored, {}, {})
+    data = writer.header() + writer.frame(frame or compress(b"x" * 100)) + writer.footer(stored, {})
     size = format.TRAILER.unpack(data[-format.TRAILER.size :])[2] + format.TRAILER.size
     text = msgspec.json.encode(msgspec.json.decode(data[-size : -format.TRAILER.size]) | manifest)
     return data[:-size] + with_trailer(text, Keyring())

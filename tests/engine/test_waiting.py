@@ -14,7 +14,7 @@ from compilecache.agent.observing.tracker import Tracker
 from compilecache.api import names
 from compilecache.keys.key import UNKNOWN, Key, hashed
 from compilecache.protocol.pod_config import Observed, ObservedVariables, PodConfig
-from compilecache.protocol.reports import Health, Reply
+from compilecache.protocol.reports import Reply
 from tests.engine.test_inheritance import ALL_KEYS, NAMED_WITH_TOOL_VERSIONS, PARENT
 from tests.helpers import Fleet, forked, snapshot
 
@@ -38,7 +38,7 @@ class Started:
         self.tracker.step()
 
     def confirm(self, image_id):
-        self.tracker.hear(Reply(False, self.restarts, True, Health(), 2, image_id=image_id, started_at=time.time() + 2))
+        self.tracker.hear(Reply(False, self.restarts, True, 2, image_id=image_id, started_at=time.time() + 2))
         return self.tracker.outcome
 
 
@@ -89,7 +89,7 @@ def test_a_word_on_an_earlier_start_confirms_nothing(fleet):
     started.confirm("a")
     started.start_the_model()
     for restarts, age in ((0, 0), (1, 60)):
-        started.tracker.hear(Reply(False, restarts, True, Health(), 2, image_id="a", started_at=time.time() + 2 - age))
+        started.tracker.hear(Reply(False, restarts, True, 2, image_id="a", started_at=time.time() + 2 - age))
     assert GRAPH not in pod.files
 
 

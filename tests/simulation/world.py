@@ -45,7 +45,10 @@ def new_world(folder, seed=0):
     with VirtualClock() as clock, mock.patch("os.urandom", random.Random(seed).randbytes):
         world = World(clock, folder, seed)
         world.apply_cache()
-        yield world
+        try:
+            yield world
+        finally:
+            world.end()
 
 
 class Operator:
@@ -75,15 +78,23 @@ class World:
         self.sidecars_are_blocked = self.replicas_are_apart = False
         self.has_store = False  # The built-in one, for replicas that start afterwards.
         self.image_id = "sha256:1"  # Of the image that a model gets when it starts.
-        self._started = 0
+        self._started = []
         self._stores = {}
 
     # The operator.
 
     def start_operator(self, namespaces=()):
-        self._started += 1
-        self.operators.append(Operator(self, f"replica-{self._started}", namespaces))
-        return self.operators[-1]
+        operator = Operator(self, f"replica-{len(self._started) + 1}", namespaces)
+        self._started.append(operator)
+        self.operators.append(operator)
+        return operator
+
+    def end(self):
+        """kopf must end its own tasks. It would wait for ever for one that the loop had cancelled."""
+        for operator in self.operators:
+            operator.task.cancel()
+        for operator in self._started:
+            self.clock.run(asyncio.wait([operator.task]))
 
     def crash(self, operator):
         self.operators.remove(operator)

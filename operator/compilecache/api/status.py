@@ -123,6 +123,9 @@ class Startup(ApiStruct, frozen=True):
     ] = 0
     accelerator_seconds_saved: Annotated[int, doc("The same, with each pod's share times its accelerators.")] = 0
     last_counted: Annotated[str | None, doc("The uid of the latest pod in these sums, so that it counts once.")] = None
+    counted_before: Annotated[
+        tuple[str, ...], doc("Those of the pods before it, which may tell a new leader of their saving again.")
+    ] = ()
 
 
 class StoredKey(ApiStruct, frozen=True):

@@ -18,7 +18,9 @@ async def run(
     `kopf.operator` would cancel the leader before it has written what it was told. And for that it needs kopf's watch.
     """
     namespaces = replica.cluster.namespaces
-    tasks = [running := asyncio.create_task(replica.run())]
+    tasks: list[asyncio.Task[object]] = [running := asyncio.create_task(replica.run())]
+    if stop:
+        tasks.append(asyncio.create_task(stop.wait()))
     try:
         tasks += await kopf.spawn_tasks(
             registry=registry,
@@ -26,14 +28,13 @@ async def run(
             standalone=True,  # kopf's own peering pauses a replica, and ours all keep answering.
             clusterwide=not namespaces,
             namespaces=namespaces,
-            stop_flag=stop,
         )
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         await replica.stop(running)
     finally:
         for task in tasks:
             task.cancel()
-    await asyncio.wait(tasks)
+        await asyncio.wait(tasks)
     for task in ended:
         task.result()
 

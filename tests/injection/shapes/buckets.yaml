@@ -22,7 +22,7 @@ a bucket needs no claim, and its Secrets reach our containers alone:
         compile-cache-signing: {secret: {secretName: signer, optional: true}}
   config:
     store: s3://caches/team/llama?endpoint=https://s3.example.com&region=eu-1&credentials=/mnt/compilecache/credentials
-    signs: true
+    signing_key: /mnt/compilecache/signing
 
 a consumer with public keys alone only reads:
   cache:
@@ -40,7 +40,7 @@ a consumer with public keys alone only reads:
       volumes:
         compile-cache-store: {persistentVolumeClaim: {readOnly: true}}
         compile-cache-signing: null
-  config: {read_only: true, signs: false}
+  config: {read_only: true, signing_key: ""}
 
 an identity that a cloud's webhook gave the model is ours too, and its other secrets are not:
   cache:

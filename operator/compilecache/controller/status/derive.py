@@ -17,6 +17,7 @@ from compilecache.support.objects import timestamp
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable
 
+_PODS_REMEMBERED = 16
 _WORKLOADS_NAMED = 20
 
 
@@ -143,14 +144,18 @@ def _startup(old: Startup, updates: Updates) -> Startup:
     uids = list(updates.time_saved)
     if old.last_counted in updates.time_saved:  # The last write worked, and only its answer was lost.
         uids = uids[uids.index(old.last_counted) + 1 :]
+    counted = [*old.counted_before, *filter(None, [old.last_counted])]
+    uids = [uid for uid in uids if uid not in counted]
     saved = [updates.time_saved[uid] for uid in uids]
+    counted = (counted + uids)[-_PODS_REMEMBERED:]
     return Startup(
         cold_seconds=round(updates.startup["cold"]) if "cold" in updates.startup else old.cold_seconds,
         warm_seconds=round(updates.startup["warm"]) if "warm" in updates.startup else old.warm_seconds,
         seconds_saved=old.seconds_saved + round(sum(each.seconds for each in saved)),
         accelerator_seconds_saved=old.accelerator_seconds_saved
         + round(sum(each.seconds * each.accelerators for each in saved)),
-        last_counted=uids[-1] if uids else old.last_counted,
+        last_counted=counted[-1] if counted else None,
+        counted_before=tuple(counted[:-1]),
     )
 
 
