@@ -23,17 +23,22 @@ endif
 unexport PYTHONDONTWRITEBYTECODE
 
 READY := .venv/ready
+PYTEST := .venv/bin/pytest --dist loadgroup --no-loadscope-reorder
 CLUSTER := hack/cluster/cluster
 HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
 
-.PHONY: demo test test-fast test-engines test-vllm test-newest-torch lint generate bench gpu-kit soak images tools base-image
+.PHONY: demo test test-cluster test-fast test-engines test-vllm test-newest-torch lint generate bench gpu-kit soak images tools base-image
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
 
-# ARGS go to pytest: make test ARGS=tests/engine
+# All that needs no cluster. ARGS go to pytest: make test ARGS=tests/engine
 test: $(READY) tools
-	.venv/bin/pytest --numprocesses 7 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(PYTEST) --numprocesses 3 -m "not cluster" $(ARGS)
+
+# These mostly wait, so they take more workers than there are cores.
+test-cluster: $(READY) tools
+	$(PYTEST) --numprocesses 5 -m cluster $(or $(ARGS),tests/cluster)
 
 # No cluster, compiler or server. The control plane runs against an API server in memory, on a virtual clock.
 test-fast: $(READY)

@@ -15,7 +15,6 @@ from compilecache.engine.life_cycle import LifeCycle
 from compilecache.engine.save import run_upkeep, save
 from compilecache.engine.save.publishing import OnContention, Phase, Timing, WorkloadState
 from compilecache.keys.key import key_here
-from compilecache.store import catalog
 from hack.testbed import servers
 from hack.testbed.bucket_mounts import mounted
 from hack.testbed.proxy import Proxy
@@ -179,18 +178,23 @@ def year():
         def one_file(fleet, number):
             return fleet.pod(kernels(os.urandom(4).hex(), 1), key=key(number), save_timeout=3600).save()
 
+        def fill(number):
+            save(direct.pod(kernels(number, 1), key=key(number)).cache, Timing())
+
+        def measure(keys):
+            return (
+                requests(lambda fleet: fleet.pod(key=key("new")).load()),
+                requests(lambda fleet: fleet.pod(key=key(keys - 1)).load()),
+                requests(lambda fleet: one_file(fleet, keys - 1)),
+            )
+
         direct = Fleet(folder, server.url(prefix="year"))
-        for keys in (300, 3000):
+        for keys in (10, 10_000):
             with ThreadPoolExecutor(4) as threads:
-                pods = (direct.pod_at(direct.pod(kernels(n, 1)).root).using(key=key(n)) for n in range(filled, keys))
-                list(threads.map(lambda pod: save(pod.cache, Timing()), pods))
-            catalog.discard(direct.pod().cache.backend)
-            filled, listing = keys, requests(lambda fleet, keys=keys: one_file(fleet, keys - 2))
-            miss = requests(lambda fleet: fleet.pod(key=key("new")).load())
-            rows.append((keys, miss, requests(lambda fleet, keys=keys: one_file(fleet, keys - 1)), listing))
-        table(
-            ["Keys, through s3fs", "requests of a miss", "of a one-file save", "of the save that lists all keys"], *rows
-        )
+                list(threads.map(fill, range(filled, keys)))
+            filled = keys
+            rows.append((keys, *measure(keys)))
+        table(["Keys, through s3fs", "requests of a miss", "of a hit", "of a one-file save"], *rows)
 
 
 def huge_root():

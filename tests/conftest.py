@@ -51,6 +51,8 @@ def turn_of(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.path.parent.name == "cluster":
+            item.add_marker(pytest.mark.cluster)
         if group := group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=turn_of)

@@ -98,6 +98,12 @@ def test_a_load_imports_nothing_of_the_operator(flags):
     } == {"zstandard"}
 
 
+def test_a_cluster_command_in_the_agents_image_says_which_image_it_needs():
+    without_it = "import sys; sys.modules['aiohttp'] = None; from compilecache.cli.main import console; console()"
+    done = subprocess.run([sys.executable, "-c", without_it, "doctor"], capture_output=True, text=True)
+    assert (done.returncode, "run this in the operator's image" in done.stderr) == (1, True)
+
+
 def test_json_is_valid_whatever_a_path_holds(tmp_path):
     done = cli("save", "--store", tmp_path / "s", "--dir", os.fsdecode(b"/nowhere/\xff\x1b[2J"), "--json")
     assert json.loads(done.stdout)["message"] == r"/nowhere/\udcff\x1b[2J is not a folder"

@@ -2,7 +2,6 @@
 
 import pytest
 
-from compilecache.controller import healing
 from compilecache.support.objects import cloned, timestamp
 from tests.simulation.kubelet import POISON
 
@@ -348,7 +347,7 @@ def test_a_failure_while_a_pod_is_being_deleted_does_not_count(world):
 
 
 def test_more_failing_pods_than_a_status_has_room_for_all_heal(world, monkeypatch):
-    monkeypatch.setattr(healing, "MOST_CASES", 3)
+    monkeypatch.setattr("compilecache.controller.healing.step.MOST_CASES", 3)
     fill(world, POISON)
     pods = [world.start(f"model{n}") for n in range(8)]
     world.until(lambda: all(pod.attempts[-1:] == [["a"]] for pod in pods), 1800)
@@ -358,7 +357,7 @@ def test_more_failing_pods_than_a_status_has_room_for_all_heal(world, monkeypatc
 
 
 def test_a_case_does_not_give_way_before_its_sidecar_has_the_verdict(world, monkeypatch):
-    monkeypatch.setattr(healing, "MOST_CASES", 1)
+    monkeypatch.setattr("compilecache.controller.healing.step.MOST_CASES", 1)
     fill(world).delete()
     pods = [world.start(name, first_failures=99) for name in ("first", "second")]
     world.until(lambda: "TryingCold" in map(world.state_of, pods))

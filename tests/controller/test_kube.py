@@ -23,8 +23,11 @@ PROXY_PAGE = b"<html>Please sign in</html>\n"
 
 @asynccontextmanager
 async def connected_to(host):
-    yield Kube(opened := connection.Connection(Configuration(host=host)))
-    await opened.close()
+    opened = connection.Connection(Configuration(host=host))
+    try:
+        yield Kube(opened)
+    finally:
+        await opened.close()
 
 
 @asynccontextmanager
@@ -104,8 +107,11 @@ async def served(handler, tls=None):
 
 
 def test_a_request_that_times_out_says_so(monkeypatch):
+    async def hang(_):
+        await asyncio.Event().wait()
+
     async def ask():
-        async with served(lambda _: asyncio.Event().wait()) as server, connected_to(str(server.make_url(""))) as api:
+        async with served(hang) as server, connected_to(str(server.make_url(""))) as api:
             await api.get("/api", AnyObject)
 
     monkeypatch.setattr(connection, "TIMEOUT", 0.01)

@@ -31,7 +31,7 @@ class VirtualClock(Clock):
         while tasks := asyncio.all_tasks(self.loop):
             for task in tasks:
                 task.cancel()
-            self.run(asyncio.wait(tasks))
+            self.run(asyncio.wait(tasks, timeout=1))  # kopf may swallow a cancellation.
         self.loop.close()
 
     def now(self):

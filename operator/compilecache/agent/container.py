@@ -4,6 +4,7 @@ import os
 import resource
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -23,6 +24,8 @@ from compilecache.support.container import memory_limit
 from compilecache.support.disk import modified_at
 from compilecache.support.heap import share_one_heap
 from compilecache.support.text import decoded, read_text
+
+Log = Callable[[str, msgspec.Struct], None]
 
 _LOADED = "loaded"
 _LOAD_RESULT = f"{names.STATE}/{_LOADED}"

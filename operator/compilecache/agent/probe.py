@@ -20,7 +20,7 @@ from compilecache.keys.key import Key
 from compilecache.protocol.outcomes import Result
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Report
-from compilecache.store import identity
+from compilecache.store import catalog, identity
 from compilecache.store.backends.address import is_url
 from compilecache.store.names import KEYS
 
@@ -47,7 +47,7 @@ def _read(cache: Cache, name: str) -> Result:
 
 def _remove(cache: Cache, _: str) -> Result:
     def remove() -> Result:
-        for folder in (KEYS, identity.FOLDER):
+        for folder in (KEYS, identity.FOLDER, catalog.FOLDER):
             for blob in cache.backend.blobs(folder):
                 cache.backend.delete(blob.name)
         if not is_url(cache.backend.location) and os.path.exists(cache.backend.location):

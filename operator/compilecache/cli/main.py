@@ -32,6 +32,8 @@ def main(argv: Sequence[str]) -> int:
     except Exception as error:
         from compilecache.engine.cache import failure
 
+        if isinstance(error, ModuleNotFoundError) and error.name in ("aiohttp", "kubernetes"):
+            error = UsageError(f"the agent's image lacks {error.name}; run this in the operator's image")
         return finish(failure(error), getattr(options, "json", False))
 
 

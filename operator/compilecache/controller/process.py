@@ -6,6 +6,8 @@ import kopf
 
 from compilecache.controller.replica import Replica
 
+_TIME_TO_END = 5.0
+
 
 async def run(
     replica: Replica,
@@ -34,7 +36,7 @@ async def run(
     finally:
         for task in tasks:
             task.cancel()
-        await asyncio.wait(tasks)
+        await asyncio.wait(tasks, timeout=_TIME_TO_END)  # kopf may swallow a cancellation.
     for task in ended:
         task.result()
 

@@ -12,12 +12,12 @@ from functools import partial
 
 from msgspec import structs
 
+from compilecache.agent.container import Log
 from compilecache.agent.observing import starts, waiting
 from compilecache.agent.observing.config_maps import Look, is_another_containers
 from compilecache.agent.observing.key_state import KeyState
 from compilecache.agent.observing.observer import Observer
 from compilecache.agent.observing.starts import Start
-from compilecache.agent.sidecar.reporter import Log
 from compilecache.engine import seed
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load import Load

@@ -14,7 +14,7 @@ from compilecache.agent.observing.tracker import Tracker
 from compilecache.agent.sidecar import live_sharing, vllm_factors
 from compilecache.agent.sidecar.demotion import is_plain_init_container
 from compilecache.agent.sidecar.healer import Healer
-from compilecache.agent.sidecar.reporter import Log, LogMessage, Post, Reporter
+from compilecache.agent.sidecar.reporter import LogMessage, Post, Reporter
 from compilecache.agent.sidecar.statistics import Statistics
 from compilecache.agent.sidecar.store_watch import InBackground, StoreWatch
 from compilecache.engine import ranks
@@ -46,7 +46,7 @@ class SidecarIO(Struct, frozen=True):
     """What a sidecar uses beside its cache. The simulation replaces these."""
 
     post: Post = connection.post
-    log: Log = container.log
+    log: container.Log = container.log
     write_termination_message: Callable[[Save], None] = container.write_termination_message
     in_background: InBackground = Task
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from compilecache.agent.connection import BusyError, UnreachableError
+from compilecache.agent.container import Log
 from compilecache.engine.save.publishing import WorkloadState
 from compilecache.protocol.reports import MAX_SAVES_PER_REPORT, Reply, Report, Save
 from compilecache.support.clock import Clock, Timer
 
 Post = Callable[[Report], Reply]
-Log = Callable[[str, Struct], None]
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
 # Seconds of silence after which the operator counts as out of reach. The second outlasts its restarts and upgrades.

@@ -4,8 +4,9 @@ import os
 from contextlib import suppress
 
 from compilecache.agent import container
+from compilecache.agent.container import Log
 from compilecache.agent.sidecar import recompiles
-from compilecache.agent.sidecar.reporter import Log, Reporter
+from compilecache.agent.sidecar.reporter import Reporter
 from compilecache.agent.sidecar.results import Results
 from compilecache.api.status import Reason
 from compilecache.engine.cache import Cache, Deadline
