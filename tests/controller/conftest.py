@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from tests.simulation.user import User
 from tests.simulation.world import new_world
 
 
@@ -23,3 +24,8 @@ def world(bare_world):
     bare_world.start_operator(), bare_world.start_operator()
     bare_world.until(lambda: bare_world.condition("Ready"))
     return bare_world
+
+
+@pytest.fixture
+def user(world, monkeypatch, capfd):
+    return User(world, monkeypatch, capfd)

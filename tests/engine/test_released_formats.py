@@ -2,6 +2,7 @@
 
 Version 1's is signed, and has a stale generation, a unit in two revisions, and a layer from a mount with no rename.
 `1-units` is from the same release, and holds apart what are now the parts of one unit.
+`1-fleet` is the last release's, with two ranks, a note, and a key whose layers hold votes.
 """
 
 import json
@@ -16,6 +17,7 @@ from compilecache.store import identity, upkeep
 from compilecache.store.layer import format
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep.retention import Retention
+from tests.engine.ranks import job
 from tests.helpers import KEY, Fleet, cli_json, kernels, snapshot
 from tests.layouts import FLASH, flashinfer_module
 
@@ -42,6 +44,25 @@ def test_it_loads_as_it_was_saved_and_can_be_added_to(tmp_path, version):
     assert (writer.save().files, writer.write(kernels("new")).save().files) == (0, 3)
     upkeep.prune(pod.cache.backend, Keyring(), Retention())
     assert fleet.warm_pod().files == pod.files | kernels("new")
+
+
+@pytest.mark.parametrize("step", [None, "prune", "sync"])
+def test_ranks_notes_and_layers_with_votes_open_whole(tmp_path, step):
+    def digests(pod):
+        return {name: digest(content).hex() for name, content in pod.files.items()}
+
+    expected = json.loads((STORES / "1-fleet.json").read_text())
+    fleet = Fleet(tmp_path, shutil.copytree(STORES / "1-fleet", tmp_path / "store"))
+    if step == "prune":
+        assert cli_json("prune", "--store", fleet.store)["status"] == "pruned"
+    elif step == "sync":
+        assert cli_json("sync", fleet.store, tmp_path / "copy")["status"] == "synced"
+        fleet = Fleet(tmp_path, tmp_path / "copy")
+    job.wait(fleet, 1)
+    assert digests(fleet.warm_pod()) == expected["voted"]
+    assert list(map(digests, job.start(fleet, [job.key(0), job.key(1)], job="tuesday"))) == expected["ranks"]
+    [noted] = [row for row in cli_json("ls", "--store", fleet.store)["keys"] if row["key"] == KEY.id]
+    assert (noted["workloads"], noted["cold_seconds"], noted["warm_seconds"]) == (["Deployment/llama"], 90, 30)
 
 
 NEW_KEY = Key({"name": "without the port"})

@@ -86,6 +86,8 @@ class ApiServer:
             raise ApiError(404, f"{path} not found")
         if method == "GET":
             return old
+        if method == "DELETE":
+            return self.delete(plural, name, namespace)
         if old and (method == "POST" or body["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"]):
             raise ApiError(409, f"{path}: conflict")
         if "dryRun" in query:
@@ -124,9 +126,11 @@ def place(body):
 
 
 def selects(body, namespace, query):
-    label = query.get("labelSelector", "")
-    if label and (label.lstrip("!") in body["metadata"].get("labels", {})) == label.startswith("!"):
-        return False
+    labels = body["metadata"].get("labels", {})
+    for term in filter(None, query.get("labelSelector", "").split(",")):
+        label, has_value, value = term.lstrip("!").partition("=")
+        if (labels.get(label) == value if has_value else label in labels) == term.startswith("!"):
+            return False
     for term in filter(None, query.get("fieldSelector", "").split(",")):
         field, negated, value = re.fullmatch(r"([^!=]+)(!?)=(.*)", term).groups()
         if (dig(body, *field.split(".")) == value) == bool(negated):

@@ -44,6 +44,7 @@ class Pod:
         self.attempts = []  # For each one, the kernels that it built, or None if it crashed first.
         self.results = []  # For each one that traced, its graph, and whether it built that.
         self.log = []
+        self.output = []  # The same, as the sidecar's container writes it.
         self.image_id = ""
         self.status_lag = 0
         self.is_ready = self.has_ended = False
@@ -74,9 +75,13 @@ class Pod:
             (task := Task(work)).wait()
             return task
 
+        def log(event, details):
+            self.log.append((event, getattr(details, "message", details)))
+            self.output.append(msgspec.json.encode({"event": event, **structs.asdict(details)}))
+
         outside = SidecarIO(
             post=lambda report: self._world.post(self, report),
-            log=lambda event, details: self.log.append((event, getattr(details, "message", details))),
+            log=log,
             write_termination_message=lambda save: setattr(self, "_last_words", save),
             in_background=finished,
         )

@@ -163,9 +163,12 @@ class World:
         spec |= {"containers": [{"name": "model", "image": IMAGE} | own for own in containers]}
         body = manifests.pod(name, spec, **labels or {})
         body["metadata"]["namespace"] = "ns"
-        if operator := by or self._behind_the_service():
-            body = self.clock.run(admit_pod(operator.replica, Installation("agent:1"), body, dry_run=False)).pod
-        return self.api.put("pods", body)
+        return self.api.put("pods", self.through_the_webhook(body, by))
+
+    def through_the_webhook(self, body, by=None, dry_run=False):
+        if not (operator := by or self._behind_the_service()):
+            return body
+        return self.clock.run(admit_pod(operator.replica, Installation("agent:1"), body, dry_run)).pod
 
     def start(self, name, probe=False, containers=None, labels=None, volumes=(), **model):
         spec = {"restartPolicy": "Never"} if model.get("ends_after") is not None else {}
