@@ -38,7 +38,7 @@ test: $(READY) tools
 
 # These mostly wait, so they take more workers than there are cores.
 test-cluster: $(READY) tools
-	$(PYTEST) --numprocesses 5 -m cluster $(or $(ARGS),tests/cluster)
+	$(PYTEST) --numprocesses 5 -m cluster $(ARGS)
 
 # No cluster, compiler or server. The control plane runs against an API server in memory, on a virtual clock.
 test-fast: $(READY)

@@ -92,6 +92,7 @@ def test_a_proxy_is_used_unless_no_proxy_covers_the_server(doctor):
         assert doctor(cluster=far | {"proxy-url": address}) == NO_CACHES
         assert "127.0.0.2:9" in doctor(cluster=far, http_proxy=address, no_proxy="127.0.0.0/8")
         assert len(proxy.asked) == 2
+    assert "a SOCKS proxy is not supported" in doctor(cluster={"proxy-url": "socks5://127.0.0.1:9"})
 
 
 def test_a_context_that_is_not_there_is_named(doctor):

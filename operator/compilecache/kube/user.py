@@ -60,6 +60,8 @@ def _from_kubeconfig(files: KubeConfigMerger, context: str | None) -> Login:
         )
         loader.load_and_set(configuration)
         configuration.proxy = configuration.proxy or _proxy_for(configuration.host)
+        if configuration.proxy and configuration.proxy.startswith("socks"):
+            raise ValueError("a SOCKS proxy is not supported; point a context at `kubectl proxy`")
         chosen = loader.current_context["context"]
         return Login(Connection(configuration, _impersonation(files, chosen)), chosen.get("namespace") or "default")
 
