@@ -9,7 +9,8 @@ DEFAULT_USER = {"runAsNonRoot": True, "runAsUser": 1000, "runAsGroup": 3000}
 
 
 def injected(**cache):
-    return admit(annotated({"spec": {"containers": [{"name": "model", "image": "m"}]}}), {"cache": cache}).pod
+    model = {"name": "model", "image": "m", "command": ["python"]}
+    return admit(annotated({"spec": {"containers": [model]}}), {"cache": cache}).pod
 
 
 def agents(pod):

@@ -4,15 +4,22 @@ Moving TMPDIR would do that too, but it moves the model's own files to another m
 """
 
 import re
+from itertools import dropwhile
 
 from compilecache.frameworks.declarations import TEMP
 from compilecache.injection.security import user_of
 from compilecache.keys.container import accelerators, variables
+from compilecache.keys.harmless import is_checked_engine
+from compilecache.keys.shell import launch_of
 from compilecache.support.objects import Object, by_name, listed, mapped
 
 _USER_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME")  # In the order in which Python tries them.
 _TEMP_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 _REMOVES, _NAMES_TEMP = re.compile(r"\b(rm|find|rmtree)\b"), re.compile(r"/tmp\b|TMPDIR|gettempdir")
+_KNOWN_PROGRAM = re.compile(
+    r"(.*/)?(python[\d.]*|torchrun|accelerate|uvicorn|gunicorn|vllm|sglang)|cd|echo|export|mkdir|set|sleep|trap|wait|"
+)
+_BEFORE_A_PROGRAM = re.compile(r"[&|]+|exec|\w+=[^$`]*")
 
 
 def folder_for(pod: Object, model: Object) -> str:
@@ -20,8 +27,7 @@ def folder_for(pod: Object, model: Object) -> str:
     user = _user_name(pod, model)
     if not user or accelerators(model) or not variables(model).keys().isdisjoint(_TEMP_VARIABLES):
         return ""
-    script = " ".join(map(str, [*listed(model, "command"), *listed(model, "args"), model.get("lifecycle")]))
-    if _REMOVES.search(script) and _NAMES_TEMP.search(script):  # A mount cannot be removed.
+    if _may_empty_tmp(model):  # That would fail, since a mount cannot be removed.
         return ""
     folder = f"{TEMP.name}/torchinductor_{user}"
     volumes = by_name(listed(pod, "spec", "volumes"))
@@ -38,6 +44,19 @@ def mounts_of(folder: str, root_mount: Object) -> list[Object]:
 def unmount(model: Object, folder: str) -> None:
     if folder:
         model["volumeMounts"] = [mount for mount in listed(model, "volumeMounts") if mount.get("subPath") != folder]
+
+
+def _may_empty_tmp(model: Object) -> bool:
+    """Whether the model removes files in /tmp, or may start a script of its image, which we cannot read."""
+    command, arguments = ([str(word) for word in listed(model, part)] for part in ("command", "args"))
+    text = " ".join([*command, *arguments, str(model.get("lifecycle"))])
+    if _REMOVES.search(text) and _NAMES_TEMP.search(text):
+        return True
+    if not command:
+        return not is_checked_engine(model.get("image") or "", [], arguments)
+    commands = launch_of(command + arguments).commands
+    programs = (next(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words), "") for words in commands)
+    return not all(map(_KNOWN_PROGRAM.fullmatch, programs))
 
 
 def _user_name(pod: Object, model: Object) -> str:

@@ -9,7 +9,7 @@ a bucket needs no claim, and its Secrets reach our containers alone:
   out:
     spec:
       containers:
-        - volumeMounts: [{name: compile-cache}, {name: compile-cache}, {name: compile-cache}]
+        - volumeMounts: [{name: compile-cache}, {name: compile-cache}]
       initContainers:
         - &agent
           volumeMounts:

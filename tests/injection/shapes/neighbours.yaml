@@ -78,5 +78,5 @@ volume names like ours are avoided, and the claim is never listed twice:
     metadata:
       annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: "compile-cache,compile-cache-x"}
     spec:
-      containers: [{volumeMounts: [{name: compile-cache-x}, {name: compile-cache-x}, {name: compile-cache-x}]}]
+      containers: [{volumeMounts: [{name: compile-cache-x}, {name: compile-cache-x}]}]
       volumes: [{name: compile-cache}, {name: weights}, {name: compile-cache-x}, {name: compile-cache-pod}]

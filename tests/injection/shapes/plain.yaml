@@ -11,7 +11,6 @@ a bare container gets every framework, and keeps its TMPDIR:
         - volumeMounts:
             - {name: compile-cache, mountPath: /var/cache/compilecache}
             - {name: compile-cache, subPath: .compilecache/start, readOnly: true}
-            - {name: compile-cache, mountPath: /tmp/torchinductor_root}
           env:
             TORCHINDUCTOR_CACHE_DIR: {value: /var/cache/compilecache/inductor}
             TMPDIR: null
