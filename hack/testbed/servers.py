@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,10 +52,10 @@ class Server:
 @contextmanager
 def seaweedfs(prefix=(), host="127.0.0.1"):
     """`prefix` is what a command needs in front of it to run where `host` is."""
-    with tempfile.TemporaryDirectory() as name:
+    services = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    with tempfile.TemporaryDirectory() as name, _free_ports(len(services) + 1) as free:
         folder = Path(name)
-        services = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-        ports = dict(zip([*services, "s3.port.https"], _free_ports(len(services) + 1), strict=True))
+        ports = dict(zip([*services, "s3.port.https"], free, strict=True))
         (folder / "s3.json").write_text(json.dumps({"identities": _identities()}))
         flags = {
             **ports,
@@ -88,8 +88,8 @@ def seaweedfs(prefix=(), host="127.0.0.1"):
 
 @contextmanager
 def azurite():
-    with tempfile.TemporaryDirectory() as name:
-        [port], account = _free_ports(1), ":".join(AZURE.values())
+    with tempfile.TemporaryDirectory() as name, _free_ports(1) as [port]:
+        account = ":".join(AZURE.values())
         command = ["env", f"AZURITE_ACCOUNTS={account}", program("azurite-blob"), "--disableTelemetry", "--silent"]
         command += ["--blobHost", "127.0.0.1", "--blobPort", str(port), "--location", name, "--skipApiVersionCheck"]
         with running([], command, Path(name)):
@@ -114,7 +114,11 @@ def running(prefix, command, folder):
     # It ends when its stdin closes, which also works across the cluster's namespaces, and if we are killed.
     script = 'cd "$0"; "$@" >log 2>&1 & read -r _; kill -9 $!; wait'
     with subprocess.Popen([*prefix, "sh", "-c", script, folder, *command], stdin=subprocess.PIPE):
-        yield
+        try:
+            yield
+        except Exception as error:
+            error.add_note(f"The end of {command[0]}'s log:\n{(folder / 'log').read_text()[-2000:]}")
+            raise
 
 
 def _identities():
@@ -135,9 +139,20 @@ def make_certificate(folder, host):
     return (folder / "ca.crt").read_text()
 
 
+@contextmanager
 def _free_ports(count):
+    """From below the range that connections take theirs from. A UDP socket on each keeps other tests off it."""
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        ports = []
+        for port in range(20_000, 30_000):
+            with suppress(OSError), ExitStack() as attempt:
+                attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+                socket.create_server(("127.0.0.1", port)).close()
+                stack.push(attempt.pop_all())
+                ports.append(port)
+            if len(ports) == count:
+                break
+        yield ports
 
 
 def reserved_port():

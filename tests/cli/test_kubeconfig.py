@@ -33,8 +33,8 @@ def api(tmp_path):
 
 @pytest.fixture
 def doctor(tmp_path, api):
-    def run(*flags, user=(), cluster=(), **variables):
-        """Returns the message of its first check."""
+    def run(*flags, user=(), cluster=(), later=None, **variables):
+        """Returns the message of its first check. `later` is the text of a second kubeconfig."""
         own = {"server": f"https://127.0.0.1:{api.server_port}", "certificate-authority": "ca.crt"}
         contexts = [{"name": name, "context": {"cluster": "c", "user": "u", "namespace": name}} for name in "ab"]
         config = {
@@ -46,7 +46,13 @@ def doctor(tmp_path, api):
         (tmp_path / "config").write_text(json.dumps(config))
         (tmp_path / "tmp").mkdir(exist_ok=True)
         kept = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-        variables |= {"KUBECONFIG": str(tmp_path / "config"), "TMPDIR": str(tmp_path / "tmp"), "PATH": "/nowhere"}
+        if later is not None:
+            (tmp_path / "later").write_text(later)
+        variables |= {
+            "KUBECONFIG": f"{tmp_path}/config:{tmp_path}/later",
+            "TMPDIR": str(tmp_path / "tmp"),
+            "PATH": "/nowhere",
+        }
         return json.loads(cli("doctor", "--json", *flags, env=kept | variables).stdout)["checks"][0]["message"]
 
     return run
@@ -57,6 +63,16 @@ def test_the_namespace_is_the_contexts_unless_it_is_given(doctor, api, flags, na
     assert doctor(*flags) == NO_CACHES
     [(path, headers)] = api.asked
     assert (path.split("/")[-2], headers["Authorization"]) == (namespace, "Bearer mine")
+
+
+@pytest.mark.parametrize("later", ["current-context: b", "current-context: ''", ""])
+def test_the_first_file_that_names_a_context_decides(doctor, api, later):
+    assert (doctor(later=later), api.asked[0][0].split("/")[-2]) == (NO_CACHES, "a")
+
+
+def test_nothing_is_asked_if_a_plugin_fails(doctor, api):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/false"}
+    assert ("its plugin gave no credentials" in doctor(user={"exec": plugin}), api.asked) == (True, [])
 
 
 def test_a_plugin_gives_the_token(doctor, api):

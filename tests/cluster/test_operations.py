@@ -185,7 +185,7 @@ import http.client, json, os, ssl
 contact = json.loads(os.environ["COMPILECACHE_OPERATOR"])
 def post(body, token="/mnt/compilecache/pod/token"):
     connection = http.client.HTTPSConnection(contact["host"], context=ssl.create_default_context(cadata=contact["ca"]))
-    connection.request("POST", "/v1/report", json.dumps(body), {"Authorization": "Bearer " + open(token).read()})
+    connection.request("POST", "/v2/report", json.dumps(body), {"Authorization": "Bearer " + open(token).read()})
     return connection.getresponse().status
 print(post({}, "/var/run/secrets/kubernetes.io/serviceaccount/token"), post({"padding": "x" * 100_000}))
 print(post({"cache": "other", "store": {"keys": 77}}), {post({}) for _ in range(80)} == {200, 429})

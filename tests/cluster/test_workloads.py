@@ -71,6 +71,7 @@ def test_read_only_loads_and_never_writes_and_disabled_does_neither(space):
     space.with_cache()
     space.start("writer", space.stand_in(ON_DRAIN=""))
     space.await_event("Saved")
+    space.kubectl("delete", "pod", "writer")
     listing = "find . -printf '%p %T@\\n' | sort"
     before = space.on_store(listing)
 

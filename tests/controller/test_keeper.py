@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from compilecache.protocol.outcomes import CacheError, ErrorReason
-from compilecache.store import names
+from compilecache.store import catalog, names
 
 
 @pytest.fixture
@@ -74,3 +74,51 @@ def test_retention_needs_no_save(world):
     start(world, "new")
     world.until(lambda: world.status.store.keys == 2)
     assert world.until(lambda: world.status.store.keys == 1, within=1000) > 500
+
+
+def come_and_go(world, *names):
+    for name in names:
+        pod = start(world, name, image=name)
+        pod.model.kernels = (name,)
+        world.run(60)
+        pod.delete()
+
+
+@pytest.mark.parametrize("change", [{}, {"mode": "ReadOnly", "retention": {"maxAge": "10m"}}], ids=["off", "read-only"])
+def test_a_keeper_does_not_delete_by_the_spec_that_it_was_admitted_under(world, change):
+    world.apply_cache(retention={"maxAge": "10m"})
+    world.run(2)
+    start(world, "keeper")
+    come_and_go(world, "b", "c")
+    world.apply_cache(**change)
+    world.run(1200)
+    assert (len(world.stored()), world.status.keeper.pod) == (3, "keeper")
+
+
+def test_nor_once_it_has_lost_the_operator(world):
+    world.apply_cache(retention={"maxAge": "10m"})
+    world.run(2)
+    start(world, "keeper")
+    come_and_go(world, "b", "c")
+    world.sidecars_are_blocked = True
+    world.run(1200)
+    assert len(world.stored()) == 3
+
+
+def test_a_lower_limit_applies_at_once(world):
+    start(world, "keeper")
+    come_and_go(world, "b", "c")
+    world.apply_cache(retention={"maxSize": "1"})
+    assert world.until(lambda: world.status.store.keys == 1) <= 15
+
+
+def test_a_key_that_is_saved_only_as_its_pod_ends_enters_the_catalog(world):
+    come_and_go(world, "a")
+    world.sidecars_are_blocked = True
+    late = start(world, "late", image="b")
+    late.model.kernels = ()
+    world.run(3)
+    late.compile("b")
+    world.clock.sleep(4)
+    late.delete()
+    assert len(catalog.recent_keys(world.store())) == len(world.stored()) == 2

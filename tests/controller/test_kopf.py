@@ -1,8 +1,11 @@
 """kopf's handler tells of the CompileCaches, and kopf writes nothing."""
 
+from unittest import mock
+
 from compilecache.protocol.outcomes import Result
 from compilecache.protocol.reports import Report, Save
 from hack.testbed import manifests
+from tests.simulation.api_server import DISCOVERY
 
 
 def known(operator):
@@ -48,3 +51,12 @@ def test_a_leader_that_is_stopped_first_writes_what_it_was_told(world):
     assert not world.events("Saved")
     world.stop(world.leader)
     assert (len(world.events("Saved")), world.status.last_save.pod) == (1, "model")
+
+
+def test_a_crd_that_is_served_late_is_still_watched(bare_world):
+    with mock.patch.dict(DISCOVERY, {"/apis": {"groups": []}}):
+        bare_world.start_operator()
+        bare_world.run(3)
+    bare_world.run(30)
+    bare_world.apply_cache(mode="ReadOnly")
+    assert bare_world.until(lambda: bare_world.condition("Ready").reason == "ReadOnly") <= 2

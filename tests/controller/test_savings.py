@@ -4,7 +4,9 @@ import pytest
 
 from compilecache.api import names
 from compilecache.controller import metrics
+from compilecache.controller.replica import PassedOnReport
 from compilecache.injection.workloads import workload_of
+from compilecache.protocol.reports import Report
 from tests.simulation.world import IMAGE, PROBE
 
 GPUS = [PROBE | {"resources": {"limits": {"nvidia.com/gpu": 4, "nvidia.com/gpumem": 3000}}}]
@@ -67,6 +69,25 @@ def test_lost_messages_neither_lose_a_saving_nor_double_it(world, seed):
     world.loss = 0
     world.run(150)
     assert saved(world)[0] == 80 * len(pods)
+
+
+def test_a_saving_that_a_new_leader_is_told_again_does_not_hide_a_new_one(world):
+    started(world, "cold", 100).delete()
+    pods = [world.start(name, containers=GPUS, ready_after=20) for name in ("counted", "new")]
+    world.run(1)
+    for pod in pods:
+        pod.sidecar = None
+    world.run(30)
+    world.post(pods[0], Report(cold_seconds=100))
+    world.run(3)
+    world.crash(world.leader)
+    world.until(lambda: world.leader)
+    for pod in reversed(pods):
+        world.leader.replica.answer(
+            PassedOnReport(world.leader.replica.cluster.pods.get("ns", pod.name), Report(cold_seconds=100))
+        )
+    world.run(3)
+    assert saved(world)[0] == 160
 
 
 def test_the_status_keeps_the_ten_latest_keys(world):

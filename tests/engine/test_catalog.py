@@ -7,9 +7,9 @@ import time
 import pytest
 
 from compilecache.keys.key import Key
+from compilecache.protocol.settings import Retention
 from compilecache.store import catalog, names, upkeep
 from compilecache.store.backends.address import open_store
-from compilecache.store.upkeep.retention import Retention
 from tests.helpers import Faulty, Fleet, cli_json, kernels, make_older
 
 A, B, C = (Key({"name": name}) for name in "abc")
@@ -72,6 +72,14 @@ def test_the_keeper_puts_first_a_key_that_was_only_loaded(fleet):
     assert listed(fleet) == ["b", "a"]
     upkeep.keep_store(backend, Retention(), now=0)
     assert listed(fleet) == ["a", "b"]
+
+
+def test_without_a_keeper_a_key_stays_in_it_while_it_is_only_loaded(fleet):
+    save(fleet, A)
+    for number in range(catalog.MOST_KEYS):
+        save(fleet, Key({"name": str(number)}))
+        assert fleet.warm_pod(key=A).save().status == "skipped"
+    assert "a" in listed(fleet)
 
 
 def test_a_key_that_is_saved_while_the_keeper_lists_stays_in_it(fleet):

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
+from compilecache.protocol.settings import Retention
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep import prune
 from compilecache.store.upkeep.compaction import MAX_LAYERS
-from compilecache.store.upkeep.retention import Retention
 from hack.testbed.mount import can_mount, poor_mount
 from tests.helpers import COMMAND, Fleet, cli, kernels, write
 

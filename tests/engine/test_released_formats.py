@@ -13,10 +13,10 @@ import pytest
 
 from compilecache.frameworks.units import digest
 from compilecache.keys.key import Key
+from compilecache.protocol.settings import Retention
 from compilecache.store import identity, upkeep
 from compilecache.store.layer import format
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.upkeep.retention import Retention
 from tests.engine.ranks import job
 from tests.helpers import KEY, Fleet, cli_json, kernels, snapshot
 from tests.layouts import FLASH, flashinfer_module

@@ -7,9 +7,9 @@ import pytest
 
 from compilecache.keys.key import Key
 from compilecache.protocol.outcomes import CacheError, ErrorReason
+from compilecache.protocol.settings import Retention
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep import prune
-from compilecache.store.upkeep.retention import Retention
 from tests.helpers import Faulty, as_if_at_once, kernels
 
 DAY = 86400

@@ -4,10 +4,10 @@ import itertools
 import os
 import time
 
+from compilecache.protocol.settings import Retention
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep import prune
 from compilecache.store.upkeep.compaction import MAX_LAYERS
-from compilecache.store.upkeep.retention import Retention
 from tests.helpers import KEY, Fleet, forked, kernels, noise
 from tests.layouts import JAX
 

@@ -42,6 +42,14 @@ def test_what_a_warm_pod_adds_and_others_need_is_compiled_once_more_and_then_sta
     assert run(fleet, 2 * STORED_FOR, needing=USED | late) == 2
 
 
+def test_rounds_never_fill_the_cap(fleet):
+    cap = 60_000  # Ten of them would.
+    fleet.pod(USED, size_cap=cap).save()
+    assert run(fleet, 20, needing=USED | kernels("late", 1), size_cap=cap) == 2
+    pod = fleet.warm_pod(size_cap=cap)
+    assert pod.write(kernels("new", 1, 5000)).save().status == "saved"
+
+
 def test_pods_that_add_nothing_retire_nothing(fleet):
     fleet.pod(USED).save()
     fleet.warm_pod().write(rare := kernels("rare", 1)).save()

@@ -8,11 +8,11 @@ import pytest
 from compilecache.engine import root as cache_root
 from compilecache.frameworks.units import digest
 from compilecache.keys.key import Key
+from compilecache.protocol.settings import Retention
 from compilecache.store import upkeep
 from compilecache.store.layer import format
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep.compaction import MAX_LAYERS
-from compilecache.store.upkeep.retention import Retention
 from tests.helpers import KEY, cli_json, contents, kernels, new_signing_key, write
 
 

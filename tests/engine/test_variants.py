@@ -7,10 +7,10 @@ import pytest
 from compilecache.engine.load import Load
 from compilecache.keys.key import PENDING, UNKNOWN, Key
 from compilecache.keys.reuse import Refusal
+from compilecache.protocol.settings import Retention
 from compilecache.store import upkeep
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep import retention
-from compilecache.store.upkeep.retention import Retention
 from tests.engine.test_inheritance import (
     ALL_KEYS,
     GRAPHS,

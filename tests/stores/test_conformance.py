@@ -11,11 +11,11 @@ from typing import NamedTuple
 import pytest
 
 from compilecache.protocol.outcomes import CacheError, ErrorReason
+from compilecache.protocol.settings import Retention
 from compilecache.store import identity, upkeep
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.upkeep.compaction import MAX_LAYERS
-from compilecache.store.upkeep.retention import Retention
 from hack.testbed import bucket_mounts, servers
 from hack.testbed.bucket_mounts import mounted
 from hack.testbed.cluster import eventually

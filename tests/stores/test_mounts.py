@@ -6,10 +6,10 @@ import uuid
 import pytest
 
 from compilecache.keys.key import Key
+from compilecache.protocol.settings import Retention
 from compilecache.store import upkeep
 from compilecache.store.upkeep import retention
 from compilecache.store.upkeep.compaction import MAX_LAYERS
-from compilecache.store.upkeep.retention import Retention
 from hack.testbed.bucket_mounts import KINDS, mounted, obstacle
 from hack.testbed.cluster import eventually
 from hack.testbed.proxy import Proxy

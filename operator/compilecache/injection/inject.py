@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from compilecache.api import names
 from compilecache.api.healing import State
 from compilecache.api.resource import CompileCache, as_object, cache_name
+from compilecache.api.spec import Spec
 from compilecache.api.status import Problem, Reason
 from compilecache.frameworks.declarations import BYTECODE
 from compilecache.frameworks.environment import Environment
@@ -31,6 +32,7 @@ from compilecache.migrations import former_factors
 from compilecache.protocol.outcomes import ErrorReason
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.remedies import with_remedy
+from compilecache.protocol.settings import Retention
 from compilecache.store.layer.signing import public_keys
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, named, without_nulls
 from compilecache.support.quantities import format_size, parse_duration, parse_size
@@ -194,7 +196,7 @@ def _config(
     spec = cache.spec
     is_listed_read_only = volumes.lists_as_read_only(pod, cache.claim_name)
     read_only = cache.only_reads or (is_listed_read_only and volumes.has_fs_group(pod))
-    factors = found.hashes
+    factors, retention = found.hashes, retention_of(spec)
     former = dict.fromkeys(factors) | former_factors.workload_factors(
         without_nulls(pod), without_nulls(model), spec.key
     )
@@ -212,8 +214,8 @@ def _config(
         former_factors={name: value for name, value in former.items() if factors.get(name) != value},
         size_cap=volumes.size_cap(pod, model, parse_size(spec.limits.pod_size)),
         load_timeout=parse_duration(spec.limits.load_timeout),
-        max_size=parse_size(spec.retention.max_size),
-        max_age=parse_duration(spec.retention.max_age) if spec.retention.max_age else None,
+        max_size=retention.max_size,
+        max_age=retention.max_age,
         read_only=read_only,
         opened_claim=is_listed_read_only and not read_only,
         exclude=spec.exclude,
@@ -238,3 +240,8 @@ def _config(
         seeds=tuple((seed.source, seed.to) for seed in spec.seed),
         is_warm_up=names.WARMS in pod["metadata"]["annotations"],
     )
+
+
+def retention_of(spec: Spec) -> Retention:
+    max_age = spec.retention.max_age
+    return Retention(parse_size(spec.retention.max_size), parse_duration(max_age) if max_age else None)

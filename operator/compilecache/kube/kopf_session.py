@@ -11,9 +11,10 @@ from typing import Any, Self
 import msgspec
 from yarl import URL
 
+from compilecache.api import names
 from compilecache.kube.client import ApiError, Kube
 from compilecache.kube.informer import NEEDS_A_LISTING, Backoff
-from compilecache.support.objects import Object
+from compilecache.support.objects import Object, listed, named
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +66,12 @@ class KopfSession:
         backoff = Backoff()
         while True:
             try:
-                if found := await self._kube.get(path, Object):
-                    return found
-                raise ApiError(404, "it is not there")
+                if not (found := await self._kube.get(path, Object)):
+                    raise ApiError(404, "it is not there")
+                # kopf asks only once which groups there are.
+                if path == "/apis" and not named(listed(found, "groups"), names.GROUP):
+                    raise ApiError(404, "the CRD of CompileCaches is not served yet")
+                return found
             except ApiError as error:
                 log.warning("cannot read %s: %s", path, error)
                 await asyncio.sleep(backoff.after(error))

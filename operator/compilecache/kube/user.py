@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Coroutine
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from requests.utils import get_environ_proxies, select_proxy
 
 from compilecache.kube.client import ApiError
 from compilecache.kube.connection import ACCOUNT, Connection, as_this_pod
+from compilecache.support.objects import Object
 from compilecache.support.text import read_text
 
 T = TypeVar("T")
@@ -41,8 +43,8 @@ def log_in(context: str | None) -> Login:
     """Finds a cluster as kubectl does: in the kubeconfig, or else around this pod. Raises ApiError."""
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
     try:
-        if (files := KubeConfigMerger(paths)).config is not None:
-            return _from_kubeconfig(files, context)
+        if existing := [path for path in paths.split(os.pathsep) if _has_content(path)]:
+            return _from_kubeconfig(KubeConfigMerger(os.pathsep.join(existing)), context)
         if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise ValueError("there is no such file")
         return Login(Connection(as_this_pod()), read_text(f"{ACCOUNT}/namespace").strip())
@@ -50,7 +52,14 @@ def log_in(context: str | None) -> Login:
         raise ApiError(0, f"cannot use the kubeconfig {paths}: {error}") from None
 
 
+def _has_content(path: str) -> bool:
+    file = Path(path).expanduser()
+    return file.is_file() and bool(yaml.safe_load(file.read_bytes()))
+
+
 def _from_kubeconfig(files: KubeConfigMerger, context: str | None) -> Login:
+    # For kubectl the first file that names a context decides, and for the package the last.
+    context = context or next(filter(None, (own.get("current-context") for own in files.config_files.values())), None)
     configuration = Configuration()
     # The package puts a private key into a file, which is needed only until the connection has read it.
     with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +72,10 @@ def _from_kubeconfig(files: KubeConfigMerger, context: str | None) -> Login:
         if configuration.proxy and configuration.proxy.startswith("socks"):
             raise ValueError("a SOCKS proxy is not supported; point a context at `kubectl proxy`")
         chosen = loader.current_context["context"]
-        return Login(Connection(configuration, _impersonation(files, chosen)), chosen.get("namespace") or "default")
+        user = _user(files, chosen)
+        if "exec" in user and not (configuration.api_key or configuration.cert_file):  # The package only logs that.
+            raise ValueError("its plugin gave no credentials")
+        return Login(Connection(configuration, _impersonation(user)), chosen.get("namespace") or "default")
 
 
 def _proxy_for(server: str) -> str | None:
@@ -73,10 +85,13 @@ def _proxy_for(server: str) -> str | None:
     return select_proxy(server, get_environ_proxies(server))
 
 
-def _impersonation(files: KubeConfigMerger, context: dict[str, str]) -> dict[str, str]:
-    """Returns the headers for a user's `as`. The package ignores that, and would act with the user's own rights."""
+def _user(files: KubeConfigMerger, context: dict[str, str]) -> Object:
     entry = files.config.safe_get("users") and files.config["users"].get_with_name(context.get("user"), safe=True)
-    user = (entry.safe_get("user") if entry else None) or {}
+    return (entry.safe_get("user") if entry else None) or {}
+
+
+def _impersonation(user: Object) -> dict[str, str]:
+    """Returns the headers for a user's `as`. The package ignores that, and would act with the user's own rights."""
     if len(groups := user.get("as-groups") or []) > 1:
         raise ValueError("as-groups may name only one group")
     wanted = {"User": user.get("as"), "Uid": user.get("as-uid"), "Group": "".join(groups)}

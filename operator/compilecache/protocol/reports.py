@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from compilecache.protocol.outcomes import MAX_MARKERS, Result, ResultCount, Seconds, StoreFigures
+from compilecache.protocol.settings import Retention
 
 REPORT_PATH = "/v2/report"
 MAX_REPORT_SIZE = 64 << 10
@@ -81,6 +82,13 @@ class Report(Struct, frozen=True):
     model_started_at: float | None = None
 
 
+class Keep(Struct, frozen=True):
+    """Makes a pod the keeper."""
+
+    store_changes: int  # The sum over all pods.
+    retention: Retention | None  # Today's, and not that of the pod's admission. None if the store is only read now.
+
+
 class Reply(Struct, frozen=True):
     was_ready: bool
     restarts: int
@@ -89,7 +97,7 @@ class Reply(Struct, frozen=True):
     marker: str = ""  # The store's, as another pod saw it last. A pod that saw no such marker looks again.
     order: str = Order.NONE
     bad_generation: int = 0  # The one that an order to quarantine replaces.
-    store_changes: int | None = None  # Only the keeper is told this sum over all pods.
+    keep: Keep | None = None
     recorded: bool = True  # False if the report did not reach the leader.
     startup_seconds: float | None = None  # The pod's time to Ready, if its model got there at the first attempt.
     image_id: str = ""  # This and `started_at` are of the model's latest attempt.

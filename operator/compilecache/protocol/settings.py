@@ -3,6 +3,11 @@
 from msgspec import Struct
 
 
+class Retention(Struct, frozen=True):
+    max_size: int | None = None
+    max_age: float | None = None
+
+
 class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     store: str = ""  # A folder or a URL.
     read_only: bool = False
@@ -10,7 +15,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inherit_graphs: bool = False
     exclude: tuple[str, ...] = ()
     size_cap: int = 20 << 30  # Of one key's files, unpacked.
-    max_size: int | None = None  # This and `max_age` are the store's retention.
+    max_size: int | None = None
     max_age: float | None = None
     load_timeout: float = 120
     save_timeout: float = 600
@@ -24,3 +29,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     frameworks: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()
     bytecode: bool = False
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(self.max_size, self.max_age)

@@ -44,7 +44,7 @@ def add(backend: Backend, key: Key, now: float) -> None:
     blobs = _blobs(backend)
     if not (known := _union(backend, blobs)):
         rebuild(backend, names.everything(backend), now)
-    elif key not in known.recent[: MOST_KEYS // 2]:
+    elif key not in known.recent[: MOST_KEYS // 2] and _exists(backend, key):
         _write(backend, Catalog(_first_of_each([key, *known.recent]), known.listed_at), blobs)
 
 

@@ -2,12 +2,13 @@
 
 What a warm pod adds belongs to the round after the latest one that it loaded. Sixteen rounds later it is retired, and
 loads leave it out. If a pod then compiles it again, it is needed, and stays for good, like all that a cold pod has
-compiled. Otherwise it is deleted after sixteen more.
+compiled. Otherwise it is deleted after sixteen more. Both come sooner if the rounds would fill the key's size cap.
 """
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from compilecache.frameworks.rules import Rules
 from compilecache.store import merge, names
@@ -29,15 +30,27 @@ def current_units(layers: list[Layer], after: int = LOADED_FOR) -> Units:
     Each part counts its own rounds, so that all ranks agree on what they share.
     """
     units = merge.winners(layers)
+    size_cap = max((layer.manifest.size_cap for layer in layers), default=0) or math.inf
     by_part: dict[names.Part, list[StoredUnit]] = defaultdict(list)
     for layer, own in merge.by_layer(layers, units):
-        by_part[names.part_of(layer.name)] += [unit for unit in own if unit.round != FOR_GOOD]
-    for added in by_part.values():
-        latest = max((unit.round for unit in added), default=FOR_GOOD)
-        for unit in added:
-            if is_retired(unit.round, latest, after):
-                del units[unit.name]
+        by_part[names.part_of(layer.name)] += own
+    for own in by_part.values():
+        for unit in _retired(own, after, size_cap):
+            del units[unit.name]
     return units
+
+
+def _retired(units: list[StoredUnit], after: int, size_cap: float) -> Iterator[StoredUnit]:
+    """Loaded rounds may take half of the room that the cap leaves, so that the next one can still be saved."""
+    rounds = defaultdict(list)
+    for unit in units:
+        rounds[unit.round].append(unit)
+    room = (size_cap - _size(rounds.pop(FOR_GOOD, ()))) * after / STORED_FOR
+    latest = max(rounds, default=FOR_GOOD)
+    for number in sorted(rounds, reverse=True):
+        room -= _size(rounds[number])
+        if is_retired(number, latest, after) or (room < 0 and number != latest):
+            yield from rounds[number]
 
 
 def within_the_cap(units: Units, size_cap: int, graphs_first: bool = False) -> Units:

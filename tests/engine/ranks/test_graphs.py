@@ -5,9 +5,9 @@ import pytest
 from compilecache.engine import ranks
 from compilecache.keys.key import Key
 from compilecache.protocol.outcomes import CacheError, ErrorReason
+from compilecache.protocol.settings import Retention
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep import prune
-from compilecache.store.upkeep.retention import Retention
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
     HOUR,

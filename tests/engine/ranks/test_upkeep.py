@@ -6,10 +6,10 @@ from compilecache.agent.sidecar.healer import Healer
 from compilecache.engine.ranks import record_if_without_graphs
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Order
+from compilecache.protocol.settings import Retention
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.upkeep import prune
 from compilecache.store.upkeep.compaction import MAX_LAYERS
-from compilecache.store.upkeep.retention import Retention
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
     HOUR,

@@ -87,6 +87,7 @@ class Sidecar:
         self._phase = Phase.RUNNING
         self._store = StoreWatch(cache, io.in_background)
         self._upkeep: Task[object] | None = None
+        self._untended: Result | None = None  # A save that no upkeep has followed yet.
         self._next_check, self._next_report = Timer(clock), Timer(clock)
         self._next_pick_up, self._next_renewal = Timer(clock, live_sharing.INTERVAL), Timer(clock, _RENEW_EVERY)
         self._start_up = Timer(clock, _START_UP)
@@ -197,6 +198,7 @@ class Sidecar:
         if is_due:
             result = self._save(phase)
             if phase == Phase.RUNNING and (not self._upkeep or self._upkeep.wait(0)):
+                self._untended = None
                 # In the background, so that it never holds up the last save.
                 self._upkeep = self._io.in_background(lambda: self._run_upkeep(result))
 
@@ -205,7 +207,7 @@ class Sidecar:
             self._store.changed()
 
     def _last_upkeep(self, after: Result) -> None:
-        self._run_upkeep(after)
+        self._run_upkeep(after if after.reason else self._untended or after)
         self._store.finish()
 
     def _save(self, phase: Phase) -> Result:
@@ -216,6 +218,8 @@ class Sidecar:
             self._logging_errors(lambda: self._statistics.check_for_recompiles(self._workload, self._start_up.due))
         result = self.life.save(self._workload, phase)
         self._statistics.saved(result)
+        if result.status == "saved":
+            self._untended = result
         save = Save(os.urandom(8).hex(), self._cache.clock.now(), result)
         # Files that are held back may yet be published, so only the last save reports them.
         if phase == Phase.ENDED or result.reason != ErrorReason.HELD_BACK:

@@ -7,10 +7,9 @@ from msgspec import structs
 
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.protocol.outcomes import CacheError, StoreFigures
-from compilecache.protocol.reports import Reply, Report
+from compilecache.protocol.reports import Keep, Reply, Report
 from compilecache.store import identity, names, upkeep
 from compilecache.store.figures import figures_of
-from compilecache.store.upkeep.retention import Retention
 from compilecache.support.clock import Timer
 from compilecache.support.threads import Task
 
@@ -28,7 +27,7 @@ class StoreWatch:
         self._markers: set[str] = set()  # Those that we have seen, or have looked for in vain.
         self._next_marker, self._next_listing = Timer(cache.clock), Timer(cache.clock)
         self._rest, self._unable = Timer(cache.clock), Timer(cache.clock)
-        self._all_changes: int | None = None  # As the operator last told. None unless this pod is the keeper.
+        self._duty: Keep | None = None  # None unless the latest answer made this pod the keeper.
         self._listing: Task[object] | None = None
         self._found: tuple[StoreFigures, float] | None = None  # With the time at which their listing began.
 
@@ -48,14 +47,14 @@ class StoreWatch:
 
     def step(self) -> None:
         is_idle = not self._listing or self._listing.wait(0)
-        if self._all_changes is not None and is_idle and self._next_listing.due and self._rest.due:
+        if self._duty and is_idle and self._next_listing.due and self._rest.due:
             self._listing = self._in_background(self._keep)
 
     def finish(self) -> None:
         """Looks after the store once more, if this pod is the keeper and that is due."""
         if self._listing:
             self._listing.wait()
-        if self._all_changes is not None and self._next_listing.due:
+        if self._duty and self._next_listing.due:
             self._keep()
 
     def added_to(self, report: Report) -> Report:
@@ -78,8 +77,8 @@ class StoreWatch:
         if reply and reply.marker and reply.marker not in self._markers:
             self._markers.add(reply.marker)
             self._next_marker.set(0)
-        if reply and reply.store_changes != self._all_changes:
-            self._all_changes = reply.store_changes
+        if (duty := reply.keep if reply else None) != self._duty:
+            self._duty = duty
             self._next_listing.set(0)
 
     def _read_markers(self) -> tuple[str, ...]:
@@ -101,9 +100,8 @@ class StoreWatch:
         self._rest.set(max(_SHORTEST_REST, (clock.monotonic() - began) / _SHARE_OF_THE_TIME))
 
     def _figures(self) -> StoreFigures:
-        backend, settings = self._cache.backend, self._cache.settings
+        backend, limits = self._cache.backend, self._duty.retention if self._duty else None
         with suppress(CacheError):  # A store that allows no deletes can still be measured.
-            if not settings.read_only:
-                limits = Retention(settings.max_size, settings.max_age)
+            if limits and not self._cache.settings.read_only:
                 return figures_of(backend, upkeep.keep_store(backend, limits, self._cache.clock.now()))
         return figures_of(backend, names.everything(backend))

@@ -4,6 +4,7 @@ import asyncio
 import re
 import signal
 import sys
+import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -152,14 +153,15 @@ class Cluster:
         timeout: float | None = None,
     ) -> int:
         """Runs a command there, and returns its exit status. `show` gets its output. Raises TimeoutError."""
+        deadline = None if timeout is None else time.monotonic() + timeout
 
-        async def follow(remote: RemoteCommand) -> None:
-            async with asyncio.timeout(timeout):
-                while output := await remote.read():
-                    show(*output)
+        async def read(remote: RemoteCommand) -> tuple[int, bytes] | None:
+            async with asyncio.timeout_at(deadline):
+                return await remote.read()
 
         with self.started(pod, container, command) as remote:
-            answer_to(follow(remote))
+            while output := answer_to(read(remote)):
+                show(*output)  # On this thread, so that a pager holds up no other request.
         return remote.status
 
     def _path(self, resource: Resource, name: str = "") -> str:

@@ -7,9 +7,9 @@ from msgspec import structs
 
 from compilecache.cli.stores import described, existing_store, finish_with_keys, keyring_of, keys_with_layers, size_of
 from compilecache.protocol.outcomes import Result
+from compilecache.protocol.settings import Retention
 from compilecache.store import upkeep
 from compilecache.store.upkeep import retention
-from compilecache.store.upkeep.retention import Retention
 from compilecache.support.quantities import format_size
 
 

@@ -4,8 +4,9 @@ from compilecache.api.healing import Case, State
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Status
 from compilecache.controller.status import sharing
+from compilecache.injection.inject import retention_of
 from compilecache.injection.summary import Pod
-from compilecache.protocol.reports import Order, Reply, Report
+from compilecache.protocol.reports import Keep, Order, Reply, Report
 from compilecache.support.objects import seconds
 
 _JUST_STARTED = 10.0
@@ -28,20 +29,26 @@ def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -
         is_closed = not heals or (model.ready and not pod.skips_load)
         order = Order.STAY_COLD if may_wait and is_closed else Order.NONE
     status = cache.status if cache else Status()
-    keeper = status.keeper if status.keeper and status.keeper.uid == pod.uid else None
+    keep = _keep(pod, cache) if cache else None
     return Reply(
         model.was_ready,
         model.restarts,
         pod.is_sidecar,
-        min(_ask_again_in(case, pod, now), _LATEST_FOR_THE_KEEPER if keeper else _LATEST),
+        min(_ask_again_in(case, pod, now), _LATEST_FOR_THE_KEEPER if keep else _LATEST),
         sharing.latest_marker(status.sharing),
         order,
         bad_generation=case.files.generation if case and order == Order.QUARANTINE else 0,
-        store_changes=keeper.store_changes if keeper else None,
+        keep=keep,
         startup_seconds=pod.startup_seconds,
         image_id=model.image_id,
         started_at=model.started_at,
     )
+
+
+def _keep(pod: Pod, cache: CompileCache) -> Keep | None:
+    if not ((keeper := cache.status.keeper) and keeper.uid == pod.uid and pod.uses(cache)):
+        return None
+    return Keep(keeper.store_changes, retention_of(cache.spec) if cache.writes else None)
 
 
 def _order(case: Case, pod: Pod, now: float) -> Order:

@@ -141,13 +141,11 @@ def _stored_key(figures: KeyFigures) -> StoredKey:
 
 
 def _startup(old: Startup, updates: Updates) -> Startup:
-    uids = list(updates.time_saved)
-    if old.last_counted in updates.time_saved:  # The last write worked, and only its answer was lost.
-        uids = uids[uids.index(old.last_counted) + 1 :]
-    counted = [*old.counted_before, *filter(None, [old.last_counted])]
-    uids = [uid for uid in uids if uid not in counted]
-    saved = [updates.time_saved[uid] for uid in uids]
-    counted = (counted + uids)[-_PODS_REMEMBERED:]
+    earlier = [*old.counted_before, *filter(None, [old.last_counted])]
+    saved = [each for uid, each in updates.time_saved.items() if uid not in earlier]
+    counted = [uid for uid in earlier if uid not in updates.time_saved] + list(updates.time_saved)
+    # All of this write's are remembered, since they come again if its answer is lost.
+    counted = counted[-max(_PODS_REMEMBERED, len(updates.time_saved)) :]
     return Startup(
         cold_seconds=round(updates.startup["cold"]) if "cold" in updates.startup else old.cold_seconds,
         warm_seconds=round(updates.startup["warm"]) if "warm" in updates.startup else old.warm_seconds,

@@ -22,11 +22,11 @@ from compilecache.keys.key import IMAGE_ID, Key, hashed, labels_of
 from compilecache.keys.reuse import is_the_drivers, refusal
 from compilecache.migrations.regrouped_units import superseded
 from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
+from compilecache.protocol.settings import Retention
 from compilecache.store import catalog, upkeep
 from compilecache.store.intents import Intent
 from compilecache.store.layer.format import StoredUnit
 from compilecache.store.upkeep.compaction import is_crowded
-from compilecache.store.upkeep.retention import Retention
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import shown
 
@@ -42,7 +42,7 @@ def save(cache: Cache, timing: Timing = AT_REST) -> Result:
 def run_upkeep(cache: Cache, after: Result, has_a_keeper: bool = False) -> bool:
     """Tends the key, if the save gave cause, and returns whether it did. Without a keeper it applies retention too."""
     backend, settings = cache.backend, cache.settings
-    limits, is_too_large = Retention(settings.max_size, settings.max_age), after.reason == ErrorReason.TOO_LARGE
+    limits, is_too_large = settings.retention, after.reason == ErrorReason.TOO_LARGE
 
     def upkeep_if_due() -> bool:
         has_cause = after.status == "saved" or after.reason == ErrorReason.STORE_FULL or is_too_large
@@ -60,7 +60,7 @@ def run_upkeep(cache: Cache, after: Result, has_a_keeper: bool = False) -> bool:
     if settings.read_only or after.reason == ErrorReason.DELETES_DENIED:  # Then merging could free nothing.
         return False
     deadline = Deadline("upkeep", settings.save_timeout, cache.clock)
-    if after.status == "saved":
+    if after.status == "saved" or (after.status == "skipped" and not has_a_keeper):  # A keeper sees what is loaded.
         with suppress(CacheError, MemoryError):
             deadline.run(list_the_key)
     with suppress(CacheError, MemoryError):

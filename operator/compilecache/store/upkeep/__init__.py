@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from compilecache.protocol.outcomes import CacheError
+from compilecache.protocol.settings import Retention
 from compilecache.store import catalog, names
 from compilecache.store.backends.interface import Backend
 from compilecache.store.key_folder import KeyFolder
@@ -15,7 +16,6 @@ from compilecache.store.layer.signing import Keyring
 from compilecache.store.names import Item, Kind
 from compilecache.store.upkeep import retention
 from compilecache.store.upkeep.compaction import compact, may_need_compaction
-from compilecache.store.upkeep.retention import Retention
 
 LIST_ALL_EVERY = 300.0
 _CLOCK_KEY = "0" * 16

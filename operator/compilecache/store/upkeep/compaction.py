@@ -22,7 +22,7 @@ from compilecache.support.threads import on_all_cpus
 
 MAX_LAYERS = 8
 _MAX_WASTE = 0.2  # The share of stored bytes that no reader would pick.
-_ROUNDS = 10
+_PASSES = 10
 
 
 def may_need_compaction(items: list[Item]) -> bool:
@@ -73,8 +73,8 @@ def compact(key_folder: KeyFolder, *, thorough: bool = False) -> None:
     """
     for part in sorted({item.part for item in key_folder.items() if item.kind == Kind.LAYER}):
         own = KeyFolder(key_folder.backend, key_folder.keyring, key_folder.key_id, [part])
-        # Looks again after each round: a saver that found the lease taken has left its layer to us.
-        for _ in range(_ROUNDS):
+        # Looks again after each pass: a saver that found the lease taken has left its layer to us.
+        for _ in range(_PASSES):
             items = own.items()
             if not (thorough or may_need_compaction(items)):
                 break
@@ -90,7 +90,7 @@ def _layers(items: list[Item]) -> set[str]:
 
 
 def _merge_once(key_folder: KeyFolder, part: Part) -> bool:
-    """Runs one round of compaction, and returns whether there was anything to merge."""
+    """Runs one pass of compaction, and returns whether there was anything to merge."""
     view = key_folder.view()
     everyone, is_intact = list(view.layers), not key_folder.remove_damaged(view) and not view.failures
     view = _narrowed(

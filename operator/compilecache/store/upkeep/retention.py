@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from msgspec import Struct
-
+from compilecache.protocol.settings import Retention
 from compilecache.store import names
 from compilecache.store.names import Item, Kind, Merge
 
@@ -24,11 +23,6 @@ EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED, Ki
 _MEMBERS_STAY = 30 * 86400
 # Of one key. Each load lists them all, and a tag that moves every night would add one a day for ever.
 MOST_VARIANTS = 32
-
-
-class Retention(Struct, frozen=True):
-    max_size: int | None = None
-    max_age: float | None = None
 
 
 def items_to_delete(items: list[Item], now: float | None, retention: Retention, spared_key: str = "") -> list[Item]:
