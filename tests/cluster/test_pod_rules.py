@@ -35,7 +35,7 @@ def test_restricted_pod_security_with_an_arbitrary_uid_and_private_files(cluster
     with new_space(cluster, **{"pod-security.kubernetes.io/enforce": "restricted"}) as space:
         space.with_cache()
         model = {"securityContext": LOCKED_DOWN | {"runAsUser": 1000680000}}
-        model |= {"image": cluster.agent_image, "volumeMounts": [{"name": "temp", "mountPath": "/tmp"}]}
+        model["volumeMounts"] = [{"name": "temp", "mountPath": "/tmp"}]
         spec = space.stand_in(model, {"volumes": [{"name": "temp", "emptyDir": {}}]}, UMASK="077")
         # Only a model that Python starts gets a folder for Inductor's header.
         script = spec["containers"][0]["command"][-1]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from compilecache.agent.sidecar import counts
+from compilecache.agent.sidecar import results
 from compilecache.support.disk import keeps_access_times, modified_at
 from hack.testbed.space import PROGRAMS
 from tests.helpers import Fleet
@@ -25,12 +25,12 @@ def as_a_pod(machine):
         pod.load()
         (machine.root / "tmp").mkdir(exist_ok=True)
         (loaded := machine.root / ".compilecache/loaded").touch()
-        run.counter = counts.ResultCounter(pod.cache, modified_at(bytes(loaded)))
+        run.counter = results.Results(pod.cache, modified_at(bytes(loaded)))
         env = machine.env | machine.variables()
         output = subprocess.check_output([sys.executable, PROGRAMS / program, *map(str, sizes)], env=env)
-        before = run.counter.counts()
+        before = run.counter.survey().counts()
         pod.save()
-        assert run.counter.counts() == before
+        assert run.counter.survey().counts() == before
         ours = {(count.framework, count.kind): (count.restored, count.used, count.built) for count in before}
         return [json.loads(line) for line in output.splitlines()], ours
 
@@ -42,8 +42,8 @@ def test_kernels_in_a_cold_a_half_warm_and_a_warm_pod(as_a_pod, monkeypatch, pro
     for sizes, restored in (((64, 128), 0), ((128, 256), 2), ((64, 128, 256), 3)):
         [own], ours = as_a_pod(program, *sizes)
         assert ours == {(framework, "kernels"): (restored, own["hits"], own["builds"])}
-    monkeypatch.setattr(counts, "keeps_access_times", lambda _: False)
-    assert [count.describe() for count in as_a_pod.counter.counts()] == [
+    monkeypatch.setattr(results, "keeps_access_times", lambda _: False)
+    assert [count.describe() for count in as_a_pod.counter.survey().counts()] == [
         f"{framework} kernels: restored 3, used unknown, built 0"
     ]
 
