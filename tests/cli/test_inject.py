@@ -196,4 +196,5 @@ def test_diff_sees_what_a_workloads_file_and_its_controller_add(tmp_path):
     assert compared("StatefulSet", stateful_set, ('"key": {}', '"key": {"salt": "2"}')) == [["salt"]]
     assert compared("StatefulSet", stateful_set, ("llama", "qwen")) == [["volume:w"]]
     assert compared("LeaderWorkerSet", leader_worker_set, ("", "")) == [[], []]
-    assert compared("LeaderWorkerSet", leader_worker_set, ("port=1", "port=2")) == [["group"], ["group"]]
+    assert compared("LeaderWorkerSet", leader_worker_set, ("port=1", "port=2")) == [[], []]
+    assert compared("LeaderWorkerSet", leader_worker_set, ("port=1", "dtype=half")) == [["arg:--dtype"], ["group"]]

@@ -281,11 +281,19 @@ def test_a_job_that_fails_whatever_it_loads_gets_one_cold_attempt(world):
     assert world.stored() == GOOD
 
 
-def group(world, name, **model):
+def group(world, name, size=2, **model):
     labels = {f"{LWS}/name": "lws", f"{LWS}/group-index": name, f"{LWS}/template-revision-hash": "1"}
+    model["metadata"] = {"annotations": {f"{LWS}/size": str(size)}}
     return [
-        world.start(f"{name}{rank}", labels=labels | {f"{LWS}/worker-index": str(rank)}, **model) for rank in (0, 1)
+        world.start(f"{name}{rank}", labels=labels | {f"{LWS}/worker-index": str(rank)}, **model)
+        for rank in range(size)
     ]
+
+
+def kernels_in(world):
+    """The store's generations and kernels, without the ranks' lists of graphs."""
+    found = [(generation, [name for name in names if len(name) < 16]) for generation, names in world.stored()]
+    return [each for each in found if each[1]]
 
 
 def poison_rank_one(world, shared=False, **model):
@@ -294,7 +302,7 @@ def poison_rank_one(world, shared=False, **model):
     writers = group(world, "writer", **model)
     world.run(10)
     writers[1].compile(POISON)
-    world.until(lambda: world.stored() == (POISONED if shared else GOOD + POISONED))
+    world.until(lambda: kernels_in(world) == GOOD + POISONED)
     for pod in writers:
         pod.delete()
 
@@ -312,14 +320,46 @@ def test_the_ranks_of_a_group_that_is_recreated_go_cold_together(world, shared):
             pod.delete()
         world.run(2)
     assert starts == [{"loaded"}, {"loaded"}, {"miss"}] * 2
-    assert world.stored() == (HEALED if shared else HEALED + HEALED)
+    assert kernels_in(world) == HEALED + HEALED
 
 
 def test_the_ranks_of_a_group_that_restarts_in_place_go_cold_together(world):
     poison_rank_one(world, probe=True)
     ranks = group(world, "victim", probe=True, ready_after=None)  # No rank is Ready without the others.
-    world.until(lambda: [world.state_of(pod) for pod in ranks] == ["TryingCold"] * 2)
-    assert ranks[0].kernels == []
+    world.until(lambda: ranks[0].kernels == [] and world.state_of(ranks[1]) == "TryingCold")
+    assert len(world.status.healing) == 1
+
+
+def test_a_group_of_any_size_heals_as_one_case(world, monkeypatch):
+    def failing_together(name):
+        ranks = group(world, name, size=6)
+        for pod in ranks:
+            pod._would_crash = lambda: any(POISON in other.kernels for other in ranks)
+        return ranks
+
+    def states():
+        return [case.state for case in world.status.healing]
+
+    monkeypatch.setattr("compilecache.controller.healing.step.MOST_CASES", 2)
+    writers = group(world, "writer", size=6, kernels=("a", POISON))
+    world.until(lambda: kernels_in(world) == POISONED * 2)
+    for pod in writers:
+        pod.delete()
+    first = failing_together("first")
+    world.until(lambda: states() == ["Suspected"])
+    assert all(pod.is_ready and pod.kernels == ["a"] for pod in first)
+    second = failing_together("second")
+    world.until(lambda: kernels_in(world) == HEALED * 2)
+    assert all(pod.is_ready for pod in second)
+
+
+def test_a_cold_attempt_stays_cold_when_the_init_containers_run_again(world):
+    fill(world, POISON).delete()
+    pod = world.start("model")
+    until_state(world, pod, "TryingCold")
+    pod.restart_all_containers()
+    world.run(60)
+    assert (pod.loaded.status, pod.kernels) == ("miss", ["a"])
 
 
 def test_a_rank_that_is_serving_keeps_its_files(world):

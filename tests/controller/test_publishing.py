@@ -168,7 +168,7 @@ def test_false_tokens_do_not_keep_a_ready_pod_from_saving(world):
             for token in (f"a.b.{number}", pod_token("ns", "neighbour", neighbour.uid, signature=f"false{number}")):
                 for operator in world.operators:
                     with suppress(UnreachableError):
-                        world.post(SimpleNamespace(token=token), Report(), operator)
+                        world.post(SimpleNamespace(token=token, is_cut_off=False), Report(), operator)
 
     neighbour = world.start("neighbour", kernels=())
     with mock.patch("tests.simulation.api_server.LATENCY", 0):

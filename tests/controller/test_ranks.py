@@ -1,41 +1,334 @@
-"""What a rank's sidecar does for its group."""
+"""All ranks of a group get their graphs and JAX's entries, or none does."""
 
-import pickle
+import asyncio
 
 import pytest
 
-from tests.simulation.world import PROBE
+from compilecache.controller.replica import WordRequest
+from compilecache.keys.controllers import JOB_INDEX, JOBSET_NAME, LWS
+from compilecache.keys.key import Key
+from compilecache.protocol.outcomes import CacheError, ErrorReason
+from compilecache.protocol.ranks import Offer
+from tests.helpers import Faulty, damage, stored_content
+from tests.layouts import JAX
+from tests.simulation.group import Job
+from tests.simulation.kubelet import GRAPH
+from tests.simulation.world import IMAGE, PROBE
 
-GRAPH = "inductor/fxgraph/xy/fxy/one"
+HIT, BUILT = ["hit"] * 3, ["built"] * 3
+ALL, NONE = [True] * 3, [False] * 3
+LATER_GRAPH = "inductor/aotautograd/later/entry"
 
 
-def ray(world, cluster, node_type, probe=False, **model):
-    labels = {"ray.io/cluster": cluster, "ray.io/node-type": node_type}
-    container = {"args": [node_type]} | (PROBE if probe else {})
-    return world.start(f"{cluster}-{node_type}", containers=[container], labels=labels, **model)
+@pytest.fixture
+def filled(world):
+    assert Job(world, "first").run().delete().graphs == BUILT
+    return world
+
+
+def failing(operations):
+    def fail(operation, *_):
+        if operation in operations:
+            raise CacheError(ErrorReason.STORE_UNAVAILABLE, "its node has lost the mount")
+
+    return lambda cache: Faulty(cache.backend, fail)
+
+
+@pytest.mark.parametrize("image", [IMAGE, "model:latest"])
+def test_the_second_run_is_warm_on_all_ranks_and_saves_nothing(world, image):
+    Job(world, "first", container={"image": image}).run().delete()
+    saves = len(world.events("Saved"))
+    job = Job(world, "second", container={"image": image}).run()
+    assert (job.graphs, job.entries, [pod.attempts for pod in job.pods.values()]) == (HIT, ALL, [[[]]] * 3)
+    assert (world.condition("Degraded").status, world.status.pods.warm) == ("False", 3)
+    job.delete()
+    assert len(world.events("Saved")) == saves
+
+
+def with_a_failed_load(job):
+    job.pods[1].changes["backend"] = failing({"read"})
+
+
+def on_other_hardware(job):
+    job.pods[1].changes["key"] = lambda cache: Key(cache.key.factors | {"cpu": "another"})
+
+
+def with_a_damaged_layer(job):
+    for layer in sorted(job._world.folder.glob("store-*/keys/*/key-*.layer"))[:1]:
+        damage(layer)
+
+
+@pytest.mark.parametrize("trouble", [with_a_failed_load, on_other_hardware, with_a_damaged_layer])
+def test_if_one_rank_lacks_its_graphs_none_gets_any_and_the_next_run_is_warm(filled, trouble):
+    trouble(job := Job(filled, "second"))
+    assert (job.run().graphs, len(set(job.entries))) == (BUILT, 1)
+    assert "because not every rank has the same" in filled.condition("Degraded").message
+    assert filled.events("Withheld")
+    job.delete()
+    job = Job(filled, "third")
+    if trouble == on_other_hardware:
+        trouble(job)
+    assert job.run().graphs == HIT
+
+
+def test_a_job_that_has_grown_traces_once_and_keeps_its_kernels(filled):
+    grown = Job(filled, "second", size=4).run().delete()
+    assert (grown.graphs, grown.entries, grown.pods[3].attempts) == (["built"] * 4, [True] * 4, [[]])
+    assert Job(filled, "third", size=4).run().graphs == ["hit"] * 4
+
+
+def test_ranks_that_wait_for_a_late_one_all_get_theirs_also_from_a_new_leader(filled):
+    job = Job(filled, "second", started=[0, 1]).run(300)
+    assert not any((pod.root / GRAPH).exists() for pod in job.pods.values())
+    filled.crash(filled.leader)
+    job.run(60).start(2)
+    assert (job.run().graphs, job.entries) == (HIT, ALL)
+
+
+def test_if_they_do_not_wait_the_late_one_gets_none_either(filled):
+    job = Job(filled, "second", started=[0, 1], may_begin=lambda: True).run()
+    assert "it began to compile while only 2 of 3 ranks had reported" in filled.condition("Degraded").message
+    job.start(2)
+    assert (job.run().graphs, job.entries) == (BUILT, NONE)
+
+
+def test_none_gets_any_if_one_sidecar_cannot_reach_the_operator(filled):
+    (job := Job(filled, "second")).pods[2].is_cut_off = True
+    assert (job.run().graphs, job.entries, job.pods[2].attempts) == (BUILT, NONE, [[]])
+
+
+def test_a_word_that_would_come_long_after_the_start_is_no(filled):
+    filled.sidecars_are_blocked = True
+    job = Job(filled, "second", imports_for=25).run(15)
+    filled.sidecars_are_blocked = False
+    assert (job.run().graphs, job.entries) == (BUILT, NONE)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lost_messages_never_split_a_group(filled, seed):
+    filled.loss = 0.2
+    for number in range(4):
+        job = Job(filled, f"job{number}", imports_for=20).run(40).delete()
+        assert (job.graphs in (HIT, BUILT), job.entries in (ALL, NONE)) == (True, True)
+
+
+@pytest.mark.parametrize("has_lost_one", [False, True])
+def test_a_cache_that_only_reads_agrees_too(filled, has_lost_one):
+    filled.apply_cache(mode="ReadOnly")
+    filled.run(2)
+    for layer in sorted(filled.folder.glob("store-*/keys/*/key-*.layer"))[:has_lost_one]:
+        layer.unlink()
+    assert Job(filled, "second").run().graphs == (BUILT if has_lost_one else HIT)
+
+
+@pytest.mark.parametrize("later", [LATER_GRAPH, f"{GRAPH}-for-another-shape"])
+@pytest.mark.parametrize("was_warm", [False, True])
+def test_a_graph_that_one_rank_could_not_save_reaches_none(world, later, was_warm):
+    if was_warm:
+        Job(world, "first").run().delete()
+    job = Job(world, "second").run()
+    for pod in job.pods.values():
+        pod.write(later, "what only two will save")
+    job.pods[1].sidecar = None  # Its node has gone.
+    job.run(1000).delete()
+    assert stored_content(world.store().location).count(b"what only two will save") == 2
+    job = Job(world, "third").run().delete()
+    assert (job.graphs in (HIT, BUILT), [(pod.root / later).exists() for pod in job.pods.values()]) == (True, NONE)
+    assert Job(world, "fourth").run().graphs == HIT
+
+
+def test_graphs_that_all_ranks_add_in_a_warm_run_reach_the_next(filled):
+    job = Job(filled, "second").run()
+    for pod in job.pods.values():
+        pod.write(LATER_GRAPH, "for a new shape")
+    job.run(1000).delete()
+    assert [(pod.root / LATER_GRAPH).exists() for pod in Job(filled, "third").run().pods.values()] == ALL
+
+
+@pytest.mark.parametrize(
+    ("model", "seconds", "expected"),
+    [({}, 60, BUILT), ({}, 1000, HIT), ({"ends_after": 10}, 30, HIT)],
+    ids=["preempted", "for days", "ends well"],
+)
+def test_without_a_probe_graphs_are_saved_once_no_rank_can_still_be_compiling(world, model, seconds, expected):
+    Job(world, "first", probe=False, **model).run(seconds).delete()
+    assert Job(world, "second", probe=False).run().graphs == expected
+
+
+def test_a_launcher_that_compiles_nothing_holds_none_back(world):
+    for name in ("first", "second"):
+        (job := Job(world, name)).pods[0].model.traces = ""
+        job.run().delete()
+    assert [job.pods[number].results[-1][1] for number in (1, 2)] == ["hit", "hit"]
+
+
+def test_without_inheritance_jax_goes_uncached_and_the_status_says_so(world):
+    world.apply_cache(key={"inherit": False})
+    world.run(2)
+    Job(world, "first").run().delete()
+    job = Job(world, "second").run()
+    assert (job.graphs, job.entries) == (HIT, NONE)
+    assert "it went without 1 of JAX's entries" in world.condition("Degraded").message
+
+
+@pytest.mark.parametrize("restart", ["crash", "restart_all_containers"])
+@pytest.mark.parametrize("was_warm", [False, True])
+def test_after_a_restart_in_place_process_0_has_no_entry_that_the_others_lack(world, restart, was_warm):
+    if was_warm:
+        Job(world, "first").run().delete()
+    job = Job(world, "second").run()
+    job.pods[0].write(extra := "jax/jit_other-2-cache", JAX)
+    job.pods[1].write(LATER_GRAPH, "which only this rank had finished")
+    job.run(1)
+    for pod in job.pods.values():
+        getattr(pod, restart)()
+    job.run()
+    assert (job.graphs, job.entries) == (HIT, ALL if was_warm or restart != "crash" else NONE)
+    assert not any((pod.root / name).exists() for pod in job.pods.values() for name in (extra, LATER_GRAPH))
+
+
+@pytest.mark.parametrize("has_a_new_leader", [False, True])
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_rank_that_starts_again_alone_gets_what_the_others_have(filled, is_replaced, has_a_new_leader):
+    job = Job(filled, "second").run()
+    if has_a_new_leader:
+        filled.crash(filled.leader)
+        job.run(150)
+    job.pods[1].delete() if is_replaced else job.pods[1].crash()
+    if is_replaced:
+        job.start(1)
+    assert (job.run().graphs, job.entries) == (HIT, ALL)
+
+
+def test_and_nothing_if_they_have_nothing(world):
+    job = Job(world, "first").run()
+    job.pods[1].delete()
+    job.start(1)
+    assert (job.run().graphs, job.entries) == (BUILT, NONE)
+
+
+def test_a_held_request_is_answered_as_soon_as_the_last_rank_has_asked(world):
+    job = Job(world, "first", started=[])
+    pods = [world.api.get("pods", job.start(number).name) for number in range(3)]
+    world.pods.clear()
+    world.run(1)
+    replica = world.follower.replica
+
+    async def ask(pod, after):
+        await asyncio.sleep(after)
+        request = WordRequest(replica.cluster.pods.get("ns", pod["metadata"]["name"]), Offer("start"))
+        return await replica.ask_the_leader(request), round(world.clock.monotonic() - began)
+
+    async def all_of_them():
+        return await asyncio.gather(*(ask(pod, 5 * number) for number, pod in enumerate(pods)))
+
+    began = world.clock.monotonic()
+    [(word, answered_after)] = set(world.clock.run(all_of_them()))
+    assert (word.is_final, answered_after) == (True, 10)
+
+
+def ranks(world, name, labels, containers=None, metadata=None):
+    """Runs one pod for each set of labels, and returns whether each had a hit."""
+    pods = []
+    for number, own in enumerate(labels):
+        container = PROBE | (containers[number] if containers else {})
+        more = {"labels": own, "metadata": metadata[number] if metadata else {}}
+        pods.append(world.start(f"{name}-{number}", containers=[container], traces="code", imports_for=4, **more))
+    world.run(30)
+    for pod in pods:
+        pod.delete()
+    world.run(1)
+    return [pod.results[-1][1] for pod in pods]
+
+
+def test_a_leader_worker_set_keeps_its_graphs_across_a_harmless_edit_and_no_other(world):
+    def run(revision, *flags):
+        group = {f"{LWS}/name": "lws", f"{LWS}/group-index": "0", f"{LWS}/template-revision-hash": revision}
+        labels = [group | {f"{LWS}/worker-index": str(number)} for number in range(3)]
+        metadata = [{"annotations": {f"{LWS}/size": "3", f"{LWS}/leader-name": f"{revision}-0"}}] * 3
+        containers = [{"command": ["vllm", "serve", *flags]}] + [{"command": ["ray", "start"]}] * 2
+        return ranks(world, revision, labels, containers, metadata)
+
+    assert (run("one", "--port=80"), run("two", "--port=81")) == (BUILT, HIT)
+    assert (run("three", "--dtype=half"), run("four")) == (BUILT, HIT)
+    assert world.status.store.keys == 4  # The workers' too follow their leader's flag.
+
+
+@pytest.mark.parametrize(("jobs_made", "expected"), [(3, HIT), (2, BUILT)])
+def test_a_job_sets_size_is_that_of_its_jobs_that_ask_for_a_cache(world, jobs_made, expected):
+    labels = {JOBSET_NAME: "set", "jobset.sigs.k8s.io/global-replicas": "3"}
+    for name, pods, annotations in [("a", 2, True), ("b", 1, True), ("launcher", 1, False)][:jobs_made]:
+        template = {"metadata": {"annotations": {"compilecache.dev/cache": "cache"} if annotations else {}}}
+        spec = {"parallelism": pods, "completions": pods, "template": template}
+        world.api.put("jobs", {"metadata": {"name": name, "labels": labels}, "spec": spec})
+    places = [{"jobset.sigs.k8s.io/replicatedjob-name": job, JOB_INDEX: index} for job, index in ("a0", "a1", "b0")]
+    assert [ranks(world, name, [labels | place for place in places]) for name in "xy"] == [BUILT, expected]
+
+
+@pytest.mark.parametrize(("size", "expected"), [("3", HIT), ("2", BUILT), ("4", BUILT), ("many", BUILT)])
+def test_ranks_of_an_unknown_controller_need_their_groups_size(world, size, expected):
+    world.apply_cache(key={"rankLabel": "shard"})
+    world.run(2)
+    labels = [{"shard": str(number)} for number in range(3)]
+    metadata = [{"annotations": {"compilecache.dev/group-size": size}}] * 3
+    assert [ranks(world, name, labels, metadata=metadata) for name in "xy"] == [BUILT, expected]
+
+
+def ray(cluster, *node_types):
+    return [{"ray.io/cluster": cluster, "ray.io/node-type": node_type} for node_type in node_types]
+
+
+@pytest.mark.parametrize(("nodes", "expected"), [(["head"], ["hit"]), (["head", "worker", "worker"], BUILT)])
+def test_a_ray_cluster_has_no_known_size_unless_its_head_is_alone(world, nodes, expected):
+    ranks(world, "x", ray("x", *nodes))
+    assert ranks(world, "y", ray("y", *nodes)) == expected
 
 
 @pytest.mark.parametrize("has_a_worker", [False, True])
 def test_a_ray_head_shares_live_unless_it_has_a_worker(world, has_a_worker):
     world.apply_cache(liveSharing=True)
     world.run(2)
-    one, other = ray(world, "one", "head"), ray(world, "other", "head")
+    one, other = (world.start(name, labels=ray(name, "head")[0]) for name in ("one", "other"))
+    world.run(3)
     if has_a_worker:
-        ray(world, "other", "worker")
+        world.start("worker", containers=[{"args": ["worker"]}], labels=ray("other", "worker")[0])
     world.run(5)
     one.compile("shape")
     world.run(60)
     assert other.kernels == (["a"] if has_a_worker else ["a", "shape"])
 
 
-@pytest.mark.parametrize(("probe", "seconds", "is_warm"), [(True, 60, True), (False, 60, False), (False, 910, True)])
-def test_a_rank_without_graphs_holds_the_others_back_until_it_has_started(world, probe, seconds, is_warm):
-    head, worker = ray(world, "one", "head", kernels=(), probe=probe), ray(world, "one", "worker")
-    world.run(2)
-    (graph := worker.root / GRAPH).parent.mkdir(parents=True)
-    graph.write_bytes(pickle.dumps("graph"))
+TORCHRUN = {"command": ["torchrun", "train.py"]}
+GPUS = {"resources": {"limits": {"nvidia.com/gpu": 2}}}
+
+
+@pytest.mark.parametrize(
+    ("container", "model", "seconds", "expected"),
+    [
+        (TORCHRUN, {}, 60, "built"),
+        (GPUS, {}, 60, "built"),
+        ({}, {}, 60, "hit"),
+        (TORCHRUN, {}, 1000, "hit"),
+        (TORCHRUN, {"ends_after": 5}, 20, "hit"),
+        (GPUS | PROBE, {}, 20, "hit"),
+    ],
+    ids=["preempted", "two GPUs", "one rank", "for days", "ends well", "ready"],
+)
+def test_ranks_in_one_container_save_their_graphs_once_all_must_have_them(world, container, model, seconds, expected):
+    first = world.start("first", containers=[container], traces="code", **model)
     world.run(seconds)
-    head.delete(), worker.delete()
-    worker = ray(world, "next", "worker")
-    world.run(1)
-    assert (worker.kernels, (worker.root / GRAPH).exists()) == (["a"], is_warm)
+    first.delete()
+    second = world.start("second", containers=[container], traces="code")
+    world.run(5)
+    assert (second.results[-1][1], second.attempts) == (expected, [[]])
+
+
+@pytest.mark.parametrize("restart", ["crash", "restart_all_containers"])
+def test_they_start_again_without_what_only_some_may_have_finished(world, restart):
+    pod = world.start("model", containers=[GPUS | PROBE], traces="code", imports_for=2)
+    world.run(20)
+    pod.write(LATER_GRAPH, "of one rank")
+    world.run(2)
+    getattr(pod, restart)()
+    world.run(10)
+    assert (pod.results[-1][1], (pod.root / LATER_GRAPH).exists()) == ("hit", False)

@@ -83,9 +83,9 @@ def test_a_saving_that_a_new_leader_is_told_again_does_not_hide_a_new_one(world)
     world.crash(world.leader)
     world.until(lambda: world.leader)
     for pod in reversed(pods):
-        world.leader.replica.answer(
-            PassedOnReport(world.leader.replica.cluster.pods.get("ns", pod.name), Report(cold_seconds=100))
-        )
+        replica = world.leader.replica
+        report = PassedOnReport(replica.cluster.pods.get("ns", pod.name), Report(cold_seconds=100))
+        world.clock.run(replica.answer(report))
     world.run(3)
     assert saved(world)[0] == 160
 

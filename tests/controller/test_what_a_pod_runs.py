@@ -7,6 +7,7 @@ from compilecache.cli.cluster.sidecar_log import SidecarLog
 from compilecache.cli.commands.explain import explanation
 from compilecache.kube.kinds import PodObject
 from tests.helpers import contents
+from tests.simulation.group import Job
 from tests.simulation.kubelet import GRAPH, POISON
 from tests.simulation.world import IMAGE, PROBE
 
@@ -281,12 +282,8 @@ def test_an_ignored_factor_is_not_observed(world, way, factor):
 
 def test_ranks_on_a_tag_get_their_graphs_together_and_none_after_it_has_moved(world):
     def run_the_job(name):
-        labels = {"batch.kubernetes.io/job-name": name}
-        ranks = [labels | {"batch.kubernetes.io/job-completion-index": str(number)} for number in range(3)]
-        model = {"containers": [TAG], "imports_for": 3, "traces": "none", "ends_after": 5}
-        pods = [world.start(f"{name}{number}", labels=own, **model) for number, own in enumerate(ranks)]
-        world.run(30)
-        return {result for pod in pods for result in pod.results}
+        job = Job(world, name, probe=False, container=TAG, traces="none", ends_after=8).run()
+        return {result for pod in job.pods.values() for result in pod.results}
 
     for day, (version, how) in enumerate([(1, "built"), (1, "hit"), (2, "built"), (2, "hit"), (1, "hit")]):
         graph = ship(world, "tag", version)

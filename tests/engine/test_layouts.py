@@ -9,7 +9,6 @@ import pytest
 from compilecache.agent.observing import waiting
 from compilecache.engine.root import CacheRoot
 from compilecache.frameworks.declarations import FRAMEWORKS
-from compilecache.keys.reuse import Difference
 from tests.helpers import Fleet, cli, noise
 from tests.layouts import (
     ELF,
@@ -230,7 +229,7 @@ def test_an_extra_cache_that_was_stored_file_by_file_opens_whole_and_then_gives_
 def test_one_new_file_does_not_keep_a_whole_folder_of_the_earlier_code(fleet):
     pod = with_extra(fleet.pod({"mine/stale": "old", "mine/log": "new"}), "")
     os.utime(pod.root / "mine/stale", (1, 1))
-    waiting.hide(pod.cache, Difference(relevant=("code:/app",)), 2, keep=False, spares_what_was_read=False)
+    waiting.hide(pod.cache, lambda _: True, 2)
     assert pod.files == {"mine/log": b"new"}
 
 

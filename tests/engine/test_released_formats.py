@@ -60,7 +60,7 @@ def test_ranks_notes_and_layers_with_votes_open_whole(tmp_path, step):
         fleet = Fleet(tmp_path, tmp_path / "copy")
     job.wait(fleet, 1)
     assert digests(fleet.warm_pod()) == expected["voted"]
-    assert list(map(digests, job.start(fleet, [job.key(0), job.key(1)], job="tuesday"))) == expected["ranks"]
+    assert list(map(digests, job.start(fleet, [job.key(0), job.key(1)]))) == expected["ranks"]
     [noted] = [row for row in cli_json("ls", "--store", fleet.store)["keys"] if row["key"] == KEY.id]
     assert (noted["workloads"], noted["cold_seconds"], noted["warm_seconds"]) == (["Deployment/llama"], 90, 30)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from compilecache.agent.sidecar.healer import Healer
-from compilecache.agent.sidecar.live_sharing import LiveSharing
+from compilecache.agent.healer import Healer
+from compilecache.agent.live_sharing import LiveSharing
 from compilecache.engine.life_cycle import LifeCycle
 from compilecache.engine.save.publishing import Phase, WorkloadState
 from compilecache.protocol.pod_config import PodConfig

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from compilecache.agent.sidecar.live_sharing import LiveSharing
+from compilecache.agent.live_sharing import LiveSharing
 from compilecache.api.names import ROOT, SEED_FOLDER
 from compilecache.api.spec import Seed
 from compilecache.engine import seed

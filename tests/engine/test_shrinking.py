@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from compilecache.agent.sidecar.live_sharing import LiveSharing
+from compilecache.agent.live_sharing import LiveSharing
 from compilecache.keys.key import Key
 from compilecache.store.shedding import LOADED_FOR, STORED_FOR
 from tests.helpers import KEY, Fleet, as_if_at_once, cli_json, kernels
@@ -123,6 +123,7 @@ def test_the_ranks_within_a_pod_get_a_graph_together_or_not_at_all(fleet):
     def graphs(run):
         return {f"vllm/torch_compile_cache/torch_aot_compile/{run}/rank_{n}_0/model": PICKLE for n in range(2)}
 
-    as_if_at_once(fleet, map(graphs, "ab"), size_cap=3 * len(PICKLE))
+    fleet.pod(graphs("a")).save()
+    fleet.warm_pod().write(graphs("b")).save()
     (pod := fleet.pod(size_cap=3 * len(PICKLE))).load()
-    assert pod.files in (graphs("a"), graphs("b"))
+    assert pod.files == graphs("a")

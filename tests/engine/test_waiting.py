@@ -28,7 +28,7 @@ class Started:
     def __init__(self, pod, config=ON_A_TAG, pod_began=math.inf):
         self.pod, self.restarts = pod, -1
         self.loaded = load_for_the_model(config, pod.cache, pod_began)
-        self.tracker = Tracker(config, pod.cache, lambda *_: None, lambda: True)
+        self.tracker = Tracker(config, pod.cache, lambda *_: None, lambda: True, lambda *_: None)
 
     def start_the_model(self):
         mark, self.restarts = self.pod.root / names.START_MARK, self.restarts + 1
@@ -128,9 +128,7 @@ def test_only_the_model_reads_a_config_map_anew_when_it_restarts(fleet, tmp_path
 def test_an_agent_that_is_another_user_than_the_model_still_takes_its_graphs_away():
     def as_the_agent():
         os.setuid(65532)
-        key = Key(PARENT, {"imageID": "pending"})
-        differs = pod.using(key=key).cache.uncertainty
-        assert waiting.hide(pod.cache, differs, time.time() + 1, keep=True, spares_what_was_read=False)
+        assert waiting.hide(pod.cache, lambda unit: unit.rule.graph, time.time() + 1, keep_in=pod.cache.root.waiting)
 
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)

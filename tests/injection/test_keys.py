@@ -74,9 +74,10 @@ def test_a_rank_that_a_controller_writes_into_an_init_container_counts_once():
     assert one != other
 
 
-def test_a_leader_misses_with_its_workers_unless_it_has_none():
+def test_a_worker_whose_leader_is_not_known_misses_after_any_edit_and_a_lone_leader_is_no_rank():
     family, leader, revised = FAMILIES["leaderworkerset"], {'"1"': '"0"'}, {"855d744646": "5bbd7574c4"}
-    assert factors(family, leader) != factors(family, leader | revised)
+    assert factors(family, {}) != factors(family, revised)
+    assert factors(family, leader) == factors(family, leader | revised)
     alone = leader | {"  labels:": "  annotations: {leaderworkerset.sigs.k8s.io/size: '1'}\n  labels:"}
     assert factors(family, alone) == factors(family, alone | revised)
     assert "rank" not in factors(family, alone)

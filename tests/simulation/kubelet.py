@@ -1,6 +1,7 @@
 """A pod as a kubelet runs it: our real loader and sidecar on real files, around a model that is only acted."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -31,6 +32,7 @@ class Model:
     fails_warm: bool = False  # On any restored kernel.
     imports_for: float = 0  # Before it looks into its cache.
     traces: str = ""  # If set, it also has a graph. That holds its image's id, and this file of its volumes.
+    may_begin: Callable = lambda: True  # A rank waits for the others before it compiles.
     marks_its_starts: bool = True  # As a kubelet does for a subPath.
 
 
@@ -47,12 +49,18 @@ class Pod:
         self.output = []  # The same, as the sidecar's container writes it.
         self.image_id = ""
         self.status_lag = 0
-        self.is_ready = self.has_ended = False
+        self.on_begin = lambda: None
+        self.changes = {}  # For fields of its agent's Cache: a function of the usual one.
+        self.is_ready = self.has_ended = self.is_cut_off = False
         self.sidecar = self.loaded = self._last_words = self._started = self._last_end = self._restart_at = None
         self._backoff, self._created = 0, self._clock.now()
         self._has_probe = any("readinessProbe" in own for own in body["spec"]["containers"])
         self._ready_changed, self._published = self._created, None
         (self.root / "inductor/ab").mkdir(parents=True)
+
+    @property
+    def running_for(self):
+        return -1 if self._started is None else self._clock.now() - self._started
 
     @property
     def kernels(self):
@@ -63,12 +71,18 @@ class Pod:
 
     def write(self, name, text):
         (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
         for changed in (path, *path.parents[: name.count("/")]):  # A layer holds the folders' times too.
             os.utime(changed, (self._clock.now(), self._clock.now()))
 
     def crash(self):
         self._exit(1)
+
+    def restart_all_containers(self):
+        """The init containers run again, on the same volumes."""
+        if self._started is not None:
+            self._exit(1)
+        self.sidecar = self.loaded = None
 
     def restart_sidecar(self):
         def finished(work):
@@ -137,6 +151,7 @@ class Pod:
         cache = container.cache_of(self.config, self.body["metadata"]["labels"], 30)
         store = self._world.store(self.config.claim)
         self._cache = structs.replace(cache, backend=store, root=CacheRoot(str(self.root)), clock=self._clock)
+        self._cache = structs.replace(self._cache, **{name: new(self._cache) for name, new in self.changes.items()})
         self.loaded, self._loaded_at = load_for_the_model(self.config, self._cache), self._clock.now()
         self.restart_sidecar()
 
@@ -146,7 +161,7 @@ class Pod:
 
     def _run(self):
         model, ran_for = self.model, self._clock.now() - self._started
-        if ran_for < model.imports_for:
+        if ran_for < model.imports_for or not (self.attempts[-1] is not None or model.may_begin()):
             return None
         if model.imports_for and self.attempts[-1] is None:
             self._is_doomed = self._would_crash()
@@ -156,6 +171,7 @@ class Pod:
             self.attempts[-1] = [kernel for kernel in model.kernels if kernel not in self.kernels]
             for kernel in self.attempts[-1]:
                 self.compile(kernel)
+            self.on_begin()
             if model.traces:
                 if is_built := not (self.root / GRAPH).exists():
                     self.write(GRAPH, self._graph)

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from unittest import mock
 
 import msgspec
+from msgspec import structs
 
 from compilecache.agent.connection import BusyError, UnreachableError
+from compilecache.api.names import CACHE
 from compilecache.api.resource import CompileCache
 from compilecache.controller import handlers, process
 from compilecache.controller.admission import admit_pod
@@ -127,13 +129,19 @@ class World:
         leader = next((operator for operator in self.operators if operator.name == identity), None)
         if not leader or self.replicas_are_apart or self.loses():
             return False
-        return (
-            leader.replica.answer(msgspec.json.decode(msgspec.json.encode(request), type=Request)) and not self.loses()
-        )
+        answer = await leader.replica.answer(msgspec.json.decode(msgspec.json.encode(request), type=Request))
+        return False if self.loses() else answer
 
     def post(self, pod, report, to=None):
-        if not (operator := to or self._behind_the_service()) or self.sidecars_are_blocked or self.loses():
+        if (
+            not (operator := to or self._behind_the_service())
+            or self.sidecars_are_blocked
+            or pod.is_cut_off
+            or self.loses()
+        ):
             raise UnreachableError("timed out")
+        if report.offer:  # The other pods stand still while a request is held.
+            report = structs.replace(report, offer=structs.replace(report.offer, hold=0))
         try:
             reply = self.clock.run(operator.reports.receive(pod.token, msgspec.json.encode(report)))
         except (RefusedError, ApiError) as error:
@@ -158,11 +166,12 @@ class World:
         """Those of a ConfigMap, a claim or a host folder, by its name. Running pods see them at once."""
         write(self.folder / "volumes" / name, files)
 
-    def admit(self, name, containers=({},), labels=None, by=None, **spec):
+    def admit(self, name, containers=({},), labels=None, by=None, metadata=(), **spec):
         """Creates a pod that no kubelet runs."""
         spec |= {"containers": [{"name": "model", "image": IMAGE} | own for own in containers]}
         body = manifests.pod(name, spec, **labels or {})
-        body["metadata"]["namespace"] = "ns"
+        body["metadata"] |= {"namespace": "ns"} | dict(metadata)
+        body["metadata"]["annotations"][CACHE] = manifests.NAME
         return self.api.put("pods", self.through_the_webhook(body, by))
 
     def through_the_webhook(self, body, by=None, dry_run=False):
@@ -170,10 +179,10 @@ class World:
             return body
         return self.clock.run(admit_pod(operator.replica, Installation("agent:1"), body, dry_run)).pod
 
-    def start(self, name, probe=False, containers=None, labels=None, volumes=(), **model):
+    def start(self, name, probe=False, containers=None, labels=None, volumes=(), metadata=(), **model):
         spec = {"restartPolicy": "Never"} if model.get("ends_after") is not None else {}
         spec |= {"volumes": list(volumes)} if volumes else {}
-        body = self.admit(name, containers or [PROBE if probe else {}], labels, **spec)
+        body = self.admit(name, containers or [PROBE if probe else {}], labels, metadata=metadata, **spec)
         self.pods.append(Pod(self, body, Model(**model)))
         return self.pods[-1]
 
@@ -220,8 +229,8 @@ class World:
     def stored(self):
         """For each key, and each of its variants and ranks: the generation, and the names of the kernels."""
         backend, found = self.store(), []
-        for key in names.by_key(names.everything(backend)):
-            view = KeyFolder(backend, Keyring(), key, parts=None).view(all_units=True)
+        for key, items in names.by_key(names.everything(backend)).items():
+            view = KeyFolder(backend, Keyring(), key, parts=None, ranks=names.ranks_in(items)).view(all_units=True)
             for part in {names.part_of(layer.name) for layer in view.layers} or {names.WHOLE_KEY}:
                 units = winners(layer for layer in view.layers if names.part_of(layer.name) == part).values()
                 kernels = sorted(unit.name.decode().rpartition("/")[2] for unit in units if unit.files)

@@ -932,6 +932,9 @@ spec:
                       type: string
                       format: date-time
                       description: When the state began.
+                    group:
+                      type: string
+                      description: 'If the pod stands for all ranks of a group: which one of its scope''s.'
                     files:
                       type: object
                       properties:

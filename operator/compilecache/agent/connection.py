@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import msgspec
@@ -11,6 +11,8 @@ from compilecache.api import names
 from compilecache.protocol.pod_config import OperatorContact
 from compilecache.protocol.reports import REPORT_PATH, Reply, Report
 from compilecache.support.threads import Task
+
+Post = Callable[[Report], Reply]
 
 _TIMEOUT = 3.0
 
@@ -45,19 +47,20 @@ def post(report: Report) -> Reply:
 
     if not (contact := operator_contact()):
         raise UnreachableError("the pod was given no operator's address")
-    attempt = Task(lambda: _post(contact, report))  # A name lookup has no timeout of its own.
+    patience = _TIMEOUT + (report.offer.hold if report.offer else 0)
+    attempt = Task(lambda: _post(contact, report, patience))  # A name lookup has no timeout of its own.
     try:
-        if attempt.wait(2 * _TIMEOUT):
+        if attempt.wait(_TIMEOUT + patience):
             return attempt.result()
         raise TimeoutError("timed out")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise UnreachableError(f"{contact.host}:{contact.port}: {error}") from None
 
 
-def _post(contact: OperatorContact, report: Report) -> Reply:
+def _post(contact: OperatorContact, report: Report, patience: float) -> Reply:
     from compilecache.support import tls
 
-    trust, timeouts = tls.trusting(contact.ca), (_TIMEOUT, _TIMEOUT)
+    trust, timeouts = tls.trusting(contact.ca), (_TIMEOUT, patience)
     with closing(tls.connect(contact.host, contact.address, contact.port, trust, timeouts)) as connection:
         connection.request("POST", REPORT_PATH, msgspec.json.encode(report), tls.bearer(f"{names.POD_MOUNT}/token"))
         with connection.getresponse() as response:

@@ -13,7 +13,6 @@ from compilecache.agent import proxy
 from compilecache.api import names
 from compilecache.engine.cache import Cache
 from compilecache.engine.root import CacheRoot
-from compilecache.keys.groups import job_of
 from compilecache.keys.key import key_here
 from compilecache.keys.rank import rank_factors
 from compilecache.migrations import former_key
@@ -51,7 +50,6 @@ def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) 
         key_here(factors, names.ROOT),
         config,
         former_key=former_key.key(former, names.ROOT),
-        job=job_of(labels, factors),
     )
 
 

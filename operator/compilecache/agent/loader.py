@@ -9,15 +9,18 @@ from contextlib import suppress
 from msgspec import structs
 
 from compilecache.agent import container
+from compilecache.agent.healer import Healer
 from compilecache.agent.observing import starts, waiting
 from compilecache.agent.observing.config_maps import is_another_containers
 from compilecache.agent.observing.key_state import KeyState
 from compilecache.agent.observing.observer import Observer
 from compilecache.agent.observing.starts import Start
+from compilecache.agent.ranks import Rank, drop_unsaved_graphs
 from compilecache.api.names import SEED_FOLDER
 from compilecache.engine import seed
 from compilecache.engine.cache import Cache, failure
 from compilecache.engine.load import Load, load
+from compilecache.engine.root import remove_tree
 from compilecache.engine.root.clear import remove_caches
 from compilecache.frameworks.declarations import TEMP
 from compilecache.keys.key import IMAGE_ID, PENDING, UNKNOWN, Key, labels_of
@@ -27,7 +30,7 @@ from compilecache.protocol.pod_config import PodConfig
 from compilecache.support.disk import mounts
 from compilecache.support.quantities import counted
 
-_COLD = Result("miss", message="started cold on purpose, because the pods before it failed on the restored cache")
+_COLD = Result("miss", message="started cold on purpose, because the attempts before it failed on the restored cache")
 _TIME_TO_OBSERVE = 1.0  # The sidecar goes on with a volume that takes longer.
 
 
@@ -53,17 +56,26 @@ def load_for_the_model(config: PodConfig, cache: Cache, pod_began: float = math.
 def _load(config: PodConfig, cache: Cache, state: KeyState) -> Result:
     if earlier := KeyState.read(cache.root):  # Init containers run again, as after the node has restarted.
         starts.forget(cache.root)
-        if cache.key.unknown or not (earlier.observed == earlier.held == state.observed):
+        if cache.key.unknown or cache.key.in_group or not (earlier.observed == earlier.held == state.observed):
             remove_caches(cache.root, keep_folders=True)
             cache.write_ledger({})
-    if config.skips_load:
+        if cache.settings.has_ranks:
+            drop_unsaved_graphs(cache, math.inf)
+    if cache.key.in_group:
+        Rank(cache.root).stage(cache)  # Forgets an earlier word, also if the load fails.
+    if Healer(config, cache).stays_cold:
         return _COLD
-    if not cache.key.pending:
+    if not (cache.key.pending or cache.key.in_group):
         return load(cache)
     ahead = Load(waiting.hidden(cache))
     result = ahead.run()
     left = waiting.show_what_need_not_wait(cache, difference(cache.key, ahead.cache.key))
-    state.held, state.expected = ahead.cache.key.observed, structs.replace(result, waiting=left.files)
+    joint = Rank(cache.root).stage(cache.with_key(ahead.cache.key)) if cache.key.in_group else 0
+    result = result.with_note(f"{joint:,} of them are hidden until all ranks have theirs" if joint else "")
+    if not cache.key.pending:
+        remove_tree(cache.root.waiting)
+        return result
+    state.held, state.expected = ahead.cache.key.observed, structs.replace(result, waiting=left.files - joint)
     return _with_waiting(state.expected, cache.key)
 
 

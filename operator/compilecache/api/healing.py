@@ -1,4 +1,4 @@
-"""Healing's record of one pod, which is kept in the CompileCache's status. docs/healing.md draws the states."""
+"""Healing's record of one pod or group, kept in the CompileCache's status. docs/architecture.md draws the states."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -67,6 +67,7 @@ class Case(ApiStruct, frozen=True):
     scope: Annotated[str, doc("Equal for a pod, its replacements and the ranks of its group.")]
     state: Annotated[State, doc("Where healing stands with this pod.")]
     since: Annotated[Time, doc("When the state began.")]
+    group: Annotated[str | None, doc("If the pod stands for all ranks of a group: which one of its scope's.")] = None
     files: Annotated[Files, doc("The files in question.")] = Files()
     failure: Annotated[Failure, doc("The latest failure on them, of this pod or of one that it stands for.")] = (
         Failure()

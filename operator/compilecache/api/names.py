@@ -8,6 +8,7 @@ TYPE = {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND}
 
 CACHE = f"{GROUP}/cache"  # The annotation that opts in, and the label that we answer it with.
 CONTAINER = f"{GROUP}/container"
+GROUP_SIZE = f"{GROUP}/group-size"  # On a rank's pod, if its controller does not tell how many there are.
 COPIED = f"{GROUP}/copied"  # On a pod template: which of the two annotations came from its owner.
 NOT_INJECTED = f"{GROUP}/not-injected"  # A label with the reason, and an annotation with the message.
 REFUSAL = f"{GROUP}/refusal"  # On a pod that got in uninjected: what a policy said to the injected ones before it.

@@ -34,6 +34,7 @@ class Reason(StrEnum):
     VARIABLE_ALREADY_SET = "VariableAlreadySet"
     SIDECAR_DROPPED = "SidecarDropped"
     RECOMPILED = "Recompiled"
+    WITHHELD = "Withheld"
     SIDECAR_SILENT = "SidecarSilent"
     CACHE_SUSPECT = "CacheSuspect"
 

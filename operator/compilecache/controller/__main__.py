@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import resource
 import socket
 from contextlib import suppress
 
@@ -72,7 +73,10 @@ async def main() -> None:
     kopf.configure(debug=config.debug, log_format=kopf.LogFormat.JSON)
     if not config.debug:
         logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # It logs every handler's success.
-    async with in_this_cluster() as api, aiohttp.ClientSession() as session:
+    # Each rank that waits for its word holds a connection to us, and one from us to the leader.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    async with in_this_cluster() as api, aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await operate(config, api, session)
 
 

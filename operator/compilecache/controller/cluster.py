@@ -7,6 +7,7 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache, Ref
 from compilecache.api.status import Problem, Reason
 from compilecache.controller import metrics
+from compilecache.controller.groups import Groups
 from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.summary import Pod, summarize
@@ -43,6 +44,7 @@ class Cluster:
             self.volumes,
         )
         self._pods_by_cache = Index(self.pods, lambda pod: (pod.namespace, pod.cache), lambda pod: pod.uid)
+        self.groups = Groups(self.pods, clock)
         self._caches_by_place = Index(
             self.caches, lambda cache: cache.place_in_bucket, lambda cache: cache.metadata.uid
         )

@@ -14,6 +14,7 @@ from compilecache.controller import metrics
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.healing.step import Evidence
 from compilecache.controller.queue import WorkQueue
+from compilecache.controller.ranks import Meetings
 from compilecache.controller.status import events, stuck
 from compilecache.controller.status.derive import derive
 from compilecache.controller.status.events import PodEvent
@@ -80,6 +81,7 @@ class Leader:
         self._queue = WorkQueue()
         self._pending: dict[Ref, _Pending] = defaultdict(lambda: _Pending(stuck.StuckPodFinder(cluster)))
         self._sidecars = Sidecars(self._now())
+        self.meetings = Meetings(cluster)
         self._sweeper = Sweeper(cluster, self._swept)
         self._swept_once: set[str] = set()
         self._leading_since, self._took_over_at = self._now(), 0.0
@@ -125,6 +127,8 @@ class Leader:
         if (known := self._cluster.pods.get(pod.namespace, pod.name)) and known.uid == pod.uid:
             before = self._sidecars.with_outcome(known)
             self._sidecars.record(pod, report, now)
+            if report.word:
+                self.meetings.remember(pod, report.word)
             self._catch_up(self._sidecars.with_outcome(known), self._took_over_at - _HANDOVER, before)
         if not (cache := self._cluster.caches.get(*ref)):
             return
@@ -139,6 +143,8 @@ class Leader:
             self._record(pod, events.of_save(pod, save))
         if message := printable(report.recompiled, 600):
             self._record(pod, PodEvent(pod.name, pod.uid, "recompiled", Reason.RECOMPILED, message))
+        if (message := printable(report.withheld)) and pending.is_new(pod, "withheld"):
+            self._record(pod, PodEvent(pod.name, pod.uid, "withheld", Reason.WITHHELD, message))
         self._queue.add(self._write_status, ref)
 
     def grant_trial(self, ref: Ref, pause: Pause) -> bool:
@@ -155,6 +161,7 @@ class Leader:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and (not new or new.uid != old.uid):
             self._sidecars.forget(old.uid)
+            self.meetings.forget(old)
         for pod in filter(None, (old, new)):
             self._queue.add(self._write_status, (pod.namespace, pod.cache))
         if not new:
@@ -169,11 +176,8 @@ class Leader:
             self._pending[ref].updates.refusal = new.refusal
         has_failed = new.model.failures > (old.model.failures if old else 0)
         if has_failed and not new.leaving and self._cluster.caches.get(*ref):
-            group = [new]
-            if new.group is not None:
-                group = [pod for pod in self._cluster.pods_of(ref) if (pod.scope, pod.group) == (new.scope, new.group)]
             failed = self._pending[ref].updates.failed
-            for pod in group:
+            for pod in filter(None, (new, self._cluster.groups.of(new).first)):
                 if not pod.leaving and (pod.uid, pod.model.failures) not in failed:
                     failed[pod.uid, pod.model.failures] = self._sidecars.with_picked_up_files(
                         self._sidecars.with_outcome(pod)
@@ -335,6 +339,7 @@ class Leader:
             awaits_sweep=self._awaits_sweep(cache),
             awaits_outcomes=any(map(self._sidecars.may_have_told_another_leader, pods)),
             could_keep=self._sidecars.could_keep(on_this_store, cache.status.keeper, self._now()),
+            withheld=self._sidecars.withheld(pods),
             silent_sidecars=self._sidecars.silent(pods, cache.status.silent_sidecars, self._now()),
             healing=Evidence(on_this_store, failed, self._sidecars.progress),
         )

@@ -9,14 +9,14 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from compilecache.controller.replica import Request
+from compilecache.controller.replica import Answer, Request, WordRequest
 from compilecache.kube.certificates import Certificates
 from compilecache.support.tls import trusting
 
 log = logging.getLogger(__name__)
 
 LEADER_PATH = "/v1/leader"
-_TIMEOUT = aiohttp.ClientTimeout(total=1.5)  # Less than a sidecar's timeout, and the webhook's.
+_TIMEOUT = 1.5  # Less than a sidecar's timeout, and the webhook's.
 
 
 def identity(pod_name: str, address: str) -> str:
@@ -31,7 +31,8 @@ class Peers:
         self._host, self._port = host, port
         self._unreachable = ""
 
-    async def send(self, leader: str, request: Request) -> bool:
+    async def send(self, leader: str, request: Request) -> Answer:
+        hold = request.offer.hold if isinstance(request, WordRequest) else 0
         try:
             async with self._session.post(
                 URL.build(scheme="https", host=leader.rpartition("_")[2], port=self._port, path=LEADER_PATH),
@@ -39,11 +40,12 @@ class Peers:
                 headers={"Authorization": f"Bearer {self._certificates.peer_token}"},
                 ssl=_trusting(self._certificates.authority),
                 server_hostname=self._host,
-                timeout=_TIMEOUT,
+                timeout=aiohttp.ClientTimeout(total=_TIMEOUT + hold),
                 raise_for_status=True,
             ) as response:
                 self._unreachable = ""
-                return msgspec.json.decode(await response.read(), type=bool)
+                answer: Answer = msgspec.json.decode(await response.read(), type=Answer)
+                return answer
         except (aiohttp.ClientError, OSError, ValueError) as error:
             if self._unreachable != leader:
                 log.warning("cannot reach the leader %s: %r", leader, error)

@@ -14,6 +14,7 @@ from compilecache.controller.leader import Leader
 from compilecache.controller.refusals import Refusals
 from compilecache.injection.summary import Pod
 from compilecache.kube.election import Election
+from compilecache.protocol.ranks import Offer, Word
 from compilecache.protocol.reports import Report
 
 log = logging.getLogger(__name__)
@@ -31,8 +32,14 @@ class TrialRequest(Struct, tag=True):
     pause: Pause  # As the admission has just read it, since the leader's watch may trail.
 
 
-Request = PassedOnReport | TrialRequest  # What a follower asks of the leader. Fields are only ever added.
-Send = Callable[[str, Request], Awaitable[bool]]  # Takes the leader's identity. False if no answer came.
+class WordRequest(Struct, tag=True):
+    pod: Pod
+    offer: Offer
+
+
+Request = PassedOnReport | TrialRequest | WordRequest  # What a follower asks of the leader.
+Answer = bool | Word
+Send = Callable[[str, Request], Awaitable[Answer]]  # Takes the leader's identity. False if no answer came.
 
 
 class Replica:
@@ -76,15 +83,17 @@ class Replica:
         await asyncio.wait([running])
         await self.election.resign()
 
-    async def ask_the_leader(self, request: Request) -> bool:
+    async def ask_the_leader(self, request: Request) -> Answer:
         if self._leader or not self.election.holder:
-            return self.answer(request)
+            return await self.answer(request)
         return await self._send(self.election.holder, request)
 
-    def answer(self, request: Request) -> bool:
-        """Returns whether the report was taken, or the trial granted. A follower does neither."""
+    async def answer(self, request: Request) -> Answer:
+        """Returns the word, or whether the report was taken or the trial granted. A follower returns False."""
         if not self._leader or self._is_stopping:
             return False
+        if isinstance(request, WordRequest):
+            return await self._leader.meetings.answer(request.pod, request.offer)
         if isinstance(request, TrialRequest):
             return self._leader.grant_trial(request.cache, request.pause)
         self._leader.take_report(request.pod, request.report)

@@ -76,7 +76,7 @@ class Server:
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, f"Bearer {self._certificates.peer_token}".encode()):
             raise web.HTTPUnauthorized
-        return _json(self._replica.answer(msgspec.json.decode(await request.read(), type=Request)))
+        return _json(await self._replica.answer(msgspec.json.decode(await request.read(), type=Request)))
 
     async def _report(self, request: web.Request) -> web.Response:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")

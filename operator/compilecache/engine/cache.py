@@ -19,7 +19,7 @@ from compilecache.store.backends.interface import Backend
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.format import MAX_BYTES, MAX_FILES
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.names import Part
+from compilecache.store.names import Item, Part, of_key
 from compilecache.support.clock import Clock
 from compilecache.support.progress import Progress, no_progress
 from compilecache.support.quantities import format_size
@@ -39,7 +39,6 @@ class Cache(Struct, frozen=True):
     settings: Settings = Settings()
     program: str = ""  # Under `run` and the Python API: what the root knows the program by.
     former_key: Key | None = None  # What the first release called this key.
-    job: str = "0" * 16  # In a group: equal for the ranks that work together.
     progress: Progress = no_progress
     clock: Clock = Clock()
 
@@ -51,6 +50,10 @@ class Cache(Struct, frozen=True):
     def key_folder(self) -> KeyFolder:
         ranks = {self.key.of_rank.id, self.key.id} if self.key.in_group else set()
         return self.folder_of(self.key.shared, ranks | {""} if self.settings.inherit or not ranks else ranks)
+
+    def listing(self) -> list[Item]:
+        """Lists our key with all its variants, and without the other ranks' folders."""
+        return of_key(self.backend, self.key.shared.id, self.key_folder.ranks)
 
     def folder_of(self, key: Key, ranks: Iterable[str] = ("",)) -> KeyFolder:
         """Returns one variant of a stored key. Among `ranks`, "" stands for the layers that all share."""

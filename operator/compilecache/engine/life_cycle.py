@@ -3,6 +3,7 @@
 A pod, `run` and the Python API all go through it. In a pod, the loader and the sidecar each play their part of it.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -82,12 +83,12 @@ class LifeCycle:
             return 0 < self._retry_at <= now
         return self._is_quiet or now - self._waiting_since >= _LONGEST_WAIT
 
-    def save(self, workload: WorkloadState, phase: Phase) -> Result:
+    def save(self, workload: WorkloadState, phase: Phase, settled_at: float = math.inf) -> Result:
         """Publishes what may be published now. If the workload's state holds files back, the result says so."""
         if not (timing := timing_for(workload, phase)):
             return self._cache.reported(lambda: self._held_back(workload))
         self._replace_unchecked_bytecode()
-        timing = structs.replace(timing, observed_at=self._cache.clock.now())
+        timing = structs.replace(timing, observed_at=self._cache.clock.now(), settled_at=settled_at)
         result = save(self._checked(), timing)
         self._plan_the_next(result)
         if (workload, phase) == (WorkloadState.UNKNOWN, Phase.ENDED) and result.unfinished and not result.reason:

@@ -39,6 +39,7 @@ class UnitRule(Struct, frozen=True):
     outputs: tuple[str, ...] = ()  # If only some of its files are that result: parts of their paths.
     tuned_by_all_ranks: bool = False  # A group writes it together, and must load it together.
     reconciled: str = ""  # A regex for the names of such units that the engine compares between ranks before use.
+    written_by_one_rank: bool = False  # For all of its group, each of which must find it.
     is_of_a_known_framework: bool = True
 
     @property

@@ -19,6 +19,7 @@ from compilecache.injection.copies import name_of
 from compilecache.injection.factors import Factors
 from compilecache.injection.model import DeclinedError, all_containers, has_probe, model_of
 from compilecache.injection.observed import start_mount
+from compilecache.injection.ranks import with_its_ranks
 from compilecache.injection.reinvocation import adjust_to_other_webhooks
 from compilecache.injection.resources import budget, check_room
 from compilecache.injection.workloads import workload_of
@@ -49,6 +50,7 @@ class AdmissionContext(Struct, frozen=True):
     quotas: list[Quota] = []
     now: float = 0
     volume: Volume | None = None  # The claim's.
+    leaders_spec: str = ""  # As in PodConfig.
 
 
 class Admission(Struct):
@@ -107,6 +109,7 @@ def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, inst
     factors = Factors(without_nulls(pod), without_nulls(model), cache.spec.key, plan.variables)
     config = _config(pod, model, cache, factors, plan, agent_security)
     config = structs.replace(config, admitted=(name_of(pod), context.now), workload=workload_of(pod, context.now))
+    config = with_its_ranks(config, pod, model, context.leaders_spec)
     if _starts_cold(cache, scope_of(pod["metadata"]["labels"], config.factors)):
         config = structs.replace(config, skips_load=True)
     resources = budget(pod, model, cache.spec.agent.resources, context.limit_ranges)

@@ -9,9 +9,11 @@ from compilecache.api import names
 from compilecache.api.resource import CompileCache, cache_name, valid_name
 from compilecache.api.status import Reason
 from compilecache.injection.model import PROBE_PROXY
+from compilecache.keys.controllers import JOBSET_NAME
 from compilecache.keys.groups import group_index, scope_of
+from compilecache.keys.key import hashed
 from compilecache.keys.rank import rank_factors
-from compilecache.kube.kinds import ContainerState, ContainerStatus, Metadata, PodObject
+from compilecache.kube.kinds import ContainerState, ContainerStatus, Metadata, Owner, PodObject
 from compilecache.protocol.outcomes import ErrorReason, Result
 from compilecache.protocol.pod_config import PodConfig, config_text
 from compilecache.protocol.reports import Save
@@ -38,6 +40,7 @@ class ModelState(Struct, frozen=True):
     failed_at: float = 0
     failed_after: float = 0  # How long the last failed attempt ran.
     has_probe: bool = False
+    ready_since: float = 0  # Zero unless its whole pod is Ready.
     ready_until: float = 0  # When it stopped being Ready. Zero if it never was, or is now.
 
     @property
@@ -57,6 +60,14 @@ class Fault(Struct, frozen=True):
     reason: str
     crashes: int = 0
     crashed_at: float = 0
+
+
+class RankInfo(Struct, frozen=True):
+    place: str  # Its factor `rank`.
+    spec: str  # The id of its other factors, but for the node's.
+    group_size: int = 0  # This, or else one of the next two, tells how many pods its group has.
+    job_set: str = ""
+    owner: Owner = Owner()
 
 
 class Pod(Struct, frozen=True):
@@ -79,6 +90,7 @@ class Pod(Struct, frozen=True):
     sidecar_since: float = 0  # Zero while the sidecar is not running.
     scope: str = ""
     group: str | None = None  # Which one of its scope's groups.
+    rank: RankInfo | None = None
     skips_load: bool = False
     is_warm_up: bool = False
     accelerators: float = 0
@@ -95,6 +107,10 @@ class Pod(Struct, frozen=True):
     def uses(self, cache: CompileCache) -> bool:
         """Whether the pod uses the CompileCache's present store, and not one that it has moved away from."""
         return self.store == cache.store_location
+
+    @property
+    def group_id(self) -> tuple[str, str, str] | None:
+        return None if self.group is None else (self.namespace, self.scope, self.group)
 
     @property
     def start(self) -> str:
@@ -157,6 +173,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
     last_save = decoded(sidecar.terminated.message, Save) if sidecar.terminated else None
     if load and last_save and last_save.loaded:
         load = last_save.loaded
+    rank = _rank(pod.metadata, config)
     return structs.replace(
         known,
         not_injected="",
@@ -168,7 +185,8 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         is_sidecar=any(c.name == names.SIDECAR and c.restart_policy == "Always" for c in pod.spec.init_containers),
         sidecar_since=_running_since(sidecar),
         scope=scope_of(labels, config.factors),
-        group=group_index(labels) if rank_factors(labels, config) else None,
+        group=group_index(labels) if rank else None,
+        rank=rank,
         skips_load=config.skips_load,
         is_warm_up=config.is_warm_up,
         accelerators=min(max(config.accelerators, 0), _MOST_ACCELERATORS),
@@ -182,6 +200,13 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         model=model,
         startup_seconds=startup,
     )
+
+
+def _rank(metadata: Metadata, config: PodConfig) -> RankInfo | None:
+    if not (place := rank_factors(metadata.labels, config).get("rank")):
+        return None
+    job_set = metadata.labels.get(JOBSET_NAME, "")
+    return RankInfo(place, hashed(config.factors), config.group_size, job_set, metadata.controller)
 
 
 def fault_of(status: ContainerStatus) -> Fault | None:
@@ -215,6 +240,7 @@ def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:
     is_proxied = any(other.name == PROBE_PROXY and other.readiness_probe for other in pod.spec.containers)
     # This condition is False from before the load. So a later transition to False is one from True.
     unready = pod.status.condition("ContainersReady", "False")
+    ready = pod.status.condition("ContainersReady", "True")
     unready_at = seconds(unready.last_transition_time) if unready else 0
     failed_at, began_at = (seconds(failure.finished_at), seconds(failure.started_at)) if failure else (0, 0)
     return ModelState(
@@ -228,6 +254,7 @@ def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:
         failed_at=failed_at,
         failed_after=failed_at - began_at if began_at else 0,  # One that could not be started began in 1970.
         has_probe=config.await_ready or is_proxied,
+        ready_since=seconds(ready.last_transition_time) if ready else 0,
         ready_until=unready_at if 0 < loaded_at < unready_at else 0,
     )
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 LWS = "leaderworkerset.sigs.k8s.io"
 JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
 POD_INDEX = "apps.kubernetes.io/pod-index"
 _AIBRIX = "stormservice.orchestration.aibrix.ai"
 _GROVE_INDEX = "grove.io/podclique-pod-index"
@@ -59,8 +60,8 @@ LEADER_WORKER_SET = Controller(
 
 JOBSET = Controller(
     rank_labels="jobset.sigs.k8s.io/replicatedjob-name jobset.sigs.k8s.io/job-index",
-    group_labels="jobset.sigs.k8s.io/jobset-name",
-    name_labels="jobset.sigs.k8s.io/jobset-name",
+    group_labels=JOBSET_NAME,
+    name_labels=JOBSET_NAME,
 )
 
 KUBERAY = Controller(
@@ -166,3 +167,12 @@ SIZE_FACTORS = """
     env:WORLD_SIZE env:NNODES env:PET_NNODES env:NUM_NODES env:NUM_PROCESSES env:JAX_NUM_PROCESSES
     env:LWS_GROUP_SIZE env:POD_GROUP_SIZE env:GROVE_PCSG_TEMPLATE_NUM_PODS
 """
+# Those that count pods, and not processes, as WORLD_SIZE does.
+GROUP_SIZE_VARIABLES = (
+    "PET_NNODES",
+    "NNODES",
+    "NUM_NODES",
+    "NUM_PROCESSES",
+    "POD_GROUP_SIZE",
+    "GROVE_PCSG_TEMPLATE_NUM_PODS",
+)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from compilecache.keys.controllers import CONTROLLERS, JOB_INDEX, LWS
-from compilecache.keys.key import Key, hashed
+from compilecache.keys.key import hashed
 
 
 def scope_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
@@ -16,11 +16,3 @@ def scope_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
 
 def group_index(labels: Mapping[str, str]) -> str:
     return labels.get(f"{LWS}/group-index", "")
-
-
-def job_of(labels: Mapping[str, str], factors: Mapping[str, str]) -> str:
-    """Returns an id that is equal for the ranks that work together.
-
-    `factors` are those of a rank's spec, with its rank.
-    """
-    return hashed([scope_of(labels, Key(dict(factors)).shared.factors), group_index(labels)])

@@ -25,7 +25,7 @@ _WORDS = {
     "device": "the device that its spec asks for",
     "cpu": "CPU features",
     "path": "cache root",
-    "group": "group revision",
+    "group": "its leader's spec",
     "name": "key name",
     "order": "the order of flags that contradict each other",
 }

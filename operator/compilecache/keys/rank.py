@@ -1,5 +1,6 @@
 """A pod's place in its group. Ranks trace different graphs, so each has a key of its own."""
 
+import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
@@ -7,6 +8,10 @@ from compilecache.keys.controllers import CONTROLLERS, LWS, RANK_FACTORS, SIZE_F
 from compilecache.protocol.pod_config import PodConfig
 
 _WORKER_INDEX = f"{LWS}/worker-index"
+_LAUNCHER = re.compile(
+    r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate\s+launch|deepspeed|mpirun|mpiexec|srun)\b"
+    r"|(-(tensor|pipeline|data)[-_]parallel[-_]size|\s--?[tpd]p(-size)?)[\s=]+(?!1\b)"
+)
 _RANK_LABELS = [label for controller in CONTROLLERS for label in controller.rank_labels.split()]
 
 
@@ -22,10 +27,18 @@ def rank_factors(labels: Mapping[str, str], config: PodConfig) -> dict[str, str]
     if not found:
         return {}
     factors = {"rank": ",".join(f"{name.rpartition('/')[2]}={labels[name]}" for name in found)}
-    # The revision covers both specs. A worker often learns the model from its leader, and both must miss together.
-    if _WORKER_INDEX in found:
-        factors["group"] = labels.get(f"{LWS}/template-revision-hash", "")
+    # A worker often learns the model from its leader. The revision covers that spec too, but with its harmless parts.
+    if _WORKER_INDEX in found and is_a_leaders_worker(labels):
+        factors["group"] = config.leaders_spec or labels.get(f"{LWS}/template-revision-hash", "")
     return factors
+
+
+def is_a_leaders_worker(labels: Mapping[str, str]) -> bool:
+    return labels.get(_WORKER_INDEX, "0") != "0"
+
+
+def starts_several_ranks(command: str) -> bool:
+    return bool(_LAUNCHER.search(command))
 
 
 def may_be_alone(rank: str) -> bool:

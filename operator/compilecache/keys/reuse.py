@@ -64,7 +64,6 @@ class Policy(Struct, frozen=True):
     inherit_graphs: bool = False
     is_checked_engine: bool = False  # The program is an engine whose handwritten kernels we have read.
     has_other_ranks: bool = False
-    all_ranks_get_graphs: bool = False
     is_compiling: bool = False  # The model is at work in the root.
 
 
@@ -92,7 +91,7 @@ def refusal(unit: Unit, rule: UnitRule, differs: Difference, policy: Policy) -> 
         return Refusal.UNSEEN_ACCELERATOR
     if "driver" in differs.names and is_the_drivers(unit):
         return Refusal.OTHER_DRIVER
-    if policy.has_other_ranks and (_may_deadlock(unit, rule) or (rule.graph and not policy.all_ranks_get_graphs)):
+    if policy.has_other_ranks and is_joint(unit, rule):
         return Refusal.RANKS_WOULD_DISAGREE
     if policy.is_compiling and rule.reuse == Reuse.EXACT_KEY:
         return Refusal.TOO_LATE
@@ -135,6 +134,7 @@ def _has_gpu_code(unit: Unit) -> bool:
     return unit.has_file(b".cubin", b".hsaco", b".spv")
 
 
-def _may_deadlock(unit: Unit, rule: UnitRule) -> bool:
-    """Whether it holds autotune results with which one rank would wait for ever for another that lacks them."""
-    return rule.tuned_by_all_ranks and not re.fullmatch(rule.reconciled.encode(), unit.name)
+def is_joint(unit: Unit, rule: UnitRule) -> bool:
+    """Whether all ranks must have theirs, or none. One that has it skips work in which the others wait for it."""
+    is_unreconciled = rule.tuned_by_all_ranks and not re.fullmatch(rule.reconciled.encode(), unit.name)
+    return rule.graph or rule.written_by_one_rank or is_unreconciled

@@ -80,7 +80,7 @@ class _ReviewLimits:
 
     def __init__(self) -> None:
         self._of_a_pod: dict[tuple[PodIdentity, str], RateLimit] = defaultdict(lambda: RateLimit(0.2, burst=20))
-        self._of_a_namespace: dict[str, RateLimit] = defaultdict(lambda: RateLimit(100, burst=1000))
+        self._of_a_namespace: dict[str, RateLimit] = defaultdict(lambda: RateLimit(100, burst=5000))
         self._of_a_stranger: dict[str, RateLimit] = defaultdict(lambda: RateLimit(5, burst=300))
         self._of_all_strangers = RateLimit(50, burst=500)
 

@@ -24,6 +24,7 @@ from compilecache.keys.code import CodeReader, is_code, is_installed
 from compilecache.keys.fetching import fetches_code
 from compilecache.keys.harmless import HarmlessSettings, is_checked_engine
 from compilecache.keys.key import FETCHED, UNKNOWN, Key, hashed, matches_any
+from compilecache.keys.rank import starts_several_ranks
 from compilecache.local.toolchain import Python, compilers, is_python
 from compilecache.support.text import printable, read_text
 from compilecache.support.threads import Task
@@ -58,7 +59,7 @@ class Program:
         self._lock = threading.Lock()
         key = cache.key.with_observed(self._look())
         name = os.urandom(8).hex() if key.unknown else key.variant  # Then it equals no other, not even its last run.
-        cache = cache.with_settings(is_checked_engine=is_checked_engine("", words, []))
+        cache = cache.with_settings(is_checked_engine=is_checked_engine("", words, []), has_ranks=_has_ranks(words))
         self.cache = structs.replace(cache, key=key, program=name)
 
     @classmethod
@@ -111,6 +112,11 @@ class Program:
             return {f"code:{path}": UNKNOWN}
         factors = {f"code:{path}": code.sources, f"packages:{path}": code.packages}
         return {name: value for name, value in factors.items() if value}
+
+
+def _has_ranks(words: list[str]) -> bool:
+    sizes = (os.environ.get(name, "1") for name in ("WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"))
+    return any(size != "1" for size in sizes) or starts_several_ranks(_shell_text(words))
 
 
 def _arguments(words: list[str], ignore: tuple[str, ...]) -> dict[str, str]:

@@ -104,9 +104,10 @@ class ReplicaRunner:
         try:
             with shared.private_root() if self._summary.private_caches else nullcontext(shared) as root:
                 cache = structs.replace(self._cache, root=root)
-                with loaded_and_saved(cache, self._program, tell):
+                with loaded_and_saved(cache, self._program, tell) as ending:
                     if not self._stopping.is_set():
                         self._ended(replica, self._command(replica, cache, "" if root is shared else str(root)))
+                    ending.status, ending.was_stopped = replica.exit_code, replica.state == "stopped"
         except (OSError, CacheError) as error:
             self._ended(replica, 126, f"it could not start: {error}")
 

@@ -1,5 +1,6 @@
 """The pod's life cycle around a local command: load, run it, save as it goes and once more at the end."""
 
+import math
 import os
 import signal
 import subprocess
@@ -7,6 +8,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+
+from msgspec import Struct
 
 from compilecache.engine import ownership
 from compilecache.engine.cache import Cache
@@ -27,44 +30,56 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
+class Ending(Struct):
+    status: int | None = None
+    was_stopped: bool = False  # Then it may have ended with 0 at any point.
+
+    @property
+    def is_good(self) -> bool:
+        return self.status == 0 and not self.was_stopped
+
+
 def run(program: Program, command: Sequence[str], tell: Tell, warn: Callable[[str], None]) -> int:
     """Returns the command's exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
 
     def on_signal(number: int) -> None:
         if child.returncode is None:
+            ending.was_stopped = True
             _forward(number, child)
         else:
             warn("finishing the last save; the same signal again abandons it")
             signal.signal(number, signal.SIG_DFL)
 
-    with ExitStack() as until_saved, loaded_and_saved(program.cache, program, tell):
+    with ExitStack() as until_saved, loaded_and_saved(program.cache, program, tell) as ending:
         variables, uncached = variables_for(program.cache, os.environ, command)
         for part in uncached:
             warn(part.message)
         child = subprocess.Popen(supervised(command), env=os.environ | variables, close_fds=False)
         until_saved.enter_context(handling(_FORWARDED, on_signal))
-        return child.wait()
+        ending.status = child.wait()
+        return ending.status
 
 
 @contextmanager
-def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[None]:
+def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[Ending]:
     """Loads before the block, and saves during and after it.
 
     `tell` gets the load's result, and each save's that matters.
     """
     tell(load(cache))
+    ending = Ending()
     life = LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))
     with life.compiling():
         # The command is not pointed at another key's root.
         if cache.settings.read_only or not ownership.is_ours(cache):
-            yield
+            yield ending
             program.checked(cache.root)
             return
         ended = threading.Event()
 
         def save(phase: Phase) -> None:
             headers.collect(cache.root, program.loaded_at)
-            result = life.save(WorkloadState.UNCHECKED, phase)
+            result = life.save(WorkloadState.UNCHECKED, phase, settled_at=math.inf if ending.is_good else 0)
             if result.status != "skipped" or result.reason:
                 tell(result)
             run_upkeep(cache, result)
@@ -76,7 +91,7 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[Non
 
         saving = Task(save_as_it_goes)
         try:
-            yield
+            yield ending
         finally:
             ended.set()
         saving.wait()

@@ -57,6 +57,8 @@ class PodConfig(Settings, frozen=True, kw_only=True, omit_defaults=True):
     header_folder: str = ""  # The one in the root that the model has as Inductor's default folder.
     rank_labels: tuple[str, ...] = ()  # Labels that give a rank, beside the controllers' own.
     is_alone: bool = False  # In a LeaderWorkerSet whose groups are of one pod.
+    group_size: int = 0  # In pods. Zero unless its spec tells.
+    leaders_spec: str = ""  # For a LeaderWorkerSet's worker: the id of its leader's factors.
     await_ready: bool = False
     observed: Observed = Observed()
     # Where the first release's differ from `factors`. None if it had none.

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from compilecache.protocol.outcomes import MAX_MARKERS, Result, ResultCount, Seconds, StoreFigures
+from compilecache.protocol.outcomes import MAX_MARKERS, Result, ResultCount, Seconds, StoreFigures, Words
+from compilecache.protocol.ranks import Offer, Word
 from compilecache.protocol.settings import Retention
 
 REPORT_PATH = "/v2/report"
@@ -80,6 +81,9 @@ class Report(Struct, frozen=True):
     is_leaving: bool = False  # The answer decides the last save, so it must not come from a watch that trails.
     # A report with this only asks for the image. It is answered once a model that started at this time has one.
     model_started_at: float | None = None
+    offer: Offer | None = None  # A report with this only asks for the word.
+    word: Word | None = None  # In every report of a rank that has one, for a new leader.
+    withheld: Words = ""  # Likewise, if it went without joint files: why.
 
 
 class Keep(Struct, frozen=True):
@@ -102,3 +106,7 @@ class Reply(Struct, frozen=True):
     startup_seconds: float | None = None  # The pod's time to Ready, if its model got there at the first attempt.
     image_id: str = ""  # This and `started_at` are of the model's latest attempt.
     started_at: float = 0
+    word: Word | None = None
+    has_other_ranks: bool = False  # For now.
+    settled_at: float = 0  # When all ranks were last known to have finished compiling.
+    is_cut_short: bool = False  # The model has failed or is being stopped, so that time will not move any more.

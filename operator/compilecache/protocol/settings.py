@@ -22,6 +22,7 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     signing_key: str = ""  # A file, or a mounted Secret.
     trusted_keys: tuple[str, ...] = ()
     is_checked_engine: bool = False  # The program is an engine whose handwritten kernels we have read.
+    has_ranks: bool = False  # The program is one of several that compile together, or starts several.
     any_uid: bool = False  # Makes restored files writable by all, for a private root whose user's uid is not known.
     # Set if we can read secrets that the root's writer cannot. Then no link may lead a save out of the root.
     confined: bool = False

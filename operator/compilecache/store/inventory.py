@@ -10,7 +10,6 @@ from compilecache.store import names, notes, stored_keys
 from compilecache.store.backends.interface import Backend, VanishedError
 from compilecache.store.key_folder import KeyFolder
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.membership import keys_of_the_same_jobs
 from compilecache.store.names import Item, Kind
 from compilecache.support.progress import Progress
 from compilecache.support.threads import in_order
@@ -39,7 +38,7 @@ class KeyListing(Struct):
 
     @property
     def ranks(self) -> list[str]:
-        return sorted({item.part.rank for item in self.items if item.kind == Kind.MEMBER})
+        return sorted(names.ranks_in(self.items))
 
     @property
     def is_in_use(self) -> bool:
@@ -52,7 +51,7 @@ class KeyListing(Struct):
 
 
 class KeyFilter(Struct, frozen=True):
-    """Which keys a command is for. A match of one key of a job takes all of that job's keys."""
+    """Which keys a command is for."""
 
     key: str | None = None  # A key's id, a rank's, or the name that was given with --key.
     workload: str | None = None
@@ -76,13 +75,8 @@ def list_keys(backend: Backend, key_filter: KeyFilter = ALL_KEYS) -> list[KeyLis
         key = stored_keys.key_of(backend, Keyring(), items)
         return KeyListing(items[0].key_id, key.factors if key else {}, items, notes.read(backend, items))
 
-    items = names.everything(backend)
-    by_use = sorted(names.by_key(items).values(), key=names.last_use, reverse=True)
-    keys = list(in_order(listing, by_use, threads=8))
-    if key_filter.is_everything:
-        return keys
-    wanted = keys_of_the_same_jobs(items, {each.key for each in keys if key_filter.matches(each)})
-    return [each for each in keys if each.key in wanted]
+    by_use = sorted(names.by_key(names.everything(backend)).values(), key=names.last_use, reverse=True)
+    return list(filter(key_filter.matches, in_order(listing, by_use, threads=8)))
 
 
 def nothing_there(backend: Backend, key_filter: KeyFilter) -> str:
@@ -106,7 +100,7 @@ def faults(backend: Backend, keyring: Keyring, keys: list[KeyListing], progress:
 
 def purge(backend: Backend, listing: KeyListing) -> None:
     """Deletes a key's files. It starts a new generation first, or running pods would put them straight back."""
-    key_folder = KeyFolder(backend, Keyring(), listing.key, parts=None)
+    key_folder = KeyFolder(backend, Keyring(), listing.key, parts=None, ranks=listing.ranks)
     try:
         key_folder.start_generation(listing.generation + 1)
     except CacheError:  # A full store has no room for it yet.
@@ -117,5 +111,5 @@ def purge(backend: Backend, listing: KeyListing) -> None:
 
 def _remove_older(key_folder: KeyFolder, generation: int, spared: Kind | None = None) -> None:
     for item in key_folder.items():
-        if item.generation < generation and item.kind not in (spared, Kind.MEMBER):
+        if item.generation < generation and item.kind != spared:
             key_folder.backend.delete(item.name)

@@ -37,7 +37,7 @@ class View(Struct):
 
 
 class KeyFolder:
-    """One key's files. It sees those of `parts`, and with None all.
+    """One key's files. It sees those of `parts`. With None it sees all, but those of `ranks` alone among the ranks'.
 
     Of the layers that ranks share, it sees only the units that pass `is_for_any_rank`, if that is given.
     """
@@ -49,19 +49,21 @@ class KeyFolder:
         key_id: str,
         parts: Collection[Part] | None = (WHOLE_KEY,),
         is_for_any_rank: Callable[[StoredUnit], bool] | None = None,
+        ranks: Collection[str] = (),
     ) -> None:
         self.backend = backend
         self.keyring = keyring
         self.key_id = key_id
         self._parts = parts
         self._is_for_any_rank = is_for_any_rank
+        self.ranks = sorted(ranks if parts is None else {part.rank for part in parts} - {""})
 
     def items(self) -> list[Item]:
         return self._listing()[1]
 
     def _listing(self) -> tuple[int, list[Item]]:
         """Returns the newest generation, which is the same for all parts, and the items that we see."""
-        items = names.of_key(self.backend, self.key_id)
+        items = names.of_key(self.backend, self.key_id, self.ranks)
         seen = [item for item in items if self._parts is None or item.part in self._parts or item.kind in _OF_ALL_PARTS]
         return names.newest_generation(items), seen
 
@@ -146,7 +148,8 @@ class KeyFolder:
 
     def mark_used(self, view: View, variant: str) -> None:
         """Records a use, with a new marker. Some mounts cannot overwrite or touch a file."""
-        self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED, Part(variant)))
+        part = Part(variant, rank=next(iter(self.ranks), ""))
+        self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED, part))
         # Each loader deletes a few at random. Otherwise every loader of a crowd would delete every other's.
         markers = (item.name for item in view.items if (item.kind, item.part.variant) == (Kind.USED, variant))
         for older in sorted(markers, key=lambda _: os.urandom(4))[:_MARKERS_DELETED]:
@@ -167,10 +170,7 @@ class KeyFolder:
                 view.failures[layer.name] = error
         damaged = {name: error for name, error in view.failures.items() if error.reason == ErrorReason.LAYER_DAMAGED}
         undecided = {names.suspect(name) for name in view.failures if name not in damaged}
-        incomplete = {names.fixed(self.key_id, view.generation, Kind.COMPLETE, names.part_of(name)) for name in damaged}
-        stale = incomplete.intersection(view.named(Kind.COMPLETE))
-        view.items = [item for item in view.items if item.name not in stale]
         with suppress(CacheError):
-            for name in [*stale, *damaged, *(marker for marker in suspects if marker not in undecided)]:
+            for name in [*damaged, *(marker for marker in suspects if marker not in undecided)]:
                 self.backend.delete(name)
         return list(damaged.values())

@@ -24,12 +24,13 @@ class Kind(StrEnum):
     USED = "used"
     NOTE = "note"  # Whose the key is, and how long its pods take to start.
     GENERATION = "generation"
-    MEMBER = "member"  # A rank has started in a job.
-    COMPLETE = "complete"  # A rank's graphs are in the store, or it needs none.
     LEASE = "lease"
     CLOCK = "clock"
     PART = "part"  # A write in progress, or what a killed one left.
     DONE = "done"
+    # Earlier releases' ranks left these two. They are only ever deleted.
+    MEMBER = "member"
+    COMPLETE = "complete"
 
 
 class Part(NamedTuple):
@@ -55,9 +56,10 @@ class Item(Struct, frozen=True):
         return self.blob.name
 
 
+_OF_KEY = r"(?:key-([0-9a-f]{16})\.)?"
 _PART = r"(?:variant-([0-9a-f]{16})\.)?(?:rank-([0-9a-f]{16})\.)?"
 _NAME = re.compile(
-    rf"{KEYS}/([0-9a-f]{{16}})/{_PART}([0-9]{{1,9}})(?:-([0-9a-f]+))?(?:\.layer|\.note)?\.({'|'.join(Kind)})"
+    rf"{KEYS}/([0-9a-f]{{16}})/{_OF_KEY}{_PART}([0-9]{{1,9}})(?:-([0-9a-f]+))?(?:\.layer|\.note)?\.({'|'.join(Kind)})"
 )
 
 
@@ -67,21 +69,27 @@ def items(blobs: list[Blob]) -> list[Item]:
 
 
 def _item(blob: Blob, match: re.Match[str]) -> Item:
-    key_id, variant, rank, generation, label, kind = match.groups(default="")
-    return Item(blob, key_id, int(generation), Kind(kind), Part(variant, rank), label)
+    folder_id, key_id, variant, rank, generation, label, kind = match.groups(default="")
+    return Item(blob, key_id or folder_id, int(generation), Kind(kind), Part(variant, rank), label)
 
 
 def part_of(name: str) -> Part:
-    match = re.match(_PART, name.rpartition("/")[2])
-    return Part(*match.groups(default="")) if match else WHOLE_KEY
+    match = re.match(_OF_KEY + _PART, name.rpartition("/")[2])
+    return Part(*match.groups(default="")[1:]) if match else WHOLE_KEY
 
 
 def everything(backend: Backend) -> list[Item]:
     return items(backend.blobs(KEYS))
 
 
-def of_key(backend: Backend, key_id: str) -> list[Item]:
-    return items(backend.blobs(folder(key_id)))
+def of_key(backend: Backend, key_id: str, ranks: Iterable[str] = ()) -> list[Item]:
+    """Lists a key's folder, and those of these ranks."""
+    blobs = [blob for each in (key_id, *ranks) for blob in backend.blobs(folder(each))]
+    return [item for item in items(blobs) if item.key_id == key_id]
+
+
+def ranks_in(found: Iterable[Item]) -> set[str]:
+    return {item.part.rank for item in found} - {""}
 
 
 def folder(key_id: str) -> str:
@@ -102,8 +110,9 @@ def new_token() -> str:
 
 def _prefix(key_id: str, part: Part) -> str:
     variant = f"variant-{part.variant}." if part.variant else ""
-    rank = f"rank-{part.rank}." if part.rank else ""
-    return f"{folder(key_id)}/{variant}{rank}"
+    if part.rank:  # In a folder of its own, so that no rank has to list the others' files.
+        return f"{folder(part.rank)}/key-{key_id}.{variant}rank-{part.rank}."
+    return f"{folder(key_id)}/{variant}"
 
 
 def suspect(layer_name: str) -> str:

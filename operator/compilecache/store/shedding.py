@@ -6,7 +6,6 @@ compiled. Otherwise it is deleted after sixteen more. Both come sooner if the ro
 """
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -17,7 +16,6 @@ from compilecache.store.layer.reader import Layer
 
 FOR_GOOD = 0  # In place of a round.
 LOADED_FOR, STORED_FOR = 16, 32
-_RANK_FOLDER = re.compile(rb"/rank_[0-9_]+/")
 
 
 def is_retired(added_in: int, latest: int, after: int = LOADED_FOR) -> bool:
@@ -53,31 +51,30 @@ def _retired(units: list[StoredUnit], after: int, size_cap: float) -> Iterator[S
             yield from rounds[number]
 
 
-def within_the_cap(units: Units, size_cap: int, graphs_first: bool = False) -> Units:
+def within_the_cap(units: Units, size_cap: int) -> Units:
     """Returns the units that fit. First come those that stay for good, then the key's own, then the newest."""
     if _size(units.values()) <= size_cap:
         return units
-    rules = Rules()
 
-    def order(unit: StoredUnit) -> tuple[bool, bool, int, int, bytes]:
+    def order(unit: StoredUnit) -> tuple[bool, int, int, bytes]:
         newest = max(entry.mtime for entry in unit.entries)
-        is_vital = graphs_first and rules.of(unit).graph
-        return not is_vital, unit.round != FOR_GOOD, unit.age, -newest, unit.name
+        return unit.round != FOR_GOOD, unit.age, -newest, unit.name
 
     chosen: Units = {}
     room = size_cap
-    for together in _by_ranks(sorted(units.values(), key=order)):
+    for together in _with_graphs_joined(sorted(units.values(), key=order)):
         if (needed := _size(together)) <= room:
             chosen |= {unit.name: unit for unit in together}
             room -= needed
     return chosen
 
 
-def _by_ranks(units: Iterable[StoredUnit]) -> Iterable[list[StoredUnit]]:
-    """Groups the units that differ only in vLLM's rank. The ranks within one pod must all have a graph, or none."""
-    groups = defaultdict(list)
+def _with_graphs_joined(units: Iterable[StoredUnit]) -> Iterable[list[StoredUnit]]:
+    """Groups the graphs of each round. They may be several ranks', which must all have theirs, or none."""
+    groups: dict[bytes | int, list[StoredUnit]] = defaultdict(list)
+    rules = Rules()
     for unit in units:
-        groups[_RANK_FOLDER.sub(b"/", unit.name)].append(unit)
+        groups[unit.round if rules.of(unit).graph else unit.name].append(unit)
     return groups.values()
 
 

@@ -13,12 +13,10 @@ from compilecache.store.inventory import ALL_KEYS, KeyFilter
 from compilecache.store.key_folder import RELISTINGS, KeyFolder, View
 from compilecache.store.layer.reader import Layer
 from compilecache.store.layer.signing import Keyring
-from compilecache.store.membership import recent_members
 from compilecache.store.names import Item, Kind, Merge
 from compilecache.store.space import SpaceWatch
 from compilecache.support.progress import Advance, Progress, no_progress
 
-_ON_RANKS = (Kind.MEMBER, Kind.COMPLETE)
 _OF_USE = (Kind.USED, Kind.NOTE)
 
 
@@ -29,10 +27,10 @@ class KeyPlan(Struct):
     """
 
     key_id: str
+    ranks: set[str]
     generation: int
     missing: list[Item] = field(default_factory=list)
     present: list[str] = field(default_factory=list)  # The source's layers whose units the target has.
-    markers: list[Item] = field(default_factory=list)  # The markers of ranks that the target lacks.
     merges: list[Merge] = field(default_factory=list)  # In the source.
     surplus: list[str] = field(default_factory=list)  # In the target.
     copies: set[str] = field(default_factory=set)  # The target's layers that hold what is present.
@@ -58,7 +56,10 @@ class Sync(Struct, frozen=True):
         if not (keys or (identity.read(self.source) and (key_filter.is_everything or self.mirror))):
             raise CacheError(ErrorReason.STORE_UNAVAILABLE, inventory.nothing_there(self.source, key_filter))
         extra = inventory.list_keys(self.target, key_filter) if self.mirror else []
-        return [self._plan(key_id) for key_id in sorted({listing.key for listing in keys + extra})]
+        ranks: dict[str, set[str]] = defaultdict(set)
+        for listing in keys + extra:
+            ranks[listing.key].update(listing.ranks)
+        return [self._plan(key_id, ranks[key_id]) for key_id in sorted(ranks)]
 
     def run(self, plans: list[KeyPlan], progress: Progress = no_progress) -> list[CacheError]:
         """Carries the plans out, and returns what went wrong. A key that fails does not stop the others."""
@@ -68,56 +69,47 @@ class Sync(Struct, frozen=True):
             raise CacheError(
                 ErrorReason.STORE_UNWRITABLE, "both have one marker, so they may be one store; nothing moved"
             )
-        # Members first, so that a job whose layers have only partly arrived does not look complete.
-        members = [item for plan in plans for item in plan.markers if item.kind == Kind.MEMBER]
-        recent = recent_members(names.everything(self.source)) if members else set()
-        for member in sorted(members, key=lambda item: item.blob.mtime):
-            if member.name in recent:
-                self.target.mark(member.name)
         advance = progress("copying", total)
         done = [self._sync_key(plan, advance) for plan in plans]
         return [fault for plan in done for fault in (*plan.faults, *self._confirm(plan))]
 
-    def _key_folders(self, key_id: str) -> tuple[KeyFolder, KeyFolder]:
-        source, target = (KeyFolder(store, self.keyring, key_id, parts=None) for store in (self.source, self.target))
+    def _key_folders(self, key_id: str, ranks: set[str]) -> tuple[KeyFolder, KeyFolder]:
+        stores = self.source, self.target
+        source, target = (KeyFolder(store, self.keyring, key_id, parts=None, ranks=ranks) for store in stores)
         return source, target
 
-    def _plan(self, key_id: str) -> KeyPlan:
-        source, target = self._key_folders(key_id)
+    def _plan(self, key_id: str, ranks: set[str]) -> KeyPlan:
+        source, target = self._key_folders(key_id, ranks)
         in_source, in_target = source.view(all_units=True), target.view(all_units=True)
-        plan = KeyPlan(key_id, in_source.generation, faults=list(in_source.failures.values()))
+        plan = KeyPlan(key_id, ranks, in_source.generation, faults=list(in_source.failures.values()))
         if not self.mirror and (purged := _purged_side(in_source, in_target)):
             message = f"key {key_id} was purged or quarantined in the {purged}; --delete replaces the target's"
             plan.faults += [CacheError(ErrorReason.STORE_UNWRITABLE, message)] if in_source.layers else []
-            return KeyPlan(key_id, generation=1, faults=plan.faults)  # The target's generation stays.
+            return KeyPlan(key_id, ranks, generation=1, faults=plan.faults)  # The target's generation stays.
         # Nothing is deleted before its copy has been read whole.
         if in_source.layers and (self.verify or self.move or self.mirror):
             plan.surplus = [layer.name for layer in in_target.layers if _is_damaged(layer)]
         intact = [layer for layer in _unsuspected(in_target) if layer.name not in plan.surplus]
         is_there = _has_a_copy if self.mirror else self._has_its_units
-        plan.present = [layer.name for layer in in_source.layers if is_there(layer, intact)]
+        by_part = _by_part(intact)
+        plan.present = [layer.name for layer in in_source.layers if is_there(layer, by_part[names.part_of(layer.name)])]
         plan.copies = {layer.name for layer in intact}
         lacking = {layer.name for layer in in_source.layers}.difference(plan.present)
         opened = {layer.name for layer in in_source.layers}
         plan.merges = [pair for pair in names.merges(in_source.items) if pair.replacement.name in opened]
         lacking -= {source.name for _, source, _ in plan.merges}
         plan.missing = [item for item in in_source.items if item.name in lacking]
-        on_ranks = [item for item in in_source.items if item.kind in _ON_RANKS]
-        there = {item.name for item in in_target.items}
-        plan.markers = [item for item in on_ranks if item.name not in there]
         if self.mirror and not plan.faults:
             identities = {layer.identity for layer in in_source.layers}
             kept = {*in_source.named(Kind.GENERATION), *(x.name for x in intact if x.identity in identities)}
-            kept |= {item.name for item in on_ranks}
-            kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *_ON_RANKS, *(() if in_source.layers else _OF_USE))
+            kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *(() if in_source.layers else _OF_USE))
             plan.surplus = [item.name for item in in_target.items if item.kind in kinds and item.name not in kept]
         return plan
 
     def _has_its_units(self, layer: Layer, others: list[Layer]) -> bool:
-        """Whether the other layers hold this one's units. The target may have compacted an earlier copy of it."""
+        """Whether other layers of its part hold this one's units. The target may have compacted an earlier copy."""
         if _has_a_copy(layer, others):
             return True
-        others = [other for other in others if names.part_of(other.name) == names.part_of(layer.name)]
         # Whoever trusts this layer's signer may not trust the others'.
         best = merge.winners(o for o in others if self.keyring.verifies or layer.signature.by in ("", o.signature.by))
         return all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units)
@@ -128,7 +120,7 @@ class Sync(Struct, frozen=True):
         for attempt in range(RELISTINGS):
             try:
                 # A later generation would hide what a pod has saved in the target since the plan.
-                plan = self._plan(plan.key_id) if attempt or plan.generation > 1 else plan
+                plan = self._plan(plan.key_id, plan.ranks) if attempt or plan.generation > 1 else plan
                 plan.faults += self._copy_missing(plan, advance)
                 self._finish(plan)
                 return plan
@@ -137,7 +129,7 @@ class Sync(Struct, frozen=True):
             except CacheError as error:
                 fault = error
                 break
-        return KeyPlan(plan.key_id, plan.generation, faults=[*plan.faults, fault])
+        return KeyPlan(plan.key_id, plan.ranks, plan.generation, faults=[*plan.faults, fault])
 
     def _confirm(self, plan: KeyPlan) -> Iterator[CacheError]:
         """Checks that the target still has the key, and for a move deletes it from the source.
@@ -153,23 +145,23 @@ class Sync(Struct, frozen=True):
             yield error
 
     def _check_arrival(self, plan: KeyPlan) -> None:
-        source, target = self._key_folders(plan.key_id)
+        source, target = self._key_folders(plan.key_id, plan.ranks)
         items = target.items()
         if names.newest_generation(items) != plan.generation:
             raise CacheError(ErrorReason.STORE_UNWRITABLE, f"key {plan.key_id} was purged in the target meanwhile")
         if plan.copies.difference(plan.surplus) <= {item.name for item in items}:
             return
         # It has compacted them, or dropped them. Other layers of the key may have come since.
-        in_target = _unsuspected(target.view(all_units=True))
+        in_target = _by_part(_unsuspected(target.view(all_units=True)))
         copied = source.view_of(plan.present, plan.generation, all_units=True)
         for error in copied.failures.values():
             if not isinstance(error, VanishedError):
                 raise error
-        if not (in_target and all(self._has_its_units(layer, in_target) for layer in copied.layers)):
+        if not (in_target and all(self._has_its_units(x, in_target[names.part_of(x.name)]) for x in copied.layers)):
             raise CacheError(ErrorReason.STORE_FULL, f"the target has dropped key {plan.key_id} again")
 
     def _move_out(self, plan: KeyPlan) -> None:
-        source, target = self._key_folders(plan.key_id)
+        source, target = self._key_folders(plan.key_id, plan.ranks)
         # Two moves against each other would each rely on the copy that the other deletes. One at least sees the other.
         own_marker = names.unique(plan.key_id, plan.generation, Kind.MOVING)
         with suppress(CacheError):  # A full store must still be emptied.
@@ -179,7 +171,7 @@ class Sync(Struct, frozen=True):
                 message = f"key {plan.key_id} is being moved out of the target; after a killed move, prune in an hour"
                 raise CacheError(ErrorReason.STORE_UNWRITABLE, message)
             self._check_arrival(plan)
-            markers = [item.name for item in source.items() if item.kind in (Kind.COMPLETE, *_OF_USE)]
+            markers = [item.name for item in source.items() if item.kind in _OF_USE]
             # Merged layers were not copied, and would count again once their replacement has gone.
             merged = [item.name for marker, layer, _ in plan.merges for item in (layer, marker) if not plan.faults]
             for name in markers + merged + plan.present:
@@ -188,7 +180,7 @@ class Sync(Struct, frozen=True):
             self.source.delete(own_marker)
 
     def _copy_missing(self, plan: KeyPlan, advance: Advance) -> Iterator[CacheError]:
-        source, target = self._key_folders(plan.key_id)
+        source, target = self._key_folders(plan.key_id, plan.ranks)
 
         def counted(chunks: Iterator[bytes]) -> Iterator[bytes]:
             for chunk in chunks:
@@ -208,15 +200,12 @@ class Sync(Struct, frozen=True):
                 yield error
 
     def _finish(self, plan: KeyPlan) -> None:
-        source, target = self._key_folders(plan.key_id)
+        source, target = self._key_folders(plan.key_id, plan.ranks)
         # Also for a purged key with no layers, or the purged files could come back in the target.
-        if plan.generation > 1 and (plan.present or plan.markers or not plan.faults):
+        if plan.generation > 1 and (plan.present or not plan.faults):
             target.start_generation(plan.generation)
         for name in plan.surplus if not plan.faults else ():
             self.target.delete(name)
-        for item in plan.markers:
-            if item.kind == Kind.COMPLETE and not plan.faults:
-                self.target.mark(item.name)
         if plan.present and (note := notes.read(self.source, source.items())) != KeyNote():
             notes.add(self.target, target.items(), note, keeps_its_times=True)
         if plan.missing:
@@ -234,6 +223,13 @@ def _purged_side(source: View, target: View) -> str:
 def _unsuspected(view: View) -> list[Layer]:
     suspects = view.named(Kind.SUSPECT)
     return [layer for layer in view.layers if names.suspect(layer.name) not in suspects]
+
+
+def _by_part(layers: list[Layer]) -> dict[names.Part, list[Layer]]:
+    grouped = defaultdict(list)
+    for layer in layers:
+        grouped[names.part_of(layer.name)].append(layer)
+    return grouped
 
 
 def _has_a_copy(layer: Layer, others: list[Layer]) -> bool:

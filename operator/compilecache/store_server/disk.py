@@ -18,7 +18,7 @@ from compilecache.store.backends.folder import FolderBackend
 from compilecache.store.backends.interface import Blob
 from compilecache.store.names import part_of
 from compilecache.store_server import metrics
-from compilecache.store_server.shares import Contents, FileGroup, Shares, file_groups, is_of_a_key
+from compilecache.store_server.shares import Contents, FileGroup, Shares, file_groups, folder_of_its_key, is_of_a_key
 from compilecache.support import disk
 
 _USABLE, _KEPT_FREE = 0.9, 0.05
@@ -211,7 +211,7 @@ def _namespace_of(name: str) -> str:
 
 def _spared_by(name: str) -> tuple[str, str]:
     """Returns the folder and the variant that an upload adds to, and so is never given room from."""
-    return os.path.dirname(name), part_of(name).variant
+    return folder_of_its_key(name), part_of(name).variant
 
 
 def _make_durably(folder: str) -> None:

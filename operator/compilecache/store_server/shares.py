@@ -34,6 +34,12 @@ def is_of_a_key(name: str) -> bool:
     return item is not None and item.kind in retention.EVICTABLE
 
 
+def folder_of_its_key(name: str) -> str:
+    """Returns a file's folder. A rank's files count as lying in that of the key which it shares."""
+    folder = name.rpartition("/")[0]
+    return f"{folder.rpartition('/')[0]}/{item.key_id}" if (item := _item_named(name)) else folder
+
+
 def _item_named(name: str) -> names.Item | None:
     return next(iter(names.items([Blob(name.split("/", 2)[-1], 0, 0)])), None)
 
@@ -43,14 +49,14 @@ def file_groups(blobs: list[Blob]) -> list[FileGroup]:
     of_keys: dict[tuple[str, str], list[names.Item]] = defaultdict(list)  # By namespace and folder.
     records: dict[tuple[str, str, Contents], list[Blob]] = defaultdict(list)
     for blob in blobs:
-        place, item = (blob.name.partition("/")[0], blob.name.rpartition("/")[0]), _item_named(blob.name)
+        place, item = (blob.name.partition("/")[0], folder_of_its_key(blob.name)), _item_named(blob.name)
         if item and item.kind in retention.EVICTABLE:
             of_keys[place].append(structs.replace(item, blob=blob))
         else:
             is_a_purge = item and item.kind == names.Kind.GENERATION
             records[*place, Contents.PURGES if is_a_purge else Contents.RECORDS].append(blob)
     groups = [
-        FileGroup(*place, Contents.KEY, [item.blob for item in retention.markers_first(own)], variant)
+        FileGroup(*place, Contents.KEY, [item.blob for item in own], variant)
         for place, items in of_keys.items()
         for variant, own in names.by_variant(items).items()
     ]

@@ -78,3 +78,6 @@ def in_order(work: Callable[[T], R], items: Iterable[T], threads: int, queued: i
 def on_all_cpus(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `in_order`, with a thread for each CPU. Two more items are queued, so that no core falls idle in between."""
     return in_order(work, items, thread_count(), queued=2)
+
+
+InBackground = Callable[[Callable[[], object]], Task[object]]  # Task itself, or what stands in for it.

@@ -1,8 +1,8 @@
-"""A job of simulated ranks."""
+"""A job of ranks, as far as the store sees them. The operator's word is in tests/controller."""
 
 import os
 
-from compilecache.keys.key import Key, hashed
+from compilecache.keys.key import Key
 from tests.helpers import kernels
 from tests.layouts import JAX, PICKLE, rank, triton_kernel
 
@@ -21,16 +21,16 @@ def graphs(number):
     return {f"inductor/fxgraph/xy/f{number}/one": PICKLE} | rank("vllm", f"torch_compile_cache/5d1f/rank_{number}_0/a")
 
 
-def start(fleet, keys, job="monday", **changes):
-    pods = [fleet.pod(key=each, job=hashed(job), **{"is_checked_engine": True} | changes) for each in keys]
+def start(fleet, keys, **changes):
+    pods = [fleet.pod(key=each, **{"is_checked_engine": True, "has_ranks": True} | changes) for each in keys]
     for pod in pods:
         pod.loaded = pod.load()
     return pods
 
 
-def run(fleet, keys, job="monday", **changes):
+def run(fleet, keys, **changes):
     """Each rank compiles what it lacks, and saves."""
-    pods = start(fleet, keys, job, **changes)
+    pods = start(fleet, keys, **changes)
     for number, pod in enumerate(pods):
         wanted = KERNELS | graphs(number) | (FROM_PROCESS_0 if number == 0 else {})
         assert not pod.write({name: wanted[name] for name in wanted.keys() - pod.files.keys()}).save().reason

@@ -3,10 +3,9 @@
 import pytest
 
 from compilecache.engine.save import run_upkeep, save
-from compilecache.keys.key import Key, hashed
+from compilecache.keys.key import Key
 from tests.engine.ranks.job import (
     FROM_PROCESS_0,
-    HOUR,
     KERNELS,
     LEADER,
     SPEC,
@@ -14,7 +13,6 @@ from tests.engine.ranks.job import (
     key,
     run,
     start,
-    wait,
     with_graphs,
 )
 from tests.helpers import Faulty, Fleet, kernels
@@ -27,7 +25,7 @@ def stored_bytes(fleet):
 
 def test_each_rank_gets_every_ranks_kernels_and_its_own_graphs(fleet, keys):
     run(fleet, keys)
-    for number, pod in enumerate(start(fleet, keys, "tuesday")):
+    for number, pod in enumerate(start(fleet, keys)):
         assert pod.files.keys() == (KERNELS | FROM_PROCESS_0 | graphs(number)).keys()
         assert (pod.loaded.status, pod.loaded.key) == ("loaded", keys[number].of_rank.id)
 
@@ -46,15 +44,6 @@ def test_outside_a_checked_engine_each_rank_keeps_its_own_handwritten_kernel(fle
         assert pod.write(triton_kernel("triton/AAA") | {"triton/AAA/add.ptx": f"rank {number}"}).save().files
     pods = start(fleet, keys, is_checked_engine=False)
     assert (constants(pods), [pod.save().files for pod in pods]) == ([b"rank 0", b"rank 1"], [0, 0])
-
-
-def test_a_worker_that_never_saves_gets_what_its_leader_did(fleet):
-    keys = [key(0, **LEADER), key(1)]
-    start(fleet, keys)[0].write(FROM_PROCESS_0).save()
-    for other in range(3):  # Nearer than the leader.
-        fleet.pod(kernels(other), key=key(1, **{"arg:--x": str(other)}), job=hashed(other)).save()
-    [worker] = start(fleet, keys[1:], "tuesday")
-    assert FROM_PROCESS_0.keys() <= worker.files.keys()
 
 
 def test_what_may_depend_on_a_spec_or_a_rank_stays_there(fleet):
@@ -97,8 +86,8 @@ def test_a_job_that_grows_builds_no_kernel(fleet, size):
         return [key(number, **({size: str(count)} if ":" in size else {})) for number in range(count)]
 
     run(fleet, job(2))
-    pods = start(fleet, job(4)[::-1], "tuesday")
-    assert [pod.files.keys() for pod in pods] == [(KERNELS | FROM_PROCESS_0).keys()] * 4
+    pods = start(fleet, job(4)[::-1])
+    assert all(pod.files.keys() >= (KERNELS | FROM_PROCESS_0).keys() for pod in pods)
 
 
 def test_a_size_counts_for_a_handwritten_kernel_outside_a_group(fleet):
@@ -106,11 +95,16 @@ def test_a_size_counts_for_a_handwritten_kernel_outside_a_group(fleet):
     assert fleet.warm_pod(key=Key(SPEC | {"env:WORLD_SIZE": "4"})).files.keys() == kernels("k").keys()
 
 
-def test_many_groups_that_start_at_once_in_any_order_all_know_their_leader(fleet):
-    keys = [key(0, **LEADER), key(1)]
-    for _ in range(3):
-        wait(fleet, 24 * HOUR)
-        workers = [start(fleet, keys[1:], group)[0] for group in range(5)]
-        leaders = [start(fleet, keys[:1], group)[0] for group in reversed(range(5))]
-        leaders[0].write(FROM_PROCESS_0).save()
-    assert [pod.files.keys() for pod in workers] == [FROM_PROCESS_0.keys()] * 5
+def test_what_a_rank_lists_does_not_grow_with_the_other_ranks(tmp_path):
+    def names_listed(ranks):
+        def count(operation, *arguments):
+            listed.extend(store.blobs(*arguments) if operation == "blobs" else ())
+
+        fleet, listed = Fleet(tmp_path, tmp_path / str(ranks)), []
+        for _ in range(2):
+            store = run(fleet, [key(number) for number in range(ranks)])[0].cache.backend
+        [pod] = start(fleet, [key(1)], backend=Faulty(store, count))
+        assert pod.write({"mine/new": "a"}).save().files == 1
+        return len(listed)
+
+    assert names_listed(3) == names_listed(30)

@@ -1,9 +1,11 @@
 """Purge, quarantine, retention, compaction, signing and sync cover what the ranks of a job share."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
-from compilecache.agent.sidecar.healer import Healer
-from compilecache.engine.ranks import record_if_without_graphs
+from compilecache.agent.healer import Healer
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Order
 from compilecache.protocol.settings import Retention
@@ -14,7 +16,6 @@ from tests.engine.ranks.job import (
     FROM_PROCESS_0,
     HOUR,
     KERNELS,
-    LEADER,
     graphs,
     key,
     run,
@@ -37,7 +38,6 @@ def test_purging_one_ranks_key_purges_its_job_and_running_ranks_put_nothing_back
 
 def test_a_quarantine_by_any_number_of_ranks_replaces_what_the_job_shares_once(fleet, keys):
     run(fleet, keys)
-    start(fleet, keys)[1].save()  # Its key has the leader's entry too.
     for pod in start(fleet, keys)[1:]:
         healer = Healer(PodConfig(container="model", factors={}), pod.cache)
         assert healer.obey(pod.cache, Order.SET_ASIDE, 1)
@@ -47,18 +47,22 @@ def test_a_quarantine_by_any_number_of_ranks_replaces_what_the_job_shares_once(f
     assert [(pod.loaded.generation, pod.files.keys()) for pod in pods] == [(2, kernels("cold").keys())] * 3
 
 
-def test_when_retention_drops_the_leaders_key_the_workers_go_without_graphs(fleet):
-    keys = [key(0, **LEADER), key(1)]
-    run(fleet, keys)
+def test_retention_drops_a_key_with_all_its_ranks_once_none_uses_it(fleet, keys):
+    backend = run(fleet, keys)[0].cache.backend
     wait(fleet, 48 * HOUR)
-    start(fleet, keys[1:])
-    backend = fleet.pod().cache.backend
+    start(fleet, keys[1:2])
     prune(backend, Keyring(), Retention(max_age=24 * HOUR))
-    assert with_graphs(start(fleet, keys[::-1], "tuesday")[::-1]) == [False, False]
-    wait(fleet, 31 * 24 * HOUR)
-    for _ in range(2):
-        prune(backend, Keyring(), Retention(max_age=24 * HOUR))
-    assert list(fleet.store.glob("keys/*")) == []
+    assert with_graphs(start(fleet, keys, read_only=True)) == [True] * 3
+    wait(fleet, 48 * HOUR)
+    prune(backend, Keyring(), Retention(max_age=24 * HOUR))
+    assert list(fleet.store.glob("keys/*/*")) == []
+
+
+@pytest.mark.parametrize("command", ["prune", "purge"])
+def test_the_markers_of_an_earlier_releases_ranks_are_deleted(tmp_path, command):
+    store = shutil.copytree(Path(__file__).parents[1] / "stores/1-fleet", tmp_path / "store")
+    cli_json(command, "--store", store)
+    assert not [path for path in store.glob("keys/*/*") if path.suffix in (".member", ".complete")]
 
 
 def test_a_ranks_layers_are_compacted_apart_from_the_others(fleet):
@@ -78,18 +82,8 @@ def test_a_signed_job_is_synced_whole_by_the_key_of_any_rank(fleet, keys, tmp_pa
     run(fleet, keys, keyring=Keyring(private))
     assert cli_json("sync", fleet.store, target.store, "--key", keys[2].of_rank.id, *flags)["status"] == "synced"
     assert cli_json("verify", "--store", target.store, "--trusted-key", public)["status"] == "verified"
-    for number, pod in enumerate(start(target, keys, "tuesday", keyring=trusting, read_only=True)):
+    for number, pod in enumerate(start(target, keys, keyring=trusting, read_only=True)):
         assert pod.files.keys() == (KERNELS | FROM_PROCESS_0 | graphs(number)).keys()
-
-
-def test_a_sync_brings_back_no_rank_that_has_left(fleet, tmp_path):
-    keys, target = [key(0), key(1)], Fleet(tmp_path, tmp_path / "target")
-    start(fleet, [*keys, key(2)])
-    for _ in range(3):
-        wait(fleet, 24 * HOUR)
-        run(fleet, keys)
-    assert cli_json("sync", fleet.store, target.store)["status"] == "synced"
-    assert with_graphs(start(target, keys, read_only=True)) == [True, True]
 
 
 def test_no_rank_takes_an_unsigned_kernel_from_another(fleet, keys, tmp_path):
@@ -100,18 +94,7 @@ def test_no_rank_takes_an_unsigned_kernel_from_another(fleet, keys, tmp_path):
 def test_a_layer_that_is_renamed_to_another_rank_is_refused(fleet):
     keys = [key(0), key(1)]
     run(fleet, keys)
-    [layer] = fleet.store.glob(f"keys/*/rank-{keys[0].of_rank.id}.*.layer")
+    [layer] = fleet.store.glob(f"keys/*/*.rank-{keys[0].of_rank.id}.*.layer")
     layer.rename(str(layer).replace(keys[0].of_rank.id, keys[1].of_rank.id))
     [pod] = start(fleet, keys[1:])
     assert (pod.loaded.reason, graphs(0).keys() & pod.files.keys()) == ("LayerDamaged", set())
-
-
-def test_after_a_purge_a_launcher_that_shares_nothing_holds_back_no_graphs(fleet):
-    keys = [key(0), key(1)]
-    run(fleet, keys, inherit=False)
-    cli_json("purge", "--store", fleet.store)
-    worker, launcher = start(fleet, keys, inherit=False)
-    record_if_without_graphs(launcher.cache)
-    worker.write(graphs(0)).save()
-    wait(fleet, 1)
-    assert with_graphs(start(fleet, keys, inherit=False)) == [True, False]

@@ -19,11 +19,10 @@ from compilecache.agent.observing.key_state import KeyState
 from compilecache.agent.observing.observer import Observer
 from compilecache.agent.observing.starts import Start
 from compilecache.engine import seed
-from compilecache.engine.cache import Cache, Deadline
+from compilecache.engine.cache import Cache
 from compilecache.engine.load import Load
-from compilecache.engine.ranks import Group
 from compilecache.keys.key import IMAGE_ID, PENDING, UNKNOWN, Key, labels_of
-from compilecache.keys.reuse import Difference, Policy, difference
+from compilecache.keys.reuse import Difference, difference, refusal
 from compilecache.protocol.outcomes import CacheError, Result
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Observation, Reply
@@ -31,14 +30,22 @@ from compilecache.support.clock import Timer
 
 _TOO_LATE = "the model had begun to compile before they were confirmed"
 _IN_VAIN_AFTER = 30.0  # Seconds since the model's start.
-_GRAPHS_OF_A_GROUP_WITHIN = 10.0  # Later, some of its ranks may have looked for theirs already.
 _READ_AT_A_START, _READ_BEFORE_A_SAVE = 0.2, 10.0
 _SHORTEST_PAUSE, _SHARE_OF_THE_TIME = 1.0, 0.005  # Between reads of the ConfigMaps and volumes.
 
 
 class Tracker:
-    def __init__(self, config: PodConfig, cache: Cache, log: Log, may_load: Callable[[], bool]) -> None:
-        self._config, self._cache, self._log, self._may_load = config, cache, log, may_load
+    def __init__(
+        self,
+        config: PodConfig,
+        cache: Cache,
+        log: Log,
+        may_load: Callable[[], bool],
+        on_restart: Callable[[Cache, float], None],
+    ) -> None:
+        """`on_restart` gets the cache as it was until then, and the time of the new start."""
+        self._config, self._cache, self._log = config, cache, log
+        self.may_load, self._on_restart = may_load, on_restart
         self._clock = clock = cache.clock
         self._observer = Observer(config, clock)
         self._state = KeyState.read(cache.root) or _without_a_loader(config, cache)
@@ -64,6 +71,10 @@ class Tracker:
     @property
     def has_started(self) -> bool:
         return bool(self._state.starts) or self._state.restarts >= 0
+
+    @property
+    def model_age(self) -> float:
+        return max(0, self._age) if self.has_started else 0
 
     @property
     def is_unsettled(self) -> bool:
@@ -145,6 +156,8 @@ class Tracker:
 
     def _begin(self, start: Start, image: dict[str, str], *, is_first: bool = False) -> None:
         state = self._state
+        if not is_first:
+            self._on_restart(self.cache, start.at)
         state.start, state.starts, state.is_rereading = start, state.starts + 1, True
         self._read_since = self._clock.monotonic()
         look = self._look(self._read_since, _READ_AT_A_START)
@@ -218,7 +231,12 @@ class Tracker:
         """Hides at once, since the model is starting. A save may hold the lock for minutes."""
         cache, state = self.cache, self._state
         hide = partial(
-            waiting.hide, cache, differs, state.start.at, keep=keep, spares_what_was_read=spares_what_was_read
+            waiting.hide,
+            cache,
+            lambda unit: refusal(unit, unit.rule, differs, cache.policy),
+            state.start.at,
+            keep_in=cache.root.waiting if keep else b"",
+            spares_what_was_read=spares_what_was_read,
         )
         try:
             with cache.root.locked(0):
@@ -235,8 +253,7 @@ class Tracker:
         """Releases the waiting files, now that the key is known. If they were another variant's, it loads."""
         cache, state = self.cache, self._state
         expected, is_as_expected = state.expected, state.observed == state.held
-        is_overdue = cache.key.in_group and self._age > _GRAPHS_OF_A_GROUP_WITHIN and bool(state.starts)
-        policy = self._policy(is_overdue)
+        policy = structs.replace(cache.policy, has_other_ranks=cache.key.in_group)
         with cache.root.locked(cache.settings.save_timeout):
             released = waiting.release(cache, difference(cache.key, self._key(state.held)), policy)
             with suppress(OSError):
@@ -245,23 +262,15 @@ class Tracker:
         state.write(cache.root)
         if expected and expected.status == "error":
             return
-        is_late = released.is_late or is_overdue
+        is_late = released.is_late
         result = expected if is_as_expected and (released.is_whole or is_late) else None
-        if self._may_load() and (cache.key.in_group or not is_as_expected):  # A rank's load also joins its group.
-            loaded = Load(cache, beside_a_model=True, is_compiling=is_late).run()
-            if not result and (expected or not is_as_expected):
-                result, is_late = loaded, is_late or (loaded.is_a_hit and waiting.has_built(cache))
+        if self.may_load() and not is_as_expected:
+            result = Load(cache, beside_a_model=True, is_compiling=is_late).run()
+            is_late = is_late or (result.is_a_hit and waiting.has_built(cache))
         if result or expected:
             result = result or Result("miss", cache.key.of_rank.id, message="what was restored was for other factors")
             is_in_vain = is_late and result.status == "loaded"
             self._conclude(result.in_vain(_TOO_LATE) if is_in_vain else structs.replace(result, waiting=0))
-
-    def _policy(self, is_overdue: bool) -> Policy:
-        cache = self.cache
-        if cache.key.in_group and not is_overdue:
-            with suppress(CacheError):
-                return Deadline("listing", _GRAPHS_OF_A_GROUP_WITHIN, self._clock).run(lambda: Group(cache)).policy
-        return structs.replace(cache.policy, has_other_ranks=cache.key.in_group)
 
     @property
     def _age(self) -> float:

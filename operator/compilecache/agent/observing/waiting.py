@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from compilecache.engine.cache import Cache
 from compilecache.engine.root import SEEDED, CacheRoot, is_unchanged, moves, remove_tree
 from compilecache.engine.root.clear import in_inductors_defaults
+from compilecache.frameworks.scan import LocalUnit, Tree
 from compilecache.frameworks.units import Totals, Unit, ancestors, totals
 from compilecache.keys.reuse import Difference, Policy, refusal
 from compilecache.support.disk import modified_at
@@ -22,8 +23,8 @@ class Release(Struct, frozen=True):
     is_late: bool = False  # The model had begun to compile what waited.
 
 
-def hidden(cache: Cache) -> Cache:
-    return structs.replace(cache, root=CacheRoot(os.fsdecode(cache.root.waiting), cache.root.extras))
+def hidden(cache: Cache, place: bytes = b"") -> Cache:
+    return structs.replace(cache, root=CacheRoot(os.fsdecode(place or cache.root.waiting), cache.root.extras))
 
 
 def show_what_need_not_wait(cache: Cache, differs: Difference) -> Totals:
@@ -32,20 +33,24 @@ def show_what_need_not_wait(cache: Cache, differs: Difference) -> Totals:
     The model has not started yet.
     """
     policy = structs.replace(cache.policy, has_other_ranks=cache.key.in_group)
-    units, records = hidden(cache).root.scan().units.values(), hidden(cache).read_ledger()
+    units = hidden(cache).root.scan().units.values()
     shown = {unit.name: unit for unit in units if not refusal(unit, unit.rule, differs, policy)}
-    for unit in shown.values():
-        _move(unit, cache.root.waiting, cache.root.path, cache.settings.any_uid)
-    os.makedirs(cache.root.state, exist_ok=True)
-    cache.write_ledger(cache.read_ledger() | {name: records[name] for name in shown if name in records})
+    pass_on(hidden(cache), cache, shown.values())
     left = [unit for unit in units if unit.name not in shown]
     if cache.settings.any_uid and os.geteuid():  # We could not add to a folder that the model has made.
         _make_folders(ancestors(unit.name.partition(b"{}")[0].rstrip(b"/") for unit in left), cache.root.path, True)
     return totals(left)
 
 
-def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, spares_what_was_read: bool) -> bool:
-    """Takes from the root what may not cross the difference. Without `keep`, it is deleted.
+def hide(
+    cache: Cache,
+    must_go: Callable[[LocalUnit], object],
+    started_at: float,
+    *,
+    keep_in: bytes = b"",
+    spares_what_was_read: bool = False,
+) -> bool:
+    """Takes units from the root. Without `keep_in`, they are deleted.
 
     What the model has written since it started stays. What it has read, it would have built by now on an empty cache.
     Returns whether other files had to go with them.
@@ -59,10 +64,10 @@ def hide(cache: Cache, differs: Difference, started_at: float, *, keep: bool, sp
         is_in_use = any(entry.mtime >= started_at * 1e9 for entry in unit.entries if entry.size) or (
             spares_what_was_read and _was_read_since(root, unit, started_at)
         )
-        if unit.files and not is_in_use and refusal(unit, unit.rule, differs, cache.policy):
+        if unit.files and not is_in_use and must_go(unit):
             with suppress(FileNotFoundError, PermissionError):
-                if keep:
-                    _move(unit, root.path, root.waiting, cache.settings.any_uid)
+                if keep_in:
+                    _move(unit, root.path, keep_in, cache.settings.any_uid)
                 else:
                     _remove(unit, root.path)
             out_of_reach += [path for path in _own_paths(unit) if os.path.lexists(b"%s/%s" % (root.path, path))]
@@ -103,25 +108,43 @@ def release(cache: Cache, differs: Difference, policy: Policy) -> Release:
 
     Hold the root's lock.
     """
-    root, ledger = cache.root, cache.read_ledger()
+    root = cache.root
     waiting, local = hidden(cache).root.scan().units, root.scan()
     begun = [unit for unit in waiting.values() if unit.files and local.has_begun(unit.name)]
     is_late = any(
         unit.rule.is_result or unit.rule.graph or not root.rules.of(unit).is_of_a_known_framework for unit in begun
     )
     if is_late:
-        policy = structs.replace(policy, is_compiling=True, all_ranks_get_graphs=False)
+        policy = structs.replace(policy, is_compiling=True)
     dropped = {unit.name for unit in waiting.values() if refusal(unit, unit.rule, differs, policy)}
-    for name in dropped.union(unit.name for unit in begun):
-        _remove(waiting.pop(name), root.waiting)
-    _remove_seeds(root, lambda name: name in waiting and bool(waiting[name].files))
-    ledger |= {name: record for name, record in hidden(cache).read_ledger().items() if name in waiting}
-    ledger = {name: record for name, record in ledger.items() if name in waiting or name in local.units}
-    with moves.staging_area(root) as folder, suppress(FileNotFoundError):
-        os.rename(root.waiting, folder)
-        moves.add_missing(folder, root)
-    cache.write_ledger({name: record.inherited() for name, record in ledger.items()} if differs.relevant else ledger)
+    show(cache, root.waiting, waiting, dropped, local)
+    if differs.relevant:
+        cache.write_ledger({name: record.inherited() for name, record in cache.read_ledger().items()})
     return Release(is_whole=not dropped, is_late=is_late)
+
+
+def show(cache: Cache, place: bytes, units: dict[bytes, LocalUnit], dropped: set[bytes], local: Tree) -> None:
+    """Empties a hidden folder into the root, but for the dropped units and those that the model has begun."""
+    root = cache.root
+    shown = {name for name, unit in units.items() if name not in dropped and not (unit.files and local.has_begun(name))}
+    for name in units.keys() - shown:
+        _remove(units[name], place)
+    _remove_seeds(root, lambda name: name in shown and bool(units[name].files))
+    ledger = {name: record for name, record in cache.read_ledger().items() if name in shown or name in local.units}
+    ledger |= {name: record for name, record in hidden(cache, place).read_ledger().items() if name in shown}
+    with moves.staging_area(root) as folder, suppress(FileNotFoundError):
+        os.rename(place, folder)
+        moves.add_missing(folder, root)
+    cache.write_ledger(ledger)
+
+
+def pass_on(source: Cache, target: Cache, units: Iterable[Unit]) -> None:
+    """Moves units from one root to another, with their records."""
+    records, moved = source.read_ledger(), {unit.name: unit for unit in units}
+    for unit in moved.values():
+        _move(unit, source.root.path, target.root.path, source.settings.any_uid)
+    os.makedirs(target.root.state, exist_ok=True)
+    target.write_ledger(target.read_ledger() | {name: records[name] for name in moved if name in records})
 
 
 def _remove_seeds(root: CacheRoot, is_stored: Callable[[bytes], bool]) -> None:

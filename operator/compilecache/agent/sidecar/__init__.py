@@ -9,27 +9,26 @@ from typing import TypeVar
 
 from msgspec import Struct, structs
 
-from compilecache.agent import connection, container, drain
+from compilecache.agent import connection, container, drain, live_sharing
+from compilecache.agent.healer import Healer
 from compilecache.agent.observing.tracker import Tracker
-from compilecache.agent.sidecar import live_sharing, vllm_factors
+from compilecache.agent.sidecar import vllm_factors
 from compilecache.agent.sidecar.demotion import is_plain_init_container
-from compilecache.agent.sidecar.healer import Healer
-from compilecache.agent.sidecar.reporter import LogMessage, Post, Reporter
+from compilecache.agent.sidecar.group import Group
+from compilecache.agent.sidecar.reporter import LogMessage, Reporter
 from compilecache.agent.sidecar.statistics import Statistics
-from compilecache.agent.sidecar.store_watch import InBackground, StoreWatch
-from compilecache.engine import ranks
+from compilecache.agent.sidecar.store_watch import StoreWatch
 from compilecache.engine.cache import Cache, Deadline, failure
 from compilecache.engine.life_cycle import LifeCycle
 from compilecache.engine.save import run_upkeep
 from compilecache.engine.save.publishing import Phase, WorkloadState
-from compilecache.keys.rank import may_be_alone
 from compilecache.protocol.outcomes import ErrorReason, Result
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Order, PickUp, Reply, Report, Save
 from compilecache.support.clock import Timer
 from compilecache.support.heap import release_freed_memory
 from compilecache.support.text import printable
-from compilecache.support.threads import Task
+from compilecache.support.threads import InBackground, Task
 
 T = TypeVar("T")
 
@@ -45,7 +44,7 @@ _TIME_FOR_UPKEEP, _TIME_FOR_AN_ANSWER = 10.0, 5.0
 class SidecarIO(Struct, frozen=True):
     """What a sidecar uses beside its cache. The simulation replaces these."""
 
-    post: Post = connection.post
+    post: connection.Post = connection.post
     log: container.Log = container.log
     write_termination_message: Callable[[Save], None] = container.write_termination_message
     in_background: InBackground = Task
@@ -72,15 +71,15 @@ class Sidecar:
         self._io = io
         self._reporter = Reporter(io.post, io.log, clock)
         self._healer = Healer(config, cache)
-        self._tracker = Tracker(config, cache, io.log, may_load=lambda: not self._healer.stays_cold)
+        self._tracker = Tracker(config, cache, io.log, lambda: not self._healer.stays_cold, self._start_again)
+        self._group = Group(self._tracker, io.post, self._in_background)
+        self._group_news = self._group.news
         self._followed = self._cache.key, self._tracker.outcome
         self._question: Task[object] | None = None
         self._next_question = Timer(clock)
         self._last_words: Save | None = None
         self.life = LifeCycle(cache, self._tracker.checked)
-        shares = config.live_sharing and (not cache.key.in_group or may_be_alone(cache.key.factors["rank"]))
-        self._live_sharing = live_sharing.LiveSharing() if shares else None
-        self._is_starting_as_a_rank = cache.key.in_group and not cache.settings.read_only
+        self._live_sharing = live_sharing.LiveSharing() if config.live_sharing else None
         self._picked_up: PickUp | None = None
         self._statistics = Statistics(config, cache, self._tracker.outcome or loaded, self._reporter, io.log)
         self._lock = threading.Lock()
@@ -103,7 +102,14 @@ class Sidecar:
         is_asking = self._question and not self._question.wait(0)
         if (started_at := self._tracker.question) and self._next_question.due and not is_asking:
             self._next_question.set(_TICK)
-            self._question = self._io.in_background(lambda: self._logging_errors(lambda: self._ask(started_at)))
+            self._question = self._in_background(lambda: self._ask(started_at))
+        self._logging_errors(self._group.ask)
+
+    def _in_background(self, work: Callable[[], object]) -> Task[object]:
+        return self._io.in_background(lambda: self._logging_errors(work))
+
+    def _start_again(self, cache: Cache, started_at: float) -> None:
+        self._group.start_again(cache, started_at)
 
     def _ask(self, started_at: float) -> None:
         with suppress(connection.UnreachableError):  # The reports tell of that.
@@ -118,11 +124,11 @@ class Sidecar:
     def step(self) -> None:
         for work in (
             self._follow_the_key,
+            self._follow_the_group,
             self._report_if_due,
             self._save_if_due,
             self._pick_up_if_due,
             self._renew_if_due,
-            self._mark_rank_without_graphs,
             self._update_statistics,
             self._store.step,
         ):
@@ -149,7 +155,6 @@ class Sidecar:
             self._cache.clock.sleep(0.5 if self._needs_an_answer else 0)
         self._logging_errors(self._tracker.give_up)
         result = self._save(Phase.ENDED)
-        self._logging_errors(self._mark_rank_without_graphs)
         self._logging_errors(self._close_statistics)
         self._io.log("end", result)
         self._logging_errors(self._report_any_news)  # Its answer may make this pod the keeper.
@@ -170,7 +175,8 @@ class Sidecar:
         """Whether a fresh answer from the operator could change what we publish."""
         is_held_back = self._workload in (WorkloadState.UNPROVEN, WorkloadState.UNKNOWN)
         lacks_the_image = self._tracker.awaits_image and self._tracker.has_started
-        return not self._cache.settings.read_only and (is_held_back or self._healer.awaits_verdict or lacks_the_image)
+        is_open = is_held_back or self._healer.awaits_verdict or lacks_the_image or self._group.needs_an_answer
+        return is_open and not self._cache.settings.read_only
 
     def _follow_the_key(self) -> None:
         (key, outcome), self._followed = self._followed, (self._cache.key, self._tracker.outcome)
@@ -180,6 +186,13 @@ class Sidecar:
             self.life.link_kernels()
             self._statistics.loaded(self._followed[1])
             self._next_report.set(0)
+
+    def _follow_the_group(self) -> None:
+        if self._group_news != (news := self._group.news):
+            self._group_news = news
+            self.life.link_kernels()
+            self._next_report.set(0)
+        self._group.record_if_due()
 
     def _logging_errors(self, work: Callable[[], object]) -> None:
         try:
@@ -216,7 +229,8 @@ class Sidecar:
             # Both only explain, and must not cost the save.
             self._logging_errors(lambda: vllm_factors.write_hashes(self._cache.root.path))
             self._logging_errors(lambda: self._statistics.check_for_recompiles(self._workload, self._start_up.due))
-        result = self.life.save(self._workload, phase)
+        self._logging_errors(lambda: self._group.record(is_last=phase != Phase.RUNNING))
+        result = self.life.save(self._workload, phase, self._group.settled_at)
         self._statistics.saved(result)
         if result.status == "saved":
             self._untended = result
@@ -259,13 +273,15 @@ class Sidecar:
             is_leaving=is_leaving,
             loaded=self._tracker.outcome,
         )
-        reply = self._reporter.send(report := self._store.added_to(own))
+        reply = self._reporter.send(report := self._store.added_to(self._group.added_to(own)))
         self._store.hear(report, reply)
         if reply:
             self._act_on(reply)
 
     def _act_on(self, reply: Reply) -> None:
         self._tracker.hear(reply)
+        if self._group.hear(reply):
+            self.life.forget()
         self._statistics.started_after(reply.startup_seconds)
         order = Order.NONE if reply.order == Order.RESTORE and self._cache.key.pending else reply.order
         if obeyed := self._healer.obey(self._cache, order, reply.bad_generation):
@@ -280,27 +296,14 @@ class Sidecar:
             self._live_sharing
             and self._next_pick_up.due
             and self._phase == Phase.RUNNING
+            and self._group.is_alone
             and not (self._healer.stays_cold or self._cache.key.pending)
         ):
             self._next_pick_up.set(live_sharing.INTERVAL)
-            if self._has_other_ranks():
-                self._live_sharing = None
-                return
             if (result := self._live_sharing.pick_up(self._cache)).status != "skipped":
                 self._io.log("share", result)
             if result.files:
                 self._picked_up = PickUp(self._cache.clock.now(), result.generation)
-
-    def _has_other_ranks(self) -> bool:
-        return self._cache.key.in_group and not self._with_timeout(lambda: ranks.Group(self._cache)).is_alone
-
-    def _mark_rank_without_graphs(self) -> None:
-        has_started = self._workload == WorkloadState.WORKS or (
-            self._workload == WorkloadState.UNCHECKED and self._start_up.due
-        )
-        if self._is_starting_as_a_rank and has_started and not (self._healer.awaits_verdict or self._cache.key.pending):
-            self._is_starting_as_a_rank = False
-            self._with_timeout(lambda: ranks.record_if_without_graphs(self._cache))
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next save put back whatever the store has lost."""

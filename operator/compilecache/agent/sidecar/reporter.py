@@ -1,16 +1,12 @@
 """Tells the operator what happened, and remembers what it answered. It may well be out of reach."""
 
-from collections.abc import Callable
-
 from msgspec import Struct, structs
 
-from compilecache.agent.connection import BusyError, UnreachableError
+from compilecache.agent.connection import BusyError, Post, UnreachableError
 from compilecache.agent.container import Log
 from compilecache.engine.save.publishing import WorkloadState
 from compilecache.protocol.reports import MAX_SAVES_PER_REPORT, Reply, Report, Save
 from compilecache.support.clock import Clock, Timer
-
-Post = Callable[[Report], Reply]
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
 # Seconds of silence after which the operator counts as out of reach. The second outlasts its restarts and upgrades.

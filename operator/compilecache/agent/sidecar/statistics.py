@@ -15,7 +15,7 @@ from compilecache.keys.hardware import describe_hardware
 from compilecache.protocol.outcomes import CacheError, KeyNote, Result, ResultCount
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import Counts, Notice
-from compilecache.store import names, notes
+from compilecache.store import notes
 from compilecache.support.clock import Timer
 from compilecache.support.text import printable
 
@@ -105,7 +105,7 @@ class Statistics:
         cache = self._cache
 
         def write() -> KeyNote:
-            items = names.of_key(cache.backend, cache.key.shared.id)
+            items = cache.listing()
             if not cache.settings.read_only:
                 with suppress(CacheError):  # If the note cannot be written, its cold time can still be read.
                     return notes.add(cache.backend, items, self._own_note())

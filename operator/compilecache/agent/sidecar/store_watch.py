@@ -1,6 +1,5 @@
 """What a sidecar tells of its store. Every one reads the store's marker. Only the keeper lists all keys."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import structs
@@ -11,9 +10,7 @@ from compilecache.protocol.reports import Keep, Reply, Report
 from compilecache.store import identity, names, upkeep
 from compilecache.store.figures import figures_of
 from compilecache.support.clock import Timer
-from compilecache.support.threads import Task
-
-InBackground = Callable[[Callable[[], object]], Task[object]]
+from compilecache.support.threads import InBackground, Task
 
 _MARKER_TIMEOUT = 30.0
 _SHORTEST_REST, _SHARE_OF_THE_TIME = 1.0, 0.05  # Between the keeper's listings.

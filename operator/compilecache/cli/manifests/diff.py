@@ -37,7 +37,12 @@ class Workload(Struct):
         seen = {name: found.body for name, found in self.config_maps.items() if name not in unseen}
         observed = config_maps.factors_of(pod, config, seen)
         observed |= {f"ConfigMap {name}": hashed(name) for name in config_maps.read_by(pod) if name in unseen}
-        return key_of_spec(pod, config).with_observed(observed)
+        return Key(key_of_spec(pod, config).factors | self._of_its_leader(role), observed)
+
+    def _of_its_leader(self, role: str) -> dict[str, str]:
+        """Returns the factor that a LeaderWorkerSet's worker gets from its leader's spec."""
+        leader = self.configs.get(role.replace(".workerTemplate", ".leaderTemplate"))
+        return {"group": hashed(leader.factors)} if leader and role.endswith(".workerTemplate") else {}
 
     def missing(self, role: str) -> set[str]:
         return set(config_maps.read_by(self.pods[role])) - self.config_maps.keys()

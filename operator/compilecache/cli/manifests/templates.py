@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from compilecache.api import names
 from compilecache.injection.copies import name_of, without_injection
 from compilecache.injection.workloads import with_annotated_template
-from compilecache.keys.controllers import LWS
-from compilecache.keys.key import Key, hashed
+from compilecache.keys.key import Key
 from compilecache.keys.rank import rank_factors
 from compilecache.kube.resources import WORKLOADS
 from compilecache.protocol.pod_config import PodConfig
-from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
+from compilecache.support.objects import Object, cloned, dig, listed, mapped
 
 _ANNOTATIONS_FOR_PODS = {"InferenceService": "spec.predictor.annotations"}
 
@@ -56,10 +55,6 @@ def as_its_controller_makes_it(template: Object, owner: Object) -> Object:
         source = {"claimName": f"{claim['metadata']['name']}-{name_of(owner)}"}
         others = [volume for volume in listed(pod, "spec", "volumes") if volume["name"] != claim["metadata"]["name"]]
         pod["spec"]["volumes"] = [*others, {"name": claim["metadata"]["name"], "persistentVolumeClaim": source}]
-    if (group := mapped(owner, "spec", "leaderWorkerTemplate")) and (dig(group, "size") or 1) > 1:
-        made(pod, "metadata", "labels").update(
-            {f"{LWS}/worker-index": "0", f"{LWS}/template-revision-hash": hashed(group)}
-        )
     return pod
 
 

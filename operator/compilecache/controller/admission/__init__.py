@@ -1,12 +1,14 @@
 """Gathers what injection needs to know, and answers for it: whatever goes wrong, the object is admitted."""
 
 import asyncio
+import re
 from contextlib import suppress
 from typing import TypeVar
 
 from msgspec import structs
 
 from compilecache.api import names
+from compilecache.api.fields import DNS_NAME
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Problem, Reason
 from compilecache.controller import metrics
@@ -18,8 +20,11 @@ from compilecache.injection.containers import Installation, config_of
 from compilecache.injection.copies import is_a_copy, without_injection
 from compilecache.injection.inject import Admission, AdmissionContext, inject, wanted_cache
 from compilecache.injection.model import DeclinedError
+from compilecache.keys.controllers import LWS
+from compilecache.keys.groups import scope_of
+from compilecache.keys.rank import is_a_leaders_worker
 from compilecache.kube import resources
-from compilecache.kube.client import Kube
+from compilecache.kube.client import ApiError, Kube
 from compilecache.kube.kinds import Claim, Metadata
 from compilecache.support.objects import Object, dig, seconds
 
@@ -41,6 +46,7 @@ async def admit_pod(replica: Replica, installation: Installation, pod: Object, d
         context = await _context_of(replica, installation, pod["metadata"]["namespace"], name, dry_run)
         if dry_run and dig(pod, "metadata", "annotations", names.HELPER_FOR):
             context = await _for_a_helper(replica.cluster, context)
+        context = structs.replace(context, leaders_spec=await _leaders_spec(replica.cluster, pod))
     admission, refusal = inject(pod, context, installation), ""
     if not (admission.declined or dry_run):
         with suppress(TimeoutError):  # A slow listing of Events must not cost the pod its cache.
@@ -77,6 +83,19 @@ async def _context_of(
         if not (is_due and (dry_run or await replica.ask_the_leader(TrialRequest((namespace, name), pause)))):
             problem = Problem(pause.reason, f"injection is paused, because {pause.cause or 'pods were stuck'}")
     return AdmissionContext(cache, problem, limit_ranges, quotas, int(cluster.clock.now()), cluster.volume_of(claim))
+
+
+async def _leaders_spec(cluster: Cluster, pod: Object) -> str:
+    """A LeaderWorkerSet makes a group's workers only once its leader exists."""
+    metadata = Metadata.parse(pod["metadata"])
+    name = metadata.annotations.get(f"{LWS}/leader-name", "")
+    if not (is_a_leaders_worker(metadata.labels) and re.fullmatch(DNS_NAME, name)):
+        return ""
+    with suppress(ApiError):  # Not from the watch, which may still have the leader that this one has replaced.
+        leader = await cluster.pods.fetch(cluster.kube, metadata.namespace, name)
+        if leader and leader.rank and leader.scope == scope_of(metadata.labels, {}):
+            return leader.rank.spec
+    return ""
 
 
 async def _for_a_helper(cluster: Cluster, context: AdmissionContext) -> AdmissionContext:

@@ -8,7 +8,6 @@ from compilecache.controller.healing.step import (
     RESTARTING_WARM,
     UNTOUCHED,
     Step,
-    files_of,
 )
 from compilecache.injection.summary import Pod
 from compilecache.protocol.reports import HealingProgress, Order
@@ -38,15 +37,16 @@ def others_run_well(step: Step, case: Case) -> bool:
 
         After two failures it may have removed that, and not yet reported it.
         """
-        own = step.cases.get(pod.uid)
+        own = step.case_of(pod)
         is_untouched = pod.model.failures < FAILURES_NEEDED or step.progress.get(pod.uid) == HealingProgress(Order.NONE)
         return is_untouched and not step.done(pod.uid) and (not own or own.state in UNTOUCHED)
 
     return any(
         pod.uid != case.uid
+        and (case.group is None or (pod.scope, pod.group) != (case.scope, case.group))
         and has_its_files(pod)
         and works(step, pod, case.failure)
-        and _covers(files_of(pod), case.files)
+        and _covers(step.files_of(pod), case.files)
         for pod in step.by_key[case.files.key]
     )
 

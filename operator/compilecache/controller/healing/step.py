@@ -1,14 +1,15 @@
 """The cases and the pods that one step of healing works on, and the room for a new case."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, structs
 
 from compilecache.api.healing import Case, Files, State
+from compilecache.controller.groups import first_warm_rank
 from compilecache.injection.summary import Pod
 from compilecache.protocol.reports import HealingProgress, Order
-from compilecache.support.objects import timestamp
+from compilecache.support.objects import seconds, timestamp
 
 MOST_CASES = 200  # They must fit into a status. Other pods restart warm until there is room.
 FAILURES_NEEDED = 2
@@ -27,8 +28,8 @@ VERDICTS = (*PROOFS, State.INNOCENT, State.KEPT)
 
 class Evidence(Struct, frozen=True):
     pods: list[Pod]  # As they are now.
-    # Each pod as it was when it failed, with the ranks of its group. Its object no longer shows that after the next
-    # failure.
+    # Each pod as it was when it failed, with its group's first warm rank. Its object no longer shows that after the
+    # next failure.
     failed: list[Pod] = []
     progress: Mapping[str, HealingProgress] = {}  # From the sidecars, by the pod's uid.
 
@@ -42,8 +43,6 @@ class Step:
         self.progress = evidence.progress
         self.mode = mode
         self.now = now
-        # Remembered, or each failure in a large group would search for room for every rank.
-        self._no_room_for: set[str] = set()
         self.by_key: dict[str, list[Pod]] = defaultdict(list)
         self._groups: dict[tuple[str, str | None], dict[str, Pod]] = defaultdict(dict)
         for pod in self.pods.values():
@@ -52,6 +51,7 @@ class Step:
         for pod in [*evidence.failed, *self.pods.values()]:
             if pod.group is not None and pod.load:
                 self._groups[pod.scope, pod.group][pod.uid] = pod
+        self._first = {group: first_warm_rank(list(pods.values())) for group, pods in self._groups.items()}
 
     def move(self, case: Case, state: State) -> None:
         since = case.since if state == case.state else timestamp(self.now)
@@ -63,24 +63,30 @@ class Step:
     def other_ranks(self, pod: Pod) -> list[Pod]:
         return [rank for rank in self._groups[pod.scope, pod.group].values() if rank.uid != pod.uid]
 
+    def case_of(self, pod: Pod) -> Case | None:
+        return case_of(pod, self.cases.values(), self.pods) if pod.group is not None else self.cases.get(pod.uid)
+
+    def files_of(self, pod: Pod) -> Files:
+        """Returns the same for all ranks of a group, whichever of them fails first."""
+        return _files_of(self._first.get((pod.scope, pod.group)) or pod)
+
     def done(self, uid: str) -> str:
         return self.progress[uid].done if uid in self.progress else Order.NONE
 
     def new_case(self, pod: Pod, state: State) -> Case:
         since = timestamp(self.now)
-        return Case(pod=pod.name, uid=pod.uid, scope=pod.scope, state=state, since=since, files=files_of(pod))
+        files = self.files_of(pod)
+        return Case(pod=pod.name, uid=pod.uid, scope=pod.scope, group=pod.group, state=state, since=since, files=files)
 
     def make_room(self, pod: Pod) -> bool:
         """Returns whether a new case fits. For a running pod, the newest case that is of no more use gives way."""
-        if len(self.cases) >= MOST_CASES and not pod.finished and pod.uid not in self._no_room_for:
+        if len(self.cases) >= MOST_CASES and not pod.finished:
             droppable = [case for case in self.cases.values() if self._can_be_dropped(case)]
-            proofs = (case for case in droppable if case.state in PROOFS and case.files.key == files_of(pod).key)
+            proofs = (case for case in droppable if case.state in PROOFS and case.files.key == self.files_of(pod).key)
             if first_proof := min(proofs, key=lambda case: case.since, default=None):
                 droppable.remove(first_proof)  # This pod may be the one to confirm it.
             if droppable:
                 del self.cases[max(droppable, key=lambda case: case.since).uid]
-            else:
-                self._no_room_for.add(pod.uid)
         return len(self.cases) < MOST_CASES
 
     def _can_be_dropped(self, case: Case) -> bool:
@@ -92,7 +98,23 @@ class Step:
         return case.uid not in self.pods or self.pods[case.uid].finished
 
 
-def files_of(pod: Pod) -> Files:
+def case_of(pod: Pod, cases: Iterable[Case], pods: Mapping[str, Pod]) -> Case | None:
+    """Returns a pod's own case, or its group's. `pods` hold those of the group, by their uids."""
+
+    def covers(case: Case) -> bool:
+        if case.uid == pod.uid or case.group is None or (case.scope, case.group) != (pod.scope, pod.group):
+            return case.uid == pod.uid
+        holder = pods.get(case.uid)
+        if holder and not (holder.finished or holder.leaving):
+            return True
+        # Its rank has ended. Pods that have loaded since then are the group's next attempt.
+        ended_at = seconds(case.since) if holder and case.state not in WARM else seconds(case.failure.time)
+        return 0 < pod.loaded_at <= max(ended_at, holder.model.failed_at if holder else 0)
+
+    return max(filter(covers, cases), key=lambda case: (case.uid == pod.uid, case.since), default=None)
+
+
+def _files_of(pod: Pod) -> Files:
     if not (load := pod.load):
         return Files()
     return Files(

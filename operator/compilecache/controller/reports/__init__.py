@@ -6,13 +6,14 @@ from http import HTTPStatus
 
 from msgspec import Struct, structs
 
-from compilecache.controller.replica import PassedOnReport, Replica
+from compilecache.controller.replica import PassedOnReport, Replica, WordRequest
 from compilecache.controller.reports.replies import reply_to
 from compilecache.controller.status.sidecars import PASSED_ON_EVERY
 from compilecache.injection.summary import Pod
 from compilecache.kube.callers import Callers
 from compilecache.kube.client import ApiError
 from compilecache.kube.tokens import RateLimit, RefusedError
+from compilecache.protocol.ranks import Word
 from compilecache.protocol.reports import Reply, Report
 from compilecache.support.text import decoded
 
@@ -48,6 +49,9 @@ class Reports:
             pod = await self._as_it_is_now(pod, address)
         if report.model_started_at is not None:
             return self._reply(report, await self._once_started(pod, report.model_started_at))
+        if report.offer:
+            answer = await self._replica.ask_the_leader(WordRequest(pod, report.offer))
+            return structs.replace(self._reply(report, pod), word=answer if isinstance(answer, Word) else None)
         if pod.not_injected:  # A helper pod. It may only report what the store holds.
             cache = await self._callers.cache(pod, self._cluster.caches, address)
             pod = structs.replace(pod, cache=pod.calls_for, store=cache.store_location)
@@ -56,7 +60,9 @@ class Reports:
         return structs.replace(self._reply(report, pod), recorded=recorded)
 
     def _reply(self, report: Report, pod: Pod) -> Reply:
-        return reply_to(report, pod, self._cluster.caches.get(pod.namespace, pod.cache), self._cluster.clock.now())
+        cluster = self._cluster
+        cache = cluster.caches.get(pod.namespace, pod.cache)
+        return reply_to(report, pod, cluster.groups.of(pod), cache, cluster.clock.now())
 
     async def _as_it_is_now(self, pod: Pod, address: str) -> Pod:
         with suppress(ApiError, RefusedError):
@@ -86,7 +92,7 @@ class Reports:
         is_a_repeat = last and (last.leader, last.report) == (leader, report) and not pod.model.failures
         if last and is_a_repeat and self._now() - last.at < PASSED_ON_EVERY:
             return True
-        recorded = await self._replica.ask_the_leader(PassedOnReport(pod, report))
+        recorded = bool(await self._replica.ask_the_leader(PassedOnReport(pod, report)))
         if recorded and (watched := self._cluster.pods.get(pod.namespace, pod.name)) and watched.uid == pod.uid:
             self._passed_on[pod.uid] = _PassedOn(leader, report, self._now())
         return recorded

@@ -1,11 +1,14 @@
-"""What a sidecar is told. It follows from its pod and the CompileCache alone, so every replica says the same."""
+"""What a sidecar is told. It follows from the pods and the CompileCache alone, so every replica says the same."""
 
 from compilecache.api.healing import Case, State
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Status
+from compilecache.controller.groups import GroupView
+from compilecache.controller.healing.step import case_of
 from compilecache.controller.status import sharing
 from compilecache.injection.inject import retention_of
 from compilecache.injection.summary import Pod
+from compilecache.protocol.ranks import FOR_EVER
 from compilecache.protocol.reports import Keep, Order, Reply, Report
 from compilecache.support.objects import seconds
 
@@ -16,12 +19,13 @@ _ORDERS = {
     State.KEPT: Order.STAY_COLD,
     State.SUSPECTED: Order.STAY_COLD,
     State.QUARANTINING: Order.QUARANTINE,
+    State.QUARANTINED: Order.QUARANTINE,  # For the other ranks of a group.
 }
 
 
-def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -> Reply:
+def reply_to(report: Report, pod: Pod, group: GroupView, cache: CompileCache | None, now: float) -> Reply:
     model, heals = pod.model, bool(cache and cache.spec.healing == "Auto")
-    case = next((case for case in cache.status.healing if case.uid == pod.uid), None) if cache and heals else None
+    case = case_of(pod, cache.status.healing, group.pods) if cache and heals else None
     if case:
         order = _order(case, pod, now)
     else:  # A sidecar must not wait for a verdict that will never come. A new cold attempt's case is on its way.
@@ -42,7 +46,18 @@ def reply_to(report: Report, pod: Pod, cache: CompileCache | None, now: float) -
         startup_seconds=pod.startup_seconds,
         image_id=model.image_id,
         started_at=model.started_at,
+        has_other_ranks=group.has_other_ranks,
+        settled_at=_settled_at(report, pod, group),
+        is_cut_short=pod.leaving or bool(model.failures and not model.up_since),
     )
+
+
+def _settled_at(report: Report, pod: Pod, group: GroupView) -> float:
+    """A model that is being stopped may end with 0 at any point. `warm` saves its pod before it stops it."""
+    has_done_its_work = pod.model.succeeded or (pod.is_warm_up and report.is_leaving and pod.model.ready)
+    if has_done_its_work and not pod.leaving:
+        return FOR_EVER
+    return group.ready_since + 1 if group.ready_since else 0  # The kubelet rounds its times down.
 
 
 def _keep(pod: Pod, cache: CompileCache) -> Keep | None:
@@ -52,7 +67,7 @@ def _keep(pod: Pod, cache: CompileCache) -> Keep | None:
 
 
 def _order(case: Case, pod: Pod, now: float) -> Order:
-    if case.state != State.SETTING_ASIDE:
+    if case.state not in (State.SETTING_ASIDE, State.TRYING_COLD):
         return _ORDERS.get(case.state, Order.NONE)
     # Files are not taken from under a model. But a rank that is not serving only waits to fail with its group.
     is_serving = pod.model.ready and now - pod.model.up_since > _JUST_STARTED

@@ -121,6 +121,8 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
         )
     if again := status.recompiled:
         yield Problem(Reason.RECOMPILED, f"Pod {again.pod} did not use what it restored: {again.message}")
+    if name := next((pod.name for pod in running if pod.name in facts.withheld), None):
+        yield Problem(Reason.WITHHELD, f"Pod {name} is a rank, and {facts.withheld[name]}")
     if setting := [pod for pod in running if pod.uncached]:
         found = ", ".join(f"{framework} ({variable})" for framework, variable in setting[0].uncached.items())
         yield Problem(Reason.VARIABLE_ALREADY_SET, f"Pod {setting[0].name} sets its own variable for {found}")

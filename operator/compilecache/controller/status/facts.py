@@ -38,6 +38,7 @@ class Facts(Struct):
     awaits_sweep: bool = False  # Then missed pods and workloads are not among these facts yet.
     awaits_outcomes: bool = False  # A new leader has yet to hear which pods got the files that they waited for.
     could_keep: list[Pod] = []
+    withheld: dict[str, str] = {}  # By the name of a rank that went without joint files: why.
     silent_sidecars: SilentSidecars | None = None
     healing: Evidence = field(default_factory=lambda: Evidence([]))
 

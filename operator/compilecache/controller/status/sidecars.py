@@ -19,6 +19,7 @@ class _Heard(Struct):
     loaded: Result | None
     store_changes: int
     can_keep: bool
+    withheld: str
 
 
 class Sidecars:
@@ -28,7 +29,9 @@ class Sidecars:
         self.progress: dict[str, HealingProgress] = {}
 
     def record(self, pod: Pod, report: Report, now: float) -> None:
-        self._heard[pod.uid] = _Heard(now, report.picked_up, report.loaded, report.store_changes, report.can_keep)
+        self._heard[pod.uid] = _Heard(
+            now, report.picked_up, report.loaded, report.store_changes, report.can_keep, report.withheld
+        )
         if report.healing:
             self.progress[pod.uid] = report.healing
         elif pod.skips_load:
@@ -47,6 +50,10 @@ class Sidecars:
             return bool(present and present.uid == pod.uid) and now - self._listening_since <= _NEXT_REPORT_WITHIN
 
         return [pod for pod in pods if not pod.finished and could(pod)]
+
+    def withheld(self, pods: list[Pod]) -> dict[str, str]:
+        heard = {pod.name: self._heard[pod.uid] for pod in pods if pod.uid in self._heard}
+        return {name: each.withheld for name, each in heard.items() if each.withheld}
 
     def forget(self, uid: str) -> None:
         self._heard.pop(uid, None)

@@ -5,18 +5,19 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from compilecache.engine import ownership, ranks
+from compilecache.engine import ownership
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load import sources
 from compilecache.engine.load.restore import Restored, Source, described, restore
 from compilecache.engine.load.stage import Staged
-from compilecache.engine.ranks import Group
 from compilecache.frameworks.declarations import TEMP
 from compilecache.frameworks.units import totals
 from compilecache.keys.key import factor_label, hashed, labels_of
+from compilecache.keys.reuse import Policy
 from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
 from compilecache.store import shedding
 from compilecache.store.key_folder import View
+from compilecache.store.names import part_of
 from compilecache.support.quantities import counted, format_size
 from compilecache.support.text import printable
 from compilecache.support.threads import Task
@@ -60,7 +61,6 @@ class Load:
         self._replace = replace
         self._beside_a_model = beside_a_model
         self._is_compiling = is_compiling
-        self._is_a_guess = bool(cache.key.pending)
         self._deadline = Deadline("load", cache.settings.load_timeout, cache.clock)
         self._same_workload: Restored | None = None  # What came from another key that stands for ours.
 
@@ -73,27 +73,22 @@ class Load:
             self.cache.root.refuse_home_or_checkout()
         deadline = self._deadline
         cache = self.cache = self.cache.with_key(deadline.run(lambda: sources.likely_key(self.cache)))
-        group = deadline.run(lambda: Group(cache)) if cache.key.in_group else None
-        # At once, so that the ranks that load later see this one.
-        joining = Task(group.join) if group and not (cache.settings.read_only or self._is_a_guess) else None
         with cache.root.locked(deadline.remaining):
             note = ownership.take_over(cache)
-            result, view = self._restore_all(group)
+            result, view = self._restore_all()
         if not cache.settings.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
-            timeout = min(deadline.remaining, _MARKER_TIMEOUT)
-            for task in filter(None, (Task(lambda: self._leave_markers(view)), joining)):
-                cache.clock.wait(task, timeout)
+            cache.clock.wait(Task(lambda: self._leave_markers(view)), min(deadline.remaining, _MARKER_TIMEOUT))
         return _with_unknown_settings(result, cache).with_note(note)
 
-    def _restore_all(self, group: Group | None) -> tuple[Result, View]:
+    def _restore_all(self) -> tuple[Result, View]:
         cache = self.cache
-        policy = structs.replace(group.policy if group else cache.policy, is_compiling=self._is_compiling)
-        if group and self._is_compiling:
-            policy = structs.replace(policy, all_ranks_get_graphs=False)
+        # A rank's loader hides what is joint until the operator's word. Beside a model, it is too late for that.
+        has_other_ranks = cache.key.in_group and self._beside_a_model
+        policy = structs.replace(cache.policy, has_other_ranks=has_other_ranks, is_compiling=self._is_compiling)
         own = self._restore(Source.own(cache, policy))
         view = own.staged.view
         if own.is_a_find:
-            result = _of_own_key(own)
+            result = self._with_its_former_key(_of_own_key(own), view, policy)
         elif any(error.reason != ErrorReason.LAYER_UNTRUSTED for error in view.failures.values()):
             return _with_failures(_NOTHING_YET, view, fatal=True), view
         else:
@@ -101,8 +96,6 @@ class Load:
             for source in sources.after_a_miss(cache, policy, view.generation, self._deadline):
                 if (result := self._take_from(source, view.generation)).status == "loaded":
                     break
-        if group:
-            result = self._add_for_a_rank(group, own, result)
         return _with_failures(result, view, fatal=False), view
 
     def _restore(self, source: Source, generation: int = 0, room: int | None = None) -> Restored:
@@ -125,20 +118,14 @@ class Load:
             _of_another_key(source, found), generation=generation if found and found.is_a_find else 0
         )
 
-    def _add_for_a_rank(self, group: Group, own: Restored, result: Result) -> Result:
-        view = own.staged.view
-        # After a miss, the former key has been tried already.
-        with_former = bool(group.incomplete) and own.is_a_find and view.generation == 1
-        for source in sources.for_a_rank(self.cache, group, with_former, self._deadline):
-            source = structs.replace(source, policy=structs.replace(source.policy, is_compiling=self._is_compiling))
-            with suppress(CacheError, OSError):
-                more = self._restore(source, view.generation, room=self.cache.settings.size_cap - result.bytes)
-                if more.staged.units:
-                    self.cache = self.cache.with_key(self.cache.key.assuming(source.key))
-                    result = _with_more(result, more, view.generation)
-        if group.incomplete and ranks.lacks_stored_graphs(self.cache, view):
-            note = f"no rank gets its graphs, since they are not saved for {group.incomplete} of {group.size}"
-            return result.with_note(note)
+    def _with_its_former_key(self, result: Result, view: View, policy: Policy) -> Result:
+        """Adds a rank's former key. The shared one fills as soon as any rank saves, so even a hit may lack much."""
+        has_saved = any(part_of(layer.name).rank for layer in view.layers)
+        if self.cache.key.in_group and not has_saved and view.generation == 1:
+            for source in sources.former(self.cache, policy):
+                with suppress(CacheError, OSError):
+                    more = self._restore(source, view.generation, room=self.cache.settings.size_cap - result.bytes)
+                    return _with_more(result, more) if more.staged.units else result
         return result
 
     def _leave_markers(self, view: View) -> None:
@@ -146,9 +133,8 @@ class Load:
         for name, error in view.failures.items():
             if error.reason == ErrorReason.LAYER_DAMAGED:
                 cache.key_folder.mark_suspect(name)
-        ranks.record_if_unreadable(cache, view)
         # A key that was filled from another is marked too, or a purge would miss it, and we would undo the purge.
-        if view.layers or other or (cache.key.in_group and not self._is_a_guess):
+        if view.layers or other:
             cache.key_folder.mark_used(view, cache.key.variant)
         if other:
             other.source.folder.mark_used(other.staged.view, other.source.key.variant)
@@ -193,16 +179,14 @@ def _shown(factors: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(printable(name, 80) for name in factors[:_FACTORS_NAMED])
 
 
-def _with_more(result: Result, found: Restored, generation: int) -> Result:
+def _with_more(result: Result, found: Restored) -> Result:
     more = found.result("added")
-    added = f"{counted(more.files, 'file')} ({format_size(more.bytes)}) from the job's key {found.source.key.id}"
+    added = f"{counted(more.files, 'file')} ({format_size(more.bytes)}) from its former key {found.source.key.id}"
     return structs.replace(
         result,
-        status="loaded",
         files=result.files + more.files,
         bytes=result.bytes + more.bytes,
         message=f"{result.message}; added {added}",
-        generation=generation,
         contents=hashed([result.contents, more.contents]),
     )
 

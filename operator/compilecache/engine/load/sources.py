@@ -1,20 +1,17 @@
-"""Where a load looks beyond its own key: its other variants, its former key, the nearest key, and its job's others."""
+"""Where a load looks beyond its own key: its other variants, its former key, and the nearest key."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from msgspec import structs
-
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load.restore import Source
-from compilecache.engine.ranks import Group
 from compilecache.frameworks.units import totals
 from compilecache.keys.key import Key
 from compilecache.keys.reuse import Policy, difference
 from compilecache.migrations.former_key import former_difference
 from compilecache.protocol.outcomes import CacheError
-from compilecache.store import inheritance, names, shedding
+from compilecache.store import inheritance, shedding
 from compilecache.store.inheritance import NearKey
 from compilecache.store.layer.signing import Keyring
 from compilecache.store.stored_keys import variants_of
@@ -53,32 +50,20 @@ def after_a_miss(cache: Cache, policy: Policy, generation: int, deadline: Deadli
 
     # The former key has no variants, so it is the best source only for a pod that has none either.
     if generation == 1 and not cache.key.assuming(Key({})).observed:
-        yield from _former(cache, policy)
+        yield from former(cache, policy)
     with suppress(CacheError):
         if near := deadline.run(nearest):
             yield _source(cache, near, policy)
 
 
-def for_a_rank(cache: Cache, group: Group, with_former: bool, deadline: Deadline) -> Iterator[Source]:
-    """Yields what may have more for a rank. Its key fills as soon as one rank saves, so even a hit may lack much."""
-    policy = structs.replace(group.policy, all_ranks_get_graphs=False)
-    if with_former:
-        yield from _former(cache, policy)
-    with suppress(CacheError):
-        for key in deadline.run(group.other_keys):
-            yield _source(cache, NearKey(key, difference(cache.key.shared.assuming(key), key)), policy)
-
-
 def _own_variants(cache: Cache, keyring: Keyring) -> Iterator[Key]:
-    items = names.of_key(cache.backend, cache.key.shared.id)
-    return islice(variants_of(cache.backend, keyring, items, cache.key.shared), _VARIANTS_READ)
+    return islice(variants_of(cache.backend, keyring, cache.listing(), cache.key.shared), _VARIANTS_READ)
 
 
-def _former(cache: Cache, policy: Policy) -> Iterator[Source]:
+def former(cache: Cache, policy: Policy) -> Iterator[Source]:
     if cache.former_key and cache.former_key.id != cache.key.shared.id:
-        # Ranks get graphs from no other key, since this is the one that all of them are sure to read.
         near = NearKey(cache.former_key, former_difference(cache.key, cache.former_key, cache.former_key))
-        yield structs.replace(_source(cache, near, policy), policy=structs.replace(policy, all_ranks_get_graphs=True))
+        yield _source(cache, near, policy)
 
 
 def _compared(cache: Cache, other: Key) -> NearKey:
@@ -89,5 +74,4 @@ def _compared(cache: Cache, other: Key) -> NearKey:
 
 
 def _source(cache: Cache, near: NearKey, policy: Policy) -> Source:
-    policy = structs.replace(policy, all_ranks_get_graphs=False)
     return Source(near.key, cache.folder_of(near.key), near.difference, policy)

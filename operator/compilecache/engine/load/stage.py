@@ -77,11 +77,8 @@ class Stager(Struct, frozen=True):
         """
         if (size := sum(unit.size for unit in units.values())) <= self.cache.settings.size_cap:
             return units, 0
-        in_group = self.cache.key.in_group
-        part = shedding.within_the_cap(units, self.cache.settings.size_cap, graphs_first=in_group)
-        rules = self.cache.root.rules
-        lacks_graphs = in_group and any(rules.of(unit).graph for name, unit in units.items() if name not in part)
-        if lacks_graphs or not (kept := totals(part.values()).size):  # A rank must not start with some of its graphs.
+        part = shedding.within_the_cap(units, self.cache.settings.size_cap)
+        if not (kept := totals(part.values()).size):
             return units, 0
         return part, size - kept
 

@@ -78,6 +78,7 @@ class CacheRoot:
         self.state = os.path.join(self.path, STATE_FOLDER)
         self.previous = self.state + b"/previous"  # The files of the key that used the root before this one.
         self.waiting = self.state + b"/waiting"  # In a pod: files that are hidden until its key is known.
+        self.joint = self.state + b"/joint"  # In a rank's pod: those that are hidden until all ranks have theirs.
 
     @cached_property
     def rules(self) -> Rules:

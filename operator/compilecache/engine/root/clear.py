@@ -39,6 +39,7 @@ def remove_caches(root: CacheRoot, keep_folders: bool = False) -> None:
             os.unlink(path)
         remove_tree(path, keep_top=keep_folders)
     remove_tree(root.waiting)
+    remove_tree(root.joint)
 
 
 def in_inductors_defaults(root: CacheRoot) -> set[bytes]:

@@ -7,7 +7,7 @@ from itertools import chain
 
 from msgspec import structs
 
-from compilecache.engine import ownership, ranks
+from compilecache.engine import ownership
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.root import Ledger, is_inherited, is_unchanged
 from compilecache.engine.save.new_layer import NewLayer
@@ -101,10 +101,8 @@ class _Attempt:
         for name in superseded(cache.root.rules, stored, tree.units.values()):
             del stored[name]  # They would count against the size cap a second time.
         self._foreign = _drop_older(tree, handed_over_at, ledger) if handed_over_at else 0
-        self._graphs = ranks.graphs_in(tree)
         self._unvouched = _drop_unvouched(cache, tree, ledger)
         self._selection, self._folders = Selection(cache, tree, stored, ledger, view.generation), tree.folders
-        self._stored_graphs = self._graphs.intersection(stored)
         self._published: list[StoredUnit] = []
         self._too_large: CacheError | None = None
         self._undeletable: CacheError | None = None
@@ -114,18 +112,13 @@ class _Attempt:
 
         Returns None if another saver has added to the key, so that it is worth comparing again.
         """
-        cache, view = self._cache, self._view
-        try:
-            for key, candidates in _by_key(cache, self._selection.candidates):
-                turn = self._add_layer(key, candidates, may_look_again and not self._published)
-                if turn == Turn.LOOK_AGAIN:
-                    return None
-                if turn == Turn.LATER and self._timing.on_contention == OnContention.DEFER:
-                    break  # A rank's graphs must not be stored before the shared kernels.
-        finally:
-            if cache.key.in_group:
-                saved = self._stored_graphs | {unit.name for unit in self._published}
-                ranks.record_graphs(cache, view.generation, view.items, self._graphs, saved)
+        cache = self._cache
+        for key, candidates in _by_key(cache, self._selection.candidates):
+            turn = self._add_layer(key, candidates, may_look_again and not self._published)
+            if turn == Turn.LOOK_AGAIN:
+                return None
+            if turn == Turn.LATER and self._timing.on_contention == OnContention.DEFER:
+                break  # A rank's graphs must not be stored before the shared kernels.
         self._deadline.check()  # Past the deadline, the root's lock is no longer ours.
         cache.write_ledger(self._ledger)
         if self._too_large:

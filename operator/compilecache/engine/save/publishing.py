@@ -41,6 +41,7 @@ class Timing(Struct, frozen=True):
     running: bool = False  # The compilers may be at work, so a unit with no check of its own needs longer.
     on_contention: OnContention = OnContention.WAIT
     observed_at: float = math.inf  # When the key was last seen to hold. What was written since may be another's.
+    settled_at: float = math.inf  # When all ranks were last known to have finished compiling.
 
 
 AT_REST = Timing()  # Nothing is compiling.
@@ -74,6 +75,7 @@ class Decision(Enum):
     RECENT = "written too recently"
     OPEN = "open for writing"
     INCOMPLETE = "incomplete or locked"
+    RANKS_AT_WORK = "other ranks may still be compiling theirs"
     CROWDED = "other savers are at work"
 
     @cached_property

@@ -8,12 +8,12 @@ from operator import attrgetter
 
 from msgspec import Struct, structs
 
-from compilecache.engine import relocation
+from compilecache.engine import ranks, relocation
 from compilecache.engine.cache import Cache
 from compilecache.engine.root import Ledger, Origin, Record, is_inherited
 from compilecache.engine.save.pack import Candidate, Packer
 from compilecache.engine.save.publishing import AT_REST, Decision, Timing, UnitFacts, decide
-from compilecache.frameworks.declarations import SQLITE_JOURNALS
+from compilecache.frameworks.declarations import GRAPH_SETS, SQLITE_JOURNALS
 from compilecache.frameworks.scan import LocalUnit, Tree
 from compilecache.frameworks.units import Unit, ancestors
 from compilecache.frameworks.whole import is_whole
@@ -61,6 +61,8 @@ class Selection:
         loaded = (record.round for record in ledger.values() if record.origin == Origin.LOADED)
         self._own_round = max(loaded, default=shedding.FOR_GOOD - 1) + 1
         self._ledger = ledger
+        self._has_ranks = cache.settings.has_ranks
+        self._graphs = ranks.graphs_among(tree.units.values()) if self._has_ranks else []
         self._facts: dict[bytes, UnitFacts] = {}  # Of the candidates.
         self.unreadable = list(tree.unreadable)
         self.unfinished = Counter[Decision]()
@@ -87,6 +89,14 @@ class Selection:
 
         They are checked as they are asked for, so the checks overlap the packing.
         """
+        if self._has_ranks:
+            together = [candidate for candidate in candidates if ranks.is_built_together(candidate.unit)]
+            candidates = [candidate for candidate in candidates if not ranks.is_built_together(candidate.unit)]
+            has_settled = ranks.have_settled(self._graphs, timing.settled_at, now)
+            if has_settled and all(self._is_finished(each.unit, timing, writers, now) for each in together):
+                yield from together
+            elif together:
+                self.unfinished[Decision.RANKS_AT_WORK] += len(together)
         for batch in _batches(candidates):
             yield from [candidate for candidate in batch if self._is_finished(candidate.unit, timing, writers, now)]
 
@@ -96,7 +106,8 @@ class Selection:
 
     def _first_facts(self, unit: LocalUnit, stored: StoredVersion | None, generation: int) -> UnitFacts:
         is_retired = bool(stored and stored.is_retired)
-        if stored and stored.record and is_retired:  # We had to compile it again, so our version stays for good.
+        if stored and stored.record and (is_retired or self._outdates(unit, stored)):
+            # We had to compile it again, so our version stays for good.
             self._ledger[unit.name] = Record.never_stored(generation, stored.revision)
         elif stored and stored.record:
             # We compiled what another pod has published. Without a record, we would publish ours after a purge.
@@ -111,6 +122,10 @@ class Selection:
             facts.was_dropped = not stored and shedding.is_retired(facts.record.round, self._latest_round)
             facts.was_emptied = bool(stored and _was_emptied(unit, stored))
         return facts
+
+    def _outdates(self, unit: LocalUnit, stored: StoredVersion) -> bool:
+        """Whether a rank's graph has other shapes than the stored one, and so than the other ranks' new ones."""
+        return self._in_group and ranks.is_built_together(unit) and len(unit.entries) != stored.entry_count
 
     def _is_finished(self, unit: LocalUnit, timing: Timing, writers: Writers, now: float) -> bool:
         facts = self._facts.pop(unit.name)
@@ -143,7 +158,9 @@ class Selection:
         return False
 
     def _round(self, unit: LocalUnit, facts: UnitFacts) -> int:
-        if self._in_group and (unit.rule.graph or unit.rule.tuned_by_all_ranks):  # All ranks need them, or none.
+        if unit.framework == GRAPH_SETS.name:  # A run loads one at most, so it would not see how many there are.
+            return self._latest_round + 1
+        if self._in_group and ranks.is_built_together(unit):  # Losing one would cost every rank all of its own.
             return shedding.FOR_GOOD
         return facts.record.round if facts.record else self._own_round
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from compilecache.api.names import DEFAULT_FRAMEWORKS
-from compilecache.frameworks.declarations.compilers import COMPILERS, TEMP
+from compilecache.frameworks.declarations.compilers import COMPILERS, GRAPH_SETS, TEMP
 from compilecache.frameworks.declarations.engines import ENGINES
 from compilecache.frameworks.declarations.framework import Framework
 from compilecache.frameworks.declarations.kernel_libraries import KERNEL_LIBRARIES
@@ -15,6 +15,7 @@ __all__ = [
     "BYTECODE",
     "FRAMEWORKS",
     "GENERAL",
+    "GRAPH_SETS",
     "SQLITE_JOURNALS",
     "TEMP",
     "ExtraUnits",
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 FRAMEWORKS = {each.name: each for each in (*COMPILERS, *ENGINES, *KERNEL_LIBRARIES, *NUMERICAL, *VENDORS)}
-_WITH_A_LAYOUT = FRAMEWORKS | {TEMP.name: TEMP, BYTECODE.name: BYTECODE}
+_WITH_A_LAYOUT = FRAMEWORKS | {each.name: each for each in (TEMP, BYTECODE, GRAPH_SETS)}
 
 ExtraUnits = tuple[tuple[str, str], ...]  # For each of the user's own caches: its folder, and the pattern of its units.
 

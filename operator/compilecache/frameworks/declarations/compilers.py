@@ -39,7 +39,9 @@ JAX = Layout(
             reuse=ANY_IMAGE,
             hidden_inputs=hidden_inputs.of_jax_entry,
             is_result=True,
+            written_by_one_rank=True,
         ),
+        UnitRule("xla_gpu_per_fusion_autotune_cache_dir/*", written_by_one_rank=True),
     ),
     companions=(Companion("*-atime", "*-cache"),),
 )
@@ -116,3 +118,6 @@ TEMP = Framework(
         units=(UnitRule("*/*/*.h{,.gch,.pch}", whole.precompiled_header, write_once=True, reuse=SAME_IMAGE),),
     ),
 )
+
+# Our own. Each file lists the graphs that a rank had in one run of its group, and travels with them.
+GRAPH_SETS = Framework("ranks", {}, Layout(units=(UnitRule("*", whole.renamed_into_place, graph=True),)))

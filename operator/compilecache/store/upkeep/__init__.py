@@ -25,7 +25,7 @@ def tend_key(key_folder: KeyFolder, is_too_large: bool = False) -> None:
     """Removes a key's leftovers and old variants, and compacts it."""
     backend, key_id = key_folder.backend, key_folder.key_id
     # This raises if deletes are denied. A compaction could then free nothing.
-    items, now = _listed_with_the_time(backend, key_id, lambda: names.of_key(backend, key_id))
+    items, now = _listed_with_the_time(backend, key_id, lambda: names.of_key(backend, key_id, key_folder.ranks))
     _apply(backend, items, now, Retention())
     if is_too_large or may_need_compaction(key_folder.items()):
         compact(key_folder, thorough=is_too_large)
@@ -51,9 +51,9 @@ def wants_keeping(backend: Backend, now: float) -> bool:
 def prune(backend: Backend, keyring: Keyring, limits: Retention) -> None:
     errors = []
     # Retention comes first, because a compacted layer is new and would make its key look recently used.
-    for key_id in names.by_key(keep_store(backend, limits, time.time(), spared_key="")):
+    for key_id, items in names.by_key(keep_store(backend, limits, time.time(), spared_key="")).items():
         try:
-            compact(KeyFolder(backend, keyring, key_id, parts=None), thorough=True)
+            compact(KeyFolder(backend, keyring, key_id, parts=None, ranks=names.ranks_in(items)), thorough=True)
         except CacheError as error:  # The other keys may still shrink.
             errors.append(error)
     if errors:

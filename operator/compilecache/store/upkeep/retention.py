@@ -14,13 +14,13 @@ _ABANDONED_AFTER = {
     Kind.INTENT: 3600,
     Kind.MOVING: 3600,
     Kind.LEASE: 300,
+    Kind.MEMBER: 0,
+    Kind.COMPLETE: 0,
 }
 # Longer than a write-back mount takes to upload a layer, and than another node keeps a listing.
 _MERGED_LAYERS_STAY = 900
 # Not generation markers: they keep old files from coming back.
-EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.COMPLETE, Kind.MERGED, Kind.NOTE)
-# How long member markers stay after their key has gone. They tell the job's other ranks that its graphs are missing.
-_MEMBERS_STAY = 30 * 86400
+EVICTABLE = (Kind.LAYER, Kind.SUSPECT, Kind.USED, Kind.MERGED, Kind.NOTE, Kind.MEMBER, Kind.COMPLETE)
 # Of one key. Each load lists them all, and a tag that moves every night would add one a day for ever.
 MOST_VARIANTS = 32
 
@@ -45,10 +45,7 @@ def items_to_delete(items: list[Item], now: float | None, retention: Retention, 
         to_delete += [item for item in evictable if item.generation < newest]
         variants = list(names.by_variant([item for item in evictable if item.generation >= newest]).items())
         live |= {(key_id, variant): found for variant, found in variants[:MOST_VARIANTS]}
-        to_delete += [item for _, found in variants[MOST_VARIANTS:] for item in markers_first(found)]
-
-    members = (item for item in items if item.kind == Kind.MEMBER and (item.key_id, item.part.variant) not in live)
-    to_delete += [item for item in members if older_than(item.blob.mtime, _MEMBERS_STAY)]
+        to_delete += [item for _, found in variants[MOST_VARIANTS:] for item in found]
 
     spared = next((place for place in live if place[0] == spared_key), None)
     sizes = {place: names.total_size(item for item in own if item not in merged) for place, own in live.items()}
@@ -56,14 +53,9 @@ def items_to_delete(items: list[Item], now: float | None, retention: Retention, 
     for place, own in sorted(live.items(), key=lambda pair: names.last_use(pair[1])):
         too_big = retention.max_size is not None and total > retention.max_size
         if place != spared and (too_big or older_than(names.last_use(own), retention.max_age)):
-            to_delete += markers_first(own)
+            to_delete += own
             total -= sizes[place]
     return to_delete
-
-
-def markers_first(items: list[Item]) -> list[Item]:
-    """Returns the order of deletion. No marker may outlive its layers."""
-    return sorted(items, key=lambda item: item.kind != Kind.COMPLETE)
 
 
 def _expired_merges(items: list[Item], merges: list[Merge], is_old: Callable[[Item], bool]) -> list[Item]:

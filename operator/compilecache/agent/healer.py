@@ -6,10 +6,9 @@ from contextlib import suppress
 import msgspec
 from msgspec import structs
 
-from compilecache.agent.sidecar.live_sharing import LiveSharing
+from compilecache.agent.live_sharing import LiveSharing
 from compilecache.engine import seed
 from compilecache.engine.cache import Cache, Deadline
-from compilecache.engine.ranks import Group
 from compilecache.engine.root.clear import remove_caches
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.reports import HealingProgress, Order
@@ -63,7 +62,7 @@ class Healer:
                     seed.link_seeds(cache)  # A cold pod has the seeds too.
         elif order == Order.QUARANTINE:
             deadline = Deadline("quarantine", cache.settings.load_timeout, cache.clock)
-            deadline.run(lambda: self._quarantine(bad_generation))
+            deadline.run(lambda: cache.key_folder.start_generation(bad_generation + 1))
             cache.write_ledger({})  # Every file here is the cold attempt's own.
         elif order == Order.RESTORE:
             # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.
@@ -72,8 +71,3 @@ class Healer:
         with suppress(OSError), open(self._path, "wb") as file:
             file.write(msgspec.json.encode(self._progress))
         return True
-
-    def _quarantine(self, bad_generation: int) -> None:
-        if self._cache.key.in_group:
-            Group(self._cache).quarantine_other_keys(bad_generation)
-        self._cache.key_folder.start_generation(bad_generation + 1)

@@ -1,0 +1,170 @@
+"""A rank's part in its group. Its joint files stay hidden until the operator says that every rank has its own."""
+
+import os
+import threading
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct, field, structs
+
+from compilecache.agent.observing import waiting
+from compilecache.agent.ranks import graph_sets
+from compilecache.engine import ranks
+from compilecache.engine.cache import Cache, Deadline
+from compilecache.engine.load import load
+from compilecache.engine.root import CacheRoot, remove_tree
+from compilecache.frameworks.layout import Reuse
+from compilecache.frameworks.scan import LocalUnit
+from compilecache.frameworks.units import short_hash, totals
+from compilecache.keys.key import UNKNOWN
+from compilecache.keys.reuse import difference, is_joint, refusal
+from compilecache.protocol.outcomes import CacheError
+from compilecache.protocol.ranks import MOST_SETS, Offer, Word
+from compilecache.store.names import Kind
+from compilecache.support.quantities import counted
+from compilecache.support.text import decoded, printable, read_text
+
+
+class _State(Struct):
+    """Of the model's latest start. It outlives the sidecar's process."""
+
+    held: dict[str, str]  # The observed factors that the hidden files were loaded or built under.
+    # JAX's entries under the latest word. Other ranks may still be using them, so we offer them again.
+    agreed: list[bytes] = []
+    start: str = field(default_factory=lambda: os.urandom(8).hex())
+    word: Word | None = None
+    withheld: str = ""
+
+
+class Rank:
+    def __init__(self, root: CacheRoot) -> None:
+        self._path = os.fsdecode(root.state) + "/rank"
+        self._state = decoded(read_text(self._path), _State) or _State({})
+        self._lock = threading.Lock()
+
+    @property
+    def start(self) -> str:
+        return self._state.start
+
+    @property
+    def word(self) -> Word | None:
+        return self._state.word
+
+    @property
+    def withheld(self) -> str:
+        return self._state.withheld
+
+    def stage(self, cache: Cache) -> int:
+        """Takes the joint files from among those that the loader has left waiting, and returns their number."""
+        source = waiting.hidden(cache)
+        units = _joint_units(source)
+        waiting.pass_on(source, _hidden(cache), units)
+        self._keep(_State(cache.key.observed, self._state.agreed))
+        return totals(units).files
+
+    def start_again(self, cache: Cache, started_at: float) -> None:
+        """Hides the joint files of a model that has restarted. Each rank may have got to another point."""
+        with self._lock:
+            waiting.hide(cache, _is_joint, started_at, keep_in=cache.root.joint)
+            os.makedirs((hidden := _hidden(cache)).root.state, exist_ok=True)
+            hidden.write_ledger(hidden.read_ledger() | cache.read_ledger())
+            held = cache.key.observed
+            if not self.word:  # Then the folder also has what was hidden for the earlier start.
+                held = held | dict.fromkeys(dict(held.items() ^ self._state.held.items()), UNKNOWN)
+            self._keep(_State(held, self._state.agreed))
+
+    def restage_if_needed(self, cache: Cache) -> None:
+        """Loads anew if the hidden files are another variant's, and the store has ours, as after a rollback."""
+        start = self.start
+        if self._state.held == cache.key.observed or cache.key.unknown:
+            return
+        # Not under our lock, since the store may hang while the model restarts.
+        with suppress(CacheError), cache.root.private_root() as root:
+            items = Deadline("listing", cache.settings.load_timeout, cache.clock).run(cache.key_folder.items)
+            if any(item.kind == Kind.LAYER for item in items):
+                load(loaded := waiting.hidden(cache, root.path))
+                with self._lock:
+                    if start == self.start and not (self.word or self.withheld):
+                        remove_tree(cache.root.joint)
+                        waiting.pass_on(loaded, _hidden(cache), _joint_units(loaded))
+                        self._keep(structs.replace(self._state, held=cache.key.observed))
+
+    def has_begun(self, cache: Cache) -> bool:
+        """Whether the model has built a joint unit of its own."""
+        return any(unit.files for unit in _joint_units(cache))
+
+    def offer(self, cache: Cache) -> Offer:
+        with self._lock:
+            usable = self._usable(cache)
+            graphs = [each.summary for each in graph_sets.whole_ones(cache.root.joint, usable)]
+            return Offer(self.start, tuple(graphs[:MOST_SETS]), tuple(self._entries(usable)))
+
+    def obey(self, cache: Cache, start: str, word: Word) -> None:
+        """Shows the files that the word names, and deletes the others."""
+        with self._lock, cache.root.locked(cache.settings.save_timeout):
+            if start != self.start or self.word:
+                return
+            units, usable = _hidden(cache).root.scan().units, self._usable(cache)
+            entries = self._entries(usable).get(word.entries, [])
+            shown = set(entries)
+            for each in graph_sets.whole_ones(cache.root.joint, usable):
+                shown |= each.units if each.summary.run == word.graphs else set()
+            waiting.show(cache, cache.root.joint, units, units.keys() - shown, cache.root.scan())
+            withheld = self.withheld or _withheld(usable, word)
+            self._keep(structs.replace(self._state, word=word, agreed=entries, withheld=withheld))
+
+    def go_without(self, cache: Cache, why: str) -> None:
+        """Deletes the hidden files while there is no word yet."""
+        with self._lock, cache.root.locked(cache.settings.save_timeout):
+            if not self.word:
+                withheld = self.withheld or _withheld(self._usable(cache), Word(why_not=why))
+                remove_tree(cache.root.joint)
+                self._keep(structs.replace(self._state, withheld=withheld))
+
+    def _usable(self, cache: Cache) -> dict[bytes, LocalUnit]:
+        differs = difference(cache.key, cache.key.with_observed(self._state.held))
+        units = _hidden(cache).root.scan().units.values()
+        return {unit.name: unit for unit in units if unit.files and not refusal(unit, unit.rule, differs, cache.policy)}
+
+    def _entries(self, usable: dict[bytes, LocalUnit]) -> dict[str, list[bytes]]:
+        """Returns the sets of JAX's entries that we could use, by their ids."""
+        everything = sorted(name for name, unit in usable.items() if _is_an_entry(unit))
+        sets = (names for names in (everything, self._state.agreed) if names and usable.keys() >= set(names))
+        return {short_hash(b"\0".join(names)): names for names in sets}
+
+    def _keep(self, state: _State) -> None:
+        self._state = state
+        with suppress(OSError):
+            with open(self._path + ".new", "wb") as file:
+                file.write(msgspec.json.encode(state))
+            os.replace(file.name, self._path)
+
+
+def drop_unsaved_graphs(cache: Cache, started_at: float) -> None:
+    """For the ranks within one container, which has restarted. Only what was saved is known to be every rank's."""
+    ledger = cache.read_ledger()
+    waiting.hide(cache, lambda unit: ranks.is_built_together(unit) and unit.name not in ledger, started_at)
+
+
+def _withheld(usable: dict[bytes, LocalUnit], word: Word) -> str:
+    graphs = 0 if word.graphs else len(ranks.graphs_among(usable.values()))
+    entries = 0 if word.entries else len(list(filter(_is_an_entry, usable.values())))
+    lost = [counted(graphs, "graph")] * bool(graphs) + [f"{entries:,} of JAX's entries"] * bool(entries)
+    return printable(f"it went without {' and '.join(lost)}, because {word.why_not}", 300) if lost else ""
+
+
+def _hidden(cache: Cache) -> Cache:
+    return waiting.hidden(cache, cache.root.joint)
+
+
+def _joint_units(cache: Cache) -> list[LocalUnit]:
+    return list(filter(_is_joint, cache.root.scan().units.values()))
+
+
+def _is_joint(unit: LocalUnit) -> bool:
+    return is_joint(unit, unit.rule)
+
+
+def _is_an_entry(unit: LocalUnit) -> bool:
+    """Whether one rank wrote it for all. What is not valid for any rank is never shown."""
+    return unit.rule.written_by_one_rank and unit.rule.reuse != Reuse.EXACT_KEY

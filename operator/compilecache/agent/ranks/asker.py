@@ -1,0 +1,65 @@
+"""Asks the operator for a rank's word, from each start of its model until one comes."""
+
+from contextlib import suppress
+
+from msgspec import structs
+
+from compilecache.agent.connection import Post, UnreachableError
+from compilecache.agent.observing.tracker import Tracker
+from compilecache.agent.ranks import Rank
+from compilecache.protocol.reports import Report
+from compilecache.support.clock import Timer
+from compilecache.support.threads import InBackground, Task
+
+_ASKS_FOR = 6 * 3600.0  # After the model's start. A rank may wait long for the others' nodes.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+_CPU_SHARE = 0.01  # For looking whether the model has begun.
+_NO_ANSWER = "the operator did not answer"
+
+
+class Asker:
+    def __init__(self, rank: Rank, tracker: Tracker, post: Post, in_background: InBackground) -> None:
+        self._rank, self._tracker, self._post, self._in_background = rank, tracker, post, in_background
+        self._clock = clock = tracker.cache.clock
+        self._asking: Task[object] | None = None
+        self._asked_for = self._staged_for = self._begun_in = ""  # Starts of the model.
+        self._next_question, self._next_look = Timer(clock), Timer(clock)
+        self._why_not = _NO_ANSWER
+
+    def step(self) -> None:
+        rank, tracker = self._rank, self._tracker
+        if rank.word or tracker.model_age > _ASKS_FOR or tracker.cache.key.pending:
+            return
+        if self._asked_for != rank.start:
+            self._why_not = _NO_ANSWER
+        is_free = (not self._asking or self._asking.wait(0)) and self._next_question.due
+        if self._has_just_begun() or is_free or self._asked_for != rank.start:
+            self._asked_for = rank.start
+            self._next_question.set(_SHORTEST_PAUSE)
+            self._asking = self._in_background(self._ask)
+
+    def _has_just_begun(self) -> bool:
+        """A model that has begun without its files takes back its offer, so that no other rank gets its own."""
+        if self._begun_in == self._rank.start or not self._next_look.due:
+            return False
+        started = self._clock.cpu_time()
+        has_begun = self._rank.has_begun(self._tracker.cache)
+        self._next_look.set(max(_SHORTEST_PAUSE, (self._clock.cpu_time() - started) / _CPU_SHARE))
+        if has_begun:
+            self._begun_in = self._rank.start
+            self._rank.go_without(self._tracker.cache, f"it began to compile while {self._why_not}")
+        return has_begun
+
+    def _ask(self) -> None:
+        rank, tracker = self._rank, self._tracker
+        if self._staged_for != rank.start and self._begun_in != rank.start and tracker.may_load():
+            self._staged_for = rank.start
+            rank.restage_if_needed(tracker.cache)
+        word, offer, age = None, rank.offer(tracker.cache), tracker.model_age
+        with suppress(UnreachableError):  # The reports tell of that.
+            word = self._post(Report(offer=structs.replace(offer, age=age))).word
+        self._why_not = word.why_not if word else _NO_ANSWER
+        if not word:
+            self._next_question.set(min(max(_SHORTEST_PAUSE, age / 30), _LONGEST_PAUSE))
+        elif word.is_final:
+            self._rank.obey(self._tracker.cache, offer.start, word)

@@ -1,0 +1,122 @@
+"""Gives the ranks of a group one word. The leader holds each rank's request until all have made their offers."""
+
+import asyncio
+import os
+from collections import defaultdict
+from contextlib import suppress
+
+from msgspec import Struct, field, structs
+
+from compilecache.controller.cluster import Cluster
+from compilecache.controller.groups import GroupId
+from compilecache.controller.ranks import sizes, word
+from compilecache.injection.summary import Pod
+from compilecache.kube.client import ApiError
+from compilecache.protocol.ranks import Offer, Word
+
+_ASKS_AGAIN_WITHIN = 3.0
+_SIZE_HOLDS_FOR = 30.0
+
+
+class _Offered(Struct, frozen=True):
+    pod: Pod
+    offer: Offer
+    at: float
+
+
+class _Given(Struct, frozen=True):
+    start: str
+    word: Word
+
+
+class _Meeting(Struct):
+    """One group's. Each rank has an offer, or has been given a word. Both are by the pod's uid."""
+
+    offers: dict[str, _Offered] = field(default_factory=dict)
+    given: dict[str, _Given] = field(default_factory=dict)
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
+    size: int = 0
+    size_expires_at: float = 0
+    size_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Meetings:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._now = cluster.clock.monotonic
+        self._meetings: dict[GroupId, _Meeting] = defaultdict(_Meeting)
+
+    async def answer(self, pod: Pod, offer: Offer) -> Word:
+        if not pod.group_id:
+            return Word(why_not=word.SIZE_UNKNOWN)
+        meeting = self._meetings[pod.group_id]
+        if (given := meeting.given.get(pod.uid)) and given.start == offer.start:  # Our answer was lost.
+            return given.word
+        meeting.given.pop(pod.uid, None)
+        try:
+            if not (size := await self._size(meeting, pod)):
+                return Word(why_not=word.SIZE_UNKNOWN)
+        except ApiError as error:
+            return Word(is_final=False, why_not=f"the group's size could not be read ({error.status})")
+        meeting.offers[pod.uid] = _Offered(pod, offer, self._now())
+        decided = meeting.decided
+        if len(meeting.offers) + len(meeting.given) >= size:
+            self._decide(meeting, pod, size)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(offer.hold):
+                await decided.wait()
+        if (given := meeting.given.get(pod.uid)) and given.start == offer.start:
+            return given.word
+        if meeting.given:
+            return Word(is_final=False, why_not="the other ranks had not started again with it")
+        return Word(is_final=False, why_not=f"only {len(meeting.offers):,} of {size:,} ranks had reported")
+
+    def remember(self, pod: Pod, held: Word) -> None:
+        """Takes note of a word that an earlier leader has given."""
+        if pod.group_id and pod.uid not in (meeting := self._meetings[pod.group_id]).offers:
+            meeting.given.setdefault(pod.uid, _Given("", held))
+
+    def forget(self, pod: Pod) -> None:
+        if pod.group_id and (meeting := self._meetings.get(pod.group_id)):
+            meeting.offers.pop(pod.uid, None)
+            meeting.given.pop(pod.uid, None)
+            if not (meeting.offers or meeting.given or meeting.size_lock.locked()):
+                del self._meetings[pod.group_id]
+
+    async def _size(self, meeting: _Meeting, pod: Pod) -> int:
+        async with meeting.size_lock:  # So that a crowd of ranks costs one request.
+            if self._now() >= meeting.size_expires_at:
+                meeting.size = await sizes.of_group(self._cluster, pod)
+                meeting.size_expires_at = self._now() + (_SIZE_HOLDS_FOR if meeting.size > 1 else 0)
+        return meeting.size
+
+    def _decide(self, meeting: _Meeting, asking: Pod, size: int) -> None:
+        now = self._now()
+        offered = {uid: each for uid, each in meeting.offers.items() if now - each.at <= _valid_for(each.offer)}
+        known = {uid: each.pod for uid, each in offered.items()} | self._cluster.groups.pods_of(asking)
+        members = [pod for pod in known.values() if not (pod.finished or pod.leaving)]
+        # A model that is down will start again, and make a new offer.
+        holders = [pod for pod in members if pod.uid in meeting.given and not _is_down(pod)]
+        askers = [offered[pod.uid] for pod in members if pod.uid in offered]
+        if len(members) < size or len(holders) + len(askers) < len(members):
+            return
+        offers = [structs.replace(each.offer, age=each.offer.age + now - each.at) for each in askers]
+        if len(members) > size or len({pod.rank.place for pod in members if pod.rank}) < size:
+            decision: Word | None = Word(why_not=f"its group has not exactly {size:,} ranks, each in one pod")
+        elif holders:
+            decision = word.for_latecomers(offers, [meeting.given[pod.uid].word for pod in holders])
+        else:
+            decision = word.for_all(offers, run=os.urandom(8).hex())
+        if decision:
+            meeting.given |= {each.pod.uid: _Given(each.offer.start, decision) for each in askers}
+            meeting.offers.clear()
+            meeting.decided.set()
+            meeting.decided = asyncio.Event()
+
+
+def _valid_for(offer: Offer) -> float:
+    return offer.hold + _ASKS_AGAIN_WITHIN
+
+
+def _is_down(pod: Pod) -> bool:
+    return bool(pod.model.started_at and not pod.model.up_since)

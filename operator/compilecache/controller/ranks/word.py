@@ -1,0 +1,36 @@
+"""Which joint files the ranks of a group may use. These functions are pure."""
+
+from compilecache.protocol.ranks import Offer, Word
+
+SIZE_UNKNOWN = "the size of its group is not known"
+# Seconds since the last rank's start. Later, the ranks may have met, and looked for their files already.
+_LATEST = 10.0
+
+
+def for_all(offers: list[Offer], run: str) -> Word:
+    """Returns the word for ranks that all start together."""
+    if min(offer.age for offer in offers) > _LATEST:
+        return Word(run=run, why_not="the ranks' offers came too long after their start")
+    graphs = next((each.run for each in offers[0].graphs if _are_whole(offers, each.run)), "")
+    entries = next((each for each in offers[0].entries if all(each in offer.entries for offer in offers)), "")
+    return Word(graphs=graphs, entries=entries, run=run, why_not="not every rank has the same to start from")
+
+
+def for_latecomers(offers: list[Offer], held: list[Word]) -> Word | None:
+    """Returns the word for ranks that start while the others run on theirs. None if they should keep waiting.
+
+    They wait also if the others have nothing, since those may be about to start again too.
+    """
+    (graphs, entries), *others = {(word.graphs, word.entries) for word in held}
+    have_graphs = not graphs or all(any(each.run == graphs for each in offer.graphs) for offer in offers)
+    have_entries = not entries or all(entries in offer.entries for offer in offers)
+    if others or not (graphs or entries) or not (have_graphs and have_entries):
+        return None
+    return Word(graphs=graphs, entries=entries, why_not="the other ranks run without theirs")
+
+
+def _are_whole(offers: list[Offer], run: str) -> bool:
+    """Whether every rank has its graphs of that run, up to the same point in it."""
+    sets = [each for offer in offers if (each := next((own for own in offer.graphs if own.run == run), None))]
+    newest = max(each.newest for each in sets)
+    return len(sets) == len(offers) and 0 < newest <= min(each.complete_until for each in sets)

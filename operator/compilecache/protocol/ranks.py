@@ -1,0 +1,40 @@
+"""How the ranks of a group agree on their joint files: each makes an offer, and the operator gives all one word."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from compilecache.protocol.outcomes import Words
+
+Id = Annotated[str, Meta(max_length=32)]
+Moment = Annotated[float, Meta(ge=0, le=1e11)]
+
+FOR_EVER = 1e11
+MOST_SETS = 4
+LONGEST_HOLD = 30.0
+
+
+class GraphSet(Struct, frozen=True):
+    """The graphs that a rank had in one run of its group."""
+
+    run: Id
+    newest: Moment  # When the latest of them was built. Zero if there are none.
+    complete_until: Moment  # What any rank had built by then, this one has its counterpart of.
+
+
+class Offer(Struct, frozen=True):
+    """What a rank could be given. It stands while the rank keeps asking."""
+
+    start: Id  # New with each start of the model.
+    graphs: Annotated[tuple[GraphSet, ...], Meta(max_length=MOST_SETS)] = ()  # The best first.
+    entries: Annotated[tuple[Id, ...], Meta(max_length=MOST_SETS)] = ()  # Ids of sets of JAX's entries, likewise.
+    age: Annotated[float, Meta(ge=0)] = 0  # Seconds since its model started.
+    hold: Annotated[float, Meta(ge=0, le=LONGEST_HOLD)] = LONGEST_HOLD  # How long it will wait for an answer.
+
+
+class Word(Struct, frozen=True):
+    is_final: bool = True  # Otherwise the rank keeps its files hidden, and asks again.
+    graphs: Id = ""  # The run whose graphs all ranks use.
+    entries: Id = ""  # The set of JAX's entries that they use.
+    run: Id = ""  # Under which they save their graphs. Empty unless all have started together.
+    why_not: Words = ""
