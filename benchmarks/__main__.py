@@ -5,12 +5,25 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from benchmarks import admission, bucket, built_in, first_call, fleet, image, pod_cost, scale, transfer, vllm_start
+from benchmarks import (
+    admission,
+    bucket,
+    built_in,
+    first_call,
+    fleet,
+    image,
+    pod_cost,
+    ranks,
+    scale,
+    transfer,
+    vllm_start,
+)
 from hack.testbed.local import local_cluster
 from tests.helpers import forked
 
 LOCAL = {"transfer": transfer.ordinary, "transfer-10x": transfer.ten_times, "slow-store": transfer.slow_store}
 LOCAL |= {"bucket": bucket.run, "crowd": fleet.crowd, "year": fleet.year, "huge-root": fleet.huge_root}
+LOCAL |= {"ranks": ranks.run}
 ON_A_CLUSTER = {"vllm": vllm_start.run, "first-call": first_call.run, "pod-cost": pod_cost.run}
 ON_A_CLUSTER |= {"bytecode": image.bytecode_of_torch, "bytecode-vllm": image.bytecode_of_vllm, "seed": image.seed}
 # `scale` comes last: after its 22,000 pods, the throwaway cluster may not even finish a rollout.

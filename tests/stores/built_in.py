@@ -36,8 +36,9 @@ PROCESSES.set_forkserver_preload([__name__])
 class StoreServer:
     """Each namespace has the CompileCaches above, and for each a pod of the same name."""
 
-    def __init__(self, folder, size=1 << 30):
-        self.folder, self.size = folder, size
+    def __init__(self, folder, size=1 << 30, more_pods=()):
+        """`more_pods` are in the first namespace, and use its first CompileCache."""
+        self.folder, self.size, self._more_pods = folder, size, more_pods
         self._reserved = [servers.reserved_port(), servers.reserved_port()]  # Also while it is down.
         self.ports = [reserved.getsockname()[1] for reserved in self._reserved]
         self.process = None
@@ -55,7 +56,8 @@ class StoreServer:
         assert "Traceback" not in (log := (self.folder / "log").read_text()), log
 
     def start(self):
-        self.process = PROCESSES.Process(target=main, args=(self.folder, self.size, self.ports), daemon=True)
+        arguments = self.folder, self.size, self.ports, self._more_pods
+        self.process = PROCESSES.Process(target=main, args=arguments, daemon=True)
         self.process.start()
         eventually(lambda: self.page("readyz"), interval=0.05)
         return self
@@ -87,7 +89,7 @@ def add_pod(api, namespace, name, cache):
     body["metadata"]["uid"] = f"{namespace}-{name}"
 
 
-async def serve_the_store(folder, size, ports):
+async def serve_the_store(folder, size, ports, more_pods):
     class RealClock(Clock):
         loop = asyncio.get_running_loop()
 
@@ -101,6 +103,8 @@ async def serve_the_store(folder, size, ports):
         for name, spec in CACHES.items():
             api.put("compilecaches", {"metadata": {"name": name}, "spec": spec}, namespace)
             add_pod(api, namespace, name, name)
+    for name in more_pods:
+        add_pod(api, "a", name, "cache")
     authorizer = Authorizer(Kube(Connection(api, "store", lambda: False)), (), Clock())
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(Path(folder, "tls.pem"))
@@ -109,7 +113,7 @@ async def serve_the_store(folder, size, ports):
     await serve(disk, authorizer, tls, lambda: True, [("127.0.0.1", port) for port in ports])
 
 
-def main(folder, size, ports):
+def main(folder, size, ports, more_pods):
     with open(folder / "log", "a") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
-    asyncio.run(serve_the_store(folder, size, ports))
+    asyncio.run(serve_the_store(folder, size, ports, more_pods))

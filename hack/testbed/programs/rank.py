@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from pathlib import Path
 
 import jax
 import numpy
@@ -19,6 +21,13 @@ def double(source, target, block: tl.constexpr):
 
 rank, size = int(os.environ["JOB_COMPLETION_INDEX"]), int(os.environ["WORLD_SIZE"])
 folder = os.environ["JAX_COMPILATION_CACHE_DIR"]
+
+# On two busy cores the operator's word may take longer than the imports. /dev/shm outlasts a restart.
+state, earlier = Path(folder).with_name(".compilecache") / "rank", Path("/dev/shm/earlier-start")
+is_a_restart = earlier.exists()
+while not (own := json.loads(state.read_text()))["word"] or (is_a_restart and own["start"] == earlier.read_text()):
+    time.sleep(0.2)
+earlier.write_text(own["start"])
 found = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 events, hits = [], []
@@ -32,4 +41,8 @@ assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"].sta
 
 counts = {"triton_builds": hits.count(False), "jax_hits": events.count("cache_hits")}
 written = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-print(json.dumps(counts | {"squares": ranks.tolist(), "jax_found": found, "jax_left": written}))
+counts |= {"squares": ranks.tolist(), "jax_found": found, "jax_left": written, "is_a_restart": is_a_restart}
+print(json.dumps(counts), flush=True)
+if os.environ.get("FAILS_ONCE") and not is_a_restart:
+    jax.distributed.shutdown()
+    raise SystemExit(1)

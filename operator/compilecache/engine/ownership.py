@@ -47,6 +47,13 @@ def is_ours(cache: Cache) -> bool:
     return not _other_keys(cache)
 
 
+def is_idle(cache: Cache) -> bool:
+    """Whether no process of our key is compiling into the root."""
+    with suppress(FileNotFoundError), open(own_file(cache), "rb") as file:
+        return try_lock(file.fileno())
+    return False
+
+
 def own_file(cache: Cache) -> bytes:
     return b"%s/key-%s" % (cache.root.state, "-".join(filter(None, (cache.key.id, cache.program))).encode())
 

@@ -1,5 +1,6 @@
 """The HTTP plumbing that the operator and the store's server share: two listeners, probes and metrics."""
 
+import asyncio.sslproto
 import ssl
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -7,6 +8,8 @@ from typing import Any
 
 import prometheus_client
 from aiohttp import web
+
+_TLS_BUFFER = 32 << 10
 
 
 def probes(why_unready: Callable[[], str], registry: prometheus_client.CollectorRegistry) -> web.Application:
@@ -30,6 +33,7 @@ async def listening(
     apps: Sequence[web.Application], addresses: Sequence[tuple[str, int]], tls: ssl.SSLContext, **options: Any
 ) -> AsyncIterator[None]:
     """Serves two applications during the block: the first with TLS, the second without. An empty host means all."""
+    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER  # Each connection takes 256 KiB otherwise.
     runners = [web.AppRunner(app, access_log=None, **options) for app in apps]
     try:
         for runner, (host, port), context in zip(runners, addresses, (tls, None), strict=True):

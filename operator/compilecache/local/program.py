@@ -21,6 +21,7 @@ from compilecache.engine.root import CacheRoot
 from compilecache.frameworks.declarations import FRAMEWORKS
 from compilecache.keys.arguments import argument_factors
 from compilecache.keys.code import CodeReader, is_code, is_installed
+from compilecache.keys.controllers import RANK_FACTORS
 from compilecache.keys.fetching import fetches_code
 from compilecache.keys.harmless import HarmlessSettings, is_checked_engine
 from compilecache.keys.key import FETCHED, UNKNOWN, Key, hashed, matches_any
@@ -31,6 +32,11 @@ from compilecache.support.threads import Task
 
 _LONGEST_READ = 10.0
 _WORD_OF_A_SCRIPT = re.compile(r"""[^\s;&|<>()'"=]+""")
+# A job's tasks share one key, as the processes of a launcher do. These flags only tell them how to meet.
+_OF_ONE_TASK = (
+    *RANK_FACTORS.split(),
+    *("arg:--rdzv?id", "arg:--rdzv?endpoint", "arg:--master?addr", "arg:--master?port", "arg:--main?process?*"),
+)
 _LOCAL_RANK = re.compile(r"--local[-_]rank=\d+")  # A launcher's processes share one root, with us or without.
 
 
@@ -44,8 +50,10 @@ class Program:
 
         `started_at` is the ctime from which a program that is running already may have read its code.
         """
-        self._python, self._ignore, self._started_at = python, cache.settings.ignore, started_at
-        self._fixed = _arguments(words, cache.settings.ignore) | ({} if has_source else {"code:-": UNKNOWN})
+        self._python, self._started_at = python, started_at
+        has_ranks = _has_ranks(words)
+        self._ignore = (*cache.settings.ignore, *(_OF_ONE_TASK if has_ranks else ()))
+        self._fixed = _arguments(words, self._ignore) | ({} if has_source else {"code:-": UNKNOWN})
         if fetches_code(_shell_text(words)):
             self._fixed[FETCHED] = UNKNOWN
         self._places = _places_of_source(words, _named_code(words), python)
@@ -59,7 +67,7 @@ class Program:
         self._lock = threading.Lock()
         key = cache.key.with_observed(self._look())
         name = os.urandom(8).hex() if key.unknown else key.variant  # Then it equals no other, not even its last run.
-        cache = cache.with_settings(is_checked_engine=is_checked_engine("", words, []), has_ranks=_has_ranks(words))
+        cache = cache.with_settings(is_checked_engine=is_checked_engine("", words, []), has_ranks=has_ranks)
         self.cache = structs.replace(cache, key=key, program=name)
 
     @classmethod

@@ -11,21 +11,24 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import Struct
 
-from compilecache.engine import ownership
+from compilecache.engine import ownership, ranks
 from compilecache.engine.cache import Cache
 from compilecache.engine.life_cycle import LifeCycle
 from compilecache.engine.load import load
+from compilecache.engine.root import is_unchanged, moves
 from compilecache.engine.save import run_upkeep
 from compilecache.engine.save.publishing import Phase, WorkloadState
 from compilecache.keys.key import labels_of
 from compilecache.local import headers
 from compilecache.local.program import Program
 from compilecache.local.variables import variables_for
-from compilecache.protocol.outcomes import ErrorReason, Result
+from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
 from compilecache.support.threads import Task
 
 Tell = Callable[[Result], None]
 
+# For the replicas in this process. All at once, each would read every other's layer, and time out behind them.
+_TURNS = threading.BoundedSemaphore(4)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
@@ -66,7 +69,9 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[End
 
     `tell` gets the load's result, and each save's that matters.
     """
-    tell(load(cache))
+    with _TURNS:
+        _drop_what_a_stopped_job_left(cache)
+        tell(load(cache))
     ending = Ending()
     life = LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))
     with life.compiling():
@@ -79,10 +84,11 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[End
 
         def save(phase: Phase) -> None:
             headers.collect(cache.root, program.loaded_at)
-            result = life.save(WorkloadState.UNCHECKED, phase, settled_at=math.inf if ending.is_good else 0)
-            if result.status != "skipped" or result.reason:
-                tell(result)
-            run_upkeep(cache, result)
+            with _TURNS:
+                result = life.save(WorkloadState.UNCHECKED, phase, settled_at=math.inf if ending.is_good else 0)
+                if result.status != "skipped" or result.reason:
+                    tell(result)
+                run_upkeep(cache, result)
 
         def save_as_it_goes() -> None:
             while not ended.wait(life.interval):
@@ -100,6 +106,18 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[End
             names = labels_of(sorted(program.changed))
             message = f"no graph was saved after this changed while the command ran: {names}"
             tell(Result("skipped", cache.key.id, message=message, reason=ErrorReason.CODE_UNKNOWN))
+
+
+def _drop_what_a_stopped_job_left(cache: Cache) -> None:
+    """Only the graphs that were saved are known to be every rank's. The first task of a job deletes the others."""
+    if not cache.settings.has_ranks or cache.settings.read_only:
+        return
+    with suppress(OSError, CacheError), cache.root.locked(cache.settings.load_timeout):
+        if ownership.is_ours(cache) and ownership.is_idle(cache):
+            ledger = cache.read_ledger()
+            for unit in ranks.graphs_among(cache.root.scan(cache.settings.exclude).units.values()):
+                if not is_unchanged(unit, ledger):
+                    moves.remove_unit(unit, cache.root.path)
 
 
 def supervised(command: Sequence[str], private: str = "", root: str = "") -> list[str]:

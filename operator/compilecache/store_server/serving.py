@@ -1,7 +1,6 @@
 """The store's two listeners: TLS for pods, and plain HTTP for probes and metrics."""
 
 import asyncio
-import asyncio.sslproto
 import signal
 import ssl
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from compilecache.store_server.routes import Routes
 
 _IDLE_CONNECTIONS_LAST, _TIME_TO_FINISH = 5.0, 10.0
 _THREADS_FOR_READS = 8
-_TLS_BUFFER = 32 << 10
 
 
 async def serve(
@@ -35,7 +33,6 @@ async def serve(
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     loop.set_default_executor(ThreadPoolExecutor(_THREADS_FOR_READS))
-    asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER  # Each connection takes 256 KiB otherwise.
     metrics.CAPACITY.set_function(lambda: disk.capacity)
     metrics.REGISTRY.register(metrics.UseCollector(lambda: disk.used))
     apps = Routes(disk, authorizer).application(), probes(why_unready, metrics.REGISTRY)

@@ -38,7 +38,9 @@ def show_what_need_not_wait(cache: Cache, differs: Difference) -> Totals:
     pass_on(hidden(cache), cache, shown.values())
     left = [unit for unit in units if unit.name not in shown]
     if cache.settings.any_uid and os.geteuid():  # We could not add to a folder that the model has made.
-        _make_folders(ancestors(unit.name.partition(b"{}")[0].rstrip(b"/") for unit in left), cache.root.path, True)
+        moves.make_folders(
+            ancestors(unit.name.partition(b"{}")[0].rstrip(b"/") for unit in left), cache.root.path, True
+        )
     return totals(left)
 
 
@@ -67,10 +69,10 @@ def hide(
         if unit.files and not is_in_use and must_go(unit):
             with suppress(FileNotFoundError, PermissionError):
                 if keep_in:
-                    _move(unit, root.path, keep_in, cache.settings.any_uid)
+                    moves.move_unit(unit, root.path, keep_in, cache.settings.any_uid)
                 else:
-                    _remove(unit, root.path)
-            out_of_reach += [path for path in _own_paths(unit) if os.path.lexists(b"%s/%s" % (root.path, path))]
+                    moves.remove_unit(unit, root.path)
+            out_of_reach += [path for path in moves.own_paths(unit) if os.path.lexists(b"%s/%s" % (root.path, path))]
     out_of_reach = [path for path in out_of_reach if not spares_what_was_read]  # Never from under a running model.
     for path in out_of_reach:
         _rename_away(root, path)
@@ -94,7 +96,7 @@ def _rename_away(root: CacheRoot, path: bytes) -> None:
             with suppress(FileNotFoundError):  # It has gone with another.
                 os.rename(old, new := b"%s/.staging-%s" % (os.path.dirname(old), os.urandom(6).hex().encode()))
                 remove_tree(new)
-                _make_folders([place] if b"/" not in place else [], root.path, any_uid=True)
+                moves.make_folders([place] if b"/" not in place else [], root.path, any_uid=True)
             return
 
 
@@ -128,7 +130,7 @@ def show(cache: Cache, place: bytes, units: dict[bytes, LocalUnit], dropped: set
     root = cache.root
     shown = {name for name, unit in units.items() if name not in dropped and not (unit.files and local.has_begun(name))}
     for name in units.keys() - shown:
-        _remove(units[name], place)
+        moves.remove_unit(units[name], place)
     _remove_seeds(root, lambda name: name in shown and bool(units[name].files))
     ledger = {name: record for name, record in cache.read_ledger().items() if name in shown or name in local.units}
     ledger |= {name: record for name, record in hidden(cache, place).read_ledger().items() if name in shown}
@@ -142,7 +144,7 @@ def pass_on(source: Cache, target: Cache, units: Iterable[Unit]) -> None:
     """Moves units from one root to another, with their records."""
     records, moved = source.read_ledger(), {unit.name: unit for unit in units}
     for unit in moved.values():
-        _move(unit, source.root.path, target.root.path, source.settings.any_uid)
+        moves.move_unit(unit, source.root.path, target.root.path, source.settings.any_uid)
     os.makedirs(target.root.state, exist_ok=True)
     target.write_ledger(target.read_ledger() | {name: records[name] for name in moved if name in records})
 
@@ -152,7 +154,7 @@ def _remove_seeds(root: CacheRoot, is_stored: Callable[[bytes], bool]) -> None:
     if seeds := root.read_ledger(SEEDED):
         for name, unit in root.scan_with_seeds().units.items():
             if is_stored(name) and is_unchanged(unit, seeds):
-                _remove(unit, root.path)
+                moves.remove_unit(unit, root.path)
 
 
 def _was_read_since(root: CacheRoot, unit: Unit, time: float) -> bool:
@@ -161,43 +163,3 @@ def _was_read_since(root: CacheRoot, unit: Unit, time: float) -> bool:
             os.lstat(b"%s/%s" % (root.path, entry.path)).st_atime >= time for entry in unit.entries if entry.size
         )
     return False
-
-
-def _make_folders(folders: Iterable[bytes], root: bytes, any_uid: bool) -> None:
-    for folder in sorted(folders):
-        with suppress(FileExistsError):
-            os.mkdir(path := b"%s/%s" % (root, folder))
-            if any_uid:
-                os.chmod(path, 0o777)
-
-
-def _move(unit: Unit, source: bytes, target: bytes, any_uid: bool) -> None:
-    paths = _own_paths(unit)
-    _make_folders([b"", *ancestors(paths)], target, any_uid)
-    for path in paths:
-        os.rename(b"%s/%s" % (source, path), b"%s/%s" % (target, path))
-    _remove_emptied_folders(unit, source)
-
-
-def _remove(unit: Unit, root: bytes) -> None:
-    for path in _own_paths(unit):
-        with suppress(OSError):
-            os.unlink(b"%s/%s" % (root, path))
-        remove_tree(b"%s/%s" % (root, path))
-    _remove_emptied_folders(unit, root)
-
-
-def _own_paths(unit: Unit) -> list[bytes]:
-    """Returns the unit's folder, which one rename moves whole, and its entries outside that."""
-    is_a_folder = unit.name.endswith(b"/") and unit.name.count(b"/") > 1
-    outside = [entry.path for entry in unit.entries if not (is_a_folder and (entry.path + b"/").startswith(unit.name))]
-    return outside if len(outside) == len(unit.entries) else [unit.name.rstrip(b"/"), *outside]
-
-
-def _remove_emptied_folders(unit: Unit, root: bytes) -> None:
-    """Removes the folders of a unit that has several. Empty, they would look like a compile that has begun."""
-    depth = max(unit.name.count(b"/") - 1, 1)
-    for folder in sorted(ancestors(_own_paths(unit)), reverse=True) if unit.name.endswith(b"/") else ():
-        if folder.count(b"/") >= depth:
-            with suppress(OSError):
-                os.rmdir(b"%s/%s" % (root, folder))

@@ -12,7 +12,7 @@ from compilecache.agent.ranks import graph_sets
 from compilecache.engine import ranks
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load import load
-from compilecache.engine.root import CacheRoot, remove_tree
+from compilecache.engine.root import CacheRoot, is_unchanged, remove_tree
 from compilecache.frameworks.layout import Reuse
 from compilecache.frameworks.scan import LocalUnit
 from compilecache.frameworks.units import short_hash, totals
@@ -143,7 +143,7 @@ class Rank:
 def drop_unsaved_graphs(cache: Cache, started_at: float) -> None:
     """For the ranks within one container, which has restarted. Only what was saved is known to be every rank's."""
     ledger = cache.read_ledger()
-    waiting.hide(cache, lambda unit: ranks.is_built_together(unit) and unit.name not in ledger, started_at)
+    waiting.hide(cache, lambda unit: ranks.is_built_together(unit) and not is_unchanged(unit, ledger), started_at)
 
 
 def _withheld(usable: dict[bytes, LocalUnit], word: Word) -> str:

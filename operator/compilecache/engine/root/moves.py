@@ -1,12 +1,12 @@
-"""Moves a staged tree into a cache root: all of it, or none."""
+"""Moves files between cache roots: single units, and staged trees, which arrive whole or not at all."""
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from compilecache.engine.root import CacheRoot, remove_tree
-from compilecache.frameworks.units import STATE_FOLDER
+from compilecache.frameworks.units import STATE_FOLDER, Unit, ancestors
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.support.text import shown
 
@@ -83,3 +83,43 @@ def _move(moves: Iterator[Move], done: list[Move]) -> None:
 def _undo(done: list[Move]) -> None:
     for old, new in reversed(done):
         os.rename(new, old)
+
+
+def make_folders(folders: Iterable[bytes], root: bytes, any_uid: bool) -> None:
+    for folder in sorted(folders):
+        with suppress(FileExistsError):
+            os.mkdir(path := b"%s/%s" % (root, folder))
+            if any_uid:
+                os.chmod(path, 0o777)
+
+
+def move_unit(unit: Unit, source: bytes, target: bytes, any_uid: bool) -> None:
+    paths = own_paths(unit)
+    make_folders([b"", *ancestors(paths)], target, any_uid)
+    for path in paths:
+        os.rename(b"%s/%s" % (source, path), b"%s/%s" % (target, path))
+    _remove_emptied_folders(unit, source)
+
+
+def remove_unit(unit: Unit, root: bytes) -> None:
+    for path in own_paths(unit):
+        with suppress(OSError):
+            os.unlink(b"%s/%s" % (root, path))
+        remove_tree(b"%s/%s" % (root, path))
+    _remove_emptied_folders(unit, root)
+
+
+def own_paths(unit: Unit) -> list[bytes]:
+    """Returns the unit's folder, which one rename moves whole, and its entries outside that."""
+    is_a_folder = unit.name.endswith(b"/") and unit.name.count(b"/") > 1
+    outside = [entry.path for entry in unit.entries if not (is_a_folder and (entry.path + b"/").startswith(unit.name))]
+    return outside if len(outside) == len(unit.entries) else [unit.name.rstrip(b"/"), *outside]
+
+
+def _remove_emptied_folders(unit: Unit, root: bytes) -> None:
+    """Removes the folders of a unit that has several. Empty, they would look like a compile that has begun."""
+    depth = max(unit.name.count(b"/") - 1, 1)
+    for folder in sorted(ancestors(own_paths(unit)), reverse=True) if unit.name.endswith(b"/") else ():
+        if folder.count(b"/") >= depth:
+            with suppress(OSError):
+                os.rmdir(b"%s/%s" % (root, folder))
