@@ -28,6 +28,7 @@ from compilecache.agent.ranks.graph_sets import Recorder
 from compilecache.api.names import CACHE, GROUP_SIZE
 from compilecache.controller import handlers, peers, process
 from compilecache.controller.admission import admit_pod
+from compilecache.controller.built_in_store import BuiltInStore
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica
 from compilecache.controller.server import Server
@@ -180,7 +181,9 @@ class Operator:
             replicas = []
             for address in REPLICAS:
                 kube, clock = Kube(Connection(api, address, lambda: False)), Clock()
-                cluster = Cluster(kube, (), clock, SignedStores(kube, "system", "signed"), has_store=True)
+                cluster = Cluster(
+                    kube, (), clock, SignedStores(kube, "system", "signed"), BuiltInStore("system", "app=store")
+                )
                 election = Election(kube, "system", "compilecache", peers.identity("replica", address), clock)
                 send = peers.Peers(session, certificates, HOST, self._port).send
                 replicas.append(replica := Replica(cluster, election, send, "agent:1"))

@@ -8,7 +8,7 @@ from hack.testbed.cluster import run
 
 
 def command(space, name, *arguments):
-    place = () if name == "sync" else ("-n", space.name)
+    place = () if name in ("sync", "backup", "restore") else ("-n", space.name)
     own = (sys.executable, "-m", "compilecache", name, *arguments, *place, "--context", space.cluster.context)
     return [*space.cluster.prefix, *own]
 

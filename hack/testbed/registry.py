@@ -6,8 +6,9 @@ import re
 import socket
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -100,3 +101,37 @@ class TokenService(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Rules(BaseHTTPRequestHandler):
+    """Stands before the registry at `upstream`, and acts as a hosted one does. Tests override its hooks."""
+
+    protocol_version = "HTTP/1.1"
+    upstream = ""
+    more_headers = ()
+
+    def before_the_body(self):
+        pass
+
+    def refusal(self, body):
+        """May return a status and headers."""
+
+    def pass_on(self):
+        self.before_the_body()
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if refused := self.refusal(body):
+            (status, headers), content = refused, b""
+            headers = [*headers.items(), ("Content-Length", "0")]
+        else:
+            with closing(HTTPConnection(self.upstream)) as connection:
+                connection.request(self.command, self.path, body, dict(self.headers))
+                answer = connection.getresponse()
+                status, content = answer.status, answer.read()
+                headers = answer.getheaders()
+        self.send_response_only(status)
+        for header in (*headers, *self.more_headers):
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_HEAD = do_POST = do_PUT = pass_on

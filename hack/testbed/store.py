@@ -11,17 +11,18 @@ NAME = "compilecache-store"
 
 @contextmanager
 def with_built_in_store(cluster, size="2Gi", **values):
-    """Afterwards it is installed without, and the store's claim is gone."""
+    """Yields the chart's value `store`. Afterwards it is installed without, and the store's claim is gone."""
     storage_class = cluster.storage_class or local_volume(cluster, size)
     store = {"enabled": True, "persistence": {"size": size, "storageClass": storage_class}}
     try:
         with cluster.installed_with(store=store, **values):
             store_pod(cluster)
-            yield
+            yield store
     finally:
         cluster.kubectl("delete", "pvc", NAME, "--namespace", SYSTEM, "--ignore-not-found")
         if not cluster.storage_class:
             cluster.delete("persistentvolumes", name=storage_class)
+            cluster.delete("storageclasses", name=storage_class)
 
 
 def store_pod(cluster):
@@ -46,4 +47,6 @@ def local_volume(cluster, size):
         "nodeAffinity": {"required": {"nodeSelectorTerms": [on_one_node]}},
     }
     cluster.create("persistentvolumes", "", {"metadata": {"name": folder.name}, "spec": spec})
+    storage_class = {"metadata": {"name": folder.name}, "provisioner": "kubernetes.io/no-provisioner"}
+    cluster.create("storageclasses", "", storage_class | {"allowVolumeExpansion": True})
     return folder.name

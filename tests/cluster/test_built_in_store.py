@@ -7,7 +7,7 @@ import pytest
 
 from hack.testbed import manifests
 from hack.testbed.cluster import CHART, SYSTEM, eventually
-from hack.testbed.commands import result
+from hack.testbed.commands import result, said
 from hack.testbed.doctor import failures
 from hack.testbed.space import is_injected, load_result, new_space
 from hack.testbed.store import NAME, store_pod, with_built_in_store
@@ -33,13 +33,13 @@ def test_two_namespaces_get_warm_each_from_its_own_store_through_an_outage_and_m
         for each in (space, other):  # With one key, so that only the store keeps them apart.
             pod = each.stand_in(pod={"affinity": manifests.apart("model")})
             each.apply(manifests.workload("Deployment", "model", pod))
-            first, said = each.serving("model")
-            assert (said, load_result(first)["status"]) == (["built a"], "miss")
+            first, told = each.serving("model")
+            assert (told, load_result(first)["status"]) == (["built a"], "miss")
             each.await_event("Saved", first)
             cluster.patch("deployments", each.name, "model", {"spec": {"replicas": 2}})
         for each, foreign in ((space, other), (other, space)):
-            (first, _), (second, said) = each.serving("model", 0), each.serving("model", 1)
-            assert (said, first["spec"]["nodeName"] != second["spec"]["nodeName"]) == (["hit a"], True)
+            (first, _), (second, told) = each.serving("model", 0), each.serving("model", 1)
+            assert (told, first["spec"]["nodeName"] != second["spec"]["nodeName"]) == (["hit a"], True)
             assert not [volume for volume in second["spec"]["volumes"] if "persistentVolumeClaim" in volume]
             assert in_sidecar(each, second, "verify", "--store", f"builtin://{each.name}/cache")["status"] == "verified"
             refusal = in_sidecar(each, second, "ls", "--store", f"builtin://{foreign.name}/cache")
@@ -69,8 +69,9 @@ def test_two_namespaces_get_warm_each_from_its_own_store_through_an_outage_and_m
 
         cluster.patch("deployments", SYSTEM, NAME, {"spec": {"replicas": 0}})
         eventually(lambda: not cluster.items("pods", SYSTEM, "app.kubernetes.io/component=store"))
-        unlucky, said = space.start("unlucky", space.stand_in(KERNELS="b"))
-        assert (said, load_result(unlucky)["reason"]) == (["built b"], "StoreUnavailable")
+        space.await_condition("Ready", "False", "StoreUnavailable", timeout=60)
+        unlucky, told = space.start("unlucky", space.stand_in(KERNELS="b"))
+        assert (told, load_result(unlucky)["reason"]) == (["built b"], "StoreUnavailable")
         space.await_condition("StorageReady", "False", "StoreUnavailable")
         cluster.patch("deployments", SYSTEM, NAME, {"spec": {"replicas": 1}})
         eventually(lambda: any(e["related"]["name"] == "unlucky" for e in space.events("Saved")), 240)
@@ -84,6 +85,64 @@ def test_two_namespaces_get_warm_each_from_its_own_store_through_an_outage_and_m
         assert moved["status"] == "synced"
         assert space.start("after-a", space.stand_in())[1] == ["hit a"]
         assert space.start("after-b", space.stand_in(KERNELS="b"))[1] == ["hit b"]
+
+
+def capacity(cluster):
+    page = cluster.get("pods", SYSTEM, f"{store_pod(cluster)['metadata']['name']}:8080/proxy/metrics")
+    return round(float(re.search(r"^compilecache_builtin_capacity_bytes (\S+)", page, re.M)[1]) / 0.9 / (1 << 30))
+
+
+@pytest.mark.usefixtures("local_only")
+def test_it_grows_is_rolled_back_and_reinstalled_under_a_running_pod_and_moves_to_a_new_disk(cluster, space, tmp_path):
+    def size():
+        return cluster.get("persistentvolumeclaims", SYSTEM, NAME)["spec"]["resources"]["requests"]["storage"]
+
+    def saves():
+        return len([event for event in space.events("Saved") if event["related"]["name"] == "running"])
+
+    with new_space(cluster) as other:
+        with with_built_in_store(cluster, "1Gi") as store:
+            first_revision = json.loads(cluster.helm("status", "compilecache", "-o", "json").stdout)["version"]
+            other.apply(manifests.compile_cache(storage={}), manifests.compile_cache("unused", storage={}))
+            for each, kernel in ((space, "a"), (other, "b")):
+                each.await_event("Saved", each.start("running", each.stand_in(KERNELS=kernel))[0])
+
+            server = store_pod(cluster)["metadata"]["uid"]
+            cluster.patch(
+                "persistentvolumeclaims", SYSTEM, NAME, {"spec": {"resources": {"requests": {"storage": "2Gi"}}}}
+            )
+            eventually(lambda: capacity(cluster) == 2)
+            cluster.install(store=store | {"persistence": store["persistence"] | {"size": "3Gi"}})
+            eventually(lambda: capacity(cluster) == 3)
+            cluster.helm("rollback", "compilecache", first_revision)
+            assert (size(), store_pod(cluster)["metadata"]["uid"]) == ("3Gi", server)
+
+            cluster.helm("uninstall", "compilecache")
+            eventually(lambda: not cluster.items("pods", SYSTEM))
+            cluster.install(store=store)
+            assert (size(), capacity(cluster)) == ("3Gi", 3)
+            space.compile_in("running", "after-the-reinstall")
+            eventually(lambda: saves() == 2, 240)
+            space.await_condition("Ready", "True")
+            space.await_condition("Degraded", "False")
+
+            backed_up = result(space, "backup", tmp_path / "backup")
+            assert {f"{space.name}/cache", f"{other.name}/cache", f"{other.name}/unused"} <= set(backed_up["caches"])
+
+            cluster.patch("secrets", SYSTEM, NAME, {"data": None})
+            assert "running. Replace" in space.await_condition("Degraded", "True", "CutOff", timeout=60)["message"]
+            assert re.search("Cut off .* Replace the pods", said(space, "explain", "running").stdout)
+            for each in (space, other):
+                each.kubectl("delete", "pods,compilecaches", "--all")
+
+        with with_built_in_store(cluster):  # As empty as a new cluster's.
+            restored = result(space, "restore", tmp_path / "backup")
+            assert (restored["exit"], f"{space.name}/cache" in restored["caches"]) == (1, True)
+            assert f"{other.name}/cache: there is no such CompileCache" in str(restored["problems"])
+            other.apply(manifests.compile_cache(storage={}))
+            assert result(space, "restore", tmp_path / "backup", "-n", other.name)["caches"] == [f"{other.name}/cache"]
+            for each, kernels in ((space, "a after-the-reinstall"), (other, "b")):
+                assert each.start("after", each.stand_in(KERNELS=kernels))[1] == [f"hit {k}" for k in kernels.split()]
 
 
 def test_a_mistake_in_the_defaults_is_named_and_holds_no_pod_up(cluster, space):

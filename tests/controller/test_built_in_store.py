@@ -5,22 +5,38 @@ import asyncio
 import pytest
 
 from compilecache.api import names
+from compilecache.api.resource import CompileCache
+from compilecache.api.status import Authorities
+from compilecache.cli.commands.explain import explanation
 from compilecache.controller.admission import admit_pod
+from compilecache.controller.built_in_store import with_its_size_kept
 from compilecache.injection.containers import Installation, agents_of, config_of
+from compilecache.kube.authority import key_ids, new_authority
 from compilecache.kube.client import Kube
+from compilecache.kube.kinds import PodObject
 from compilecache.kube.tokens import RefusedError
+from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.protocol.pod_config import OperatorContact
 from compilecache.store_server.authorizer import Authorizer
+from compilecache.support.objects import timestamp
 from hack.testbed import manifests
+from tests.helpers import Faulty
 from tests.simulation.api_server import Connection
 from tests.stores.built_in import add_pod, token_of
 
 BUCKET = {"storage": {"bucket": {"url": "s3://caches/all/"}}, "liveSharing": True}
 
 
+def start_the_store(world, is_ready=True):
+    ready = {"type": "Ready", "status": str(is_ready), "lastTransitionTime": timestamp(world.clock.now())}
+    pod = {"metadata": {"name": "store", "labels": {"app": "store"}}, "status": {"conditions": [ready]}}
+    world.api.put("pods", pod, "system")
+
+
 @pytest.fixture
 def world(bare_world):
     bare_world.has_store = True
+    start_the_store(bare_world)
     bare_world.api.delete("compilecaches", manifests.NAME)
     bare_world.start_operator()
     bare_world.until(lambda: bare_world.leader)
@@ -128,6 +144,71 @@ def test_without_the_store_a_compile_cache_that_names_none_says_so(bare_world):
     bare_world.until(lambda: bare_world.condition("Ready"))
     assert bare_world.condition("Ready").reason == "StoreNotEnabled"
     assert bare_world.admit("model")["metadata"]["labels"][names.NOT_INJECTED] == "StoreNotEnabled"
+
+
+def test_ready_follows_the_store_with_no_pod_to_tell_it(world):
+    def fail(*_):
+        raise CacheError(ErrorReason.STORE_UNAVAILABLE, "connection refused")
+
+    def start_in_vain(name):
+        pod = world.start(name, ends_after=1)
+        pod.changes["backend"] = lambda usual: Faulty(usual.backend, fail)
+        world.until(lambda: pod.has_ended)
+        world.run(10)
+
+    world.api.put("compilecaches", manifests.compile_cache(storage={}))
+    world.until(lambda: world.condition("Ready"))
+    world.api.delete("pods", "store", "system")
+    world.until(lambda: world.condition("Ready").reason == "StoreUnavailable", within=10)
+    start_in_vain("in-the-outage")
+    assert (world.status.pods.load_failed, world.status.last_save.reason) == (1, "StoreUnavailable")
+    start_the_store(world, is_ready=False)
+    world.run(30)
+    assert world.condition("Ready").status == "False"
+    start_the_store(world)
+    world.until(lambda: world.condition("Ready").status == "True", within=10)
+    world.run(30)
+    start_in_vain("behind-a-firewall")
+    assert world.condition("Ready").reason == "StoreUnavailable"
+
+
+@pytest.mark.parametrize(
+    ("replaced", "storage", "is_cut_off"),
+    [("operator", {}, True), ("store", {}, True), ("store", BUCKET["storage"], False), ("neither", {}, False)],
+)
+def test_the_status_and_explain_say_to_replace_a_pod_whose_authority_has_gone(world, replaced, storage, is_cut_off):
+    def install():
+        world.authorities = Authorities(**{name: key_ids(bundles[name]) for name in ("operator", "store")})
+        contact = OperatorContact("operator", bundles["operator"].decode(), store_ca=bundles["store"].decode())
+        world.installation = Installation("agent:1", operator=contact)
+
+    def advice(body):
+        cache = CompileCache.parse(world.api.get("compilecaches", manifests.NAME))
+        return dict(explanation(PodObject.parse(body), cache, [])).get("Cut off", "")
+
+    bundles = {name: new_authority().certificate for name in ("operator", "store")}
+    world.api.put("compilecaches", manifests.compile_cache(storage=storage))
+    install()
+    old = world.admit("old")
+    bundles["operator"] += new_authority().certificate  # One more in a bundle cuts nobody off.
+    bundles[replaced] = new_authority().certificate
+    install()
+    new = world.admit("new")
+    world.run(10)
+    degraded = world.condition("Degraded")
+    assert (degraded.reason, "old. Replace" in degraded.message) == ("CutOff" if is_cut_off else "None", is_cut_off)
+    assert ("Replace" in advice(old), advice(new), world.condition("Ready").status) == (is_cut_off, "", "True")
+
+
+@pytest.mark.parametrize(
+    ("asked", "volume", "kept"),
+    [("50Gi", "1Ti", "1Ti"), ("50Gi", "50Gi", "1Ti"), ("2T", "1Ti", "2T"), ("99G", "50Gi", "99G")],
+)
+def test_its_claim_is_asked_to_shrink_only_where_it_can(asked, volume, kept):
+    def claim(size):
+        return {"spec": {"resources": {"requests": {"storage": size}}}, "status": {"capacity": {"storage": volume}}}
+
+    assert with_its_size_kept(claim(asked), claim("1Ti")) == claim(kept)
 
 
 @pytest.fixture

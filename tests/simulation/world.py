@@ -14,8 +14,10 @@ from msgspec import structs
 from compilecache.agent.connection import BusyError, UnreachableError
 from compilecache.api.names import CACHE
 from compilecache.api.resource import CompileCache
+from compilecache.api.status import Authorities
 from compilecache.controller import handlers, process
 from compilecache.controller.admission import admit_pod
+from compilecache.controller.built_in_store import BuiltInStore
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica, Request
 from compilecache.controller.reports import Reports
@@ -61,7 +63,10 @@ class Operator:
         self.connection = Connection(world.api, name, world.loses)
         api, clock = Kube(self.connection), world.clock
         election = Election(api, "system", "compilecache", name, clock)
-        cluster = Cluster(api, namespaces, clock, SignedStores(api, "system", "signed"), world.has_store)
+        store = BuiltInStore("system", "app=store") if world.has_store else None
+        cluster = Cluster(
+            api, namespaces, clock, SignedStores(api, "system", "signed"), store, lambda: world.authorities
+        )
         self.replica = Replica(cluster, election, world.send, "agent:1")
         self.reports = Reports(self.replica)
         self.stop = asyncio.Event()
@@ -79,6 +84,7 @@ class World:
         self.has_outage = False  # Of something that every model needs.
         self.sidecars_are_blocked = self.replicas_are_apart = False
         self.has_store = False  # The built-in one, for replicas that start afterwards.
+        self.authorities, self.installation = Authorities(), Installation("agent:1")
         self.image_id = "sha256:1"  # Of the image that a model gets when it starts.
         self._started = []
         self._stores = {}
@@ -177,7 +183,7 @@ class World:
     def through_the_webhook(self, body, by=None, dry_run=False):
         if not (operator := by or self._behind_the_service()):
             return body
-        return self.clock.run(admit_pod(operator.replica, Installation("agent:1"), body, dry_run)).pod
+        return self.clock.run(admit_pod(operator.replica, self.installation, body, dry_run)).pod
 
     def start(self, name, probe=False, containers=None, labels=None, volumes=(), metadata=(), **model):
         spec = {"restartPolicy": "Never"} if model.get("ends_after") is not None else {}

@@ -4,6 +4,7 @@ import asyncio
 import json
 import multiprocessing
 import os
+import socket
 import ssl
 import sys
 import time
@@ -15,10 +16,12 @@ from compilecache import support
 from compilecache.api.names import CACHE
 from compilecache.kube.authority import new_authority, new_server
 from compilecache.kube.client import Kube
+from compilecache.protocol.pod_config import STORES_PATH
 from compilecache.store_server.authorizer import Authorizer
 from compilecache.store_server.disk import Disk
 from compilecache.store_server.serving import serve
 from compilecache.support.clock import Clock
+from compilecache.support.tls import trusting
 from hack.testbed import servers
 from hack.testbed.cluster import eventually
 from tests.simulation.api_server import ApiServer, Connection, pod_token
@@ -71,6 +74,18 @@ class StoreServer:
         with suppress(OSError), direct.open(f"http://127.0.0.1:{self.ports[1]}/{name}") as response:
             return response.read().decode()
 
+    def frozen_reader(self, pod, path):
+        """Returns a connection that has asked for something in the first store, and reads only the status."""
+        plain = socket.socket()
+        plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 << 10)
+        plain.settimeout(60)
+        plain.connect(("127.0.0.1", self.ports[0]))
+        connection = trusting(self.ca).wrap_socket(plain, server_hostname=HOST)
+        headers = f"Host: {HOST}\r\nAuthorization: Bearer {token_of('a', pod)}\r\n"
+        connection.sendall(f"GET {STORES_PATH}/a/cache/{path} HTTP/1.1\r\n{headers}\r\n".encode())
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        return connection
+
     def address(self, namespace="a", pod="cache", store=None, **changes):
         """Of a store, as that pod reaches it. `changes` are to its token or its contact."""
         token = changes.pop("token", token_of(namespace, pod))
@@ -78,6 +93,16 @@ class StoreServer:
         files = {"token": token, "operator": json.dumps(contact)}
         mounted = servers.secret(self.folder / f"pod-{abs(hash(str(files)))}", files)
         return f"builtin://{store or f'{namespace}/cache'}?pod={mounted}"
+
+
+def fill(store, keys, layer_size):
+    """With keys as pods leave them, the oldest first. Their layers are holes."""
+    for number in range(keys):
+        (folder := store / f"keys/{number:016x}").mkdir(parents=True)
+        for kind, size in (("layer", layer_size), ("used", 0), ("note", 0)):
+            with open(path := folder / f"1-{number:024x}.{kind}", "wb") as file:
+                file.truncate(size)
+            os.utime(path, (number, number))
 
 
 def token_of(namespace, pod):

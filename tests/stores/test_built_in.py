@@ -1,22 +1,28 @@
 """The built-in store's server, beyond what every backend promises."""
 
+import asyncio
 import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from types import SimpleNamespace
 
 import pytest
 
 from compilecache.keys.key import Key
 from compilecache.kube.authority import new_authority
 from compilecache.protocol.outcomes import CacheError
+from compilecache.store.backends import address, built_in
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import TransientError
+from compilecache.store_server.disk import Disk, Upload
+from compilecache.store_server.lanes import Lane
 from hack.testbed.cluster import eventually
+from hack.testbed.proxy import Proxy
 from tests.helpers import Fleet, cli, cli_json, kernels, new_signing_key, noise
 from tests.simulation.api_server import pod_token
-from tests.stores.built_in import STALLED_SIZE, StoreServer
+from tests.stores.built_in import STALLED_SIZE, StoreServer, fill
 
 MB = 1 << 20
 
@@ -118,6 +124,102 @@ def test_a_full_disk_drops_the_least_recently_used_keys(server, tmp_path):
         assert fleet.warm_pod(key=key(0)).files
     assert kept(fleet, range(12)) == [0, 5, 6, 7, 8, 9, 10, 11]
     assert 'compilecache_builtin_dropped_keys_total{namespace="a"} 4.0' in server.page("metrics")
+
+
+def test_a_load_by_a_read_only_pod_counts_as_use_for_the_disk_and_for_retention_also_after_a_restart(server, tmp_path):
+    staging, production = Fleet(tmp_path, server.address()), Fleet(tmp_path, server.address(pod="reader"))
+    for number in range(12):
+        assert save(staging, number).status == "saved"
+        assert production.warm_pod(key=key(0), read_only=True).files
+        if number == 6:
+            server.kill()
+            server.start()
+    assert kept(staging, range(12)) == [0, 5, 6, 7, 8, 9, 10, 11]
+    assert len(list(server.folder.glob(f"data/stores/a/cache/keys/{key(0).id}/*.used"))) == 1
+    assert cli("verify", "--store", production.store).returncode == 0  # No use, though it reads everything.
+    cli("prune", "--store", staging.store, "--max-size", "9Mi")
+    assert kept(staging, range(12)) == [0, 11]
+
+
+def test_a_reader_can_leave_no_marker_but_beside_a_layer(server):
+    open_store(server.address()).put(note := f"keys/{key(0).id}/1-aa.note", [b"{}"])
+    reader = open_store(server.address(pod="reader"))
+    for name in (note, f"keys/{key(0).id}/7-aa.layer", "other/file"):
+        reader.note_use(name)
+    assert [path.name for path in server.folder.glob("data/stores/**/*.*")] == ["1-aa.note"]
+
+
+def test_making_room_looks_at_no_file_but_those_that_it_drops(tmp_path, monkeypatch):
+    fill(tmp_path / "stores/a/cache", 50, MB)
+    disk, looked_at, lstat = Disk(str(tmp_path), 60 * MB, lambda: {"a"}), [], os.lstat
+    monkeypatch.setattr(os, "lstat", lambda path: looked_at.append(path) or lstat(path))
+    with closing(Upload(disk, name := f"a/cache/keys/{key(0).id}/1-aa.layer")) as upload:
+        for _ in range(10):
+            upload.write(bytes(MB))
+        assert (upload.commit(), looked_at) == (True, [f"{tmp_path}/stores/{name}"])
+    on_disk = {str(path.relative_to(tmp_path / "stores")) for path in tmp_path.glob("stores/**/*.*")}
+    assert {blob.name for blob in disk.blobs("a")} == on_disk
+    assert sorted(int(name.split("/")[3], 16) for name in on_disk if name.endswith(".used")) == list(range(8, 50))
+
+
+def test_more_room_is_used_at_once(tmp_path):
+    disk = Disk(str(tmp_path), 10 * MB, lambda: {"a"})
+    with closing(Upload(disk, "a/cache/file")) as upload:
+        with pytest.raises(OSError, match="full"):
+            upload.write(bytes(12 * MB))
+        disk.claimed_size = 20 * MB
+        upload.write(bytes(12 * MB))
+        assert upload.commit()
+
+
+def test_a_layer_that_was_deleted_by_hand_is_forgotten_and_saved_again(server, tmp_path):
+    fleet = Fleet(tmp_path, server.address())
+    (pod := fleet.pod(kernels("a"))).save()
+    next(server.folder.glob("data/stores/**/*.layer")).unlink()
+    assert (fleet.warm_pod().files, fleet.pod(pod.files).save().status) == ({}, "saved")
+
+
+def test_frozen_readers_hold_up_no_load_and_get_all_once_they_thaw(tmp_path):
+    pods, large = [f"frozen-{number}" for number in range(40)], noise(12 * MB)
+    with StoreServer(tmp_path / "server", more_pods=pods) as server, ExitStack() as stack:
+        open_store(server.address()).put("other/large", [large])
+        (pod := Fleet(tmp_path, server.address()).pod(kernels("a"))).save()
+        path = f"blobs/other/large?offset=0&size={len(large)}"
+        first, *_ = [stack.enter_context(server.frozen_reader(name, path)) for name in pods]
+        assert Fleet(tmp_path, server.address()).warm_pod().files == pod.files
+        with first.makefile("rb") as answer:  # Had the others waited for a turn, this one would have been dropped.
+            while answer.readline() != b"\r\n":
+                pass
+            assert answer.read(len(large)) == large
+
+
+def test_nothing_is_done_for_a_client_that_has_gone():
+    async def ask(transport):
+        await Lane(1).run(SimpleNamespace(match_info={"namespace": "a"}, transport=transport), done.append, transport)
+
+    done, is_open = [], SimpleNamespace(is_closing=lambda: False)
+    asyncio.run(ask(is_open))
+    with pytest.raises(ConnectionError):
+        asyncio.run(ask(None))
+    assert done == [is_open]
+
+
+@pytest.mark.parametrize("is_meant", [lambda data: True, lambda data: len(data) > 10_000], ids=["handshake", "answer"])
+def test_one_stalled_connection_fails_no_load(server, tmp_path, monkeypatch, is_meant):
+    def stall_once(data, is_answer):
+        if is_answer and is_meant(data) and not stalled:
+            stalled.append(threading.current_thread())
+        return "hang" if threading.current_thread() in stalled else None
+
+    monkeypatch.setattr(address, "_BUILT_IN_OUTAGE", 1)  # A stall outlasts all the time for retries, as by default.
+    for name in ("_TIME_FOR_A_HANDSHAKE", "_TIME_TO_ANSWER"):
+        monkeypatch.setattr(built_in, name, 4)
+    stalled = []
+    (pod := Fleet(tmp_path, server.address()).pod(kernels("a", 3, MB))).save()
+    with Proxy(f":{server.ports[0]}").running() as mesh:
+        mesh.fault = stall_once
+        through_it = Fleet(tmp_path, server.address(store_port=int(mesh.endpoint.rpartition(":")[2])))
+        assert (through_it.warm_pod().files, len(stalled)) == (pod.files, 1)
 
 
 def test_a_namespace_that_keeps_saving_takes_nothing_of_anothers_share(server, tmp_path):

@@ -4,17 +4,22 @@ import base64
 import json
 import os
 import re
+import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 
 from compilecache.keys.key import Key
 from compilecache.store import names
+from compilecache.store.backends import registry_client
+from compilecache.store.backends.address import open_registry
 from compilecache.store.layer.signing import Keyring
 from hack.testbed import servers
 from hack.testbed.cluster import run
 from hack.testbed.proxy import Proxy
-from hack.testbed.registry import PASSWORD, TokenService, registry
+from hack.testbed.registry import PASSWORD, Rules, TokenService, registry
 from tests.helpers import KEY, Fleet, cli, cli_json, kernels, new_signing_key, serving
 
 OTHER_KEY = Key({"name": "other"})
@@ -165,6 +170,85 @@ def test_tokens_from_dockers_credentials_and_a_private_authority(fleet, pod, tmp
         monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
         docker_config(credHelpers={secure.host: "test"})
         assert pulled(address, fleet).warm_pod().files == pod.files
+
+
+@contextmanager
+def behind(rules, server):
+    rules.upstream = server.host
+    with serving(rules) as proxy:
+        yield f"oci://127.0.0.1:{proxy.server_port}/llama:v1"
+
+
+def test_harbors_cookie_is_not_returned(fleet, pod, plain):
+    class Harbor(Rules):
+        more_headers = (("Set-Cookie", "sid=1; Path=/"),)
+
+        def refusal(self, body):
+            return (403, {}) if "Cookie" in self.headers and self.command in ("POST", "PUT") else None
+
+    with behind(Harbor, plain) as address:
+        assert cli_json("sync", fleet.store, address)["status"] == "synced"
+        assert pulled(address, fleet).warm_pod().files == pod.files
+
+
+def test_more_layers_than_ecr_takes_in_one_manifest_come_back_also_through_another_client(plain):
+    class Ecr(Rules):
+        def refusal(self, body):
+            is_a_manifest = self.command == "PUT" and "/manifests/" in self.path
+            return (400, {}) if is_a_manifest and len(json.loads(body).get("layers", ())) > 500 else None
+
+    files = {f"keys/{number:03}/file": b"%d" % (number % 3) for number in range(501)} | {"keys/500/marker": b""}
+    with behind(Ecr, plain) as address:
+        target = open_registry(address, pushes=True)
+        for name, content in files.items():
+            target.put(name, [content]) if content else target.mark(name)
+        target.commit()
+    run(*SKOPEO, "--all", f"docker://{plain.host}/llama:v1", f"docker://{plain.host}/copy:v1")
+    copy = open_registry(f"oci://{plain.host}/copy:v1")
+    assert {blob.name: copy.read(blob.name, 0, 9) for blob in copy.blobs("keys")} == files
+
+
+def test_an_upload_may_pause_for_longer_than_connecting_may_take(plain, monkeypatch):
+    class Pauses(Rules):
+        def before_the_body(self):
+            if int(self.headers.get("Content-Length", 0)) == size:
+                pauses.append(time.sleep(3))
+
+    size, pauses = 32 << 20, []  # More than the sockets' buffers hold.
+    monkeypatch.setattr(registry_client, "_TIME_TO_CONNECT", 2)
+    with behind(Pauses, plain) as address:
+        open_registry(address, pushes=True).put("keys/a/large", [bytes(size)])
+    assert len(pauses) == 1
+
+
+@pytest.mark.parametrize(("seconds", "outcome"), [(2, "copied 1 layer"), (3600, "come back in 3600s")])
+def test_retry_after_is_obeyed(fleet, pod, plain, seconds, outcome):
+    class Throttles(Rules):
+        def refusal(self, body):
+            if len(body) > 1 << 20:
+                asked_at.append(time.monotonic())
+                return (429, {"Retry-After": str(seconds)}) if asked_at[-1] < asked_at[0] + seconds else None
+            return None
+
+    asked_at = []
+    with behind(Throttles, plain) as address:
+        answer = cli_json("sync", fleet.store, address)
+    assert (outcome in str(answer), len(asked_at)) == (True, 2 if seconds == 2 else 1), answer
+
+
+def test_a_registry_of_plain_http_elsewhere_is_named_as_that(fleet, pod, plain, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    elsewhere = plain.host.replace("127.0.0.1", "127.1")  # Loopback all the same, in a spelling that we do not know.
+    message = cli_json("sync", fleet.store, f"oci://{elsewhere}/llama:v1")["message"]
+    assert ("speaks plain HTTP" in message, "?ca=" in message) == (True, False), message
+
+
+def test_an_artifact_that_an_earlier_release_pushed_opens(plain, tmp_path):
+    samples = Path(__file__).parents[1] / "engine/stores"
+    run(*SKOPEO, f"oci:{samples}/1-artifact:v1", f"docker://{plain.host}/llama:v1")
+    assert cli_json("sync", f"oci://{plain.host}/llama:v1", tmp_path / "store")["status"] == "synced"
+    original = sorted(filter(None, map(Path.read_bytes, samples.glob("1/keys/*/2-*.layer*"))))
+    assert (sorted(map(Path.read_bytes, tmp_path.glob("store/keys/*/*.layer"))), len(original)) == (original, 2)
 
 
 def test_credentials_never_go_to_plain_http_beyond_loopback(fleet, pod):

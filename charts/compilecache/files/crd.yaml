@@ -897,6 +897,20 @@ spec:
                 - count
                 - pods
                 description: Set while sidecars do not report.
+              authorities:
+                type: object
+                properties:
+                  operator:
+                    type: array
+                    items:
+                      type: string
+                    description: The operator's.
+                  store:
+                    type: array
+                    items:
+                      type: string
+                    description: The built-in store's.
+                description: Digests of the certificate authorities' keys. A pod that was given others is cut off.
               healing:
                 type: array
                 items:

@@ -44,3 +44,13 @@ labels:
 {{- else if .Values.defaults }}{{ fail "defaults needs a store: set store.enabled or defaults.storage.bucket" }}
 {{- end }}
 {{- end }}
+
+{{/* A quantity, such as 1.5Ti, as a number. */}}
+{{- define "compilecache.bytes" -}}
+{{- $unit := regexFind "[kKMGTP]i?$" (toString .) }}
+{{- $bytes := trimSuffix $unit (toString .) | float64 }}
+{{- range until (get (dict "k" 1 "K" 1 "M" 2 "G" 3 "T" 4 "P" 5) (trimSuffix "i" $unit) | int) }}
+{{- $bytes = mulf $bytes (ternary 1024 1000 (hasSuffix "i" $unit)) }}
+{{- end }}
+{{- $bytes }}
+{{- end }}

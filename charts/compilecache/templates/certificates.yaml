@@ -8,6 +8,8 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "compilecache.labels" . | nindent 4 }}
+  # Running pods trust this authority, also after a new install.
+  annotations: {helm.sh/resource-policy: keep}
 {{- else if eq .Values.tls.source "certManager" }}
 apiVersion: cert-manager.io/v1
 kind: Certificate

@@ -7,6 +7,7 @@
 {{- if include "compilecache.hasStore" . }}
 {{- $_ := set $optional "storeHost" (printf "%s-store.%s.svc" $name .Release.Namespace) }}
 {{- $_ := set $optional "storeSecret" (printf "%s-store" $name) }}
+{{- $_ := set $optional "storeLabels" (printf "app.kubernetes.io/name=compilecache-store,app.kubernetes.io/instance=%s" .Release.Name) }}
 {{- end }}
 {{- if include "compilecache.makesCaches" . }}
 {{- $_ := set $optional "defaults" (.Values.defaults | default dict) }}

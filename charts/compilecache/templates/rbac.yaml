@@ -30,6 +30,7 @@ rules:
     verbs: [get{{ if eq .Values.tls.source "operator" }}, update{{ end }}]
   {{- if include "compilecache.hasStore" . }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-store], verbs: [get, update]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- end }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-signed], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

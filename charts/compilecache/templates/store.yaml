@@ -8,6 +8,8 @@
 {{- $selector := dict "app.kubernetes.io/name" "compilecache-store" "app.kubernetes.io/instance" .Release.Name }}
 {{- $labels := merge (dict "app.kubernetes.io/component" "store") (include "compilecache.labels" . | fromYaml) }}
 {{- $metadata := dict "name" $name "namespace" .Release.Namespace "labels" $labels }}
+{{- /* For what running pods need after a new install: the files, the authority and the address. */}}
+{{- $kept := merge (dict "annotations" (dict "helm.sh/resource-policy" "keep")) $metadata }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{ toJson $metadata }}
@@ -47,7 +49,8 @@ spec:
                 "ownCertificates" true
                 "agentImage" ""
                 "namespaces" .Values.namespaces
-                "storeSize" $size
+                "storeClaim" (ternary $name "" (empty $persistence.existingClaim))
+                "storeSize" (ternary "" $size (empty $persistence.existingClaim))
                 "debug" .Values.debug
                 | toJson | quote }}
           ports:
@@ -92,17 +95,22 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {{ toJson $metadata }}
+metadata: {{ toJson $kept }}
 spec:
   selector: {{ toJson $selector }}
   ports:
     - {name: https, port: 443, targetPort: https}
     - {name: metrics, port: 8080, targetPort: metrics}
 {{- if not $persistence.existingClaim }}
+{{- /* A claim cannot shrink. The webhook sees to that as well, but is not there for a new install. */}}
+{{- $present := lookup "v1" "PersistentVolumeClaim" .Release.Namespace $name | dig "spec" "resources" "requests" "storage" "0" }}
+{{- if gt (include "compilecache.bytes" $present | float64) (include "compilecache.bytes" $size | float64) }}
+{{- $size = $present }}
+{{- end }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
-metadata: {{ merge (dict "annotations" (dict "helm.sh/resource-policy" "keep")) $metadata | toJson }}
+metadata: {{ toJson $kept }}
 spec:
   accessModes: [ReadWriteOnce]
   resources:
@@ -115,7 +123,7 @@ spec:
 # Empty: the operator puts the store's own authority in here.
 apiVersion: v1
 kind: Secret
-metadata: {{ toJson $metadata }}
+metadata: {{ toJson $kept }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -126,6 +134,7 @@ kind: Role
 metadata: {{ toJson $metadata }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], resourceNames: [{{ $name }}], verbs: [get]}
 ---
 {{- include "compilecache.binding" (list . "Role" $name .Release.Namespace $name) }}
 ---

@@ -9,7 +9,7 @@
       service: {name: {{ include "compilecache.name" $top }}, namespace: {{ quote $top.Release.Namespace }}, path: /{{ $path }}}
     matchConditions:
       {{- /* Not a namespaceSelector, which AKS takes over, so that the next server-side apply conflicts. */}}
-      {{- with $top.Values.namespaces }}
+      {{- with ternary (list $top.Release.Namespace) $top.Values.namespaces (eq $path "claim") }}
       - name: in-a-served-namespace
         expression: {{ printf "request.namespace in %s" (toJson .) | quote }}
       {{- end }}
@@ -66,4 +66,12 @@ webhooks:
       - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
       - {apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], operations: [CREATE, UPDATE]}
       - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
+{{- end }}
+{{- if and (include "compilecache.hasStore" .) (not (dig "persistence" "existingClaim" "" .Values.store)) }}
+  {{- /* So that a rollback does not fail on a claim that has been enlarged since. */}}
+  {{- include "compilecache.webhook" (list $ "claim" 0 $timeout) }}
+      - name: of-the-store
+        expression: {{ printf "request.name == '%s-store'" (include "compilecache.name" .) | quote }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [UPDATE]}
 {{- end }}

@@ -36,6 +36,7 @@ class Reason(StrEnum):
     RECOMPILED = "Recompiled"
     WITHHELD = "Withheld"
     SIDECAR_SILENT = "SidecarSilent"
+    CUT_OFF = "CutOff"
     CACHE_SUSPECT = "CacheSuspect"
 
 
@@ -116,6 +117,16 @@ class SilentSidecars(ApiStruct, frozen=True):
     pods: Annotated[tuple[str, ...], doc("The names of the first 50.")]
 
 
+class Authorities(ApiStruct, frozen=True):
+    operator: Annotated[tuple[str, ...], doc("The operator's.")] = ()
+    store: Annotated[tuple[str, ...], doc("The built-in store's.")] = ()
+
+    def cut_off(self, trusted: "Authorities") -> bool:
+        """Whether a pod that trusts those cannot reach a server under these."""
+        pairs = (self.operator, trusted.operator), (self.store, trusted.store)
+        return any(ours and theirs and set(ours).isdisjoint(theirs) for ours, theirs in pairs)
+
+
 class Startup(ApiStruct, frozen=True):
     cold_seconds: Annotated[int | None, doc("Of the latest cold pod.")] = None
     warm_seconds: Annotated[int | None, doc("Of the latest warm pod.")] = None
@@ -162,6 +173,9 @@ class Status(ApiStruct, frozen=True):
         Pause | None, doc("Set while new pods are not injected, because others were stuck or refused.")
     ] = None
     silent_sidecars: Annotated[SilentSidecars | None, doc("Set while sidecars do not report.")] = None
+    authorities: Annotated[
+        Authorities, doc("Digests of the certificate authorities' keys. A pod that was given others is cut off.")
+    ] = Authorities()
     healing: Annotated[tuple[Case, ...], doc("Pods that failed on what they restored, and cold attempts.")] = ()
     startup: Annotated[
         Startup, doc("Time to Ready: the load, plus the model container's time from its start. No image pulls.")

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from compilecache.cli.cluster.helper import address
 from compilecache.cli.options import Flag
 from compilecache.engine.options import READERS, in_cache_folder, local_path, store_address
-from compilecache.store.backends.address import is_registry, open_registry
+from compilecache.store.backends.address import is_built_in, is_registry, open_registry
 from compilecache.support.quantities import parse_duration, parse_size
 
 _MOST_REPLICAS = 256
@@ -23,6 +23,12 @@ def _any_store(text: str) -> str:
     else:
         return store_address(text)
     return text
+
+
+def _backup(text: str) -> str:
+    if address.is_in_a_cluster(text) or is_built_in(text):
+        raise ValueError("a backup lies in a folder, a bucket or a registry")
+    return _any_store(text)
 
 
 def _count(text: str) -> int:
@@ -153,6 +159,16 @@ STORE_OR_CACHE = (
     Flag("--cache", "a CompileCache, reached through a pod", str, "NAME", from_variable=False, instead_of="--store"),
     *(structs.replace(flag, only_with="--cache") for flag in (*CLUSTER, *HELPER)),
 )
+ALL_CACHES = (
+    Flag("--namespace", "only this one", str, "NAME", short="-n", from_variable=False),
+    CONTEXT,
+    *HELPER,
+    JSON,
+)
+BACKUP = (
+    Flag("target", "a folder, a bucket, or oci://HOST/REPOSITORY:TAG", _backup, "TARGET"),
+    Flag("--delete", "delete from the backup the keys that their stores no longer have", from_variable=False),
+)
 WARM = (
     FILE,
     *CLUSTER,
@@ -224,6 +240,16 @@ COMMANDS = {
             "cc://staging/llama 'cc://serving/llama?context=production'",
             "/shared/caches 's3://caches/llama?endpoint=https://s3.example.com' --max-size 10GB",
         ),
+    ),
+    "backup": Command(
+        "Copy the store of every CompileCache that you may reach.",
+        (*BACKUP, *ALL_CACHES),
+        ("s3://backups/compilecache --delete", "oci://registry.example.com/backups/compilecache:monday -n serving"),
+    ),
+    "restore": Command(
+        "Bring a backup into a cluster's CompileCaches.",
+        (Flag("source", "what `backup` wrote to", _backup, "SOURCE"), *ALL_CACHES),
+        ("s3://backups/compilecache --context new-cluster",),
     ),
     "inject": Command(
         "Show the pods that workloads would get, without a cluster.",

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import resource
 import socket
 from contextlib import suppress
 
@@ -12,12 +11,15 @@ import kopf
 import prometheus_client
 from msgspec import structs
 
+from compilecache.api.status import Authorities
 from compilecache.controller import handlers, metrics, peers, process
+from compilecache.controller.built_in_store import BuiltInStore
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica
 from compilecache.controller.server import Server
 from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.containers import Installation
+from compilecache.kube.authority import key_ids
 from compilecache.kube.certificates import Certificates
 from compilecache.kube.client import Kube
 from compilecache.kube.connection import in_this_cluster
@@ -44,7 +46,8 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> 
             config.namespaces,
             clock,
             SignedStores(api, config.namespace, f"{config.service}-signed"),
-            has_store=bool(config.store_host),
+            BuiltInStore(config.namespace, config.store_labels) if config.store_host else None,
+            lambda: Authorities(operator=key_ids(certificates.authority), store=key_ids(certificates.store_authority)),
         ),
         Election(api, config.namespace, config.service, identity, clock),
         peers.Peers(session, certificates, config.host, config.port).send,
@@ -73,9 +76,6 @@ async def main() -> None:
     kopf.configure(debug=config.debug, log_format=kopf.LogFormat.JSON)
     if not config.debug:
         logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # It logs every handler's success.
-    # Each rank that waits for its word holds a connection to us, and one from us to the leader.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     async with in_this_cluster() as api, aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await operate(config, api, session)
 

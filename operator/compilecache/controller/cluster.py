@@ -1,12 +1,14 @@
 """What every replica knows of the cluster. It is all from the API server, so replicas differ only by their lag."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache, Ref
-from compilecache.api.status import Problem, Reason
+from compilecache.api.status import Authorities, Problem, Reason
 from compilecache.controller import metrics
+from compilecache.controller.built_in_store import BuiltInStore
 from compilecache.controller.groups import Groups
 from compilecache.controller.signed_stores import SignedStores
 from compilecache.injection.claims import claim_problem
@@ -23,9 +25,16 @@ _CLASS_REMEMBERED_FOR = 300.0
 
 class Cluster:
     def __init__(
-        self, api: Kube, namespaces: tuple[str, ...], clock: Clock, signed_stores: SignedStores, has_store: bool = False
+        self,
+        api: Kube,
+        namespaces: tuple[str, ...],
+        clock: Clock,
+        signed_stores: SignedStores,
+        store: BuiltInStore | None = None,
+        authorities: Callable[[], Authorities] = Authorities,
     ) -> None:
-        self._has_store = has_store
+        self.store = store
+        self.authorities = authorities
         self.kube = api
         self.signed_stores = signed_stores
         self.clock = clock
@@ -60,9 +69,11 @@ class Cluster:
         async with asyncio.TaskGroup() as tasks:
             for informer in (*self._for_admission, self.pods):
                 tasks.create_task(informer.run(self.kube, () if informer is self.volumes else self.namespaces))
+            if self.store:
+                tasks.create_task(self.store.watch(self.kube))
 
     async def until_listed(self) -> None:
-        for informer in (*self._for_admission, self.pods):
+        for informer in (*self._for_admission, self.pods, *([self.store.pods] if self.store else [])):
             await informer.listed.wait()
 
     def pods_of(self, ref: Ref) -> list[Pod]:
@@ -70,7 +81,7 @@ class Cluster:
 
     async def check_storage(self, cache: CompileCache, claim: Claim | None) -> tuple[Problem | None, str]:
         """Returns what is wrong with the storage, if anything, and the claim's phase, or WaitForFirstConsumer."""
-        if cache.is_built_in and not self._has_store:
+        if cache.is_built_in and not self.store:
             return Problem(Reason.STORE_NOT_ENABLED, "spec.storage names no store, and the built-in one is off"), ""
         phase = claim.status.phase if claim else "Pending"
         if claim and phase == "Pending" and await self._binds_on_use(claim.spec.storage_class_name):

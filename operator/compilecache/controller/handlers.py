@@ -7,6 +7,7 @@ import aiohttp
 import kopf
 
 from compilecache.controller.admission import admit_pod
+from compilecache.controller.built_in_store import with_its_size_kept
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica
 from compilecache.injection.containers import Installation
@@ -38,6 +39,10 @@ def add_admission(registry: kopf.OperatorRegistry, replica: Replica, installatio
         admission = await admit_pod(replica, installation(), dict(body), dryrun)
         warnings += admission.warnings
         replace_body(patch, admission.pod)
+
+    @kopf.on.mutate("", "v1", "persistentvolumeclaims", id="claim", registry=registry)
+    async def keep_size(body: kopf.Body, patch: kopf.Patch, **others: Any) -> None:
+        replace_body(patch, with_its_size_kept(dict(body), dict(others["old"])))
 
     async def annotate(body: kopf.Body, old: kopf.Body | None, patch: kopf.Patch, **_: Any) -> None:
         replace_body(patch, with_annotated_template(dict(body), dict(old) if old else None))

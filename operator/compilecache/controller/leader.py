@@ -332,6 +332,8 @@ class Leader:
             claim_problem=refusal or problem,
             claim_phase=phase,
             claim_uid=claim.metadata.uid if claim else "",
+            store_up_since=cluster.store.up_since if cluster.store and cache.is_built_in else None,
+            authorities=cluster.authorities(),
             stuck=stuck_pods,
             agent_image=self._agent_image,
             others_on_its_store=cluster.others_on_its_store(cache),

@@ -58,7 +58,7 @@ class Server:
                 return _json(await _never_denied(fn, webhook, asked))
 
         app = web.Application(client_max_size=_MAX_REVIEW_SIZE)
-        app.add_routes([web.post("/{webhook:pods|workloads}", review), web.post(REPORT_PATH, self._report)])
+        app.add_routes([web.post("/{webhook:pods|workloads|claim}", review), web.post(REPORT_PATH, self._report)])
         app.add_routes([web.post(LEADER_PATH, self._from_a_follower)])
         return app
 

@@ -7,16 +7,18 @@ from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.resource import CompileCache, cache_name, valid_name
-from compilecache.api.status import Reason
+from compilecache.api.status import Authorities, Reason
 from compilecache.injection.model import PROBE_PROXY
 from compilecache.keys.controllers import JOBSET_NAME
 from compilecache.keys.groups import group_index, scope_of
 from compilecache.keys.key import hashed
 from compilecache.keys.rank import rank_factors
+from compilecache.kube.authority import key_ids
 from compilecache.kube.kinds import ContainerState, ContainerStatus, Metadata, Owner, PodObject
 from compilecache.protocol.outcomes import ErrorReason, Result
-from compilecache.protocol.pod_config import PodConfig, config_text
+from compilecache.protocol.pod_config import OperatorContact, PodConfig, config_text
 from compilecache.protocol.reports import Save
+from compilecache.store.backends.address import is_built_in
 from compilecache.support.objects import seconds
 from compilecache.support.text import decoded
 
@@ -84,6 +86,7 @@ class Pod(Struct, frozen=True):
     refusal: str = ""  # What a policy said to the injected pods before it.
     calls_for: str = ""  # The CompileCache that it may report to. Only an injected pod or a helper pod has one.
     store: tuple[str, str] = ("", "")  # Its claim and its address.
+    trusts: Authorities = Authorities()
     read_only: bool = False
     uncached: dict[str, str] = {}
     is_sidecar: bool = False
@@ -180,6 +183,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         calls_for=known.cache,
         node=pod.spec.node_name,
         store=(config.claim, config.store),
+        trusts=_trusted(pod, config),
         read_only=config.read_only,
         uncached=config.uncached,
         is_sidecar=any(c.name == names.SIDECAR and c.restart_policy == "Always" for c in pod.spec.init_containers),
@@ -199,6 +203,19 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         last_save=last_save,
         model=model,
         startup_seconds=startup,
+    )
+
+
+def _trusted(pod: PodObject, config: PodConfig) -> Authorities:
+    variables = (
+        variable for agent in pod.spec.init_containers if agent.name == names.SIDECAR for variable in agent.env
+    )
+    written = next((variable.value for variable in variables if variable.name == names.OPERATOR_VARIABLE), "")
+    if not (contact := decoded(written, OperatorContact)):
+        return Authorities()
+    return Authorities(
+        operator=key_ids(contact.ca.encode()),
+        store=key_ids(contact.store_ca.encode()) if is_built_in(config.store) else (),
     )
 
 

@@ -1,8 +1,10 @@
 """A certificate authority of our own, and the certificates that it signs."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
@@ -31,6 +33,16 @@ class KeyPair(Struct, frozen=True):
         except ValueError:
             return False
         return matches and self.expires - datetime.now(UTC) > (self.expires - certificate.not_valid_before_utc) / 5
+
+
+@lru_cache(maxsize=64)
+def key_ids(bundle: bytes) -> tuple[str, ...]:
+    """Returns digests of the keys in a PEM bundle. A certificate that is renewed with its key stays trusted."""
+    try:
+        keys = [certificate.public_key() for certificate in x509.load_pem_x509_certificates(bundle)]
+    except (ValueError, UnsupportedAlgorithm):
+        return ()
+    return tuple(x509.SubjectKeyIdentifier.from_public_key(key).digest.hex()[:16] for key in keys)
 
 
 def new_authority() -> KeyPair:

@@ -112,7 +112,12 @@ class PodObject(AnyObject, frozen=True):
     status: PodStatus = PodStatus()
 
 
+class Resources(ApiStruct, frozen=True):
+    requests: Amounts = field(default_factory=dict)
+
+
 class ClaimSpec(ApiStruct, frozen=True):
+    resources: Resources = Resources()
     access_modes: tuple[str, ...] = ()
     storage_class_name: str | None = None
     volume_mode: str = ""

@@ -1,6 +1,7 @@
 """The HTTP plumbing that the operator and the store's server share: two listeners, probes and metrics."""
 
 import asyncio.sslproto
+import resource
 import ssl
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -34,6 +35,8 @@ async def listening(
 ) -> AsyncIterator[None]:
     """Serves two applications during the block: the first with TLS, the second without. An empty host means all."""
     asyncio.sslproto.SSLProtocol.max_size = _TLS_BUFFER  # Each connection takes 256 KiB otherwise.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # Thousands of pods may each hold a connection.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     runners = [web.AppRunner(app, access_log=None, **options) for app in apps]
     try:
         for runner, (host, port), context in zip(runners, addresses, (tls, None), strict=True):

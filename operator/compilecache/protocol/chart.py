@@ -26,7 +26,9 @@ class Config(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     debug: bool = False
     store_host: str = ""  # Empty without a built-in store.
     store_secret: str = ""  # In which the operator keeps the built-in store's authority.
-    store_size: str = ""
+    store_labels: str = ""  # A selector of its pod.
+    store_claim: str = ""  # If it is the chart's own, all of which the store may use.
+    store_size: str = ""  # Otherwise, how much it may use.
     defaults: Object | None = None  # The spec of the CompileCaches that we make. None if we make none.
 
     @classmethod

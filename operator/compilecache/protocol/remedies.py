@@ -27,6 +27,7 @@ REMEDIES: dict[str, str] = {
     Reason.RECOMPILED: "See the model's log. Make what differs between pods equal, or name it in env or key.count.",
     Reason.WITHHELD: "The group's next run is usually warm. If not, give all ranks one kind of node and a known size.",
     Reason.SIDECAR_SILENT: "See the log of compile-cache-save, and let pods reach the operator's webhook.port (9443).",
+    Reason.CUT_OFF: "Replace the pods, as with `kubectl rollout restart`. Their models are not affected.",
     Reason.CACHE_SUSPECT: "See the model's log. If the cache is the cause, purge the key.",
     Reason.WEBHOOK_MISSED: "The operator did not answer when they were created. Check its log, and replace the pods.",
     Reason.TEMPLATE_NOT_ANNOTATED: "Remove the annotation and add it again, or put it on the pod template.",

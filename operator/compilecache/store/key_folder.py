@@ -146,8 +146,12 @@ class KeyFolder:
     def start_generation(self, generation: int) -> None:
         self.backend.mark(names.fixed(self.key_id, generation, Kind.GENERATION))
 
-    def mark_used(self, view: View, variant: str) -> None:
+    def mark_used(self, view: View, variant: str, read_only: bool = False) -> None:
         """Records a use, with a new marker. Some mounts cannot overwrite or touch a file."""
+        if read_only:
+            if view.layers:
+                self.backend.note_use(view.layers[0].name)
+            return
         part = Part(variant, rank=next(iter(self.ranks), ""))
         self.backend.mark(names.unique(self.key_id, view.generation, Kind.USED, part))
         # Each loader deletes a few at random. Otherwise every loader of a crowd would delete every other's.

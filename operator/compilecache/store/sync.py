@@ -48,6 +48,7 @@ class Sync(Struct, frozen=True):
     move: bool = False
     mirror: bool = False
     verify: bool = False  # Also read what the target has already. Moving and mirroring always do.
+    follows_purges: bool = False  # Mirror a key that the source has purged. For a target with no files of its own.
 
     def plans(self, key_filter: KeyFilter = ALL_KEYS) -> list[KeyPlan]:
         """Compares the stores, and returns a plan for each key. It writes nothing."""
@@ -82,15 +83,16 @@ class Sync(Struct, frozen=True):
         source, target = self._key_folders(key_id, ranks)
         in_source, in_target = source.view(all_units=True), target.view(all_units=True)
         plan = KeyPlan(key_id, ranks, in_source.generation, faults=list(in_source.failures.values()))
-        if not self.mirror and (purged := _purged_side(in_source, in_target)):
+        mirror = self.mirror or (self.follows_purges and in_source.generation > in_target.generation)
+        if not mirror and (purged := _purged_side(in_source, in_target)):
             message = f"key {key_id} was purged or quarantined in the {purged}; --delete replaces the target's"
             plan.faults += [CacheError(ErrorReason.STORE_UNWRITABLE, message)] if in_source.layers else []
             return KeyPlan(key_id, ranks, generation=1, faults=plan.faults)  # The target's generation stays.
         # Nothing is deleted before its copy has been read whole.
-        if in_source.layers and (self.verify or self.move or self.mirror):
+        if in_source.layers and (self.verify or self.move or mirror):
             plan.surplus = [layer.name for layer in in_target.layers if _is_damaged(layer)]
         intact = [layer for layer in _unsuspected(in_target) if layer.name not in plan.surplus]
-        is_there = _has_a_copy if self.mirror else self._has_its_units
+        is_there = _has_a_copy if mirror else self._has_its_units
         by_part = _by_part(intact)
         plan.present = [layer.name for layer in in_source.layers if is_there(layer, by_part[names.part_of(layer.name)])]
         plan.copies = {layer.name for layer in intact}
@@ -99,7 +101,7 @@ class Sync(Struct, frozen=True):
         plan.merges = [pair for pair in names.merges(in_source.items) if pair.replacement.name in opened]
         lacking -= {source.name for _, source, _ in plan.merges}
         plan.missing = [item for item in in_source.items if item.name in lacking]
-        if self.mirror and not plan.faults:
+        if mirror and not plan.faults:
             identities = {layer.identity for layer in in_source.layers}
             kept = {*in_source.named(Kind.GENERATION), *(x.name for x in intact if x.identity in identities)}
             kinds = (Kind.LAYER, Kind.GENERATION, Kind.SUSPECT, *(() if in_source.layers else _OF_USE))

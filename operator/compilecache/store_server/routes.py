@@ -6,31 +6,34 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from http import HTTPStatus
+from itertools import islice
+from typing import cast
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import StreamWriter
 from aiohttp.typedefs import Handler
 
 from compilecache.kube.client import ApiError
 from compilecache.kube.tokens import RefusedError
-from compilecache.protocol.outcomes import CacheError
 from compilecache.protocol.pod_config import STORES_PATH
 from compilecache.store.backends.interface import Blob, byte_range
 from compilecache.store_server import metrics
 from compilecache.store_server.authorizer import Authorizer
 from compilecache.store_server.disk import Disk, Upload
+from compilecache.store_server.lanes import Lane
 
 log = logging.getLogger(__name__)
 
 _PART = r"[A-Za-z0-9][-A-Za-z0-9_.]{0,199}(?<!\.part)(?<!\.done)"  # A folder's listing reads those two as its own.
 _NAME = re.compile(rf"{_PART}(/{_PART}){{0,3}}")
-_READ_SIZE, _SENT_SIZE, _WRITE_SIZE = 1 << 20, 64 << 10, 256 << 10
-_READS_AT_ONCE, _UPLOADS_AT_ONCE = 8, 64  # For each namespace. Further ones wait.
+_READ_SIZE, _WRITE_SIZE = 1 << 20, 256 << 10
+_SENT_SIZE = 32 << 10  # A connection keeps a TLS buffer as large as its largest write.
+_LISTED_AT_ONCE = 100
+_UPLOADS_AT_ONCE = 64  # For each namespace. Further ones wait.
 _LONGEST_STALL, _LONGEST_UPLOAD_STALL = 15.0, 120.0
+_LINES = msgspec.json.Encoder()
 _WRONG_KIND = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST)  # A file where a folder is asked for, or the reverse.
 
 
@@ -38,10 +41,9 @@ class Routes:
     def __init__(self, disk: Disk, authorizer: Authorizer) -> None:
         self._disk = disk
         self._authorizer = authorizer
-        self._reads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_READS_AT_ONCE))
         self._uploads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_UPLOADS_AT_ONCE))
-        # Apart from the reads' threads and from each other, since any write may wait for the disk.
-        self._for_layers, self._for_markers = ThreadPoolExecutor(8), ThreadPoolExecutor(4)
+        # Apart from each other, since any write may wait for the disk.
+        self._reads, self._markers, self._layers = Lane(3), Lane(4), Lane(8)
 
     def application(self) -> web.Application:
         store = STORES_PATH + "/{namespace}/{folder}"
@@ -50,7 +52,7 @@ class Routes:
         app.add_routes([web.get(listing, self._list, allow_head=False)])
         app.add_routes([web.get(store + "/room", self._room), web.get(store + "/room/{name:.+}", self._room)])
         app.add_routes([web.get(blob, self._read, allow_head=False), web.put(blob, self._put)])
-        app.add_routes([web.delete(blob, self._delete)])
+        app.add_routes([web.delete(blob, self._delete), web.post(store + "/use/{name:.+}", self._note_use)])
         return app
 
     @web.middleware
@@ -58,7 +60,7 @@ class Routes:
         try:
             await self._check(request)
             response = await handler(request)
-        except (RefusedError, ApiError, CacheError, OSError) as error:
+        except (RefusedError, ApiError, OSError) as error:
             if request.writer.output_size or isinstance(error, ConnectionError | TimeoutError):
                 return _broken_off(request)
             status, cause = _refusal(error)
@@ -77,17 +79,21 @@ class Routes:
             raise RefusedError(HTTPStatus.BAD_REQUEST, "that is not a name in a store")
 
     async def _room(self, request: web.Request) -> web.Response:
-        return web.Response(text=str(await asyncio.to_thread(self._disk.room_for, _name(request))))
+        return web.Response(text=str(await self._markers.run(request, self._disk.room_for, _name(request))))
+
+    async def _note_use(self, request: web.Request) -> web.Response:
+        await self._markers.run(request, self._disk.note_use, _name(request))
+        return web.Response(status=204)
 
     async def _list(self, request: web.Request) -> web.StreamResponse:
-        def listing() -> bytes:
-            start, found = len(_name(request)) - len(request.match_info["name"]), self._disk.blobs(_name(request))
-            return msgspec.json.encode([Blob(blob.name[start:], blob.size, blob.mtime) for blob in found])
-
-        async with self._reads[request.match_info["namespace"]]:
-            text = await asyncio.to_thread(listing)
-            async with _answering(request, len(text)) as response:
-                await _send(response, text)
+        """Answers with one line of JSON for each blob."""
+        start, found = len(_name(request)) - len(request.match_info["name"]), self._disk.blobs(_name(request))
+        response = await _begin_answer(request)
+        while batch := [Blob(blob.name[start:], blob.size, blob.mtime) for blob in islice(found, _LISTED_AT_ONCE)]:
+            async with self._reads.turn(request):
+                await _queue(request, _LINES.encode_lines(batch))
+                await asyncio.sleep(0)
+            await _until_sent(request)
         return response
 
     async def _read(self, request: web.Request) -> web.StreamResponse:
@@ -95,38 +101,41 @@ class Routes:
             offset, size = int(request.query["offset"]), max(0, int(request.query["size"]))
         except (KeyError, ValueError):
             raise RefusedError(HTTPStatus.BAD_REQUEST, "give an offset and a size") from None
-        async with self._reads[request.match_info["namespace"]]:
-            fd = await asyncio.to_thread(self._disk.open, _name(request))
-            try:
-                start, end = byte_range(offset, size, os.fstat(fd).st_size)
-                async with _answering(request, end - start) as response:
-                    for at in range(start, end, _READ_SIZE):
-                        await _send(response, await asyncio.to_thread(os.pread, fd, min(_READ_SIZE, end - at), at))
-            finally:
-                os.close(fd)
-        metrics.BYTES.labels("read").inc(end - start)
+        fd = await self._reads.run(request, self._disk.open, _name(request))
+        try:
+            at, end = byte_range(offset, size, os.fstat(fd).st_size)
+            response, piece = await _begin_answer(request, end - at), _READ_SIZE
+            while at < end:
+                # What a slow reader does not take is read again later, so that it holds neither a turn nor memory.
+                sent = await _send_what_fits(
+                    request, await self._reads.run(request, os.pread, fd, min(piece, end - at), at)
+                )
+                metrics.BYTES.labels("read").inc(sent)
+                at, piece = at + sent, min(2 * sent, _READ_SIZE)
+                await _until_sent(request)
+        finally:
+            os.close(fd)
         return response
 
     async def _put(self, request: web.Request) -> web.Response:
         """Stores a blob. It answers 201 if that is new, and 200 if the name was taken."""
         if not request.body_exists:  # A marker, for which a load may be waiting.
-            return await self._receive(request, self._for_markers)
+            return await self._receive(request, self._markers)
         async with self._uploads[request.match_info["namespace"]]:
-            return await self._receive(request, self._for_layers)
+            return await self._receive(request, self._layers)
 
-    async def _receive(self, request: web.Request, threads: Executor) -> web.Response:
-        on = asyncio.get_running_loop().run_in_executor
-        upload = await on(threads, Upload, self._disk, _name(request))
+    async def _receive(self, request: web.Request, lane: Lane) -> web.Response:
+        upload = await lane.run(request, Upload, self._disk, _name(request))
         try:
             while data := await _next_piece(request):
-                await on(threads, upload.write, data)
+                await lane.run(request, upload.write, data)
                 metrics.BYTES.labels("write").inc(len(data))
-            return web.Response(status=201 if await on(threads, upload.commit) else 200)
+            return web.Response(status=201 if await lane.run(request, upload.commit) else 200)
         finally:
-            await on(threads, upload.close)
+            await lane.run_now(upload.close)
 
     async def _delete(self, request: web.Request) -> web.Response:
-        await asyncio.get_running_loop().run_in_executor(self._for_markers, self._disk.delete, _name(request))
+        await self._markers.run(request, self._disk.delete, _name(request))
         return web.Response(status=204)
 
 
@@ -143,23 +152,34 @@ async def _next_piece(request: web.Request) -> bytes:
         return end.partial
 
 
-@asynccontextmanager
-async def _answering(request: web.Request, size: int) -> AsyncIterator[web.StreamResponse]:
+async def _begin_answer(request: web.Request, size: int | None = None) -> web.StreamResponse:
     if request.transport:  # By default, half a megabyte would wait here for each slow reader.
-        request.transport.set_write_buffer_limits(_SENT_SIZE)
+        request.transport.set_write_buffer_limits(high=1, low=0)
     response = web.StreamResponse()
     response.content_length = size
     await response.prepare(request)
-    yield response
-    async with asyncio.timeout(_LONGEST_STALL):
-        await response.write_eof()
+    return response
 
 
-async def _send(response: web.StreamResponse, data: bytes) -> None:
-    """Writes in small pieces, since a connection keeps a TLS buffer as large as its largest write."""
+async def _send_what_fits(request: web.Request, data: bytes) -> int:
+    """Returns the number of bytes that the connection has taken without a wait."""
+    if not data:
+        raise OSError(errno.EIO, "the file has become shorter")
+    for start in range(0, len(data), _SENT_SIZE):
+        await _queue(request, data[start : start + _SENT_SIZE])
+        if request.protocol.writing_paused:
+            break
+    return min(start + _SENT_SIZE, len(data))
+
+
+async def _queue(request: web.Request, data: bytes) -> None:
+    """Writes, and never waits for the client."""
+    await cast(StreamWriter, request.writer).write(data, drain=False)
+
+
+async def _until_sent(request: web.Request) -> None:
     async with asyncio.timeout(_LONGEST_STALL):
-        for start in range(0, len(data), _SENT_SIZE):
-            await response.write(memoryview(data)[start : start + _SENT_SIZE])
+        await request.writer.drain()
 
 
 def _broken_off(request: web.Request) -> web.Response:
@@ -171,8 +191,7 @@ def _broken_off(request: web.Request) -> web.Response:
 def _refusal(error: Exception) -> tuple[int, str]:
     if isinstance(error, RefusedError):
         return error.status, str(error)
-    fault = error.__cause__ if isinstance(error, CacheError) else error
-    number, cause = (fault.errno, str(fault.strerror)) if isinstance(fault, OSError) else (0, str(error))
+    number, cause = (error.errno, str(error.strerror)) if isinstance(error, OSError) else (0, str(error))
     if number == errno.ENOENT:
         return HTTPStatus.NOT_FOUND, cause
     if number in (errno.ENOSPC, errno.EDQUOT):

@@ -4,7 +4,6 @@ import asyncio
 import signal
 import ssl
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from compilecache.kube.listeners import listening, probes
 from compilecache.store_server import metrics
@@ -13,7 +12,6 @@ from compilecache.store_server.disk import Disk
 from compilecache.store_server.routes import Routes
 
 _IDLE_CONNECTIONS_LAST, _TIME_TO_FINISH = 5.0, 10.0
-_THREADS_FOR_READS = 8
 
 
 async def serve(
@@ -32,7 +30,6 @@ async def serve(
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stop.set)
-    loop.set_default_executor(ThreadPoolExecutor(_THREADS_FOR_READS))
     metrics.CAPACITY.set_function(lambda: disk.capacity)
     metrics.REGISTRY.register(metrics.UseCollector(lambda: disk.used))
     apps = Routes(disk, authorizer).application(), probes(why_unready, metrics.REGISTRY)

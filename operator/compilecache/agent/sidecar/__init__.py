@@ -307,11 +307,11 @@ class Sidecar:
 
     def _renew_if_due(self) -> None:
         """Tells retention that the key is in use, and has the next save put back whatever the store has lost."""
-        if self._next_renewal.due and not (self._cache.settings.read_only or self._cache.key.pending):
+        if self._next_renewal.due and not self._cache.key.pending:
             self._next_renewal.set(_RENEW_EVERY)
             self.life.forget()
-            key_folder, variant = self._cache.key_folder, self._cache.key.variant
-            self._with_timeout(lambda: key_folder.mark_used(key_folder.view(), variant))
+            folder, variant, read_only = self._cache.key_folder, self._cache.key.variant, self._cache.settings.read_only
+            self._with_timeout(lambda: folder.mark_used(folder.view(), variant, read_only))
 
     def _with_timeout(self, listing: Callable[[], T]) -> T:
         return Deadline("listing", _LISTING_TIMEOUT, self._cache.clock).run(listing)

@@ -28,8 +28,9 @@ CLAIM_AWAITS_A_MODEL = "the claim is for a single node and not bound yet, so a m
 
 
 class ClusterError(CacheError):
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, is_forbidden: bool = False) -> None:
         super().__init__(ErrorReason.STORE_UNAVAILABLE, " ".join(message.split()))  # A refusal may have several lines.
+        self.is_forbidden = is_forbidden
 
 
 def why_not_injected(pod: Object) -> str:
@@ -46,7 +47,7 @@ def answer_to(request: Coroutine[Any, Any, T]) -> T:
     try:
         return wait_for(request)
     except ApiError as error:
-        raise ClusterError(str(error)) from None
+        raise ClusterError(str(error), is_forbidden=error.status == 403) from None
 
 
 class Cluster:
@@ -64,15 +65,31 @@ class Cluster:
         return answer_to(self._kube.get(self._path(resource, name), Object))
 
     def find(self, resource: Resource, labels: str = "", fields: str = "") -> list[Object]:
-        async def all_pages() -> list[Object]:
-            return [
-                item
-                async for page in self._kube.pages(path, labels=labels, fields=fields)
-                for item in page.read(Object)
-            ]
+        return self._list(resource.path() if resource == resources.NODES else self._path(resource), labels, fields)
 
-        path = resource.path() if resource == resources.NODES else self._path(resource)
+    def find_everywhere(self, resource: Resource) -> list[Object]:
+        """Returns those of all namespaces in which the user may list them."""
+        if (found := self._list_if_allowed(resource.path())) is not None:
+            return found
+        if (namespaces := self._list_if_allowed(resources.NAMESPACES.path())) is None:
+            return self.find(resource)
+        paths = (resource.path(namespace["metadata"]["name"]) for namespace in namespaces)
+        return [item for path in paths for item in self._list_if_allowed(path) or ()]
+
+    def _list(self, path: str, labels: str = "", fields: str = "") -> list[Object]:
+        async def all_pages() -> list[Object]:
+            pages = self._kube.pages(path, labels=labels, fields=fields)
+            return [item async for page in pages for item in page.read(Object)]
+
         return answer_to(all_pages())
+
+    def _list_if_allowed(self, path: str) -> list[Object] | None:
+        try:
+            return self._list(path)
+        except ClusterError as error:
+            if not error.is_forbidden:
+                raise
+        return None
 
     def create(self, resource: Resource, body: Object, query: Query | None = None) -> Object:
         return answer_to(self._kube.create(self._path(resource), body, Object, query))

@@ -86,7 +86,10 @@ def explanation(
     else:
         cause = annotations.get(names.NOT_INJECTED) or "no answer came from the operator"
         yield "Not injected", with_remedy(pod.not_injected, f"{pod.not_injected}: {cause}")
-    if status.silent_sidecars and pod.name in status.silent_sidecars.pods:
+    if not pod.finished and status.authorities.cut_off(pod.trusts):
+        cause = "its certificate authority has been replaced, so it cannot report or use the built-in store"
+        yield "Cut off", with_remedy(Reason.CUT_OFF, cause)
+    elif status.silent_sidecars and pod.name in status.silent_sidecars.pods:
         yield "Reports", with_remedy(Reason.SIDECAR_SILENT, "its sidecar does not reach the operator")
     for case in (case for case in status.healing if case.uid == pod.uid):
         yield "Healing", f"{case.state} since {case.since}: {MEANINGS[case.state]}"

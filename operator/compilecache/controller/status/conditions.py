@@ -15,6 +15,7 @@ from compilecache.support.quantities import counted
 from compilecache.support.text import printable
 
 _Verdict = tuple[str, str, str]  # Status, reason, message.
+_ROUTES_FOLLOW_WITHIN = 10.0  # Of the moment at which a pod has become Ready.
 _STORE_ERRORS = (
     *(ErrorReason.STORE_FULL, ErrorReason.STORE_UNWRITABLE, ErrorReason.STORE_UNAVAILABLE),
     *(ErrorReason.BUCKET_NOT_FOUND, ErrorReason.ACCESS_DENIED, ErrorReason.CLOCK_SKEW, Reason.STORE_NOT_SHARED),
@@ -22,13 +23,14 @@ _STORE_ERRORS = (
 
 
 def conditions(cache: CompileCache, status: Status, facts: Facts, now: float) -> tuple[Condition, ...]:
-    reported = sharing.problem(status.sharing), _failed_save(cache, status), _failed_load(cache, status, facts)
-    seen = [problem for problem in reported if problem]
+    cut_off = sorted(pod.name for pod in facts.pods if not pod.finished and status.authorities.cut_off(pod.trusts))
+    failed_save, failed_load = _failed_save(cache, status, facts, cut_off), _failed_load(cache, status, facts, cut_off)
+    seen = list(filter(None, [_store_is_down(facts), sharing.problem(status.sharing), failed_save, failed_load]))
     storage = _storage(cache, facts, seen)
     pause = status.paused
     paused = Problem(pause.reason, f"Injection is paused, because {pause.message}") if pause else None
     problems = [
-        *filter(None, [paused, facts.claim_problem, _used_twice(cache, facts)]),
+        *filter(None, [paused, facts.claim_problem, _used_twice(cache, facts), _cut_off(cut_off)]),
         *seen,
         *_pod_problems(status, facts),
         *_sidecar_and_healing_problems(status, facts),
@@ -67,7 +69,7 @@ def _storage(cache: CompileCache, facts: Facts, seen_by_pods: list[Problem]) -> 
     if bucket := cache.spec.storage.bucket:  # Only pods have its credentials.
         return "True", "Bucket", f"No pod has reported trouble with {bucket.url}."
     if cache.is_built_in:
-        return "True", "BuiltIn", "No pod has reported trouble with the built-in store."
+        return "True", "BuiltIn", "The built-in store is up, and no pod has reported trouble with it."
     if facts.claim_phase == "WaitForFirstConsumer":
         return "True", "WaitForFirstConsumer", f"Claim {cache.claim_name} binds when the first pod uses it."
     if facts.claim_phase == "Pending":
@@ -100,9 +102,27 @@ def _used_twice(cache: CompileCache, facts: Facts) -> Problem | None:
     )
 
 
-def _failed_save(cache: CompileCache, status: Status) -> Problem | None:
+def _store_is_down(facts: Facts) -> Problem | None:
+    message = "The built-in store has no pod that is Ready, so new pods start cold"
+    return Problem(ErrorReason.STORE_UNAVAILABLE, message) if facts.store_up_since == 0 else None
+
+
+def _is_of_a_past_outage(reason: str, at: float, facts: Facts) -> bool:
+    up_since = facts.store_up_since
+    return reason == ErrorReason.STORE_UNAVAILABLE and bool(up_since and at <= up_since + _ROUTES_FOLLOW_WITHIN)
+
+
+def _cut_off(names: list[str]) -> Problem | None:
+    cause = f"A certificate authority has been replaced under {counted(len(names), 'pod')}"
+    message = f"{cause}, which cannot report or use the built-in store: {_listed(names)}"
+    return Problem(Reason.CUT_OFF, message) if names else None
+
+
+def _failed_save(cache: CompileCache, status: Status, facts: Facts, cut_off: list[str]) -> Problem | None:
     last = status.last_save
-    if last and last.reason and cache.writes:
+    if not (last and last.reason and cache.writes) or last.pod in cut_off:
+        return None
+    if not _is_of_a_past_outage(last.reason, seconds(last.time), facts):
         return Problem(last.reason, f"Pod {last.pod} could not save everything: {last.message}")
     return None
 
@@ -148,13 +168,15 @@ def _latest_first(pods: list[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: (pod.loaded_at, pod.name), reverse=True)
 
 
-def _failed_load(cache: CompileCache, status: Status, facts: Facts) -> Problem | None:
+def _failed_load(cache: CompileCache, status: Status, facts: Facts, cut_off: list[str]) -> Problem | None:
     """Returns the latest load's failure.
 
     An older one no longer matters, nor does one on a store that is no longer used.
     """
     pod = max(facts.pods, key=lambda pod: (pod.loaded_at, pod.name), default=None)
     if not (pod and pod.load and pod.load.reason and pod.uses(cache)):
+        return None
+    if pod.name in cut_off or _is_of_a_past_outage(pod.load.reason, pod.loaded_at, facts):
         return None
     last = status.last_save
     mended = last and not last.reason and seconds(last.time) >= pod.loaded_at

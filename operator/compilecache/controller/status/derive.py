@@ -50,6 +50,7 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
         recompiled=recompiled,
         paused=stuck.pause(cache, facts.stuck or refused, facts.pods, updates.trial_at, now),
         silent_sidecars=facts.silent_sidecars,
+        authorities=facts.authorities if facts.authorities.operator else old.authorities,
         healing=healing.advance(old.healing, facts.healing, str(cache.spec.healing or "Off"), now),
         startup=_startup(old.startup, updates),
     )

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Problem, Recompiled, SilentSidecars
+from compilecache.api.status import Authorities, Problem, Recompiled, SilentSidecars
 from compilecache.controller.healing.step import Evidence
 from compilecache.injection.summary import Pod
 from compilecache.protocol.outcomes import Result, StoreFigures
@@ -31,6 +31,8 @@ class Facts(Struct):
     claim_problem: Problem | None = None
     claim_phase: str = "Bound"  # Or "Pending", or "WaitForFirstConsumer".
     claim_uid: str = ""
+    store_up_since: float | None = None  # Of the built-in store, if that is the one. Zero while it is down.
+    authorities: Authorities = Authorities()
     stuck: StuckPods | None = None
     agent_image: str = ""
     others_on_its_store: list[CompileCache] = []

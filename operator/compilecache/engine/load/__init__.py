@@ -76,8 +76,8 @@ class Load:
         with cache.root.locked(deadline.remaining):
             note = ownership.take_over(cache)
             result, view = self._restore_all()
-        if not cache.settings.read_only:  # The files are in place, so a failure from here on costs the pod nothing.
-            cache.clock.wait(Task(lambda: self._leave_markers(view)), min(deadline.remaining, _MARKER_TIMEOUT))
+        # The files are in place, so a failure from here on costs the pod nothing.
+        cache.clock.wait(Task(lambda: self._leave_markers(view)), min(deadline.remaining, _MARKER_TIMEOUT))
         return _with_unknown_settings(result, cache).with_note(note)
 
     def _restore_all(self) -> tuple[Result, View]:
@@ -129,15 +129,15 @@ class Load:
         return result
 
     def _leave_markers(self, view: View) -> None:
-        cache, other = self.cache, self._same_workload
+        cache, other, read_only = self.cache, self._same_workload, self.cache.settings.read_only
         for name, error in view.failures.items():
-            if error.reason == ErrorReason.LAYER_DAMAGED:
+            if error.reason == ErrorReason.LAYER_DAMAGED and not read_only:
                 cache.key_folder.mark_suspect(name)
         # A key that was filled from another is marked too, or a purge would miss it, and we would undo the purge.
         if view.layers or other:
-            cache.key_folder.mark_used(view, cache.key.variant)
+            cache.key_folder.mark_used(view, cache.key.variant, read_only)
         if other:
-            other.source.folder.mark_used(other.staged.view, other.source.key.variant)
+            other.source.folder.mark_used(other.staged.view, other.source.key.variant, read_only)
 
 
 def _of_own_key(own: Restored) -> Result:

@@ -26,7 +26,7 @@ from compilecache.support.text import printable, read_text
 _ADDRESS = re.compile(
     r"builtin://(?P<store>[-a-z0-9]+/\w[-\w.+]*)(?P<inner>(/\w[-\w.]*)?)/?(\?pod=(?P<pod>.+))?", re.ASCII
 )
-_TIME_TO_CONNECT, _TIME_TO_ANSWER, _TIME_FOR_AN_UPLOAD = 3.0, 15.0, 120.0
+_TIME_TO_CONNECT, _TIME_FOR_A_HANDSHAKE, _TIME_TO_ANSWER, _TIME_FOR_AN_UPLOAD = 3.0, 8.0, 15.0, 120.0
 _REUSED_WITHIN = 2.0  # Well before the server closes an idle connection.
 _READS_AT_ONCE = 2  # Each connection costs the server memory.
 _REASONS = {
@@ -50,7 +50,8 @@ class BuiltInBackend(Backend):
         self._reads = threading.BoundedSemaphore(_READS_AT_ONCE)
 
     def blobs(self, folder: str) -> list[Blob]:
-        found = msgspec.json.decode(self._request("list", "GET", folder, "list")[1], type=list[Blob])
+        found = msgspec.json.Decoder(Blob).decode_lines(self._request("list", "GET", folder, "list")[1])
+        found.sort(key=lambda blob: blob.name)
         return [Blob(blob.name.removeprefix(self._inner), blob.size, blob.mtime) for blob in found]
 
     def read(self, name: str, offset: int, size: int) -> bytes:
@@ -75,6 +76,9 @@ class BuiltInBackend(Backend):
 
     def delete(self, name: str) -> None:
         self._request("delete", "DELETE", name)
+
+    def note_use(self, name: str) -> None:
+        self._request("use", "POST", name, "use")
 
     def free_bytes(self, name: str = "") -> int | None:
         """Returns how much the server can make room for, by dropping other keys."""
@@ -143,7 +147,7 @@ class BuiltInBackend(Backend):
 
     def _connect(self) -> http.client.HTTPConnection:
         contact, trust = self._server
-        timeouts = _TIME_TO_CONNECT, _TIME_TO_ANSWER
+        timeouts = _TIME_TO_CONNECT, _TIME_FOR_A_HANDSHAKE
         return tls.connect(contact.store_host, contact.store_address, contact.store_port, trust, timeouts)
 
     @contextmanager

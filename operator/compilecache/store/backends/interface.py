@@ -46,6 +46,10 @@ class Backend(Protocol):
     def delete(self, name: str) -> None:
         """Deletes a blob. It is no error if there is none."""
 
+    def note_use(self, name: str) -> None:
+        """Records that a pod which may not write has used a layer. Only a server of our own can."""
+        return
+
     def free_bytes(self, name: str = "") -> int | None:
         """Returns the space for a blob that is named like this, or None if there is no telling."""
         return None

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from http.cookiejar import DefaultCookiePolicy
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import parse_qs, urljoin, urlsplit
@@ -18,15 +19,16 @@ from docker.errors import DockerException
 from requests.adapters import HTTPAdapter
 from requests.auth import AuthBase, HTTPBasicAuth
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, parse_dict_header
+from urllib3 import BaseHTTPResponse, Retry
 
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import TransientError
 from compilecache.support.text import printable
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 
 _OTHER_MANIFESTS = (  # Unless we accept them, a tag that holds an image may look free.
-    "application/vnd.oci.image.index.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
@@ -35,7 +37,8 @@ _ADDRESS = re.compile(
     rf"oci://((?:[-\w.]+|\[[0-9a-f:]+\])(?::[0-9]{{1,5}})?)/({_PART}(?:/{_PART})*):(\w[-\w.]{{0,127}})(?:\?(ca=.+))?",
     re.ASCII,
 )
-_TIMEOUTS = (10, 300)  # To connect, and for an answer, which comes only once an upload has been stored.
+_TIME_TO_CONNECT, _TIME_TO_ANSWER = 10, 300  # An answer comes only once an upload has been stored.
+_LONGEST_WAIT, _WAITS = 300, 5  # That a registry may ask for, with Retry-After.
 _DOCKER_HUB = "registry-1.docker.io"
 
 
@@ -47,6 +50,16 @@ class _Bearer(AuthBase):
         if self._token:
             request.headers["Authorization"] = f"Bearer {self._token}"
         return request
+
+
+class _RetryAfter(Retry):
+    def sleep_for_retry(self, response: BaseHTTPResponse) -> bool:
+        if (seconds := self.get_retry_after(response) or 0) > _LONGEST_WAIT:
+            raise CacheError(ErrorReason.STORE_UNAVAILABLE, f"the registry asks us to come back in {seconds:.0f}s")
+        return super().sleep_for_retry(response)
+
+
+_WHEN_ASKED_TO = _RetryAfter(_WAITS, connect=0, read=False, other=0, allowed_methods=None, raise_on_status=False)
 
 
 class _LoopbackOnly(HTTPAdapter):
@@ -78,17 +91,22 @@ class RegistryClient:
         self._own_authorities = [path for path in (given, of_docker) if os.path.isfile(path)]
         self._scope = f"repository:{self._repository}:{'pull,push' if pushes else 'pull'}"  # Only a push makes one.
         self._session = requests.Session()
-        self._session.mount("http://", _LoopbackOnly())
+        self._session.mount("https://", HTTPAdapter(max_retries=_WHEN_ASKED_TO))
+        self._session.mount("http://", _LoopbackOnly(max_retries=_WHEN_ASKED_TO))
+        # Harbor demands a CSRF token from whoever returns its cookie.
+        self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
         self._session.trust_env = not _is_loopback(f"//{self._host}")  # No proxy reaches it.
         self._auth: AuthBase = _ANONYMOUS
 
-    def manifest(self) -> bytes | None:
-        accepted = {"Accept": ", ".join((MANIFEST_TYPE, *_OTHER_MANIFESTS))}
-        response = self._request("GET", f"manifests/{self._tag}", accepted, may_be_absent=True)
+    def manifest(self, digest: str = "") -> bytes | None:
+        """Returns that manifest, or else the tag's if there is one."""
+        accepted = {"Accept": ", ".join((MANIFEST_TYPE, INDEX_TYPE, *_OTHER_MANIFESTS))}
+        response = self._request("GET", f"manifests/{digest or self._tag}", accepted, may_be_absent=not digest)
         return response.content if response.ok else None
 
-    def put_manifest(self, manifest: bytes) -> None:
-        self._request("PUT", f"manifests/{self._tag}", {"Content-Type": MANIFEST_TYPE}, manifest)
+    def put_manifest(self, manifest: bytes, media_type: str, digest: str = "") -> None:
+        """Without a digest, it moves the tag."""
+        self._request("PUT", f"manifests/{digest or self._tag}", {"Content-Type": media_type}, manifest)
 
     @contextmanager
     def blob(self, digest: str, start: int, end: int) -> Iterator[tuple[bool, Iterator[bytes]]]:
@@ -130,7 +148,9 @@ class RegistryClient:
             return response
 
     def _send(self, method: str, url: str, auth: AuthBase, **options: Any) -> requests.Response:
-        return self._session.request(method, url, auth=auth, verify=self._trusted.name, timeout=_TIMEOUTS, **options)
+        # The timeout for connecting also holds while a body is sent, and a registry may pause then.
+        timeouts = _TIME_TO_ANSWER if method == "PUT" else _TIME_TO_CONNECT, _TIME_TO_ANSWER
+        return self._session.request(method, url, auth=auth, verify=self._trusted.name, timeout=timeouts, **options)
 
     @cached_property
     def _trusted(self) -> IO[bytes]:
@@ -194,8 +214,13 @@ class RegistryClient:
         try:
             yield
         except requests.exceptions.SSLError as error:
-            message = f"{self.location} has no TLS that we trust; add ?ca=FILE for a private authority: {error}"
-            raise CacheError(ErrorReason.STORE_UNAVAILABLE, message) from error
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                cause = "has no TLS that we trust; add ?ca=FILE for a private authority"
+            elif re.search("WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE", str(error)):
+                cause = "speaks plain HTTP, which we use only on loopback; forward a local port to it, and name that"
+            else:
+                raise TransientError(ErrorReason.STORE_UNAVAILABLE, f"cannot reach {self.location}: {error}") from error
+            raise CacheError(ErrorReason.STORE_UNAVAILABLE, f"{self.location} {cause}: {error}") from error
         except requests.RequestException as error:
             raise TransientError(ErrorReason.STORE_UNAVAILABLE, f"cannot reach {self.location}: {error}") from error
 

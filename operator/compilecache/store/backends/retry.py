@@ -17,7 +17,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
 class Retries:
-    """A budget of time for retries, which all requests share. Past it, each gets a single try until one has worked."""
+    """A budget of time for retries, which all requests share. Past it, each gets a single try until one has worked.
+
+    A try that began within it is always repeated, since one stall can outlast it all.
+    """
 
     def __init__(self, seconds: float, clock: Clock) -> None:
         self._seconds = seconds
@@ -33,8 +36,9 @@ class Retries:
             except TransientError:
                 since = self._failing_since
                 since = self._failing_since = started if since is None else since
-                if (left := since + self._seconds - self._clock.monotonic()) <= 0:
+                if started >= since + self._seconds:
                     raise
+                left = max(0, since + self._seconds - self._clock.monotonic())
             else:
                 self._failing_since = None
                 return answer
@@ -69,6 +73,9 @@ class Retrying(Backend):
 
     def delete(self, name: str) -> None:
         self._retried(lambda: self._backend.delete(name))
+
+    def note_use(self, name: str) -> None:
+        self._backend.note_use(name)
 
     def free_bytes(self, name: str = "") -> int | None:
         return self._backend.free_bytes(name)

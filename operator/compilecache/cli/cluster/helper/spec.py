@@ -4,7 +4,6 @@ It is not injected itself, so it counts in no status, and one that is stuck paus
 """
 
 from compilecache.api import names
-from compilecache.api.resource import CompileCache
 from compilecache.injection.containers import agent_command
 from compilecache.injection.volumes import GCS_FUSE_SIDECAR
 from compilecache.support.objects import Object, cloned, listed, mapped
@@ -26,10 +25,10 @@ _MODELS: dict[str, Object] = {
 }
 
 
-def sample_pods(cache: CompileCache, name: str, labels: dict[str, str], **spec: object) -> dict[str, Object]:
+def sample_pods(image: str, name: str, labels: dict[str, str], **spec: object) -> dict[str, Object]:
     """Returns pods that stand in for a model's, by their description. They have no annotation yet."""
     # It never passes its probe, so that no Service that its labels match sends it requests.
-    own = {"name": "model", "image": cache.status.agent_image, "readinessProbe": {"tcpSocket": {"port": 1}}}
+    own = {"name": "model", "image": image, "readinessProbe": {"tcpSocket": {"port": 1}}}
     return {
         title: {
             "apiVersion": "v1",

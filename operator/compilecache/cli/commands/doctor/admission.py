@@ -24,7 +24,7 @@ class Admissions:
     def __init__(self, cluster: Cluster, cache: CompileCache, service_account: str, labels: dict[str, str]) -> None:
         self._cluster = cluster
         self._cache = cache
-        self._pods = sample_pods(cache, _NAME, labels, serviceAccountName=service_account)
+        self._pods = sample_pods(cache.status.agent_image, _NAME, labels, serviceAccountName=service_account)
         self.admitted: tuple[Object, Object] | None = None  # A pod as we wrote it, and as it came out injected.
 
     def checks(self) -> Iterator[Check]:
