@@ -101,7 +101,7 @@ def fill(fleet, ranks, other_keys):
     """As a first run leaves the store. Returns the CPU seconds of a prune, before the other keys come."""
     for number in range(ranks):
         pod = fleet.pod(job.KERNELS | job.graphs(number) | job.FROM_PROCESS_0, key=job.key(number), has_ranks=True)
-        Recorder().update(pod.cache, Word(run="first"), settled_at=FOR_EVER, age=0, is_last=True)
+        Recorder().update(pod.cache, Word(run="first", ranks=ranks), settled_at=FOR_EVER, age=0, is_last=True)
         assert pod.using(is_checked_engine=True).save().status == "saved"
     started = time.process_time()
     upkeep.prune(pod.cache.backend, Keyring(), pod.cache.settings.retention)
@@ -125,7 +125,7 @@ def start_all(store, operator, ranks):
             word = operator.ask(number, Report(offer=structs.replace(offer, age=time.time() - loaded_at))).word
         told_at = time.time()
         gate.wait()  # Or the first to be told would keep the others from the cores.
-        rank.obey(pod.cache, offer.start, word)
+        rank.obey(pod.cache, offer.start, word, loaded_at)
         has_graphs = job.graphs(number).keys() <= pod.files.keys()
         return SimpleNamespace(load=load, loaded_at=loaded_at, word=word, told_at=told_at, has_graphs=has_graphs)
 

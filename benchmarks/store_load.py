@@ -49,6 +49,11 @@ def cpu_seconds(server):
     return sum(psutil.Process(server.process.pid).cpu_times()[:2])
 
 
+def peak_mb(server):
+    kibibytes = Path(f"/proc/{server.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    return round(int(kibibytes) * 1024 / 1e6)
+
+
 def beside_others():
     def load(namespace, others):
         def once():
@@ -83,9 +88,9 @@ def beside_others():
 
 
 @contextmanager
-def frozen(server, layer):
+def frozen(server, layer, pods=PODS[:NEIGHBOURS]):
     with ExitStack() as stack:
-        for pod in PODS[:NEIGHBOURS] * 2:  # A loader has two connections.
+        for pod in pods * 2:  # A loader has two connections.
             stack.enter_context(server.frozen_reader(pod, f"blobs/{layer}?offset=0&size={40 * MB}"))
         time.sleep(1)
         yield
@@ -145,11 +150,15 @@ def crowd():
         for first in parts:
             PROCESSES.Process(target=load_some, args=(PODS[first:][:LOADERS_IN_A_PROCESS],), daemon=True).start()
         loads = [each for _ in parts for each in results.get(timeout=900)]
-        peak = Path(f"/proc/{server.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+        spent, peak = cpu_seconds(server) - before, peak_mb(server)
+        open_store(server.address()).put("other/large", [bytes(40 * MB)])
+        with frozen(server, "other/large", PODS):
+            frozen_peak = peak_mb(server)
         table(
             [f"{LOADERS:,} loaders of 8 MB at once, among 10,000 keys", ""],
             ("loaded whole", sum((each.files, each.reason) == (8, "") for each in loads)),
             ("seconds of the slowest", max(each.seconds for each in loads)),
-            ("the server's peak MB", round(int(peak) * 1024 / 1e6)),
-            ("MB served for each of its CPU seconds", round(LOADERS * 8 / (cpu_seconds(server) - before))),
+            ("the server's peak MB", peak),
+            ("and with all of them frozen in a read", frozen_peak),
+            ("MB served for each of its CPU seconds", round(LOADERS * 8 / spent)),
         )

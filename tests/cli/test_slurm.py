@@ -26,7 +26,7 @@ sys.stdin.read()
 
 @pytest.fixture
 def job(tmp_path):
-    def run(root="root", still_compiling=None):
+    def run(root="root", still_compiling=None, others_end_well=False):
         """Returns what the tasks said. A job in which one is still compiling is preempted."""
         tasks, job_id = [], os.urandom(4).hex()
         for rank in range(TASKS):
@@ -37,8 +37,8 @@ def job(tmp_path):
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             tasks.append(subprocess.Popen([*ours, *launch], env=env, cwd=tmp_path / "work", **pipes))
         said = {task.stdout.readline().strip() for task in tasks}
-        for task in tasks:
-            if still_compiling is not None:
+        for rank, task in enumerate(tasks):
+            if rank == still_compiling or (still_compiling is not None and not others_end_well):
                 task.send_signal(signal.SIGTERM)
                 task.wait()
             task.communicate()
@@ -49,8 +49,9 @@ def job(tmp_path):
     return run
 
 
-def test_a_preempted_job_leaves_graphs_for_no_task_and_one_that_ends_well_for_all(job, tmp_path):
-    assert job(still_compiling=3) == {"built"}
+@pytest.mark.parametrize("others_end_well", [False, True])
+def test_a_preempted_job_leaves_graphs_for_no_task_and_one_that_ends_well_for_all(job, tmp_path, others_end_well):
+    assert job(still_compiling=3, others_end_well=others_end_well) == {"built"}
     assert job() == {"built"}
     (tmp_path / "root").rename(tmp_path / "of the last node")
     assert job() == {"hit"}

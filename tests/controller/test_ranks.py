@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from compilecache.controller.replica import WordRequest
+from compilecache.engine.root import CacheRoot
 from compilecache.keys.controllers import JOB_INDEX, JOBSET_NAME, LWS
 from compilecache.keys.key import Key
 from compilecache.protocol.outcomes import CacheError, ErrorReason
@@ -106,10 +107,12 @@ def test_a_word_that_would_come_long_after_the_start_is_no(filled):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_lost_messages_never_split_a_group(filled, seed):
-    filled.loss = 0.2
+    filled.loss, outcomes = 0.2, []
     for number in range(4):
         job = Job(filled, f"job{number}", imports_for=20).run(40).delete()
         assert (job.graphs in (HIT, BUILT), job.entries in (ALL, NONE)) == (True, True)
+        outcomes.append(job.graphs)
+    assert HIT in outcomes
 
 
 @pytest.mark.parametrize("has_lost_one", [False, True])
@@ -126,12 +129,12 @@ def test_a_cache_that_only_reads_agrees_too(filled, has_lost_one):
 def test_a_graph_that_one_rank_could_not_save_reaches_none(world, later, was_warm):
     if was_warm:
         Job(world, "first").run().delete()
-    job = Job(world, "second").run()
+    job, content = Job(world, "second").run(), b"what only two will save" * 50  # Compressed, it is not found twice.
     for pod in job.pods.values():
-        pod.write(later, "what only two will save")
+        pod.write(later, content)
     job.pods[1].sidecar = None  # Its node has gone.
     job.run(1000).delete()
-    assert stored_content(world.store().location).count(b"what only two will save") == 2
+    assert stored_content(world.store().location).count(content) == 2
     job = Job(world, "third").run().delete()
     assert (job.graphs in (HIT, BUILT), [(pod.root / later).exists() for pod in job.pods.values()]) == (True, NONE)
     assert Job(world, "fourth").run().graphs == HIT
@@ -185,6 +188,73 @@ def test_after_a_restart_in_place_process_0_has_no_entry_that_the_others_lack(wo
     job.run()
     assert (job.graphs, job.entries) == (HIT, ALL if was_warm or restart != "crash" else NONE)
     assert not any((pod.root / name).exists() for pod in job.pods.values() for name in (extra, LATER_GRAPH))
+
+
+def one_has_gained_a_shape(job):
+    job.pods[2].write(f"{GRAPH}-for-another-shape", "unsaved")
+    job.run(1)
+    for pod in job.pods.values():
+        pod.crash()
+
+
+def one_load_fails(job):
+    job.pods[2].changes["backend"] = failing({"read"})
+    for pod in job.pods.values():
+        pod.restart_all_containers()
+
+
+def one_comes_back_late_on_other_hardware(job):
+    job._world.pods.remove(lost := job.pods[2])  # With its node, so its status stays.
+    lost._started = None
+    for number, pause in ((0, 5), (1, 60)):
+        job.pods[number].crash()
+        job.run(pause)
+    job._world.api.delete("pods", lost.name)
+    job.start(2).changes["key"] = lambda cache: Key(cache.key.factors | {"cpu": "another"})
+
+
+@pytest.mark.parametrize("restart", [one_has_gained_a_shape, one_load_fails, one_comes_back_late_on_other_hardware])
+def test_the_first_ranks_to_start_again_give_back_what_the_last_one_lacks(filled, restart):
+    restart(job := Job(filled, "second").run())
+    assert (job.run().graphs, len(set(job.entries))) == (BUILT, 1)
+    assert "because not every rank has the same" in filled.condition("Degraded").message
+
+
+def test_a_save_that_is_under_way_holds_no_word_up(filled):
+    job = Job(filled, "second", started=[0, 1]).run(3)
+    job.pods[1].sidecar.step = lambda: None  # Its working thread is in the save.
+    with CacheRoot(str(job.pods[1].root)).locked():
+        job.start(2)
+        assert job.run(8).graphs == HIT
+
+
+def test_autotune_results_that_need_no_word_hold_no_graph_back(world):
+    first = Job(world, "first", ready_after=8).run(6)
+    for pod in first.pods.values():
+        pod.write("vllm/flashinfer_autotune_cache/0.6.8/90a/f3/autotune_configs.json", "{}")
+    first.run().delete()
+    assert Job(world, "second").run().graphs == HIT
+
+
+def test_a_graph_that_only_one_rank_adds_reaches_it_in_the_end_and_costs_the_others_nothing(filled):
+    had_it = []
+    for number in range(4):
+        job = Job(filled, f"job{number}", ready_after=8).run(6)
+        had_it.append((job.pods[0].root / LATER_GRAPH).exists())
+        if not had_it[-1]:
+            job.pods[0].write(LATER_GRAPH, "for the evaluation")
+        assert job.run().delete().graphs == HIT
+    assert had_it == [False, False, True, True]
+
+
+def test_a_warm_job_without_graphs_saves_nothing(world):
+    Job(world, "first", traces="").run().delete()
+    saves = len(world.events("Saved"))
+    assert (Job(world, "second", traces="").run().delete().entries, len(world.events("Saved"))) == (ALL, saves)
+
+
+def test_a_job_that_has_shrunk_traces_again(filled):
+    assert Job(filled, "second", size=2).run().graphs == ["built"] * 2
 
 
 @pytest.mark.parametrize("has_a_new_leader", [False, True])
@@ -332,3 +402,15 @@ def test_they_start_again_without_what_only_some_may_have_finished(world, restar
     getattr(pod, restart)()
     world.run(10)
     assert (pod.results[-1][1], (pod.root / LATER_GRAPH).exists()) == ("hit", False)
+
+
+def test_and_without_any_graph_if_a_saved_one_has_changed(world):
+    pod = world.start("model", containers=[GPUS | PROBE], traces="code", imports_for=2, ready_after=6)
+    world.run(3)
+    pod.write(LATER_GRAPH, "of the other rank")
+    world.run(20)
+    pod.write(f"{GRAPH}-for-another-shape", "of this rank alone")
+    world.run(2)
+    pod.crash()
+    world.run(10)
+    assert (pod.results[-1][1], (pod.root / LATER_GRAPH).exists()) == ("built", False)

@@ -17,7 +17,7 @@ from compilecache.store.backends import address, built_in
 from compilecache.store.backends.address import open_store
 from compilecache.store.backends.interface import TransientError
 from compilecache.store_server.disk import Disk, Upload
-from compilecache.store_server.lanes import Lane
+from compilecache.store_server.lanes import Lanes
 from hack.testbed.cluster import eventually
 from hack.testbed.proxy import Proxy
 from tests.helpers import Fleet, cli, cli_json, kernels, new_signing_key, noise
@@ -195,7 +195,9 @@ def test_frozen_readers_hold_up_no_load_and_get_all_once_they_thaw(tmp_path):
 
 def test_nothing_is_done_for_a_client_that_has_gone():
     async def ask(transport):
-        await Lane(1).run(SimpleNamespace(match_info={"namespace": "a"}, transport=transport), done.append, transport)
+        await Lanes().reads.run(
+            SimpleNamespace(match_info={"namespace": "a"}, transport=transport), done.append, transport
+        )
 
     done, is_open = [], SimpleNamespace(is_closing=lambda: False)
     asyncio.run(ask(is_open))

@@ -11,18 +11,18 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import Struct
 
-from compilecache.engine import ownership, ranks
+from compilecache.engine import ownership
 from compilecache.engine.cache import Cache
 from compilecache.engine.life_cycle import LifeCycle
 from compilecache.engine.load import load
-from compilecache.engine.root import is_unchanged, moves
 from compilecache.engine.save import run_upkeep
 from compilecache.engine.save.publishing import Phase, WorkloadState
 from compilecache.keys.key import labels_of
 from compilecache.local import headers
 from compilecache.local.program import Program
+from compilecache.local.tasks import JobTask, drop_what_a_stopped_job_left
 from compilecache.local.variables import variables_for
-from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
+from compilecache.protocol.outcomes import ErrorReason, Result
 from compilecache.support.threads import Task
 
 Tell = Callable[[Result], None]
@@ -70,7 +70,7 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[End
     `tell` gets the load's result, and each save's that matters.
     """
     with _TURNS:
-        _drop_what_a_stopped_job_left(cache)
+        drop_what_a_stopped_job_left(cache)
         tell(load(cache))
     ending = Ending()
     life = LifeCycle(cache, lambda: cache.with_key(program.checked(cache.root)))
@@ -80,12 +80,12 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[End
             yield ending
             program.checked(cache.root)
             return
-        ended = threading.Event()
+        ended, task = threading.Event(), JobTask(cache)
 
-        def save(phase: Phase) -> None:
+        def save(phase: Phase, have_all_ended: bool = False) -> None:
             headers.collect(cache.root, program.loaded_at)
             with _TURNS:
-                result = life.save(WorkloadState.UNCHECKED, phase, settled_at=math.inf if ending.is_good else 0)
+                result = life.save(WorkloadState.UNCHECKED, phase, settled_at=math.inf if have_all_ended else 0)
                 if result.status != "skipped" or result.reason:
                     tell(result)
                 run_upkeep(cache, result)
@@ -101,23 +101,11 @@ def loaded_and_saved(cache: Cache, program: Program, tell: Tell) -> Iterator[End
         finally:
             ended.set()
         saving.wait()
-        save(Phase.ENDED)
+        save(Phase.ENDED, have_all_ended=ending.is_good and task.end_well())
         if program.changed:
             names = labels_of(sorted(program.changed))
             message = f"no graph was saved after this changed while the command ran: {names}"
             tell(Result("skipped", cache.key.id, message=message, reason=ErrorReason.CODE_UNKNOWN))
-
-
-def _drop_what_a_stopped_job_left(cache: Cache) -> None:
-    """Only the graphs that were saved are known to be every rank's. The first task of a job deletes the others."""
-    if not cache.settings.has_ranks or cache.settings.read_only:
-        return
-    with suppress(OSError, CacheError), cache.root.locked(cache.settings.load_timeout):
-        if ownership.is_ours(cache) and ownership.is_idle(cache):
-            ledger = cache.read_ledger()
-            for unit in ranks.graphs_among(cache.root.scan(cache.settings.exclude).units.values()):
-                if not is_unchanged(unit, ledger):
-                    moves.remove_unit(unit, cache.root.path)
 
 
 def supervised(command: Sequence[str], private: str = "", root: str = "") -> list[str]:

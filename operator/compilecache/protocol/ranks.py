@@ -20,6 +20,7 @@ class GraphSet(Struct, frozen=True):
     run: Id
     newest: Moment  # When the latest of them was built. Zero if there are none.
     complete_until: Moment  # What any rank had built by then, this one has its counterpart of.
+    ranks: int = 0  # How many that group had.
 
 
 class Offer(Struct, frozen=True):
@@ -29,12 +30,22 @@ class Offer(Struct, frozen=True):
     graphs: Annotated[tuple[GraphSet, ...], Meta(max_length=MOST_SETS)] = ()  # The best first.
     entries: Annotated[tuple[Id, ...], Meta(max_length=MOST_SETS)] = ()  # Ids of sets of JAX's entries, likewise.
     age: Annotated[float, Meta(ge=0)] = 0  # Seconds since its model started.
+    has_interim: bool = False  # It has obeyed an interim word, and offers only what that named.
     hold: Annotated[float, Meta(ge=0, le=LONGEST_HOLD)] = LONGEST_HOLD  # How long it will wait for an answer.
 
 
 class Word(Struct, frozen=True):
-    is_final: bool = True  # Otherwise the rank keeps its files hidden, and asks again.
+    """One that is not final has the rank ask again."""
+
+    is_final: bool = True
     graphs: Id = ""  # The run whose graphs all ranks use.
     entries: Id = ""  # The set of JAX's entries that they use.
     run: Id = ""  # Under which they save their graphs. Empty unless all have started together.
+    ranks: int = 0
+    all_record: bool = False  # Their latest runs differ, so each lists its graphs, even if it has no new ones.
     why_not: Words = ""
+
+    @property
+    def is_interim(self) -> bool:
+        """Whether it gives a rank what the others run on. If they all start again too, that may be taken back."""
+        return not self.is_final and bool(self.graphs or self.entries)

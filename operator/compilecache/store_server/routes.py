@@ -22,7 +22,7 @@ from compilecache.store.backends.interface import Blob, byte_range
 from compilecache.store_server import metrics
 from compilecache.store_server.authorizer import Authorizer
 from compilecache.store_server.disk import Disk, Upload
-from compilecache.store_server.lanes import Lane
+from compilecache.store_server.lanes import Lane, Lanes
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,7 @@ class Routes:
         self._disk = disk
         self._authorizer = authorizer
         self._uploads: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_UPLOADS_AT_ONCE))
-        # Apart from each other, since any write may wait for the disk.
-        self._reads, self._markers, self._layers = Lane(3), Lane(4), Lane(8)
+        self._lanes = Lanes()
 
     def application(self) -> web.Application:
         store = STORES_PATH + "/{namespace}/{folder}"
@@ -79,10 +78,10 @@ class Routes:
             raise RefusedError(HTTPStatus.BAD_REQUEST, "that is not a name in a store")
 
     async def _room(self, request: web.Request) -> web.Response:
-        return web.Response(text=str(await self._markers.run(request, self._disk.room_for, _name(request))))
+        return web.Response(text=str(await self._lanes.markers.run(request, self._disk.room_for, _name(request))))
 
     async def _note_use(self, request: web.Request) -> web.Response:
-        await self._markers.run(request, self._disk.note_use, _name(request))
+        await self._lanes.markers.run(request, self._disk.note_use, _name(request))
         return web.Response(status=204)
 
     async def _list(self, request: web.Request) -> web.StreamResponse:
@@ -90,7 +89,7 @@ class Routes:
         start, found = len(_name(request)) - len(request.match_info["name"]), self._disk.blobs(_name(request))
         response = await _begin_answer(request)
         while batch := [Blob(blob.name[start:], blob.size, blob.mtime) for blob in islice(found, _LISTED_AT_ONCE)]:
-            async with self._reads.turn(request):
+            async with self._lanes.reads.turn(request):
                 await _queue(request, _LINES.encode_lines(batch))
                 await asyncio.sleep(0)
             await _until_sent(request)
@@ -101,14 +100,14 @@ class Routes:
             offset, size = int(request.query["offset"]), max(0, int(request.query["size"]))
         except (KeyError, ValueError):
             raise RefusedError(HTTPStatus.BAD_REQUEST, "give an offset and a size") from None
-        fd = await self._reads.run(request, self._disk.open, _name(request))
+        fd = await self._lanes.reads.run(request, self._disk.open, _name(request))
         try:
             at, end = byte_range(offset, size, os.fstat(fd).st_size)
             response, piece = await _begin_answer(request, end - at), _READ_SIZE
             while at < end:
                 # What a slow reader does not take is read again later, so that it holds neither a turn nor memory.
                 sent = await _send_what_fits(
-                    request, await self._reads.run(request, os.pread, fd, min(piece, end - at), at)
+                    request, await self._lanes.reads.run(request, os.pread, fd, min(piece, end - at), at)
                 )
                 metrics.BYTES.labels("read").inc(sent)
                 at, piece = at + sent, min(2 * sent, _READ_SIZE)
@@ -120,9 +119,9 @@ class Routes:
     async def _put(self, request: web.Request) -> web.Response:
         """Stores a blob. It answers 201 if that is new, and 200 if the name was taken."""
         if not request.body_exists:  # A marker, for which a load may be waiting.
-            return await self._receive(request, self._markers)
+            return await self._receive(request, self._lanes.markers)
         async with self._uploads[request.match_info["namespace"]]:
-            return await self._receive(request, self._layers)
+            return await self._receive(request, self._lanes.layers)
 
     async def _receive(self, request: web.Request, lane: Lane) -> web.Response:
         upload = await lane.run(request, Upload, self._disk, _name(request))
@@ -135,7 +134,7 @@ class Routes:
             await lane.run_now(upload.close)
 
     async def _delete(self, request: web.Request) -> web.Response:
-        await self._markers.run(request, self._disk.delete, _name(request))
+        await self._lanes.markers.run(request, self._disk.delete, _name(request))
         return web.Response(status=204)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
@@ -12,14 +13,14 @@ from compilecache.agent.ranks import graph_sets
 from compilecache.engine import ranks
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load import load
-from compilecache.engine.root import CacheRoot, is_unchanged, remove_tree
+from compilecache.engine.root import CacheRoot, Ledger, is_unchanged, remove_tree
 from compilecache.frameworks.layout import Reuse
 from compilecache.frameworks.scan import LocalUnit
 from compilecache.frameworks.units import short_hash, totals
 from compilecache.keys.key import UNKNOWN
 from compilecache.keys.reuse import difference, is_joint, refusal
 from compilecache.protocol.outcomes import CacheError
-from compilecache.protocol.ranks import MOST_SETS, Offer, Word
+from compilecache.protocol.ranks import MOST_SETS, GraphSet, Offer, Word
 from compilecache.store.names import Kind
 from compilecache.support.quantities import counted
 from compilecache.support.text import decoded, printable, read_text
@@ -33,6 +34,7 @@ class _State(Struct):
     agreed: list[bytes] = []
     start: str = field(default_factory=lambda: os.urandom(8).hex())
     word: Word | None = None
+    shown: GraphSet | None = None  # The graphs under that word.
     withheld: str = ""
 
 
@@ -41,6 +43,7 @@ class Rank:
         self._path = os.fsdecode(root.state) + "/rank"
         self._state = decoded(read_text(self._path), _State) or _State({})
         self._lock = threading.Lock()
+        self._records: Ledger = {}  # Of files that were shown, until they are sure to be in the ledger.
 
     @property
     def start(self) -> str:
@@ -95,31 +98,62 @@ class Rank:
 
     def offer(self, cache: Cache) -> Offer:
         with self._lock:
+            if word := self.word:
+                sets, entries = filter(None, [self._state.shown]), filter(None, [word.entries])
+                return Offer(self.start, tuple(sets), tuple(entries), has_interim=True)
             usable = self._usable(cache)
             graphs = [each.summary for each in graph_sets.whole_ones(cache.root.joint, usable)]
             return Offer(self.start, tuple(graphs[:MOST_SETS]), tuple(self._entries(usable)))
 
-    def obey(self, cache: Cache, start: str, word: Word) -> None:
-        """Shows the files that the word names, and deletes the others."""
-        with self._lock, cache.root.locked(cache.settings.save_timeout):
-            if start != self.start or self.word:
-                return
-            units, usable = _hidden(cache).root.scan().units, self._usable(cache)
-            entries = self._entries(usable).get(word.entries, [])
-            shown = set(entries)
-            for each in graph_sets.whole_ones(cache.root.joint, usable):
-                shown |= each.units if each.summary.run == word.graphs else set()
-            waiting.show(cache, cache.root.joint, units, units.keys() - shown, cache.root.scan())
-            withheld = self.withheld or _withheld(usable, word)
-            self._keep(structs.replace(self._state, word=word, agreed=entries, withheld=withheld))
+    def obey(self, cache: Cache, start: str, word: Word, started_at: float) -> None:
+        """It takes no lock of the root, which a save may hold for minutes while the other ranks go ahead."""
+        with self._lock:
+            if start == self.start and not self.word:
+                self._show(cache, word)
+            elif start == self.start and self.word and self.word.is_interim and word.is_final:
+                self._take_back(cache, self.word, word, started_at)
+
+    def mend_ledger(self, cache: Cache) -> None:
+        """Puts back the records that a save may have overwritten, if it was under way when the word came."""
+        with self._lock:
+            records, self._records = self._records, {}
+        if records:
+            with cache.root.locked(cache.settings.save_timeout):
+                cache.write_ledger(cache.read_ledger() | records)
 
     def go_without(self, cache: Cache, why: str) -> None:
         """Deletes the hidden files while there is no word yet."""
-        with self._lock, cache.root.locked(cache.settings.save_timeout):
+        with self._lock:
             if not self.word:
-                withheld = self.withheld or _withheld(self._usable(cache), Word(why_not=why))
+                withheld = self.withheld or _withheld(self._usable(cache).values(), Word(why_not=why))
                 remove_tree(cache.root.joint)
                 self._keep(structs.replace(self._state, withheld=withheld))
+
+    def _show(self, cache: Cache, word: Word) -> None:
+        """Shows the files that the word names, and deletes the others."""
+        units, usable = _hidden(cache).root.scan().units, self._usable(cache)
+        entries = self._entries(usable).get(word.entries, [])
+        sets = graph_sets.whole_ones(cache.root.joint, usable)
+        graphs = next((each for each in sets if each.summary.run == word.graphs), None)
+        names = {*entries, *(graphs.units if graphs else ())}
+        self._records = {name: record for name, record in _hidden(cache).read_ledger().items() if name in names}
+        waiting.show(cache, cache.root.joint, units, units.keys() - names, cache.root.scan())
+        withheld, shown = self.withheld or _withheld(usable.values(), word), graphs.summary if graphs else None
+        self._keep(structs.replace(self._state, word=word, shown=shown, agreed=entries, withheld=withheld))
+
+    def _take_back(self, cache: Cache, interim: Word, word: Word, started_at: float) -> None:
+        """Deletes what the final word does not name. The model is still waiting for the rank that started last."""
+
+        def must_go(unit: LocalUnit) -> bool:
+            is_kept = word.entries == interim.entries if _is_an_entry(unit) else word.graphs == interim.graphs
+            return _is_joint(unit) and not is_kept
+
+        withheld = self.withheld
+        if lost := [unit for unit in _joint_units(cache) if unit.files and must_go(unit)]:
+            withheld = _withheld(lost, word)
+            waiting.hide(cache, must_go, started_at)
+        agreed = self._state.agreed if word.entries else []
+        self._keep(structs.replace(self._state, word=word, agreed=agreed, withheld=withheld))
 
     def _usable(self, cache: Cache) -> dict[bytes, LocalUnit]:
         differs = difference(cache.key, cache.key.with_observed(self._state.held))
@@ -143,12 +177,15 @@ class Rank:
 def drop_unsaved_graphs(cache: Cache, started_at: float) -> None:
     """For the ranks within one container, which has restarted. Only what was saved is known to be every rank's."""
     ledger = cache.read_ledger()
-    waiting.hide(cache, lambda unit: ranks.is_built_together(unit) and not is_unchanged(unit, ledger), started_at)
+    graphs = ranks.graphs_among(cache.root.scan().units.values())
+    # A saved graph that has gained a shape goes whole, and so the other ranks' must go too.
+    all_go = any(unit.name in ledger and not is_unchanged(unit, ledger) for unit in graphs)
+    waiting.hide(cache, lambda unit: ranks.is_built_together(unit) and (all_go or unit.name not in ledger), started_at)
 
 
-def _withheld(usable: dict[bytes, LocalUnit], word: Word) -> str:
-    graphs = 0 if word.graphs else len(ranks.graphs_among(usable.values()))
-    entries = 0 if word.entries else len(list(filter(_is_an_entry, usable.values())))
+def _withheld(usable: Collection[LocalUnit], word: Word) -> str:
+    graphs = 0 if word.graphs else len(ranks.graphs_among(usable))
+    entries = 0 if word.entries else len(list(filter(_is_an_entry, usable)))
     lost = [counted(graphs, "graph")] * bool(graphs) + [f"{entries:,} of JAX's entries"] * bool(entries)
     return printable(f"it went without {' and '.join(lost)}, because {word.why_not}", 300) if lost else ""
 

@@ -28,7 +28,7 @@ class Asker:
 
     def step(self) -> None:
         rank, tracker = self._rank, self._tracker
-        if rank.word or tracker.model_age > _ASKS_FOR or tracker.cache.key.pending:
+        if (rank.word and rank.word.is_final) or tracker.model_age > _ASKS_FOR or tracker.cache.key.pending:
             return
         if self._asked_for != rank.start:
             self._why_not = _NO_ANSWER
@@ -40,7 +40,7 @@ class Asker:
 
     def _has_just_begun(self) -> bool:
         """A model that has begun without its files takes back its offer, so that no other rank gets its own."""
-        if self._begun_in == self._rank.start or not self._next_look.due:
+        if self._rank.word or self._begun_in == self._rank.start or not self._next_look.due:
             return False
         started = self._clock.cpu_time()
         has_begun = self._rank.has_begun(self._tracker.cache)
@@ -52,7 +52,7 @@ class Asker:
 
     def _ask(self) -> None:
         rank, tracker = self._rank, self._tracker
-        if self._staged_for != rank.start and self._begun_in != rank.start and tracker.may_load():
+        if not rank.word and self._staged_for != rank.start and self._begun_in != rank.start and tracker.may_load():
             self._staged_for = rank.start
             rank.restage_if_needed(tracker.cache)
         word, offer, age = None, rank.offer(tracker.cache), tracker.model_age
@@ -61,5 +61,6 @@ class Asker:
         self._why_not = word.why_not if word else _NO_ANSWER
         if not word:
             self._next_question.set(min(max(_SHORTEST_PAUSE, age / 30), _LONGEST_PAUSE))
-        elif word.is_final:
-            self._rank.obey(self._tracker.cache, offer.start, word)
+        elif word.is_final or word.is_interim:
+            rank.obey(tracker.cache, offer.start, word, started_at=self._clock.now() - tracker.model_age)
+            self._next_question.set(0)

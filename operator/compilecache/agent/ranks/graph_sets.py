@@ -11,6 +11,7 @@ from compilecache.engine import ranks
 from compilecache.engine.cache import Cache
 from compilecache.frameworks.declarations import GRAPH_SETS
 from compilecache.frameworks.scan import LocalUnit
+from compilecache.keys.reuse import is_joint
 from compilecache.protocol.ranks import GraphSet, Word
 from compilecache.support.disk import open_models_file
 
@@ -44,14 +45,16 @@ class Recorder:
     def update(self, cache: Cache, word: Word, settled_at: float, age: float, is_last: bool) -> None:
         """`age` is the model's, and `settled_at` when all ranks were last known to have finished compiling."""
         now, graphs = cache.clock.now(), ranks.graphs_among(cache.root.scan(cache.settings.exclude).units.values())
+        graphs = [unit for unit in graphs if is_joint(unit, unit.rule)]  # The others never wait for a word.
         names = _counted(graphs)
         given = _read(cache.root.path, _name(word.graphs)) if word.graphs else None
-        if (given and given.graphs.items() >= names.items()) or not ranks.have_settled(graphs, settled_at, now):
+        has_news = not names.items() <= (given.graphs if given else {}).items()
+        if not (has_news or word.all_record) or not ranks.have_settled(graphs, settled_at, now):
             return
         if not graphs and settled_at < now - age and age < ranks.LONGEST_LAG:  # It may yet build some.
             return
         until = max(settled_at, now - ranks.LONGEST_LAG / 2)
-        own, old = StoredSet(GraphSet(word.run, ranks.newest(graphs), until), names, now), self._written
+        own, old = StoredSet(GraphSet(word.run, ranks.newest(graphs), until, word.ranks), names, now), self._written
         if old and (old.summary.run, old.graphs) == (word.run, names) and not is_last:
             # Another rank may have built more since. We say ever more rarely that we have had nothing to add.
             is_outdated = until - old.summary.complete_until > max(ranks.LONGEST_LAG, age / 2)

@@ -71,6 +71,7 @@ class Group:
         return has_settled
 
     def record_if_due(self) -> None:
+        self._rank.mend_ledger(self._tracker.cache)
         if self._next_record.due:
             self.record(is_last=False)
 

@@ -16,12 +16,14 @@ from compilecache.protocol.ranks import Offer, Word
 
 _ASKS_AGAIN_WITHIN = 3.0
 _SIZE_HOLDS_FOR = 30.0
+_GATHERS_FOR = 0.00005  # For each rank. A decision goes through all of them, so it is made once for many offers.
 
 
 class _Offered(Struct, frozen=True):
     pod: Pod
     offer: Offer
     at: float
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class _Given(Struct, frozen=True):
@@ -30,14 +32,19 @@ class _Given(Struct, frozen=True):
 
 
 class _Meeting(Struct):
-    """One group's. Each rank has an offer, or has been given a word. Both are by the pod's uid."""
+    """One group's. Each rank has an offer, a word, or both if that word is interim. They are by the pod's uid."""
 
     offers: dict[str, _Offered] = field(default_factory=dict)
     given: dict[str, _Given] = field(default_factory=dict)
-    decided: asyncio.Event = field(default_factory=asyncio.Event)
+    is_gathering: bool = False
     size: int = 0
     size_expires_at: float = 0
     size_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def news_for(self, pod: Pod, offer: Offer) -> Word | None:
+        given = self.given.get(pod.uid)
+        is_news = given and given.start == offer.start and (given.word.is_final or not offer.has_interim)
+        return given.word if given and is_news else None
 
 
 class Meetings:
@@ -50,30 +57,35 @@ class Meetings:
         if not pod.group_id:
             return Word(why_not=word.SIZE_UNKNOWN)
         meeting = self._meetings[pod.group_id]
-        if (given := meeting.given.get(pod.uid)) and given.start == offer.start:  # Our answer was lost.
-            return given.word
-        meeting.given.pop(pod.uid, None)
+        if lost := meeting.news_for(pod, offer):
+            return lost
+        if not offer.has_interim:
+            meeting.given.pop(pod.uid, None)
         try:
             if not (size := await self._size(meeting, pod)):
                 return Word(why_not=word.SIZE_UNKNOWN)
         except ApiError as error:
             return Word(is_final=False, why_not=f"the group's size could not be read ({error.status})")
-        meeting.offers[pod.uid] = _Offered(pod, offer, self._now())
-        decided = meeting.decided
-        if len(meeting.offers) + len(meeting.given) >= size:
+        meeting.offers[pod.uid] = offered = _Offered(pod, offer, self._now())
+        if len(meeting.offers) + len(meeting.given) >= size and not meeting.is_gathering:
+            meeting.is_gathering = True
+            try:
+                await asyncio.sleep(_GATHERS_FOR * size)
+            finally:
+                meeting.is_gathering = False
             self._decide(meeting, pod, size)
         with suppress(TimeoutError):
             async with asyncio.timeout(offer.hold):
-                await decided.wait()
-        if (given := meeting.given.get(pod.uid)) and given.start == offer.start:
-            return given.word
+                await offered.answered.wait()
+        if news := meeting.news_for(pod, offer):
+            return news
         if meeting.given:
             return Word(is_final=False, why_not="the other ranks had not started again with it")
         return Word(is_final=False, why_not=f"only {len(meeting.offers):,} of {size:,} ranks had reported")
 
     def remember(self, pod: Pod, held: Word) -> None:
         """Takes note of a word that an earlier leader has given."""
-        if pod.group_id and pod.uid not in (meeting := self._meetings[pod.group_id]).offers:
+        if pod.group_id and (pod.uid not in (meeting := self._meetings[pod.group_id]).offers or held.is_interim):
             meeting.given.setdefault(pod.uid, _Given("", held))
 
     def forget(self, pod: Pod) -> None:
@@ -96,10 +108,11 @@ class Meetings:
         known = {uid: each.pod for uid, each in offered.items()} | self._cluster.groups.pods_of(asking)
         members = [pod for pod in known.values() if not (pod.finished or pod.leaving)]
         # A model that is down will start again, and make a new offer.
-        holders = [pod for pod in members if pod.uid in meeting.given and not _is_down(pod)]
+        holders = [pod for pod in members if pod.uid in meeting.given and pod.uid not in offered and not _is_down(pod)]
         askers = [offered[pod.uid] for pod in members if pod.uid in offered]
         if len(members) < size or len(holders) + len(askers) < len(members):
             return
+        askers = [each for each in askers if not (holders and each.offer.has_interim)]
         offers = [structs.replace(each.offer, age=each.offer.age + now - each.at) for each in askers]
         if len(members) > size or len({pod.rank.place for pod in members if pod.rank}) < size:
             decision: Word | None = Word(why_not=f"its group has not exactly {size:,} ranks, each in one pod")
@@ -108,10 +121,9 @@ class Meetings:
         else:
             decision = word.for_all(offers, run=os.urandom(8).hex())
         if decision:
-            meeting.given |= {each.pod.uid: _Given(each.offer.start, decision) for each in askers}
-            meeting.offers.clear()
-            meeting.decided.set()
-            meeting.decided = asyncio.Event()
+            for each in askers:
+                meeting.given[each.pod.uid] = _Given(each.offer.start, decision)
+                meeting.offers.pop(each.pod.uid).answered.set()
 
 
 def _valid_for(offer: Offer) -> float:

@@ -1,5 +1,7 @@
 """Which joint files the ranks of a group may use. These functions are pure."""
 
+from msgspec import structs
+
 from compilecache.protocol.ranks import Offer, Word
 
 SIZE_UNKNOWN = "the size of its group is not known"
@@ -9,15 +11,17 @@ _LATEST = 10.0
 
 def for_all(offers: list[Offer], run: str) -> Word:
     """Returns the word for ranks that all start together."""
-    if min(offer.age for offer in offers) > _LATEST:
-        return Word(run=run, why_not="the ranks' offers came too long after their start")
+    latest_runs = {offer.graphs[0].run if offer.graphs else "" for offer in offers}
+    word = Word(run=run, ranks=len(offers), all_record=len(latest_runs) > 1 or "" in latest_runs)
+    if min(offer.age for offer in offers) > _LATEST and not all(offer.has_interim for offer in offers):
+        return structs.replace(word, why_not="the ranks' offers came too long after their start")
     graphs = next((each.run for each in offers[0].graphs if _are_whole(offers, each.run)), "")
     entries = next((each for each in offers[0].entries if all(each in offer.entries for offer in offers)), "")
-    return Word(graphs=graphs, entries=entries, run=run, why_not="not every rank has the same to start from")
+    return structs.replace(word, graphs=graphs, entries=entries, why_not="not every rank has the same to start from")
 
 
 def for_latecomers(offers: list[Offer], held: list[Word]) -> Word | None:
-    """Returns the word for ranks that start while the others run on theirs. None if they should keep waiting.
+    """Returns an interim word for ranks that start while the others run on theirs. None if they should keep waiting.
 
     They wait also if the others have nothing, since those may be about to start again too.
     """
@@ -26,11 +30,11 @@ def for_latecomers(offers: list[Offer], held: list[Word]) -> Word | None:
     have_entries = not entries or all(entries in offer.entries for offer in offers)
     if others or not (graphs or entries) or not (have_graphs and have_entries):
         return None
-    return Word(graphs=graphs, entries=entries, why_not="the other ranks run without theirs")
+    return Word(is_final=False, graphs=graphs, entries=entries, why_not="the other ranks run without theirs")
 
 
 def _are_whole(offers: list[Offer], run: str) -> bool:
     """Whether every rank has its graphs of that run, up to the same point in it."""
     sets = [each for offer in offers if (each := next((own for own in offer.graphs if own.run == run), None))]
     newest = max(each.newest for each in sets)
-    return len(sets) == len(offers) and 0 < newest <= min(each.complete_until for each in sets)
+    return len(sets) == len(offers) == sets[0].ranks and 0 < newest <= min(each.complete_until for each in sets)
