@@ -14,7 +14,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _NAMESPACES_AT_ONCE = 4
-_QUIET_FOR, _STEP_BACK = 0.1, 0.02
+_QUIET_FOR, _LONGEST_PAUSE = 0.05, 0.05
 
 
 class Lanes:
@@ -42,11 +42,13 @@ class Lane:
         async with self._turns[namespace]:
             if not request.transport or request.transport.is_closing():
                 raise ConnectionResetError
+            began = time.monotonic()
             if not had_to_queue:
-                self._unqueued[namespace] = time.monotonic()
-            elif self._is_another_at_work(namespace):  # A crowd steps back for a lone pod.
-                await asyncio.sleep(_STEP_BACK)
+                self._unqueued[namespace] = began
             yield
+            # A crowd leaves every other moment to a lone pod, and so is at worst half as quick.
+            if had_to_queue and self._is_another_at_work(namespace):
+                await asyncio.sleep(min(time.monotonic() - began, _LONGEST_PAUSE))
 
     def _is_another_at_work(self, namespace: str) -> bool:
         since = time.monotonic() - _QUIET_FOR

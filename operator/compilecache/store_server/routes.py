@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _PART = r"[A-Za-z0-9][-A-Za-z0-9_.]{0,199}(?<!\.part)(?<!\.done)"  # A folder's listing reads those two as its own.
 _NAME = re.compile(rf"{_PART}(/{_PART}){{0,3}}")
 _READ_SIZE, _WRITE_SIZE = 1 << 20, 256 << 10
-_SENT_SIZE = 32 << 10  # A connection keeps a TLS buffer as large as its largest write.
+_SENT_SIZE = 16 << 10  # A connection keeps a TLS buffer as large as its largest write.
 _LISTED_AT_ONCE = 100
 _UPLOADS_AT_ONCE = 64  # For each namespace. Further ones wait.
 _LONGEST_STALL, _LONGEST_UPLOAD_STALL = 15.0, 120.0
@@ -100,15 +100,15 @@ class Routes:
             offset, size = int(request.query["offset"]), max(0, int(request.query["size"]))
         except (KeyError, ValueError):
             raise RefusedError(HTTPStatus.BAD_REQUEST, "give an offset and a size") from None
-        fd = await self._lanes.reads.run(request, self._disk.open, _name(request))
+        reads = self._lanes.reads
+        fd = await reads.run(request, self._disk.open, _name(request))
         try:
             at, end = byte_range(offset, size, os.fstat(fd).st_size)
             response, piece = await _begin_answer(request, end - at), _READ_SIZE
             while at < end:
                 # What a slow reader does not take is read again later, so that it holds neither a turn nor memory.
-                sent = await _send_what_fits(
-                    request, await self._lanes.reads.run(request, os.pread, fd, min(piece, end - at), at)
-                )
+                async with reads.turn(request):
+                    sent = await _send_what_fits(request, await reads.run_now(os.pread, fd, min(piece, end - at), at))
                 metrics.BYTES.labels("read").inc(sent)
                 at, piece = at + sent, min(2 * sent, _READ_SIZE)
                 await _until_sent(request)
