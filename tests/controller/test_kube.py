@@ -1,6 +1,7 @@
 """What real HTTP brings that the API server in memory does not."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 from types import SimpleNamespace
@@ -12,10 +13,13 @@ from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.config import incluster_config
 
+from compilecache.cli.cluster.access import Cluster
 from compilecache.kube import client, connection, resources
 from compilecache.kube.client import ApiError, Kube
 from compilecache.kube.informer import Informer
 from compilecache.kube.kinds import AnyObject
+from compilecache.kube.resources import CACHES
+from hack.testbed import manifests
 from tests.helpers import loopback_tls
 
 PROXY_PAGE = b"<html>Please sign in</html>\n"
@@ -186,3 +190,24 @@ def test_a_pod_without_a_token_is_told_so(account, monkeypatch):
     (account / "token").unlink()
     with pytest.raises(ValueError, match="has no service account"):
         connection.as_this_pod()
+
+
+@pytest.mark.parametrize(
+    ("allowed", "found"),
+    [(None, ["a", "b", "ns"]), (["/api/v1/namespaces", "b/compilecaches"], ["b"]), (["ns/compilecaches"], ["ns"])],
+)
+def test_a_command_finds_the_compile_caches_that_its_user_may_list(world, user, monkeypatch, allowed, found):
+    async def request(method, path, *rest):
+        if allowed and not path.endswith(tuple(allowed)):
+            raise ApiError(403, "forbidden")
+        if path == "/api/v1/namespaces":
+            return json.dumps(
+                {"metadata": {}, "items": [{"metadata": {"name": each}} for each in ("a", "b", "ns")]}
+            ).encode()
+        return await usual(method, path, *rest)
+
+    usual = user.request
+    monkeypatch.setattr(user, "request", request)
+    for namespace in "ab":
+        world.api.put("compilecaches", manifests.compile_cache(), namespace)
+    assert sorted(each["metadata"]["namespace"] for each in Cluster(None, None).find_everywhere(CACHES)) == found

@@ -143,10 +143,11 @@ def test_a_load_by_a_read_only_pod_counts_as_use_for_the_disk_and_for_retention_
 
 def test_a_reader_can_leave_no_marker_but_beside_a_layer(server):
     open_store(server.address()).put(note := f"keys/{key(0).id}/1-aa.note", [b"{}"])
+    open_store(server.address()).put(unlabelled := f"keys/{key(0).id}/1.layer", [b"x"])
     reader = open_store(server.address(pod="reader"))
-    for name in (note, f"keys/{key(0).id}/7-aa.layer", "other/file"):
+    for name in (note, unlabelled, f"keys/{key(0).id}/7-aa.layer", "other/file"):
         reader.note_use(name)
-    assert [path.name for path in server.folder.glob("data/stores/**/*.*")] == ["1-aa.note"]
+    assert {path.name for path in server.folder.glob("data/stores/**/*.*")} == {"1-aa.note", "1.layer"}
 
 
 def test_making_room_looks_at_no_file_but_those_that_it_drops(tmp_path, monkeypatch):

@@ -4,24 +4,14 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from msgspec import Struct
-
 from compilecache.cli.cluster.helper.commands import open_in_the_cluster
 from compilecache.cli.output import say
-from compilecache.cli.progress import progress_bar
 from compilecache.cli.stores import finish_with_faults
 from compilecache.protocol.outcomes import CacheError, Result
 from compilecache.store.backends.address import is_registry, open_registry, open_store
 from compilecache.store.backends.interface import Backend
-from compilecache.store.backups import Backup, CacheName
-from compilecache.store.sync import Sync
+from compilecache.store.backups import Backup, CacheName, Copied
 from compilecache.support.quantities import counted, format_size
-
-
-class Copied(Struct):
-    layers: int = 0
-    bytes: int = 0
-    faults: list[CacheError] = []
 
 
 def open_backup(address: str, writes: bool) -> Backup:
@@ -32,14 +22,6 @@ def open_backup(address: str, writes: bool) -> Backup:
 def store_in_the_cluster(cache: CacheName, options: Namespace, writes: bool) -> Iterator[Backend]:
     with ExitStack() as stack:
         yield open_in_the_cluster(stack, f"cc://{cache}", options, writes)
-
-
-def carry_out(work: Sync) -> Copied:
-    plans = work.plans()
-    copied = Copied(sum(len(plan.missing) for plan in plans), sum(plan.size for plan in plans))
-    with progress_bar() as progress:
-        copied.faults = work.run(plans, progress)
-    return copied
 
 
 def copy_each(caches: Iterable[CacheName], copy: Callable[[CacheName], Copied]) -> dict[CacheName, Copied]:
@@ -60,11 +42,13 @@ def finish_copies(options: Namespace, outcomes: dict[CacheName, Copied]) -> int:
         "synced",
         files=sum(own.layers for own in done.values()),
         bytes=sum(own.bytes for own in done.values()),
-        message=f"copied {_amount(list(done.values()))} of {counted(len(done), 'CompileCache')}",
+        message=f"{counted(len(done), 'CompileCache')}: copied {_amount(list(done.values()))}",
     )
     return finish_with_faults(options, result, faults, caches=list(map(str, done)))
 
 
 def _amount(copies: list[Copied]) -> str:
     layers, size = sum(each.layers for each in copies), sum(each.bytes for each in copies)
-    return f"{counted(layers, 'layer')} ({format_size(size)})"
+    left_out = sum(each.keys_left_out for each in copies)
+    rest = f", without {counted(left_out, 'key')} that did not fit" if left_out else ""
+    return f"{counted(layers, 'layer')} ({format_size(size)}){rest}"

@@ -167,7 +167,7 @@ ALL_CACHES = (
 )
 BACKUP = (
     Flag("target", "a folder, a bucket, or oci://HOST/REPOSITORY:TAG", _backup, "TARGET"),
-    Flag("--delete", "delete from the backup the keys that their stores no longer have", from_variable=False),
+    Flag("--delete", "delete from the backup the keys and CompileCaches that have gone", from_variable=False),
 )
 WARM = (
     FILE,

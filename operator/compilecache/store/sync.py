@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -48,7 +49,8 @@ class Sync(Struct, frozen=True):
     move: bool = False
     mirror: bool = False
     verify: bool = False  # Also read what the target has already. Moving and mirroring always do.
-    follows_purges: bool = False  # Mirror a key that the source has purged. For a target with no files of its own.
+    # Whose files stay if one store has purged a key and the other has not. With neither, that is a fault.
+    wins: Literal["", "source", "target"] = ""
 
     def plans(self, key_filter: KeyFilter = ALL_KEYS) -> list[KeyPlan]:
         """Compares the stores, and returns a plan for each key. It writes nothing."""
@@ -83,10 +85,12 @@ class Sync(Struct, frozen=True):
         source, target = self._key_folders(key_id, ranks)
         in_source, in_target = source.view(all_units=True), target.view(all_units=True)
         plan = KeyPlan(key_id, ranks, in_source.generation, faults=list(in_source.failures.values()))
-        mirror = self.mirror or (self.follows_purges and in_source.generation > in_target.generation)
-        if not mirror and (purged := _purged_side(in_source, in_target)):
+        purged = _purged_side(in_source, in_target)
+        mirror = self.mirror or (self.wins == "source" and (purged == "source" or bool(purged and in_source.layers)))
+        if purged and not mirror:
             message = f"key {key_id} was purged or quarantined in the {purged}; --delete replaces the target's"
-            plan.faults += [CacheError(ErrorReason.STORE_UNWRITABLE, message)] if in_source.layers else []
+            if in_source.layers and not self.wins:
+                plan.faults.append(CacheError(ErrorReason.STORE_UNWRITABLE, message))
             return KeyPlan(key_id, ranks, generation=1, faults=plan.faults)  # The target's generation stays.
         # Nothing is deleted before its copy has been read whole.
         if in_source.layers and (self.verify or self.move or mirror):

@@ -23,6 +23,7 @@ from compilecache.store_server.shares import Shares
 from compilecache.support import disk
 
 _USABLE, _KEPT_FREE = 0.9, 0.05
+_FILES_OF_A_KEY = 16  # With room to spare.
 _MOST_FILES, _BYTES_PER_INODE = 100_000, 16 << 10
 
 
@@ -42,7 +43,8 @@ class Disk:
         self._lock = threading.Lock()
         self._uploads: dict[str, tuple[str, int]] = {}  # By their paths: the name, and the bytes reserved.
         self._index, stores = Index(), FolderBackend(self._stores)
-        found = (blob for namespace in os.listdir(self._stores) for blob in stores.blobs(namespace))
+        namespaces = (entry.name for entry in os.scandir(self._stores) if entry.is_dir())
+        found = (blob for namespace in namespaces for blob in stores.blobs(namespace))
         for blob in sorted(found, key=lambda blob: blob.mtime):
             self._index.add(blob)
 
@@ -69,6 +71,12 @@ class Disk:
         with self._lock:
             return self._room_for(name)
 
+    def spare_for(self, name: str) -> int:
+        """As `room_for`, at no cost to its namespace."""
+        namespace = namespace_of(name)
+        taken = self.used[namespace] + _FILES_OF_A_KEY * self.file_cost
+        return max(0, self._shares(namespace).most_for_the_writer - taken)
+
     def blobs(self, folder: str) -> Iterator[Blob]:
         return self._index.below(folder)
 
@@ -86,7 +94,7 @@ class Disk:
 
     def note_use(self, layer: str) -> None:
         """Renews the one marker that stands for all uses by pods that may not write."""
-        if (item := item_named(layer)) and item.kind == names.Kind.LAYER:
+        if (item := item_named(layer)) and item.kind == names.Kind.LAYER and item.label:
             marker = f"{layer.rpartition('-')[0]}-0.{names.Kind.USED}"
             with self._lock:
                 if self._index.get(layer):

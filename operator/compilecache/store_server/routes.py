@@ -50,6 +50,7 @@ class Routes:
         app = web.Application(middlewares=[self._guard])
         app.add_routes([web.get(listing, self._list, allow_head=False)])
         app.add_routes([web.get(store + "/room", self._room), web.get(store + "/room/{name:.+}", self._room)])
+        app.add_routes([web.get(store + "/spare", self._spare)])
         app.add_routes([web.get(blob, self._read, allow_head=False), web.put(blob, self._put)])
         app.add_routes([web.delete(blob, self._delete), web.post(store + "/use/{name:.+}", self._note_use)])
         return app
@@ -79,6 +80,9 @@ class Routes:
 
     async def _room(self, request: web.Request) -> web.Response:
         return web.Response(text=str(await self._lanes.markers.run(request, self._disk.room_for, _name(request))))
+
+    async def _spare(self, request: web.Request) -> web.Response:
+        return web.Response(text=str(await self._lanes.markers.run(request, self._disk.spare_for, _name(request))))
 
     async def _note_use(self, request: web.Request) -> web.Response:
         await self._lanes.markers.run(request, self._disk.note_use, _name(request))

@@ -116,10 +116,12 @@ class Rank:
     def mend_ledger(self, cache: Cache) -> None:
         """Puts back the records that a save may have overwritten, if it was under way when the word came."""
         with self._lock:
-            records, self._records = self._records, {}
+            records = dict(self._records)
         if records:
             with cache.root.locked(cache.settings.save_timeout):
                 cache.write_ledger(cache.read_ledger() | records)
+            with self._lock:
+                self._records = {} if self._records == records else self._records
 
     def go_without(self, cache: Cache, why: str) -> None:
         """Deletes the hidden files while there is no word yet."""

@@ -6,19 +6,16 @@ from argparse import Namespace
 from compilecache.api import names
 from compilecache.cli import copies
 from compilecache.cli.cluster.access import Cluster, ClusterError
+from compilecache.cli.progress import progress_bar
 from compilecache.kube import resources
 from compilecache.kube.kinds import AnyObject
-from compilecache.store import identity, inventory
-from compilecache.store.backups import CacheName
-from compilecache.store.sync import Sync
+from compilecache.store.backups import CacheName, Copied
 
 
 def backup(options: Namespace) -> int:
-    def copy(cache: CacheName) -> copies.Copied:
-        with copies.store_in_the_cluster(cache, options, writes=False) as store:
-            if not (identity.read(store) or inventory.list_keys(store)):  # Nothing has been saved yet.
-                return copies.Copied()
-            copied = copies.carry_out(Sync(store, target.store_of(cache), mirror=options.delete, follows_purges=True))
+    def copy(cache: CacheName) -> Copied:
+        with copies.store_in_the_cluster(cache, options, writes=False) as store, progress_bar() as progress:
+            copied = target.add(cache, store, options.delete, progress)
         target.set_from_defaults(cache, names.FROM_DEFAULTS in labels[cache])
         return copied
 
@@ -28,7 +25,17 @@ def backup(options: Namespace) -> int:
     described = (AnyObject.parse(cache).metadata for cache in found)
     if not (labels := {CacheName(each.namespace, each.name): each.labels for each in described}):
         raise ClusterError(f"there is no CompileCache in {options.namespace or 'any namespace that you may read'}")
-    target.caches()  # A wrong address fails now, and not after every helper pod.
+    earlier = target.caches()
     outcomes = copies.copy_each(sorted(labels), copy)
+    for cache in earlier if options.delete else ():
+        if cache not in labels and options.namespace in (None, cache.namespace) and _is_gone(cache, options.context):
+            target.remove(cache)
     target.place.commit()
     return copies.finish_copies(options, outcomes)
+
+
+def _is_gone(cache: CacheName, context: str | None) -> bool:
+    try:
+        return not Cluster(cache.namespace, context).cache(cache.name)
+    except ClusterError:  # Such as one that this user may not see.
+        return False

@@ -9,11 +9,11 @@ from compilecache.cli import copies
 from compilecache.cli.cluster.access import Cluster, ClusterError, why_not_injected
 from compilecache.cli.cluster.helper.spec import sample_pods
 from compilecache.cli.cluster.temporary_job import POLL_INTERVAL, TemporaryJob
+from compilecache.cli.progress import progress_bar
 from compilecache.cli.stores import rebuild_catalog
 from compilecache.injection.containers import config_of
 from compilecache.protocol.outcomes import CacheError, ErrorReason
-from compilecache.store.backups import CacheName
-from compilecache.store.sync import Sync
+from compilecache.store.backups import CacheName, Copied
 from compilecache.support.objects import Object
 
 _NAME, _NO_IMAGE = "compilecache-restore", "never-pulled.invalid/compilecache:none"
@@ -21,7 +21,7 @@ _TIME_TO_APPEAR = 60.0
 
 
 def restore(options: Namespace) -> int:
-    def copy(cache: CacheName) -> copies.Copied:
+    def copy(cache: CacheName) -> Copied:
         cluster = Cluster(cache.namespace, options.context)
         if cluster.cache(cache.name):
             _await_status(cluster, cache.name)
@@ -29,8 +29,8 @@ def restore(options: Namespace) -> int:
             _make_from_defaults(cluster, cache.name)
         else:
             raise ClusterError("there is no such CompileCache; apply its manifest, and restore again")
-        with copies.store_in_the_cluster(cache, options, writes=True) as store:
-            copied = copies.carry_out(Sync(source.store_of(cache), store))
+        with copies.store_in_the_cluster(cache, options, writes=True) as store, progress_bar() as progress:
+            copied = source.restore(cache, store, progress)
             rebuild_catalog(store)
         return copied
 

@@ -13,7 +13,7 @@ def for_all(offers: list[Offer], run: str) -> Word:
     """Returns the word for ranks that all start together."""
     latest_runs = {offer.graphs[0].run if offer.graphs else "" for offer in offers}
     word = Word(run=run, ranks=len(offers), all_record=len(latest_runs) > 1 or "" in latest_runs)
-    if min(offer.age for offer in offers) > _LATEST and not all(offer.has_interim for offer in offers):
+    if min(offer.age for offer in offers) > _LATEST and not any(offer.has_interim for offer in offers):
         return structs.replace(word, why_not="the ranks' offers came too long after their start")
     graphs = next((each.run for each in offers[0].graphs if _are_whole(offers, each.run)), "")
     entries = next((each for each in offers[0].entries if all(each in offer.entries for offer in offers)), "")

@@ -86,6 +86,9 @@ class BuiltInBackend(Backend):
             return int(self._request("measure", "GET", name, "room")[1])
         return None
 
+    def spare_bytes(self) -> int | None:
+        return int(self._request("measure", "GET", "", "spare")[1])
+
     def lease(self, name: str) -> AbstractContextManager[bool]:
         return lease_by_creating(self, name, self._create)
 

@@ -54,6 +54,10 @@ class Backend(Protocol):
         """Returns the space for a blob that is named like this, or None if there is no telling."""
         return None
 
+    def spare_bytes(self) -> int | None:
+        """As `free_bytes`, without the room that it would make by dropping keys."""
+        return self.free_bytes()
+
     def unknown_settings(self) -> list[str]:
         """Returns the names of the settings that it was given and cannot use."""
         return []

@@ -80,6 +80,9 @@ class Retrying(Backend):
     def free_bytes(self, name: str = "") -> int | None:
         return self._backend.free_bytes(name)
 
+    def spare_bytes(self) -> int | None:
+        return self._retried(self._backend.spare_bytes)
+
     def unknown_settings(self) -> list[str]:
         return self._backend.unknown_settings()
 

@@ -15,7 +15,7 @@ from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import Backend, Blob, VanishedError
 from compilecache.support.disk import write_all
 
-_METHODS = ("blobs", "read", "put", "mark", "delete", "free_bytes")
+_METHODS = ("blobs", "read", "put", "mark", "delete", "free_bytes", "spare_bytes")
 _MORE, _END, _ABORT = b"m", b"e", b"a"  # The first byte of each message that follows a put.
 _LARGEST_MESSAGE = 1 << 30
 
@@ -79,6 +79,10 @@ class RelayedBackend(Backend):
     def free_bytes(self, name: str = "") -> int | None:
         free: int | None = self._ask("free_bytes", name)
         return free
+
+    def spare_bytes(self) -> int | None:
+        spare: int | None = self._ask("spare_bytes")
+        return spare
 
     def _ask(self, method: str, *arguments: object, chunks: Iterable[bytes] | None = None) -> Any:
         with self._lock:
