@@ -169,6 +169,7 @@ spec:
                   - triton
                   - triton-autotuning
                   - jax
+                  - maxtext
                   - extensions
                   - vllm
                   - sglang
@@ -179,6 +180,10 @@ spec:
                   - flashattention
                   - quack
                   - humming
+                  - minimax
+                  - b12x
+                  - flashinfer-knobs
+                  - flydsl
                   - tvm-ffi
                   - numba
                   - warp
@@ -839,6 +844,26 @@ spec:
                 - time
                 - message
                 description: The latest save that wrote something or failed to.
+              changingFactors:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    factor:
+                      type: string
+                      description: Its name, as key.ignore takes it.
+                    message:
+                      type: string
+                      description: The latest pod that missed for it, and what to do.
+                    time:
+                      type: string
+                      format: date-time
+                      description: Of that pod's load.
+                  required:
+                  - factor
+                  - message
+                  - time
+                description: Those in which alone a workload's keys keep differing. Each stays for a week.
               recompiled:
                 type: object
                 properties:

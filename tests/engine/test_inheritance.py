@@ -233,12 +233,14 @@ def test_a_model_that_changes_a_little_each_time_stays_bounded_and_mostly_warm(f
 
 def test_a_savers_own_reads_do_not_pass_for_the_models(fleet):
     for number in range(6):
-        pod = fleet.warm_pod(key=key(rollout=str(number))).write(triton_kernel(f"triton/MODEL{number}", name=GENERATED))
+        pod = fleet.warm_pod(key=key(rollout=str(number))).write(
+            triton_kernel(f"triton/{'ABCDEF'[number]}", name=GENERATED)
+        )
         pod.save()
         for layer in fleet.store.glob(f"keys/{pod.cache.key.id}/*.layer"):  # Lost, so that all is offered again.
             layer.unlink()
         pod.save()
-    assert sorted(os.listdir(fleet.warm_pod(key=pod.cache.key).root / "triton")) == ["MODEL4", "MODEL5"]
+    assert sorted(os.listdir(fleet.warm_pod(key=pod.cache.key).root / "triton")) == ["E", "F"]
 
 
 @pytest.mark.parametrize(("extras", "inherited"), [((), 1), ((("quack", ""),), 0)])

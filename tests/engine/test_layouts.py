@@ -55,6 +55,25 @@ LAYOUTS = {
         | triton_kernel("triton/CCC", missing="__grp__add.json")
         | {"triton/AAA/tmp.pid_7_1f/add.ptx": "half"},
     ),
+    "triton, with a subfolder for each rank": (
+        triton_kernel("triton/rank_0/AAA")
+        | triton_kernel(f"triton/1/{'7Q' * 26}")
+        | triton_kernel(f"triton/{'2B' * 26}"),
+        triton_kernel("triton/rank_0/BBB", missing="add.cubin"),
+    ),
+    "inductor, with a subfolder for each rank": (
+        under("inductor/rank0", {"ab/cab.main.so": ELF, "fxgraph/xy/fxy/one": "p"}),
+        under("inductor/rank0", {"aotautograd/a/one": PICKLE[:-1], "ab/empty.py": ""}),
+    ),
+    "minimax": (
+        under("minimax/fmha/v2/9f", {"manifest.json": "{}", "a-1/a-2.so": ELF, "a-1/entry.json": "{}"})
+        | under("minimax/sparse/v2/9f", {"manifest.json": "{}", "a_1.o": ELF, "a_1.json": "{}"}),
+        under("minimax/fmha/v2/9f", {"b-1/build.ninja": "n", "a-1/.lock": "", "a-1/.entry.json.x.tmp": "{"})
+        | under("minimax/sparse/v2/9f", {"b_1.o": ELF, "c_1.o.tmp.7": ELF}),
+    ),
+    "b12x": (under("b12x/9f", {"9fa.o": ELF, "9fa.json": "{}"}), under("b12x/9f", {"9fa.lock": "", "9fb.o": ELF[:70]})),
+    "flashinfer-knobs": ({"flashinfer-knobs/knobs.json": "{}"}, {"flashinfer-knobs/.moe_ep_knob_cache.x": "{"}),
+    "flydsl": ({"flydsl/kernel/a.pkl": "p"}, {}),
     "jax": (
         under("jax", {"jit_f-1-cache": JAX, "jit_f-1-atime": "8", "jit_g-2-cache": zlib.compress(b"x" * 99)}),
         under("jax", {"jit_h-3-cache": JAX[:-1], "jit_i-4-cache": b""}),

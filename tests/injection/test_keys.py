@@ -9,6 +9,7 @@ import yaml
 from compilecache.injection.containers import config_of
 from compilecache.keys.key import Key
 from compilecache.keys.rank import rank_factors
+from compilecache.migrations.earlier_factors import as_it_was
 from tests.injection.admission import admit, annotated
 
 HERE = Path(__file__).parent
@@ -18,13 +19,16 @@ FIRST_RELEASE_FACTORS = json.loads((HERE / "first-release-factors.json").read_te
 RELEASED_FACTORS = json.loads((HERE / "released-factors.json").read_text())  # Likewise, of the latest release.
 
 
-def factors(family, replacements=()):
+def injected(family, replacements=()):
     text = family["pod"]
     for old, new in dict(replacements).items():
         assert str(old) in text
         text = text.replace(str(old), str(new))
-    pod = admit(annotated(yaml.safe_load(text)), family).pod
-    config = config_of(pod)
+    return admit(annotated(yaml.safe_load(text)), family).pod
+
+
+def factors(family, replacements=()):
+    config = config_of(pod := injected(family, replacements))
     return config.factors | rank_factors(pod["metadata"]["labels"], config)
 
 
@@ -33,11 +37,12 @@ def variants(kind):
     return pytest.mark.parametrize(("family", "title"), found.values(), ids=found)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_a_pod_that_ignores_its_config_maps_has_the_key_that_the_latest_release_gave_it(name):
+@pytest.mark.parametrize("name", RELEASED_FACTORS)
+def test_a_pod_that_ignores_its_config_maps_knows_the_key_that_the_latest_release_gave_it(name):
     key = FAMILIES[name].get("cache", {}).get("key", {})
     ignoring = {"cache": {"key": key | {"ignore": [*key.get("ignore", ()), "config:*", "envFrom"]}}}
-    assert factors(FAMILIES[name] | ignoring) == RELEASED_FACTORS[name]
+    family, stored = FAMILIES[name] | ignoring, Key(RELEASED_FACTORS[name])
+    assert as_it_was(Key(factors(family)), config_of(injected(family)).earlier_factors, stored) == stored
 
 
 @variants("same")
@@ -267,3 +272,43 @@ def test_a_flag_after_a_switch_keeps_its_name():
     command = ["serve", "--add-bos-token", "--max-len", "5", "--use-auth-token", "--ServerApp.port=1", "-p", "--fp16"]
     factors = config_of(admit(annotated({"spec": {"containers": [{"name": "m", "command": command}]}}), {}).pod).factors
     assert {"arg:--max-len", "arg:--ServerApp.port", "arg:--fp16"} <= factors.keys()
+
+
+@pytest.mark.parametrize(
+    ("script", "counts"),
+    [
+        ("vllm serve m --seed 1", False),
+        ("cd /app && exec dumb-init -- /opt/bin/vllm serve m --seed=1", False),
+        ("python3 -m vllm.entrypoints.openai.api_server --model m --seed 1", False),
+        ("python3 -m sglang.launch_server --random-seed 1", False),
+        ("python3 -m sglang.launch_server --seed 1", True),
+        ("python train.py --seed 1", True),
+        ("python quantize.py --seed 1 && vllm serve m", True),
+        ("python wrapper.py vllm serve m --seed 1", True),
+        ("launch --seed 1 vllm serve m", True),
+        ("VLLM_ENABLE_STARTUP_PLAN=on vllm serve m --seed 1", True),
+    ],
+)
+def test_an_engines_own_flags_are_left_out_of_its_own_command_alone(script, counts):
+    family = running("sh", "-c", script)
+    assert (factors(family, {"seed 1" if "seed 1" in script else "seed=1": "seed 2"}) != factors(family)) == counts
+
+
+def test_vllms_plan_of_its_memory_is_saved_only_where_the_flags_behind_it_count():
+    asked = {"VLLM_LOGGING_LEVEL": "VLLM_ENABLE_STARTUP_PLAN"}
+    assert [config_of(injected(FAMILIES["vllm"], edit)).exclude for edit in ({}, asked)] == [
+        ("vllm/startup_plan/",),
+        (),
+    ]
+
+
+@pytest.mark.parametrize("factor", ["volume:weights", "volume:/models"])
+def test_a_volume_is_ignored_by_its_name_or_its_path(factor):
+    family = FAMILIES["deployment"] | {"cache": {"key": {"ignore": [factor]}}}
+    assert factors(family, {"weights-a": "weights-b"}) == factors(family)
+    assert "code:/models" not in [volume.factor for volume in config_of(injected(family)).observed.code]
+
+
+@pytest.mark.parametrize(("name", "alone"), [("kthena", {'"2"': '"1"'}), ("rolebasedgroup", {'"2"': '"1"'})])
+def test_a_group_has_its_size_and_a_lone_pod_is_no_rank(name, alone):
+    assert (config_of(injected(FAMILIES[name])).group_size, "rank" in factors(FAMILIES[name], alone)) == (2, False)

@@ -74,7 +74,7 @@ def test_of_a_projected_volume_it_gets_the_config_maps_and_never_the_secrets():
     [volume] = (volume for volume in pod("settings")["spec"]["volumes"] if volume["name"] == mount["name"])
     assert volume["projected"] == {"sources": [{"configMap": {"name": "settings", "optional": True}}]}
     assert config_of(pod("settings")).factors == config_of(pod("renamed")).factors
-    assert "volume:v" in config_of(pod("settings")).factors
+    assert "volume:/v" in config_of(pod("settings")).factors
 
 
 @pytest.mark.parametrize(

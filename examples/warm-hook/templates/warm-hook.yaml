@@ -1,4 +1,4 @@
-{{- /* Copy this file into your own chart, and name your workloads' templates in the Secret. */}}
+{{- /* Copy this file into your own chart, and name the templates of your workloads and their ConfigMaps in the Secret. */}}
 {{- define "warm.metadata" }}
 {{- $top := index . 0 }}{{ $order := index . 1 }}
 metadata:
@@ -33,7 +33,10 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
   # An Indexed Job whose headless Service does not exist yet also needs to create services.
   - {apiGroups: [""], resources: [services, events], verbs: [list]}
-  # If the manifests hold a ConfigMap that the model reads, add configmaps to the line above.
+  # The pod gets temporary copies of the manifests' ConfigMaps, since the hook runs before those are applied.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  # A LeaderWorkerSet, a JobSet or an InferenceService also needs to get, create and delete its kind.
   - {apiGroups: [compilecache.dev], resources: [compilecaches], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -50,6 +50,7 @@ def cache_of(config: PodConfig, labels: dict[str, str], request_timeout: float) 
         key_here(factors, names.ROOT),
         config,
         former_key=former_key.key(former, names.ROOT),
+        earlier_factors=config.earlier_factors,
     )
 
 

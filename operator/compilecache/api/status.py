@@ -34,6 +34,7 @@ class Reason(StrEnum):
     VARIABLE_ALREADY_SET = "VariableAlreadySet"
     SIDECAR_DROPPED = "SidecarDropped"
     RECOMPILED = "Recompiled"
+    NOT_CACHED = "NotCached"
     WITHHELD = "Withheld"
     SIDECAR_SILENT = "SidecarSilent"
     CUT_OFF = "CutOff"
@@ -117,6 +118,12 @@ class SilentSidecars(ApiStruct, frozen=True):
     pods: Annotated[tuple[str, ...], doc("The names of the first 50.")]
 
 
+class ChangingFactor(ApiStruct, frozen=True):
+    factor: Annotated[str, doc("Its name, as key.ignore takes it.")]
+    message: Annotated[str, doc("The latest pod that missed for it, and what to do.")]
+    time: Annotated[Time, doc("Of that pod's load.")]
+
+
 class Authorities(ApiStruct, frozen=True):
     operator: Annotated[tuple[str, ...], doc("The operator's.")] = ()
     store: Annotated[tuple[str, ...], doc("The built-in store's.")] = ()
@@ -168,6 +175,9 @@ class Status(ApiStruct, frozen=True):
     keys: Annotated[tuple[StoredKey, ...], doc("The ten most recently used keys. `compilecache ls` has all.")] = ()
     sharing: Annotated[Sharing | None, doc("Whether all pods see one store.")] = None
     last_save: Annotated[LastSave | None, doc("The latest save that wrote something or failed to.")] = None
+    changing_factors: Annotated[
+        tuple[ChangingFactor, ...], doc("Those in which alone a workload's keys keep differing. Each stays for a week.")
+    ] = ()
     recompiled: Annotated[Recompiled | None, doc("Set while a pod that compiled again what it got exists.")] = None
     paused: Annotated[
         Pause | None, doc("Set while new pods are not injected, because others were stuck or refused.")

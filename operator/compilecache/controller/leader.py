@@ -145,6 +145,8 @@ class Leader:
             self._record(pod, PodEvent(pod.name, pod.uid, "recompiled", Reason.RECOMPILED, message))
         if (message := printable(report.withheld)) and pending.is_new(pod, "withheld"):
             self._record(pod, PodEvent(pod.name, pod.uid, "withheld", Reason.WITHHELD, message))
+        if (message := printable(report.unused)) and pending.is_new(pod, "unused"):
+            self._record(pod, PodEvent(pod.name, pod.uid, "unused", Reason.NOT_CACHED, message))
         self._queue.add(self._write_status, ref)
 
     def grant_trial(self, ref: Ref, pause: Pause) -> bool:
@@ -342,6 +344,7 @@ class Leader:
             awaits_outcomes=any(map(self._sidecars.may_have_told_another_leader, pods)),
             could_keep=self._sidecars.could_keep(on_this_store, cache.status.keeper, self._now()),
             withheld=self._sidecars.withheld(pods),
+            unused=self._sidecars.unused(pods),
             silent_sidecars=self._sidecars.silent(pods, cache.status.silent_sidecars, self._now()),
             healing=Evidence(on_this_store, failed, self._sidecars.progress),
         )

@@ -39,6 +39,7 @@ class Cache(Struct, frozen=True):
     settings: Settings = Settings()
     program: str = ""  # Under `run` and the Python API: what the root knows the program by.
     former_key: Key | None = None  # What the first release called this key.
+    earlier_factors: dict[str, str | None] = {}  # As in PodConfig.
     progress: Progress = no_progress
     clock: Clock = Clock()
 

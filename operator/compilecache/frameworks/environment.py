@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from compilecache.frameworks.declarations import Framework
+from compilecache.frameworks.gaps import gaps_in
 
 
 class Environment(Struct):
     variables: dict[str, str]
     uncached: dict[str, str]  # Framework -> the variable that the user has pointed elsewhere.
+    gaps: list[str] = []
 
     @property
     def caches_inductor(self) -> bool:
@@ -36,10 +38,12 @@ def environment(
         if taken and not override:
             plan.uncached[framework.name] = taken[0]
             continue
-        plan.variables |= wanted | {name: value for name, value in framework.settings.items() if name not in present}
+        settings = {name: value.replace("{root}", root) for name, value in framework.settings.items()}
+        plan.variables |= wanted | {name: value for name, value in settings.items() if name not in present}
         plan.variables |= framework.overrides
         if exported := [name for name in wanted if _is_pointed_elsewhere(name, command, root)]:
             plan.uncached[framework.name] = exported[0]  # Ours are still set, as a script may have several branches.
+    plan.gaps = gaps_in(command, [*present, *plan.variables])
     return plan
 
 

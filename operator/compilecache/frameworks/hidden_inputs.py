@@ -18,7 +18,11 @@ def is_handwritten(unit: Unit) -> bool:
     and not the name. Inductor's kernels have no such globals, and a launcher is named by its whole source.
     """
     is_a_launcher = all(entry.path.endswith(b".so") for entry in unit.entries)
-    return not (is_a_launcher or any(_GENERATED_BY_INDUCTOR.search(entry.path) for entry in unit.entries))
+    return not (is_a_launcher or is_inductors(unit))
+
+
+def is_inductors(unit: Unit) -> bool:
+    return any(_GENERATED_BY_INDUCTOR.search(entry.path) for entry in unit.entries)
 
 
 def of_model_info(unit: Unit) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ class Reuse(IntEnum):
 class UnitRule(Struct, frozen=True):
     pattern: str
     whole: WholeCheck | None = None  # Without one, a unit is saved only when nothing is writing to it.
+    unless: bytes = b""  # A regex for paths that the pattern matches, and that are no such unit.
     write_once: bool = False  # Its name decides its content, so no later version replaces a stored one.
     reuse: Reuse = Reuse.EXACT_KEY
     graph: bool = False  # Its name leaves out what its operators do, so `reuse` holds only if the user says so.
@@ -126,7 +127,7 @@ class Matcher:
 
     def _by_rule(self, path: bytes) -> Owner | None:
         for regex, rule in self._folder_rules if path.endswith(b"/") else self._file_rules:
-            if match := regex.fullmatch(path):
+            if (match := regex.fullmatch(path)) and not (rule.unless and re.search(rule.unless, path)):
                 if regex.groups:
                     path = path[: match.start(1)] + b"{}" + path[match.end(1) :]
                 return path, rule

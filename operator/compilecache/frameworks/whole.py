@@ -59,6 +59,10 @@ def _parse_json(root: bytes, entries: Iterable[Entry]) -> None:
             json.loads(_read(root, entry.path, entry.size))
 
 
+def object_with_its_record(root: bytes, unit: Unit) -> bool:
+    return unit.has_file(b".o") and unit.has_file(b".json") and json_files(root, unit)
+
+
 def pickles(root: bytes, unit: Unit) -> bool:
     for entry in unit.entries:
         if stat.S_ISREG(entry.mode):

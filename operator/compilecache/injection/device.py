@@ -10,7 +10,7 @@ _PARTITION = re.compile(r"\b(mig|grid)\b|vgpu|(gpu|compute|memory)-partition", r
 _REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
 
 
-def device_of(pod: Object, model: Object) -> list[object]:
+def device_of(pod: Object, model: Object, generated_claims: list[str]) -> list[object]:
     """Returns the parts of the spec that choose the accelerator, where the node would not show it.
 
     A sandbox hides the device, so everything that picks the node counts. With a GPU partition the node shows only the
@@ -27,6 +27,6 @@ def device_of(pod: Object, model: Object) -> list[object]:
         choices += [runtime, dig(pod, "spec", "nodeName"), listed(pod, "spec", "tolerations")]
     claims = by_name(listed(pod, "spec", "resourceClaims"))
     for use in listed(model, "resources", "claims"):
-        claim = claims.get(use["name"], {})
+        claim = {} if use["name"] in generated_claims else claims.get(use["name"], {})
         choices.append([claim.get("resourceClaimTemplateName"), claim.get("resourceClaimName"), use.get("request")])
     return choices

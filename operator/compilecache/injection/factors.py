@@ -1,6 +1,6 @@
 """The key factors that a pod's spec decides, and those that it leaves to be observed.
 
-Everything counts, except what controllers generate and what cache/harmless.py lists. Values may be secrets, so only
+Everything counts, except what controllers generate and what keys/harmless.py lists. Values may be secrets, so only
 their hashes are kept. A ConfigMap counts by its contents, which the agent reads, and not by its name.
 """
 
@@ -8,19 +8,20 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from glob import escape
+from itertools import pairwise
 
 from compilecache.api import names
 from compilecache.api.spec import KeyOptions
 from compilecache.frameworks.declarations import FRAMEWORKS
 from compilecache.injection.device import device_of
-from compilecache.injection.generated import Generated, without_addresses
+from compilecache.injection.generated import Generated
 from compilecache.injection.observed import HOLDS_NO_MODEL, ObservedMounts, config_maps_in
-from compilecache.keys.arguments import argument_factors
+from compilecache.keys.arguments import ValuesOf, argument_factors
 from compilecache.keys.container import field_read_by, limit_factors, variables
 from compilecache.keys.controllers import KSERVE_MODEL_ADDRESS, LWS
 from compilecache.keys.fetching import fetches_code, shell_scripts
 from compilecache.keys.harmless import HARMLESS_VARIABLES, HarmlessSettings
-from compilecache.keys.key import FETCHED, IMAGE_ID, hashed, matches_any
+from compilecache.keys.key import ANY, FETCHED, IMAGE_ID, hashed, matches_any
 from compilecache.keys.rank import holds_the_rank, labels_with_a_rank
 from compilecache.protocol.pod_config import Observed, ObservedVariables, ObservedVolume
 from compilecache.support.objects import Object, dig, listed, mapped
@@ -40,7 +41,11 @@ class Factors:
         self._generated = Generated(pod, [model, *listed(pod, "spec", "initContainers"), *self._sidecars])
         # Labels that give a rank, beside the controllers' own.
         self.rank_labels = tuple(filter(None, (options.rank_label, *self._generated.index_labels)))
+        self.own_rank, self.group_size = self._generated.rank_and_size(model)
         self.mounts = ObservedMounts(pod)
+        launch = [model.get("image", ""), *(" ".join(map(str, listed(model, part))) for part in ("command", "args"))]
+        self.harmless = HarmlessSettings("\n".join(launch), options.count, variables(model))
+        self.earlier: dict[str, str | None] = {}  # As in PodConfig.
         self._variables: list[ObservedVariables] = []
         self._config: list[ObservedVolume] = []
         self.hashes = self._hashes()
@@ -66,13 +71,12 @@ class Factors:
 
     def _hashes(self) -> dict[str, str]:
         pod, model, options = self._pod, self._model, self._options
-        launch = [model.get("image", ""), *(" ".join(map(str, listed(model, part))) for part in ("command", "args"))]
         init_containers = [
             container
             for container in listed(pod, "spec", "initContainers")
             if not self._generated.has("init_containers", container["name"])
         ]
-        values = self._process(model, "", HarmlessSettings("\n".join(launch), options.count)) | limit_factors(model)
+        values = self._process(model, "", self.harmless) | limit_factors(model)
         others = {f"init:{other['name']}": other for other in init_containers}  # One may fetch the model.
         others |= {f"sidecar:{other['name']}": other for other in self._sidecars}
         values |= self._volumes({"": model} | {f"{name}/": other for name, other in others.items()})
@@ -82,8 +86,12 @@ class Factors:
         values |= {
             name: self._other_container(name, other) for name, other in others.items() if not self._is_ignored(name)
         }
-        never_ignored = {"salt": options.salt, "device": device_of(pod, model)}
+        device = device_of(pod, model, self._generated.patterns("claims").split())
+        never_ignored = {"salt": options.salt, "device": device}
+        if (as_written := device_of(pod, model, [])) != device:
+            self.earlier["device"] = hashed(as_written)
         values = self._without_ignored(values) | {name: value for name, value in never_ignored.items() if value}
+        self.earlier = {name: value for name, value in self.earlier.items() if value != ANY or name not in values}
         return {name: value if name == "image" else hashed(value) for name, value in sorted(values.items())}
 
     def _other_container(self, factor: str, container: Object) -> Object:
@@ -102,15 +110,21 @@ class Factors:
     def _process(self, container: Object, owner: str, harmless: HarmlessSettings | None = None) -> Object:
         """Returns what counts of a container's command and variables. Its observed factors begin with `owner`."""
 
-        def left_out(flag: str) -> int | None:
-            is_generated = self._generated.has("options", flag.removeprefix("--").replace("_", "-"))
-            if is_generated and not matches_any(f"arg:{flag}", self._options.count):
-                return 1
-            return harmless.values_of(flag) if harmless else None
+        def left_out_of(command: list[str]) -> ValuesOf:
+            def left_out(flag: str) -> int | None:
+                is_generated = self._generated.has("options", flag.removeprefix("--").replace("_", "-"))
+                is_counted = matches_any(f"arg:{flag}", self._options.count)
+                if (taken := 1 if is_generated and not is_counted else is_harmless(flag)) is not None and not owner:
+                    self.earlier[f"arg:{flag}"] = ANY
+                return taken
 
-        words = [without_addresses(str(word)) for word in listed(container, "command") + listed(container, "args")]
+            is_harmless = harmless.flags_of(command) if harmless else lambda _: None
+            return left_out
+
+        written = map(str, listed(container, "command") + listed(container, "args"))
+        words = [self._generated.reduced(f"arg:{before}", word) for before, word in pairwise(["", *written])]
         values: Object = {"image": _image(container.get("image", ""))}
-        values |= argument_factors(words, container.get("workingDir", ""), left_out, self._is_ignored)
+        values |= argument_factors(words, container.get("workingDir", ""), left_out_of, self._is_ignored)
         for variable in listed(container, "env"):
             if not self._generated.has_variable(name := variable["name"]) or matches_any(
                 f"env:{name}", self._options.count
@@ -123,6 +137,8 @@ class Factors:
         for variable in listed(container, "env"):
             if (name := variable["name"]) in referred_to and self._generated.has("names", name):
                 values[f"env:{name}"] = self._value(variable)
+        if not owner:
+            self.earlier |= {f"env:{name}": ANY for name in variables(container) if f"env:{name}" not in values}
         values |= {"envFrom": container["envFrom"]} if container.get("envFrom") else {}
         return self._observing_variables(container, owner, values, referred_to, has_harmless=bool(harmless))
 
@@ -161,7 +177,7 @@ class Factors:
     def _value(self, variable: Object) -> object:
         if source := variable.get("valueFrom"):
             return self._reference(source)
-        text = without_addresses(str(variable.get("value", "")))
+        text = self._generated.reduced(f"env:{variable['name']}", str(variable.get("value", "")))
         return sorted(text.split()) if variable["name"] == "KUBERAY_GEN_RAY_START_CMD" else text  # In no fixed order.
 
     def _reference(self, source: Object) -> object:
@@ -186,7 +202,7 @@ class Factors:
 
     def _volumes(self, containers: dict[str, Object]) -> Object:
         """`containers` are by what their observed factors begin with."""
-        mounts, found = defaultdict(list), {}
+        mounts, found = defaultdict(list), defaultdict(list)
         for owner, container in containers.items():
             for mount in listed(container, "volumeMounts"):
                 mounts[mount["name"]].append((owner, mount))
@@ -194,10 +210,17 @@ class Factors:
             if not (own := mounts.get(name := volume["name"])):
                 continue
             places = [[mount.get(part) for part in ("mountPath", "subPath", "subPathExpr")] for _, mount in own]
-            factor = f"volume:{places[0][0] if self._generated.has('volumes', name) else name}"
-            if not self._is_ignored(factor) and (source := self._data_source(self._observing_config(volume, own))):
-                found[factor] = [source, places]
-        return found
+            factor, by_name = f"volume:{places[0][0]}", f"volume:{name}"  # A name often holds a Helm release's.
+            if self._is_ignored(factor) or self._is_ignored(by_name):
+                continue
+            if source := self._data_source(self._observing_config(volume, own)):
+                found[factor].append([source, places])
+                if not self._generated.has("volumes", name):
+                    self.earlier |= {factor: None, by_name: hashed([source, places])}
+            elif self._generated.has("sources", _source_name(volume)):
+                self.earlier[by_name] = ANY
+        # Two containers may have different volumes at one path.
+        return {factor: each[0] if len(each) == 1 else sorted(each, key=hashed) for factor, each in found.items()}
 
     def _observing_config(self, volume: Object, mounts: list[tuple[str, Object]]) -> Object:
         """Leaves a volume's ConfigMaps to the agent, and returns the volume without them."""
@@ -219,9 +242,8 @@ class Factors:
     def _data_source(self, volume: Object) -> object:
         source = {kind: value for kind, value in volume.items() if kind not in ("name", "emptyDir")}
         claim = dig(source, "persistentVolumeClaim", "claimName")
-        name = claim or dig(source, "secret", "secretName") or dig(source, "configMap", "name") or ""
         has_token = any("serviceAccountToken" in part for part in listed(volume, "projected", "sources"))
-        if has_token or self._generated.has("sources", name):
+        if has_token or self._generated.has("sources", _source_name(volume)):
             return None
         if names.WARMS in mapped(self._pod, "metadata", "annotations") and (
             stands_for := dig(source, "ephemeral", "volumeClaimTemplate", "metadata", "annotations", names.WARMS)
@@ -233,6 +255,11 @@ class Factors:
             # A StatefulSet's claim: the owner says what is on it, and the ordinal does not.
             return dig(self._pod, "metadata", "labels", f"{LWS}/name") or re.sub(r"-\d+$", "", claim)
         return source
+
+
+def _source_name(volume: Object) -> str:
+    claim = dig(volume, "persistentVolumeClaim", "claimName")
+    return claim or dig(volume, "secret", "secretName") or dig(volume, "configMap", "name") or ""
 
 
 def _image(reference: str) -> str:

@@ -4,9 +4,11 @@ import fnmatch
 import re
 from functools import lru_cache
 
-from compilecache.keys.container import field_read_by
+from compilecache.keys.container import field_read_by, variables
 from compilecache.keys.controllers import CONTROLLERS, LWS, POD_INDEX
-from compilecache.support.objects import Object, listed, mapped
+from compilecache.keys.key import hashed
+from compilecache.support.objects import Object, dig, listed, mapped
+from compilecache.support.text import decoded
 
 _ADDRESS = re.compile("|".join(controller.address for controller in CONTROLLERS if controller.address))
 _INDEXES = {variable: label for controller in CONTROLLERS for variable, label in controller.indexes.items()}
@@ -47,6 +49,22 @@ class Generated:
             self._patterns[kind] = " ".join(own)
         return self._patterns[kind]
 
+    def reduced(self, factor: str, text: str) -> str:
+        """Returns what counts of a variable's or a flag's value."""
+        for paths in (each.documents[factor] for each in self._controllers if factor in each.documents):
+            if document := decoded(text, Object):
+                return hashed([_parts(document, path.split(".")) for path in paths.split()])
+        return _ADDRESS.sub("", text)
+
+    def rank_and_size(self, model: Object) -> tuple[str, int]:
+        """Returns a rank that no label shows, and the group's size if the controller gives it. Else "" and 0."""
+        given = variables(model) | self._labels
+        for controller in self._controllers:
+            if (size := given.get(controller.size) or "").isdecimal() and 1 < int(size[:7]) < 1_000_000:
+                rank = given.get(controller.rank_variable)
+                return f"{controller.rank_variable}={rank}" if rank else "", int(size)
+        return "", 0
+
     def has_variable(self, name: str) -> bool:
         is_idle_index = name in _INDEXES and name != "HOSTNAME" and not self._uses(name)
         return is_idle_index or self.has("variables", name)
@@ -80,8 +98,11 @@ class Generated:
         return bool(_ORDINAL.search(text))
 
 
-def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", text)
+def _parts(value: object, path: list[str]) -> object:
+    """Follows a path in JSON. In a list, it follows the rest in each item."""
+    if path and isinstance(value, list):
+        return [_parts(item, path) for item in value]
+    return _parts(dig(value, path[0]), path[1:]) if path else value
 
 
 def _matches(patterns: str, name: str) -> bool:

@@ -104,7 +104,7 @@ def _add_cache(pod: Object, cache: CompileCache, context: AdmissionContext, inst
     _check_size(pod)
     model = model_of(pod)
     _check_supported(pod, model, cache)
-    plan = variables.planned(model, cache.spec)
+    plan = variables.planned(pod, model, cache.spec)
     agent_security = security.security_context(pod, model, as_object(cache.spec.agent.security_context) or {})
     factors = Factors(without_nulls(pod), without_nulls(model), cache.spec.key, plan.variables)
     config = _config(pod, model, cache, factors, plan, agent_security)
@@ -163,6 +163,7 @@ def _warnings(pod: Object, model: Object, cache: CompileCache, config: PodConfig
             yield f"{framework} is not cached: the container sets {variable}; remove it or set overrideEnv"
         else:
             yield f"{framework} is not cached: the container's command sets {variable}; remove that"
+    yield from config.gaps
     if cache.spec.bytecode and not variables.can_keep_bytecode(model):
         yield "bytecode is not cached: give the container a workingDir other than /"
     if config.observed.fetches:
@@ -214,6 +215,7 @@ def _config(
         factors=factors,
         observed=found.observed,
         is_checked_engine=is_checked_engine(model.get("image") or "", command, arguments),
+        earlier_factors=found.earlier,
         former_factors={name: value for name, value in former.items() if factors.get(name) != value},
         size_cap=volumes.size_cap(pod, model, parse_size(spec.limits.pod_size)),
         load_timeout=parse_duration(spec.limits.load_timeout),
@@ -221,10 +223,12 @@ def _config(
         max_age=retention.max_age,
         read_only=read_only,
         opened_claim=is_listed_read_only and not read_only,
-        exclude=spec.exclude,
+        exclude=(*spec.exclude, *sorted(found.harmless.excluded)),
         folders=tuple(extra.name for extra in spec.extra_caches),
         header_folder=header.folder_for(pod, model) if plan.caches_inductor else "",
         rank_labels=found.rank_labels,
+        own_rank=found.own_rank,
+        group_size=found.group_size,
         is_alone=dig(pod, "metadata", "annotations", f"{LWS}/size") == "1",
         former_rank_labels=former_factors.rank_labels(model, spec.key),
         any_uid=security.may_differ_in_uid(pod, model, agent_security),
@@ -235,6 +239,7 @@ def _config(
         inherit_graphs=spec.key.inherit_graphs,
         live_sharing=spec.live_sharing,
         uncached=plan.uncached,
+        gaps=tuple(plan.gaps),
         hidden=variables.hidden_mounts(pod, model, plan),
         image=model.get("image") or "",
         accelerators=accelerator_count(model),

@@ -45,7 +45,8 @@ class ObservedMounts:
         for mount in listed(model, "volumeMounts"):
             volume = volumes.get(mount["name"], {})
             place = mount["mountPath"].rstrip("/") or "/"
-            is_ignored = any(matches_any(name, ignore) for name in (f"code:{place}", f"volume:{mount['name']}"))
+            ignored_by = f"code:{place}", f"volume:{mount['mountPath']}", f"volume:{mount['name']}"
+            is_ignored = any(matches_any(name, ignore) for name in ignored_by)
             if not is_ignored and _may_hold_code(volume, place, mount["name"] in filled):
                 found.append(ObservedVolume(f"code:{place}", self._like(mount, variables)))
         return found

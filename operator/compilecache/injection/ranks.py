@@ -15,7 +15,7 @@ def with_its_ranks(config: PodConfig, pod: Object, model: Object, leaders_spec: 
     return structs.replace(
         config,
         has_ranks=in_group or _may_run_several(model),
-        group_size=_group_size(pod, model) if in_group else 0,
+        group_size=(_group_size(pod, model) or config.group_size) if in_group else 0,
         leaders_spec=leaders_spec,
     )
 

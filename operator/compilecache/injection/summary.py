@@ -89,6 +89,7 @@ class Pod(Struct, frozen=True):
     trusts: Authorities = Authorities()
     read_only: bool = False
     uncached: dict[str, str] = {}
+    gaps: tuple[str, ...] = ()
     is_sidecar: bool = False
     sidecar_since: float = 0  # Zero while the sidecar is not running.
     scope: str = ""
@@ -186,6 +187,7 @@ def _injected(known: Pod, pod: PodObject, config: PodConfig) -> Pod:
         trusts=_trusted(pod, config),
         read_only=config.read_only,
         uncached=config.uncached,
+        gaps=config.gaps,
         is_sidecar=any(c.name == names.SIDECAR and c.restart_policy == "Always" for c in pod.spec.init_containers),
         sidecar_since=_running_since(sidecar),
         scope=scope_of(labels, config.factors),

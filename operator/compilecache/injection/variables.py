@@ -9,15 +9,18 @@ from compilecache.api.spec import Spec
 from compilecache.frameworks.declarations import FRAMEWORKS, Framework, chosen
 from compilecache.frameworks.environment import Environment, environment
 from compilecache.keys.container import variables
-from compilecache.support.objects import Object, listed
+from compilecache.support.objects import Object, listed, mapped
 
 _HAS_A_WORKING_FOLDER = re.compile(r"vllm/vllm-openai|lmsysorg/sglang")  # The engines' own images.
 _GOES_TO_THE_TOP = re.compile(r"""\b(cd|pushd|chdir)[\s(]+["']?(/|\.\./?)(?![\w.$])""")
+_MPI_WORKER = {"training.kubeflow.org/operator-name": "mpi-operator", "training.kubeflow.org/job-role": "worker"}
 _USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
 
 
-def planned(model: Object, spec: Spec) -> Environment:
+def planned(pod: Object, model: Object, spec: Spec) -> Environment:
     command = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
+    if not listed(model, "command") and mapped(pod, "metadata", "labels").items() >= _MPI_WORKER.items():
+        command += " sshd"  # Its image's entry point, as a rule.
     extras = [Framework(extra.name, {extra.env: ""}, value=extra.value) for extra in spec.extra_caches]
     own_names, own_variables = ({getattr(extra, part) for extra in spec.extra_caches} for part in ("name", "env"))
     known = chosen(spec.frameworks, command, spec.bytecode and can_keep_bytecode(model))

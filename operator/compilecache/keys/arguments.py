@@ -35,12 +35,14 @@ class _Argument(NamedTuple):
     is_joined: bool = False  # As in --flag=value.
 
 
-def argument_factors(words: list[str], folder: str, left_out: ValuesOf, is_ignored: Callable[[str], bool]) -> Object:
+def argument_factors(
+    words: list[str], folder: str, left_out_of: Callable[[list[str]], ValuesOf], is_ignored: Callable[[str], bool]
+) -> Object:
     launch = launch_of(words)
     found: Object = defaultdict(list, command=[folder])
     # From the end, so that a line before the engine's does not change every flag.
     for place, command in enumerate(reversed(launch.commands)):
-        arguments = list(_with_lists(_arguments(command, left_out), is_ignored))
+        arguments = list(_with_lists(_arguments(command, left_out_of(command)), is_ignored))
         secrets = possible_secrets(command)
         found["command"].append([argument.value for argument in arguments if not argument.flag])
         for argument in (argument for argument in arguments if argument.flag):

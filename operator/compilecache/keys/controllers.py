@@ -31,7 +31,12 @@ class Controller(Struct, frozen=True):
     volumes: str = ""  # Volumes whose name is generated, and whose source counts.
     metadata: str = ""  # Labels and annotations, where a container reads them.
     address: str = ""  # A regex for a host's name in any text.
+    claims: str = ""  # Resource claims whose template is generated for each replica.
+    # Variables and flags whose value is JSON, by their factors: the paths in it that count.
+    documents: Mapping[str, str] = {}
     rank_labels: str = ""
+    rank_variable: str = ""  # Where no label gives the rank. It is one only if `size` is above 1.
+    size: str = ""  # A label or a variable with the number of pods in a group.
     # An index that tells copies apart, and so is a rank only if the pod's spec uses it: its variable, and its label.
     indexes: Mapping[str, str] = {}
     ranked_if: tuple[str, str] = ("", "")  # A label, and the patterns of its values that make those indexes ranks.
@@ -127,6 +132,7 @@ GROVE = Controller(
     names="GROVE_PCS_NAME",
     init_containers="grove-initc",
     sources="*-ic-sat",
+    claims="mnnvl-claim",
     metadata="grove.io/*",
     indexes={"GROVE_PCLQ_POD_INDEX": _GROVE_INDEX},
     ranked_if=("grove.io/podclique", "*-ldr *-wkr"),  # Dynamo's cliques of a model that spans nodes.
@@ -150,9 +156,66 @@ AIBRIX = Controller(
     group_labels=f"{_AIBRIX}/podset-name",
 )
 
+MPI_JOB = Controller(only_with="training.kubeflow.org/job-name", sources="{}-ssh {}-config")
+
+_RBG = "rbg.workloads.x-k8s.io"
+ROLE_BASED_GROUP = Controller(
+    variables="RBG_GROUP_NAME RBG_ROLE_INSTANCE_NAME RBG_LWP_LEADER_ADDRESS",
+    names="RBG_GROUP_NAME",
+    metadata=f"{_RBG}/role-instance-* {_RBG}/component-index {_RBG}/component-id",
+    indexes={"RBG_ROLE_INDEX": f"{_RBG}/role-instance-index"},
+    group_labels=f"{_RBG}/role-instance-name",
+    name_labels=f"{_RBG}/group-name",
+)
+ROLE_INSTANCE = Controller(
+    indexes={"RBG_LWP_WORKER_INDEX": f"{_RBG}/component-index"},
+    ranked_if=(f"{_RBG}/component-size", "[2-9] [1-9][0-9]*"),
+    size=f"{_RBG}/component-size",
+)
+
+KTHENA = Controller(
+    only_with="modelserving.volcano.sh/name",
+    variables="ENTRY_ADDRESS WORKER_INDEX",
+    metadata="modelserving.volcano.sh/group-name modelserving.volcano.sh/role-id",
+    rank_variable="WORKER_INDEX",
+    size="GROUP_SIZE",
+    group_labels="modelserving.volcano.sh/group-name modelserving.volcano.sh/role-id",
+    name_labels="modelserving.volcano.sh/name",
+)
+
+# A step's parameters count. Artifacts that it gets from a bucket are data, like the files on a volume.
+ARGO_WORKFLOWS = Controller(
+    only_with="workflows.argoproj.io/workflow",
+    variables="ARGO_NODE_ID ARGO_DEADLINE ARGO_WORKFLOW_NAME ARGO_WORKFLOW_UID ARGO_POD_NAME ARGO_POD_UID TRACEPARENT",
+    metadata="workflows.argoproj.io/*",
+    documents={"env:ARGO_TEMPLATE": "script.source inputs.artifacts.raw inputs.artifacts.git inputs.artifacts.http"},
+)
+KUBEFLOW_PIPELINES = Controller(
+    only_with="pipeline/runid",
+    variables="KFP_RETRY_INDEX KFP_MLFLOW_CONFIG",
+    options="pipeline-name run-id execution-id pod-name pod-uid",
+    metadata="pipeline/runid",
+    documents={"arg:--executor_input": "inputs.parameterValues"},
+)
+
+# Not --inputs. It names a file with the task's parameters, which we cannot read.
+FLYTE = Controller(
+    only_with="execution-id",
+    variables="FLYTE_ATTEMPT_NUMBER FLYTE_INTERNAL_EXECUTION_ID FLYTE_EXECUTION_URL",
+    options="output-prefix raw-output-data-prefix checkpoint-path prev-checkpoint",
+    metadata="execution-id",
+)
+
+AIRFLOW = Controller(
+    only_with="dag_id",
+    variables="AIRFLOW_CTX_DAG_RUN_ID AIRFLOW_CTX_TRY_NUMBER AIRFLOW_CTX_EXECUTION_DATE AIRFLOW_CTX_LOGICAL_DATE",
+    metadata="run_id try_number",
+)
+
 # Where one runs another's pods, the inner one comes first.
 CONTROLLERS = (
-    *(LEADER_WORKER_SET, JOBSET, KUBERAY, KUBEFLOW, VOLCANO, GROVE, AIBRIX),
+    *(LEADER_WORKER_SET, JOBSET, KUBERAY, KUBEFLOW, VOLCANO, GROVE, AIBRIX, ROLE_BASED_GROUP, ROLE_INSTANCE, KTHENA),
+    *(MPI_JOB, ARGO_WORKFLOWS, KUBEFLOW_PIPELINES, FLYTE, AIRFLOW),
     *(KUBERNETES, ARGO_ROLLOUTS, KSERVE, KSERVE_RUNTIME, KAITO, DYNAMO),
 )
 

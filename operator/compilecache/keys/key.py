@@ -18,6 +18,7 @@ IMAGE_ID, FETCHED = "imageID", "fetched"
 # Two values of an observed factor that equal no other, not even themselves.
 UNKNOWN = "unknown"
 PENDING = "pending"  # It will be known soon.
+ANY = "*"  # In place of the value of a factor that no longer counts.
 
 _WORDS = {
     "accelerator": "GPU model",

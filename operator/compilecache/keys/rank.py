@@ -24,9 +24,10 @@ def rank_factors(labels: Mapping[str, str], config: PodConfig) -> dict[str, str]
     found = labels_with_a_rank(labels, config.rank_labels)
     if config.is_alone:
         found = [name for name in found if name != _WORKER_INDEX]
-    if not found:
+    if not (found or config.own_rank):
         return {}
-    factors = {"rank": ",".join(f"{name.rpartition('/')[2]}={labels[name]}" for name in found)}
+    parts = [f"{name.rpartition('/')[2]}={labels[name]}" for name in found]
+    factors = {"rank": ",".join(filter(None, [*parts, config.own_rank]))}
     # A worker often learns the model from its leader. The revision covers that spec too, but with its harmless parts.
     if _WORKER_INDEX in found and is_a_leaders_worker(labels):
         factors["group"] = config.leaders_spec or labels.get(f"{LWS}/template-revision-hash", "")

@@ -130,7 +130,7 @@ def _has_ranks(words: list[str]) -> bool:
 def _arguments(words: list[str], ignore: tuple[str, ...]) -> dict[str, str]:
     words = [os.fsencode(word).decode(errors="backslashreplace") for word in words]
     harmless = HarmlessSettings(f"\n{' '.join(words)}\n", ())
-    values = argument_factors(words, "", harmless.values_of, lambda factor: matches_any(factor, ignore))
+    values = argument_factors(words, "", harmless.flags_of, lambda factor: matches_any(factor, ignore))
     return {name: hashed(value) for name, value in values.items()}
 
 

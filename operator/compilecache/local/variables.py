@@ -53,6 +53,7 @@ def variables_for(
             if plan.caches_inductor:
                 headers.hand_over(cache.root)
             causes = [f"{name} is not cached, because {variable} is set" for name, variable in plan.uncached.items()]
+            causes += plan.gaps
             if cache.settings.bytecode and _is_among_modules_of_the_top():
                 causes.append("bytecode is not cached, because Python could then not import the modules in /")
             return plan.variables, [Uncached(ALREADY_SET, cause) for cause in causes]

@@ -63,6 +63,7 @@ class Result(Struct, frozen=True):
     generation: Count = 0  # This and the following fields are a load's.
     contents: str = ""  # Equal for loads that restored the same files.
     differs: tuple[str, ...] = ()  # After a miss: the factors in which the nearest key differs.
+    changing: Words = ""  # A factor in which alone its latest keys have all differed.
     inherited_from: str = ""  # That key, if the files came from it.
     variant: str = ""  # The id of the observed factors.
     withheld: dict[str, int] = {}  # The files that the source has and the load may not use, by the reason.

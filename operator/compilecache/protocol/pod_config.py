@@ -56,11 +56,14 @@ class PodConfig(Settings, frozen=True, kw_only=True, omit_defaults=True):
     folders: tuple[str, ...] = ()  # Of extra caches, whose owners may expect them to exist.
     header_folder: str = ""  # The one in the root that the model has as Inductor's default folder.
     rank_labels: tuple[str, ...] = ()  # Labels that give a rank, beside the controllers' own.
+    own_rank: str = ""  # One that no label gives.
     is_alone: bool = False  # In a LeaderWorkerSet whose groups are of one pod.
     group_size: int = 0  # In pods. Zero unless its spec tells.
     leaders_spec: str = ""  # For a LeaderWorkerSet's worker: the id of its leader's factors.
     await_ready: bool = False
     observed: Observed = Observed()
+    # Where a key that was stored before we knew better may differ from `factors`. None if it had none.
+    earlier_factors: dict[str, str | None] = field(default_factory=dict)
     # Where the first release's differ from `factors`. None if it had none.
     former_factors: dict[str, str | None] = field(default_factory=dict)
     former_rank_labels: tuple[str, ...] = ()
@@ -69,6 +72,7 @@ class PodConfig(Settings, frozen=True, kw_only=True, omit_defaults=True):
     live_sharing: bool = False
     skips_load: bool = False  # To show whether the cache made the pods before it fail.
     uncached: dict[str, str] = field(default_factory=dict)  # Framework -> the variable that the model sets itself.
+    gaps: tuple[str, ...] = ()  # What else goes uncached, and what to do about it.
     hidden: tuple[str, ...] = ()  # The model's mounts that our variables keep a framework from using.
     # The model's runAsUser and runAsNonRoot, as the webhook last saw them.
     model_user: tuple[int | None, bool] | None = None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from compilecache.api.status import Reason
 from compilecache.protocol.outcomes import ErrorReason
 
@@ -25,6 +27,7 @@ REMEDIES: dict[str, str] = {
     Reason.VOLUME_UNREACHABLE: "Use a bucket, or a volume that the nodes of every zone can mount.",
     Reason.POLICY_REFUSED: "Meet the policy with spec.agent or the chart's agent.image, or exempt our containers.",
     Reason.RECOMPILED: "See the model's log. Make what differs between pods equal, or name it in env or key.count.",
+    Reason.NOT_CACHED: "If the model compiles nothing, remove its annotation. Otherwise see docs/frameworks.md.",
     Reason.WITHHELD: "The group's next run is usually warm. If not, give all ranks one kind of node and a known size.",
     Reason.SIDECAR_SILENT: "See the log of compile-cache-save, and let pods reach the operator's webhook.port (9443).",
     Reason.CUT_OFF: "Replace the pods, as with `kubectl rollout restart`. Their models are not affected.",
@@ -64,6 +67,13 @@ REMEDIES: dict[str, str] = {
 
 def with_remedy(reason: str, message: str) -> str:
     return f"{message}. {REMEDIES[reason]}" if reason in REMEDIES else message
+
+
+def advice_on(changing: str) -> str:
+    line = f"key: {{ignore: [{msgspec.json.encode(changing).decode()}]}}"
+    return (
+        f"its keys keep differing in {changing} alone. If that cannot change what is compiled, add to the spec {line}"
+    )
 
 
 def without_repeats(texts: Iterable[str]) -> Iterator[str]:

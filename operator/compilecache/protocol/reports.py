@@ -47,7 +47,7 @@ class PickUp(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    """A line of the sidecar's log, for a framework that has compiled again what it was given."""
+    """A line of the sidecar's log, for a framework that has not used its cache."""
 
     reason: str
     message: str
@@ -83,6 +83,7 @@ class Report(Struct, frozen=True):
     model_started_at: float | None = None
     offer: Offer | None = None  # A report with this only asks for the word.
     word: Word | None = None  # In every report of a rank that has one, for a new leader.
+    unused: Words = ""  # In every report, if the model has passed our folders by.
     withheld: Words = ""  # Likewise, if it went without joint files: why.
 
 

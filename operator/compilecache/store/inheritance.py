@@ -1,7 +1,7 @@
 """Finds the key nearest to one that missed. It explains the miss, and may have units to inherit."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import islice
 
@@ -17,6 +17,8 @@ from compilecache.store.stored_keys import key_of
 
 _MOST_COMPARED = 4  # Each costs a read of its indexes.
 _NAMES_THE_MODEL = re.compile(r"command|positional|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
+_MAY_NAME_A_MODEL = re.compile("model", re.I)
+_KEEPS_CHANGING = 3
 _MOST_INHERITED = 1.75
 _FAR_LARGER = 2
 
@@ -62,6 +64,14 @@ def nearest(keys: list[NearKey], inheritable_size: Callable[[NearKey], int]) -> 
     # Only a far larger key beats a closer or newer one. Otherwise the one with the most stale files would always win.
     largest = max(size for source, size in candidates if source.distance == candidates[0][0].distance)
     return next(source for source, size in candidates if size * _FAR_LARGER >= largest)
+
+
+def changing_factor(keys: list[NearKey]) -> str:
+    """Returns a variable or a flag in which alone several of these keys differ from ours, such as a job's id."""
+    alone = Counter(near.difference.names[0] for near in keys if len(near.difference.names) == 1)
+    often = (name for name, count in alone.most_common() if count >= _KEEPS_CHANGING)
+    settings = (name for name in often if name.startswith(("env:", "arg:")))
+    return next((name for name in settings if not _MAY_NAME_A_MODEL.search(name)), "")
 
 
 def _nearest_first(keys: Iterable[NearKey]) -> list[NearKey]:

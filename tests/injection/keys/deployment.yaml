@@ -33,6 +33,7 @@ pod: |
       - {name: kube-api-access-aaaaa, projected: {sources: [{serviceAccountToken: {path: token}}]}}
 same:
   another owner: {5d9c: 77f1, "app: llama": "app: canary"}
+  a volume under another name: {"name: weights": "name: prod-weights"}
   another token volume: {aaaaa: bbbbb}
   an ignored variable: {abc: def}
   an ignored flag inside sh -c: {name llama: name other}
@@ -53,6 +54,6 @@ different:
   envFrom: {configMapRef: secretRef}
   limit:cpu: {'"4"': '"8"'}
   limit:nvidia.com/gpu: {"gpu: 2": "gpu: 1"}
-  volume:weights: {weights-a: weights-b}
+  volume:/models: {weights-a: weights-b}
   init:fetch: {weights/a: weights/b}
   rank: {"app: llama": "app: llama, shard: '1'"}

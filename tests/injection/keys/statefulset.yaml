@@ -10,7 +10,7 @@ pod: |
 same:
   another ordinal: {llama-0: llama-11, '"0"': '"11"'}
 different:
-  volume:data: {llama-0: qwen-0}
+  volume:/data: {llama-0: qwen-0}
   env:RANK rank:
     "env: []": >-
       env: [{name: RANK, valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}}]

@@ -20,7 +20,11 @@ same:
   another log level: {INFO: DEBUG}
   another token: {"name: hub": "name: hub2"}
   tracing variables: {VLLM_LOGGING_LEVEL: OTEL_SERVICE_NAME}
+  what vLLM leaves out of its own key: {=256: "=256, --gpu-memory-utilization, '0.8', --seed=7, --no-enable-prefix-caching"}
+  a debug level: {VLLM_LOGGING_LEVEL: NCCL_DEBUG}
+  an experiment tracker: {VLLM_LOGGING_LEVEL: WANDB_NAME}
 different:
+  env:WANDB_SWEEP_ID: {VLLM_LOGGING_LEVEL: WANDB_SWEEP_ID}
   command: {org/model: org/other}
   arg:--max-model-len: {=256: =512}
   arg:--port-like: {=256: "=256, --port-like"}

@@ -134,3 +134,28 @@ an extra cache that takes one of a framework's variables leaves it the others:
             VLLM_CACHE_ROOT: {}
             VLLM_XLA_CACHE_PATH: {value: /var/cache/compilecache/xla}
             TRITON_CACHE_AUTOTUNING: null
+
+MaxText is pointed at JAX's folder:
+  in: {spec: {containers: [{name: model, image: maxtext:1, command: [python3, -m, MaxText.train, base.yml, steps=9]}]}}
+  out: {spec: {containers: {model: {env: {M_JAX_CACHE_DIR: {value: /var/cache/compilecache/jax}}}}}}
+
+but not where that could make it fail:
+  in: {spec: {containers: [{name: model, image: maxtext:1, command: [sh, -c, python3 -m MaxText.train base.yml $MORE]}]}}
+  out: {spec: {containers: {model: {env: {M_JAX_CACHE_DIR: null}}}}}
+  warnings: [JAX is not cached]
+
+verl keeps vLLM's cache off:
+  in: {spec: {containers: [{name: model, image: trainer:1, command: [python3, -m, verl.trainer.main_ppo]}]}}
+  warnings: [set VLLM_DISABLE_COMPILE_CACHE=0]
+
+the worker of an MPIJob:
+  in:
+    metadata: {labels: {training.kubeflow.org/operator-name: mpi-operator, training.kubeflow.org/job-role: worker}}
+    spec: {containers: [{name: model, image: trainer:1}]}
+  warnings: [what sshd starts is not cached]
+
+an sshd that is given our variables:
+  in:
+    spec:
+      containers:
+        - {name: model, image: trainer:1, command: [sh, -c, env | grep compilecache >> /etc/environment; sshd -De]}

@@ -254,7 +254,7 @@ class Sidecar:
             self._store.changed()
 
     def _close_statistics(self) -> None:
-        if self._statistics.close():
+        if self._statistics.close(self._workload):
             self._store.changed()
 
     def _report_if_due(self) -> None:
@@ -272,6 +272,7 @@ class Sidecar:
             healing=self._healer.progress(),
             is_leaving=is_leaving,
             loaded=self._tracker.outcome,
+            unused=self._statistics.unused,
         )
         reply = self._reporter.send(report := self._store.added_to(self._group.added_to(own)))
         self._store.hear(report, reply)

@@ -23,6 +23,7 @@ class Reporter:
         self._log = log
         self.saves: list[Save] = []
         self.recompiled = ""
+        self.has_a_notice = False
         self.cold_seconds: float | None = None
         self._was_ready = False
         self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
@@ -31,7 +32,7 @@ class Reporter:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.saves or self.recompiled) or self.cold_seconds is not None
+        return bool(self.saves or self.recompiled or self.has_a_notice) or self.cold_seconds is not None
 
     @property
     def is_heard(self) -> bool:
@@ -60,7 +61,7 @@ class Reporter:
             self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
         if reply and reply.recorded:
             self.saves.clear()
-            self.recompiled, self.cold_seconds = "", None
+            self.recompiled, self.cold_seconds, self.has_a_notice = "", None, False
         self._pause = _SHORTEST_PAUSE if reply else min(2 * self._pause, _LONGEST_PAUSE)
         self._rest.set(self._pause)
         return reply

@@ -8,6 +8,7 @@ from compilecache.agent.container import Log
 from compilecache.agent.sidecar import recompiles
 from compilecache.agent.sidecar.reporter import Reporter
 from compilecache.agent.sidecar.results import Results
+from compilecache.agent.sidecar.unused import unused_folders
 from compilecache.api.status import Reason
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.save.publishing import WorkloadState
@@ -21,6 +22,7 @@ from compilecache.support.text import printable
 
 # Seconds between counts. They run on a timer, since nothing tells us when the model reads a file.
 _FIRST_PAUSE, _LONGEST_PAUSE = 15.0, 900.0
+_FIRST_REQUEST_WITHIN = 60.0  # Some models compile only then.
 _NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
 
 
@@ -31,6 +33,8 @@ class Statistics:
         self._counts: list[ResultCount] | None = None
         self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
         self._has_recompiled = False
+        self.unused = ""  # Which of our folders the model has passed by.
+        self._worked_since: float | None = None
         self._seconds: float | None = None  # The pod's time to Ready.
         # Exists once the cold time has been reported, also after a restart of the sidecar.
         self._counted_flag = cache.root.state + b"/start-settled"
@@ -80,26 +84,38 @@ class Statistics:
 
     def update(self, workload: WorkloadState, has_had_time_to_start: bool) -> bool:
         """Logs the counts and writes the key's note, if either is due. Returns whether the note may have changed."""
+        if self._worked_since is None and (workload == WorkloadState.WORKS or has_had_time_to_start):
+            self._worked_since = self._cache.clock.monotonic() if workload != WorkloadState.UNPROVEN else None
         if self._next_count.due:
             self._next_count.set(self._pause)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-            self._count()
+            since = self._worked_since
+            self._count(has_worked=since is not None and self._cache.clock.monotonic() - since > _FIRST_REQUEST_WITHIN)
         if not (self._note_is_outdated and self._next_note.due) or workload == WorkloadState.UNPROVEN:
             return False
         if self._seconds is not None:  # A pod that recompiled has saved no time, and no save may have checked that yet.
             self.check_for_recompiles(workload, has_had_time_to_start)
         return self._write_the_note()
 
-    def close(self) -> bool:
+    def close(self, workload: WorkloadState) -> bool:
         """As `update`, for the last time."""
-        self._count()
+        self._count(has_worked=workload in (WorkloadState.WORKS, WorkloadState.UNCHECKED))
         return self._note_is_outdated and self._write_the_note()
 
-    def _count(self) -> None:
+    def _count(self, has_worked: bool) -> None:
         with suppress(OSError, CacheError):
-            if (counts := self._results.survey().counts()) != self._counts:
+            survey = self._results.survey()
+            if (counts := survey.counts()) != self._counts:
                 self._counts = counts
                 self._log("counts", Counts(counts))
+            units = survey.given + survey.others
+            # A group's launcher compiles nothing, and rightly so.
+            is_judged = has_worked and (units or not self._cache.key.in_group)
+            unused = unused_folders(self._cache.root, units) if is_judged else ""
+            if unused != self.unused:
+                self._log("notice", Notice(Reason.NOT_CACHED, unused))
+            self._reporter.has_a_notice |= unused != self.unused
+            self.unused = unused
 
     def _write_the_note(self) -> bool:
         cache = self._cache

@@ -8,7 +8,7 @@ from msgspec import Struct
 from compilecache.api import names
 from compilecache.cli.cluster.access import Cluster
 from compilecache.protocol.outcomes import Result, ResultCount
-from compilecache.protocol.reports import Counts, Observation
+from compilecache.protocol.reports import Counts, Notice, Observation
 
 
 class _Line(Struct):
@@ -19,6 +19,7 @@ class SidecarLog(Struct):
     counts: list[ResultCount] | None = None  # The latest.
     observed: Observation | None = None  # Likewise.
     load: Result | None = None  # What the load has come to, if the loader could not know.
+    notices: dict[str, str] = {}  # The latest for each reason.
     saves: list[Result] = []
     last_save: Result | None = None  # Once the sidecar has ended.
 
@@ -36,6 +37,9 @@ class SidecarLog(Struct):
                     log.counts = msgspec.json.decode(line, type=Counts).counts
                 elif event == "observed":
                     log.observed = msgspec.json.decode(line, type=Observation)
+                elif event == "notice":
+                    notice = msgspec.json.decode(line, type=Notice)
+                    log.notices[notice.reason] = notice.message
                 elif event == "load":
                     log.load = msgspec.json.decode(line, type=Result)
                 elif event == "save":

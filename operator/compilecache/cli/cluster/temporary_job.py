@@ -10,12 +10,14 @@ import time
 from contextlib import suppress
 
 from compilecache.api import names
+from compilecache.api.resource import cache_name
 from compilecache.cli.cluster.access import Cluster, ClusterError
 from compilecache.cli.output import say
 from compilecache.injection.copies import name_of
 from compilecache.kube import resources
 from compilecache.kube.kinds import PodObject
-from compilecache.support.objects import Object, cloned, made
+from compilecache.kube.resources import Resource
+from compilecache.support.objects import Object, cloned, dig, made
 
 POLL_INTERVAL = 0.5
 _RENEWALS = 6  # How often we move the deadline within the time that one move grants.
@@ -29,10 +31,11 @@ class TemporaryJob:
         self._run = os.urandom(8).hex()
         self._job: Object = cloned(job) | {"apiVersion": "batch/v1", "kind": "Job"}
         made(self._job, "metadata", "labels")[names.RUN] = self._run
+        has_pods = job["spec"].get("parallelism") != 0
         self._job["spec"] |= {
             "backoffLimit": 0,
             "activeDeadlineSeconds": self._margin,
-            "ttlSecondsAfterFinished": max(self._margin, _TIME_TO_READ_LOGS),
+            "ttlSecondsAfterFinished": max(self._margin, _TIME_TO_READ_LOGS) if has_pods else 0,
         }
         self._is_over = threading.Event()
         self.name = self.uid = ""
@@ -54,6 +57,12 @@ class TemporaryJob:
             self.delete(wait=_TIME_TO_GO)
         except ClusterError as failure:
             say(f"Job {self.name} is left, and will end by itself: {failure}")
+
+    def create_its_own(self, resource: Resource, body: Object) -> Object:
+        """Creates an object that goes when this Job does."""
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": self.uid}
+        metadata = body["metadata"] | {"ownerReferences": [owner | {"blockOwnerDeletion": True}]}
+        return self._cluster.create(resource, body | {"metadata": metadata})
 
     def pods(self) -> list[PodObject]:
         pods = self._cluster.pods(f"batch.kubernetes.io/controller-uid={self.uid}")
@@ -81,3 +90,34 @@ class TemporaryJob:
             except ClusterError as error:
                 if not self._is_over.is_set():
                     say(f"cannot extend the deadline of Job {self.name}: {error}")
+
+
+def temporary_owner(cluster: Cluster, pod_spec: Object, outlives_us_by: float) -> TemporaryJob:
+    """Returns a Job that runs no pod, and only owns other objects. Policies judge its template all the same."""
+    spec = {"parallelism": 0, "template": {"spec": pod_spec | {"restartPolicy": "Never"}}}
+    return TemporaryJob(cluster, {"metadata": {"generateName": "compilecache-owner-"}, "spec": spec}, outlives_us_by)
+
+
+class TemporaryWorkload:
+    """One that another controller runs. It goes with its owner."""
+
+    def __init__(
+        self, cluster: Cluster, owner: TemporaryJob, resource: Resource, body: Object, name_label: str
+    ) -> None:
+        self._cluster, self._resource, self._name = cluster, resource, name_of(body)
+        self._labels = f"{name_label}={self._name}"
+        self._uid = owner.create_its_own(resource, body)["metadata"]["uid"]
+
+    def pods(self) -> list[PodObject]:
+        """Returns those that ask for a cache."""
+        pods = (pod for pod in self._cluster.pods(self._labels) if cache_name(pod.metadata.annotations))
+        return sorted(pods, key=lambda pod: pod.metadata.name)
+
+    def obstacle(self, pod: PodObject | None) -> str:
+        warning = self._cluster.latest_warning(pod.metadata.uid if pod else self._uid)
+        if warning or pod or dig(self._cluster.get(self._resource, self._name), "spec", "suspend"):  # As in a queue.
+            return warning
+        return "its controller has made none"
+
+    def delete(self) -> None:
+        self._cluster.delete(self._resource, self._name)

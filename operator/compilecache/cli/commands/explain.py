@@ -127,6 +127,7 @@ def _injected(pod: Pod, config: PodConfig, labels: dict[str, str], log: SidecarL
         yield "Device", "the node may not show it, so the pod's runtime class, claims and node selectors stand for it"
     for framework, variable in config.uncached.items():
         yield "Not cached", f"{framework}, because the container sets {variable}"
+    yield from (("Not cached", gap) for gap in (*config.gaps, log.notices.get(Reason.NOT_CACHED)) if gap)
     for path in config.hidden:
         yield "Unused", f"any compile cache in the volume at {path}, since our variables point elsewhere"
     if pod.load:

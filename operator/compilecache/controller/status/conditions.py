@@ -146,6 +146,8 @@ def _pod_problems(status: Status, facts: Facts) -> Iterator[Problem]:
     if setting := [pod for pod in running if pod.uncached]:
         found = ", ".join(f"{framework} ({variable})" for framework, variable in setting[0].uncached.items())
         yield Problem(Reason.VARIABLE_ALREADY_SET, f"Pod {setting[0].name} sets its own variable for {found}")
+    if pod := next((pod for pod in running if pod.gaps or pod.name in facts.unused), None):
+        yield Problem(Reason.NOT_CACHED, f"In pod {pod.name}, {pod.gaps[0] if pod.gaps else facts.unused[pod.name]}")
     if plain := [pod for pod in running if not pod.not_injected and not pod.is_sidecar]:
         yield Problem(
             Reason.SIDECAR_DROPPED, f"Another webhook took the sidecar from {_names(plain)}, so nothing is saved"

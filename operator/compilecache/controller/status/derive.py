@@ -5,20 +5,33 @@ from collections import Counter
 from msgspec import structs
 
 from compilecache.api.resource import CompileCache
-from compilecache.api.status import Keeper, LastSave, Pods, Reason, Recompiled, Startup, Status, Store, StoredKey
+from compilecache.api.status import (
+    ChangingFactor,
+    Keeper,
+    LastSave,
+    Pods,
+    Reason,
+    Recompiled,
+    Startup,
+    Status,
+    Store,
+    StoredKey,
+)
 from compilecache.controller import healing
 from compilecache.controller.status import sharing, stuck
 from compilecache.controller.status.conditions import conditions
 from compilecache.controller.status.facts import Facts, StuckPods, Updates
 from compilecache.injection.summary import Pod
-from compilecache.keys.key import hashed
+from compilecache.keys.key import hashed, matches_any
 from compilecache.protocol.outcomes import ErrorReason, KeyFigures, Result, StoreFigures
-from compilecache.support.objects import timestamp
+from compilecache.protocol.remedies import advice_on
+from compilecache.support.objects import seconds, timestamp
 from compilecache.support.quantities import format_size
 from compilecache.support.text import printable
 
 _PODS_REMEMBERED = 16
-_WORKLOADS_NAMED = 20
+_WORKLOADS_NAMED, _FACTORS_NAMED = 20, 5
+_ADVICE_LASTS = 7 * 86400
 
 
 def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> Status:
@@ -47,6 +60,7 @@ def derive(cache: CompileCache, facts: Facts, updates: Updates, now: float) -> S
         keys=tuple(map(_stored_key, updates.store.recent)) if updates.store else old.keys,
         sharing=sharing.updated(cache, updates.markers, now),
         last_save=last_save,
+        changing_factors=_changing_factors(cache, facts.pods, now),
         recompiled=recompiled,
         paused=stuck.pause(cache, facts.stuck or refused, facts.pods, updates.trial_at, now),
         silent_sidecars=facts.silent_sidecars,
@@ -93,6 +107,20 @@ def _still_here(records: list[Recompiled], pods: list[Pod]) -> Recompiled | None
     return structs.replace(
         latest, pod=latest.pod if latest.pod in left else max(left), uids=tuple(sorted(left.values()))
     )
+
+
+def _changing_factors(cache: CompileCache, pods: list[Pod], now: float) -> tuple[ChangingFactor, ...]:
+    seen = [
+        ChangingFactor(factor=factor, message=f"Pod {pod.name}: {advice_on(factor)}", time=timestamp(pod.loaded_at))
+        for pod in pods
+        if pod.load and (factor := printable(pod.load.changing, 80))
+    ]
+    by_time = sorted([*cache.status.changing_factors, *seen], key=lambda each: (each.time, each.message))
+    return tuple(
+        each
+        for each in {each.factor: each for each in by_time}.values()
+        if now - seconds(each.time) < _ADVICE_LASTS and not matches_any(each.factor, cache.spec.key.ignore)
+    )[-_FACTORS_NAMED:]
 
 
 def _counts(pods: list[Pod], recompiled: Recompiled | None) -> Pods:

@@ -41,6 +41,7 @@ class Facts(Struct):
     awaits_outcomes: bool = False  # A new leader has yet to hear which pods got the files that they waited for.
     could_keep: list[Pod] = []
     withheld: dict[str, str] = {}  # By the name of a rank that went without joint files: why.
+    unused: dict[str, str] = {}  # Likewise, of a pod whose model has passed our folders by.
     silent_sidecars: SilentSidecars | None = None
     healing: Evidence = field(default_factory=lambda: Evidence([]))
 

@@ -20,6 +20,7 @@ class _Heard(Struct):
     store_changes: int
     can_keep: bool
     withheld: str
+    unused: str
 
 
 class Sidecars:
@@ -30,7 +31,7 @@ class Sidecars:
 
     def record(self, pod: Pod, report: Report, now: float) -> None:
         self._heard[pod.uid] = _Heard(
-            now, report.picked_up, report.loaded, report.store_changes, report.can_keep, report.withheld
+            now, report.picked_up, report.loaded, report.store_changes, report.can_keep, report.withheld, report.unused
         )
         if report.healing:
             self.progress[pod.uid] = report.healing
@@ -54,6 +55,10 @@ class Sidecars:
     def withheld(self, pods: list[Pod]) -> dict[str, str]:
         heard = {pod.name: self._heard[pod.uid] for pod in pods if pod.uid in self._heard}
         return {name: each.withheld for name, each in heard.items() if each.withheld}
+
+    def unused(self, pods: list[Pod]) -> dict[str, str]:
+        heard = {pod.name: self._heard[pod.uid] for pod in pods if pod.uid in self._heard}
+        return {name: each.unused for name, each in heard.items() if each.unused}
 
     def forget(self, uid: str) -> None:
         self._heard.pop(uid, None)

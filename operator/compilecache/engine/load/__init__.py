@@ -15,6 +15,7 @@ from compilecache.frameworks.units import totals
 from compilecache.keys.key import factor_label, hashed, labels_of
 from compilecache.keys.reuse import Policy
 from compilecache.protocol.outcomes import CacheError, ErrorReason, Result
+from compilecache.protocol.remedies import advice_on
 from compilecache.store import shedding
 from compilecache.store.key_folder import View
 from compilecache.store.names import part_of
@@ -114,9 +115,11 @@ class Load:
             self._same_workload = None if source.is_inherited else found
         elif source.key == self.cache.former_key and not source.difference.names:
             return _NOTHING_YET
-        return structs.replace(
-            _of_another_key(source, found), generation=generation if found and found.is_a_find else 0
-        )
+        result = _of_another_key(source, found)
+        if source.changing and source.difference.names:
+            result = structs.replace(result, changing=printable(source.changing, 80))
+            result = result.with_note(advice_on(result.changing))
+        return structs.replace(result, generation=generation if found and found.is_a_find else 0)
 
     def _with_its_former_key(self, result: Result, view: View, policy: Policy) -> Result:
         """Adds a rank's former key. The shared one fills as soon as any rank saves, so even a hit may lack much."""

@@ -34,6 +34,7 @@ class Source(Struct, frozen=True):
     difference: Difference
     policy: Policy
     is_own: bool = False
+    changing: str = ""  # A factor in which alone several stored keys differ from ours.
 
     @classmethod
     def own(cls, cache: Cache, policy: Policy) -> "Source":

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from msgspec import structs
+
 from compilecache.engine.cache import Cache, Deadline
 from compilecache.engine.load.restore import Source
 from compilecache.frameworks.units import totals
 from compilecache.keys.key import Key
 from compilecache.keys.reuse import Policy, difference
+from compilecache.migrations.earlier_factors import as_it_was
 from compilecache.migrations.former_key import former_difference
 from compilecache.protocol.outcomes import CacheError
 from compilecache.store import inheritance, shedding
@@ -38,7 +41,7 @@ def after_a_miss(cache: Cache, policy: Policy, generation: int, deadline: Deadli
         usable, _ = source.usable(shedding.current_units(source.folder.view().layers), cache.root.rules)
         return totals(usable.values()).size
 
-    def nearest() -> NearKey | None:
+    def nearest() -> tuple[NearKey | None, str]:
         keys = [
             _compared(cache, key) for key in _own_variants(cache, cache.keyring) if key.variant != cache.key.variant
         ]
@@ -46,14 +49,16 @@ def after_a_miss(cache: Cache, policy: Policy, generation: int, deadline: Deadli
         if generation == 1:
             own_id = cache.key.shared.id
             keys += inheritance.other_keys(cache.backend, cache.keyring, own_id, lambda key: _compared(cache, key))
-        return inheritance.nearest(keys, inheritable_size)
+        changing = inheritance.changing_factor(keys)
+        return inheritance.nearest(keys, inheritable_size), changing
 
     # The former key has no variants, so it is the best source only for a pod that has none either.
     if generation == 1 and not cache.key.assuming(Key({})).observed:
         yield from former(cache, policy)
     with suppress(CacheError):
-        if near := deadline.run(nearest):
-            yield _source(cache, near, policy)
+        near, changing = deadline.run(nearest)
+        if near:
+            yield structs.replace(_source(cache, near, policy), changing=changing)
 
 
 def _own_variants(cache: Cache, keyring: Keyring) -> Iterator[Key]:
@@ -67,7 +72,8 @@ def former(cache: Cache, policy: Policy) -> Iterator[Source]:
 
 
 def _compared(cache: Cache, other: Key) -> NearKey:
-    ways = [NearKey(other, difference(cache.key.shared.assuming(other), other))]
+    own = cache.key.shared.assuming(other)
+    ways = [NearKey(other, difference(key, other)) for key in (own, as_it_was(own, cache.earlier_factors, other))]
     if cache.former_key and not other.observed:
         ways.append(NearKey(other, former_difference(cache.key, cache.former_key, other)))
     return min(ways, key=lambda near: len(near.difference.names))

@@ -68,4 +68,6 @@ def layout_of(folder: str, extras: ExtraUnits = ()) -> Layout:
         # Without a pattern it is one unit, since files that two pods built on their own may not work together.
         return GENERAL if unit == _EACH_FILE else Layout(units=(UnitRule(unit.lstrip("/")),)) + GENERAL
     framework = _WITH_A_LAYOUT.get(folder)
-    return framework.layout + GENERAL if framework else GENERAL
+    own = framework.layout if framework else Layout()
+    # Ranks in one container often take a subfolder each.
+    return own + (own.under("*/") if folder in FRAMEWORKS else Layout()) + GENERAL

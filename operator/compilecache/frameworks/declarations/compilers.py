@@ -4,11 +4,15 @@ from compilecache.frameworks import hidden_inputs, whole
 from compilecache.frameworks.declarations.framework import ANY_IMAGE, SAME_IMAGE, DocsRow, Framework
 from compilecache.frameworks.layout import Companion, Layout, UnitRule
 
+# A subfolder that a user makes for each rank: it has a number, and is shorter than a kernel's hash.
+_OF_A_RANK = rb"/(?=[^/]{1,31}/$)[^/]*\d[^/]*/$"
+
 TRITON = Layout(
     units=(
         UnitRule(
             "*/",
             whole.triton_kernel,
+            unless=_OF_A_RANK,
             write_once=True,
             reuse=ANY_IMAGE,
             reads_globals=hidden_inputs.is_handwritten,
@@ -98,6 +102,15 @@ COMPILERS = (
             "running it",
         ),
         settings={"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
+    ),
+    Framework(
+        "maxtext",
+        {},
+        docs=DocsRow("As for JAX", checked="its source, 0.2.7"),
+        settings={"M_JAX_CACHE_DIR": "{root}/jax"},
+        off_because="MaxText fails if `jax_cache_dir` is among its arguments too. "
+        "It is on where the command starts MaxText, and shows all its arguments.",
+        safe_for=r"(?s)\A(?!.*jax_cache_dir).*\bpython[\d.]* (-u )?(-m maxtext\.|\S*maxtext/\S+\.py)[^$`]*\Z",
     ),
     Framework(
         "extensions",

@@ -3,7 +3,7 @@
 from compilecache.frameworks import hidden_inputs, whole
 from compilecache.frameworks.declarations.compilers import INDUCTOR, JAX
 from compilecache.frameworks.declarations.framework import SAME_IMAGE, DocsRow, Framework
-from compilecache.frameworks.declarations.kernel_libraries import DEEP_GEMM, autotune_sets
+from compilecache.frameworks.declarations.kernel_libraries import DEEP_GEMM, autotune_sets, compiled_file
 from compilecache.frameworks.layout import Layout, UnitRule
 
 # Their own keys leave out settings that matter, so their compiled models are valid under our exact key alone.
@@ -49,7 +49,10 @@ SGLANG = (
     + autotune_sets("flashinfer/autotune/*/*/*/", reconciled=r".*/autotune/(0\.([7-9]|\d\d)|[1-9]\d*)\..*")
     + Layout(
         never=("paged_experts/", "ple/", "model_streamer/", "humming/tmp/"),  # The first three hold weights.
-        units=(UnitRule("jit/*/*/build-*/deps-*/", whole.has("sgl_deps.json"), write_once=True, reuse=SAME_IMAGE),),
+        units=(
+            UnitRule("jit/*/*/build-*/deps-*/", whole.has("sgl_deps.json"), write_once=True, reuse=SAME_IMAGE),
+            compiled_file("cute_aot/**/*.o"),
+        ),
     )
 )
 
@@ -73,7 +76,7 @@ ENGINES = (
         DocsRow(
             "A rank's folder, or a JIT build",
             "As for vLLM; a build has `sgl_deps.json`",
-            "JIT builds and DeepGEMM: the same image",
+            "JIT builds and DeepGEMM: the same image; CuTe kernels: across flags",
             "its source, 1.0.1",
         ),
         defaults=("~/.cache/sglang", "~/.cache/deep_gemm"),

@@ -68,7 +68,7 @@ FLASHINFER = (
 _TENSORRT_LLM = r"tensorrt[-_]?llm|trtllm-(serve|llmapi|bench|eval|python)|dynamo\.trtllm"
 
 
-def _compiled_file(pattern: str) -> UnitRule:
+def compiled_file(pattern: str) -> UnitRule:
     """Returns the rule for a file whose name covers its source and arguments, but not what Python saw at import."""
     return UnitRule(
         pattern, whole.renamed_into_place, reuse=SAME_IMAGE, reads_globals=hidden_inputs.always, is_result=True
@@ -83,6 +83,13 @@ HUMMING = Layout(
     )
 )
 TVM_FFI = Layout(units=(UnitRule("*/", whole.ninja_build, is_result=True, outputs=(".so", ".o")),))
+MINIMAX = Layout(
+    units=(
+        UnitRule("fmha/v2/*/*/", whole.has("entry.json"), reuse=SAME_IMAGE, is_result=True, outputs=(".so",)),
+        UnitRule("**/manifest.json", whole.json_files, reuse=SAME_IMAGE),
+        UnitRule("sparse/v2/*/*.{o,json}", whole.object_with_its_record, is_result=True, outputs=(".o",)),
+    )
+)
 
 
 KERNEL_LIBRARIES = (
@@ -120,14 +127,14 @@ KERNEL_LIBRARIES = (
     Framework(
         "flashattention",
         {"FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": ""},
-        Layout(units=(_compiled_file("**/*.o"),)),
+        Layout(units=(compiled_file("**/*.o"),)),
         DocsRow("An object file", RENAMED, "across an engine's flags", "compiling for an H100, 4.0.0b43"),
         settings={"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"},
     ),
     Framework(
         "quack",
         {"QUACK_CACHE_DIR": ""},
-        Layout(units=(_compiled_file("*/*.o"), UnitRule("*/*.json", whole.json_files))),
+        Layout(units=(compiled_file("*/*.o"), UnitRule("*/*.json", whole.json_files))),
         DocsRow(
             "An object file, or an autotune result",
             RENAMED,
@@ -149,6 +156,40 @@ KERNEL_LIBRARIES = (
         ),
         not_for="sglang",
         defaults=("~/.humming/cache",),
+    ),
+    # Not MINIMAX_KERNELS_CUTE_AOT_CACHE: ranks that shared that folder would write one temporary file at once.
+    Framework(
+        "minimax",
+        {"MINFER_FMHA_CACHE_DIR": "fmha", "MM_SPARSE_ATTN_AOT_CACHE": "sparse"},
+        MINIMAX,
+        DocsRow(
+            "A library's folder; an object file with its record",
+            "It has its record",
+            "libraries: the same image",
+            "the source of vLLM 0.36",
+        ),
+        defaults=("~/.cache/minfer",),
+    ),
+    Framework(
+        "b12x",
+        {"B12X_COMPILE_CACHE_DIR": ""},
+        Layout(units=(UnitRule("??/*.{o,json}", is_result=True, outputs=(".o",)),)),
+        DocsRow("An object file with its record", "Nothing is writing to it", checked="the source of FlashInfer 0.7.8"),
+        defaults=("~/.cache/b12x",),
+    ),
+    Framework(
+        "flashinfer-knobs",
+        {"FLASHINFER_MOE_EP_KNOB_CACHE": "knobs.json"},
+        Layout(never=(".moe_ep_knob_cache.*",)) + autotune_sets("knobs.json"),
+        DocsRow("The file", "Its JSON parses", checked="its source, 0.7.8"),
+        off_because="It hides the tuning that an image holds, which decides the kernels that run.",
+    ),
+    Framework(
+        "flydsl",
+        {"FLYDSL_RUNTIME_CACHE_DIR": ""},
+        Layout(units=(UnitRule(""),)),
+        DocsRow("The whole folder", "Nothing is writing to it", checked="its use in vLLM 0.36"),
+        off_because="AITER points that variable at the kernels that it ships, which ours might hide.",
     ),
     Framework(
         "tvm-ffi",

@@ -6,21 +6,17 @@ from compilecache.api.resource import CompileCache
 from compilecache.cli.cluster.access import Cluster, why_not_injected
 from compilecache.cli.cluster.sidecar_log import SidecarLog
 from compilecache.cli.commands.warm.outcome import CannotWarmError, WarmUpError
-from compilecache.cli.commands.warm.plan import WarmUpPlan
 from compilecache.cli.manifests import config_maps
-from compilecache.cli.manifests.reading import Manifest
 from compilecache.cli.manifests.templates import key_of_spec
 from compilecache.injection.containers import config_of
-from compilecache.injection.copies import name_of
 from compilecache.injection.summary import summarize
 from compilecache.keys.key import FETCHED, IMAGE_ID, Key, factor_label
-from compilecache.kube import resources
 from compilecache.kube.kinds import PodObject
 from compilecache.protocol.outcomes import ErrorReason
 from compilecache.protocol.pod_config import PodConfig
 from compilecache.protocol.remedies import with_remedy
 from compilecache.protocol.reports import Observation
-from compilecache.support.objects import Object, dig, listed, mapped, named
+from compilecache.support.objects import Object, listed, mapped, named
 
 
 def check_cache(live: CompileCache | None, coming: CompileCache | None) -> None:
@@ -55,10 +51,10 @@ def _key_settings(cache: CompileCache) -> dict[str, object]:
     }
 
 
-def admitted(cluster: Cluster, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
+def admitted(cluster: Cluster, own: Object, real: Object, may_be_a_rank: bool) -> tuple[Object, PodConfig]:
     """Returns the warm-up pod as the webhooks leave it. Raises CannotWarmError unless it has the real pods' key."""
-    (pod, config, key), (_, _, real_key) = (_injected(cluster, each) for each in (plan.pod, plan.real_pod))
-    if real_key.in_group and not dig(plan.job, "spec", "completionMode"):
+    (pod, config, key), (_, _, real_key) = (_injected(cluster, each) for each in (own, real))
+    if real_key.in_group and not may_be_a_rank:
         raise CannotWarmError("its pods are ranks of a group, and find each other by names that a copy would not have")
     if differing := key.differences(real_key):
         raise CannotWarmError(
@@ -69,17 +65,6 @@ def admitted(cluster: Cluster, plan: WarmUpPlan) -> tuple[Object, PodConfig]:
     if config.read_only:
         raise CannotWarmError("its CompileCache only reads. Warm one that writes, and `sync` from that")
     return pod, config
-
-
-def check_config_maps(cluster: Cluster, pod: Object, config: PodConfig, coming: list[Manifest]) -> None:
-    """Refuses manifests that change what the pod reads from a ConfigMap. The warm-up would read the cluster's."""
-    bodies = {name_of(found.body): found.body for found in coming if name_of(found.body) in config_maps.read_by(pod)}
-    if not bodies:
-        return
-    live = {name_of(body): body for body in cluster.find(resources.CONFIG_MAPS)}
-    for name, body in bodies.items():
-        if config_maps.factors_of(pod, config, live) != config_maps.factors_of(pod, config, live | {name: body}):
-            raise CannotWarmError(f"the manifests change ConfigMap {name}, which counts in the key; apply that first")
 
 
 def check_the_real_pods(cluster: Cluster, cache: CompileCache, pod: Object, observed: dict[str, str]) -> None:
@@ -106,9 +91,9 @@ def check_the_real_pods(cluster: Cluster, cache: CompileCache, pod: Object, obse
                     raise WarmUpError(f"pod {state.name} has other code on its own claim ({factor}), so it will miss")
 
 
-def assumptions(pod: Object, config: PodConfig, coming: list[Manifest]) -> list[str]:
+def assumptions(pod: Object, config: PodConfig, in_the_manifests: set[str]) -> list[str]:
     """Says what the key rests on that the manifests do not show."""
-    unseen = sorted(set(config_maps.read_by(pod)) - {name_of(found.body) for found in coming})
+    unseen = sorted(set(config_maps.read_by(pod)) - in_the_manifests)
     parts = [f"ConfigMap {name}" for name in unseen]
     parts += [f"the image behind {config.image}"] if config.observed.image == "tag" else []
     parts += [f"any code in {volume.factor.removeprefix('code:')}" for volume in config.observed.code]

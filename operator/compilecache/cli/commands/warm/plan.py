@@ -11,6 +11,7 @@ from compilecache.cli.manifests.templates import as_its_controller_makes_it, is_
 from compilecache.injection.copies import name_of
 from compilecache.keys.container import accelerators, variables
 from compilecache.keys.controllers import JOB_INDEX, POD_INDEX
+from compilecache.keys.rank import labels_with_a_rank
 from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, without_nulls
 
 _JOBS = ("Job", "CronJob")
@@ -20,9 +21,6 @@ _KINDS = {
     "apps": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
     "batch": _JOBS,
     "argoproj.io": ("Rollout",),
-}
-_WHY_NOT = {
-    "LeaderWorkerSet": "its key has the hash of its whole template, and a copy that no Service selects has another"
 }
 _NEVER_READY = {"conditionType": f"{names.GROUP}/never-ready"}
 _OF_ITS_TOOLS = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by")  # Argo CD would prune our Job.
@@ -46,9 +44,7 @@ def template_of(workload: Object) -> Object:
     """Returns the workload's pod template. Raises CannotWarmError."""
     kind, pods = workload["kind"], [pod for _, pod in pods_of(workload)]
     if kind not in _KINDS.get(group := str(workload["apiVersion"]).partition("/")[0], ()):
-        why = _WHY_NOT.get(
-            kind, "its controller adds to its pods what counts in their keys, and joins them by its name"
-        )
+        why = "its controller adds to its pods what counts in their keys, and joins them by its name"
         raise CannotWarmError(
             f"a {kind} of {group} cannot be warmed, since {why}. Run it once elsewhere, and `sync` its cache"
         )
@@ -63,7 +59,7 @@ def plan(
 ) -> WarmUpPlan:
     """Plans a warm-up. `services` are the namespace's, and then the manifests'. Raises CannotWarmError."""
     template, name = template_of(workload), name_of(workload).rstrip("-")
-    _refuse_a_shared_device(template["spec"])
+    refuse_a_shared_device(template["spec"])
     own = mapped(workload, "spec", "jobTemplate", "spec") or mapped(workload, "spec")
     is_indexed = workload["kind"] in _JOBS and own.get("completionMode") == "Indexed"
     size = int(own.get("completions") or 1) if is_indexed else 1
@@ -73,11 +69,8 @@ def plan(
         )
     pod = {"metadata": _metadata(template, name), "spec": _spec(template, workload, selector)}
     job_spec = {"completionMode": "Indexed", "completions": size, "parallelism": size} if is_indexed else {}
-    job_labels = {
-        key: value for key, value in mapped(workload, "metadata", "labels").items() if key not in _OF_ITS_TOOLS
-    }
     job: Object = {
-        "metadata": {"generateName": f"{name[:40].rstrip('-.')}-warm-", "labels": _without_a_jobs(job_labels)},
+        "metadata": {"generateName": f"{name[:40].rstrip('-.')}-warm-", "labels": labels_for_a_copy(workload)},
         "spec": job_spec | {"template": pod},
     }
     peers = _peers(workload, pod, services) if size > 1 else None
@@ -86,9 +79,9 @@ def plan(
         job["metadata"] = {"name": name, "labels": job["metadata"]["labels"]}
     else:
         pod["spec"].pop("subdomain", None)
-    kept = {rank_label, *re.findall(r"metadata\.labels\['(.+?)'\]", json.dumps(pod["spec"]))}
+    kept = {rank_label, *labels_read_by(pod)}
     others = [service for service in services if not peers or name_of(service) != name_of(peers)]
-    _remove_selector_labels(
+    remove_selector_labels(
         pod, workload, others, kept | mapped(peers, "spec", "selector").keys(), labels, name if peers else ""
     )
     index = {JOB_INDEX: "0"} if is_indexed else {}
@@ -96,27 +89,45 @@ def plan(
         job,
         _next_replica(template, workload)
         if workload["kind"] == "StatefulSet"
-        else _for_a_dry_run(template, name, index),
-        _for_a_dry_run(pod, name, index),
+        else for_a_dry_run(template, name, index),
+        for_a_dry_run(pod, name, index),
         size,
         ends_by_itself=workload["kind"] in _JOBS or template["spec"].get("restartPolicy") in ("Never", "OnFailure"),
         peers=peers if peers and not dig(peers, "metadata", "uid") else None,
     )
 
 
-def _refuse_a_shared_device(spec: Object) -> None:
+def refuse_a_shared_device(spec: Object) -> None:
     """A second model on the GPU of a serving pod could take the memory that this one needs."""
     for claim in listed(spec, "resourceClaims"):
         if name := claim.get("resourceClaimName"):
             raise CannotWarmError(
                 f"it would share the device of the ResourceClaim {name} with the real pods; use a claim template"
             )
-    for container in spec["containers"]:
+    for container in listed(spec, "containers"):
         devices = variables(container).get("NVIDIA_VISIBLE_DEVICES", "")
         if devices not in ("", "none", "void") and not accelerators(container):
             raise CannotWarmError(
                 "it takes a GPU by NVIDIA_VISIBLE_DEVICES, which the real pods may be using; ask for one in resources"
             )
+
+
+def labels_for_a_copy(workload: Object) -> Object:
+    own = mapped(workload, "metadata", "labels")
+    return _without_a_jobs({key: value for key, value in own.items() if key not in _OF_ITS_TOOLS})
+
+
+def labels_read_by(pod: Object) -> set[str]:
+    return set(re.findall(r"metadata\.labels\['(.+?)'\]", json.dumps(pod["spec"])))
+
+
+def place(spec: Object, selector: dict[str, str]) -> None:
+    """Puts a pod on the selected nodes, and takes none of their ports. No readiness gate holds that traffic back."""
+    for container in listed(spec, "containers") + listed(spec, "initContainers") if not spec.get("hostNetwork") else ():
+        for port in listed(container, "ports"):
+            port.pop("hostPort", None)
+    if selector:
+        made(spec, "nodeSelector").update(selector)
 
 
 def _metadata(template: Object, name: str) -> Object:
@@ -134,11 +145,7 @@ def _without_a_jobs(labels: Object) -> Object:
 def _spec(template: Object, workload: Object, selector: dict[str, str]) -> Object:
     spec: Object = cloned(template["spec"]) | {"restartPolicy": "Never"}
     append(spec, "readinessGates", _NEVER_READY)
-    for container in spec["containers"] + listed(spec, "initContainers") if not spec.get("hostNetwork") else ():
-        for port in listed(container, "ports"):
-            port.pop("hostPort", None)  # No readiness gate holds that traffic back.
-    if selector:
-        made(spec, "nodeSelector").update(selector)
+    place(spec, selector)
     for claim in listed(workload, "spec", "volumeClaimTemplates"):
         name = claim["metadata"]["name"]
         fresh = {"metadata": {"annotations": {names.WARMS: f"{name}-{name_of(workload)}"}}, "spec": claim["spec"]}
@@ -165,21 +172,24 @@ def _peers(workload: Object, pod: Object, services: list[Object]) -> Object | No
     return found
 
 
-def _remove_selector_labels(
+def remove_selector_labels(
     pod: Object, workload: Object, services: list[Object], kept: set[str], given: dict[str, str], job_name: str
 ) -> None:
     """Takes away the labels by which others know the real pods. One that the pod itself reads stays."""
 
     def selects(selector: Object, labels: Object) -> bool:
         added = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), job_name)  # By the Job's controller.
-        return bool(selector) and selector.items() <= (labels | added | {JOB_INDEX: selector.get(JOB_INDEX)}).items()
+        any_rank = {key: selector[key] for key in labels_with_a_rank(selector, ())}
+        return bool(selector) and selector.items() <= (labels | added | any_rank).items()
 
-    labels, selectors = pod["metadata"]["labels"], [mapped(service, "spec", "selector") for service in services]
+    labels, selectors = made(pod, "metadata", "labels"), [mapped(service, "spec", "selector") for service in services]
     used = {key for selector in selectors if selects(selector, labels | given) for key in selector}
     used |= mapped(workload, "spec", "selector", "matchLabels").keys()
     used |= {rule["key"] for rule in listed(workload, "spec", "selector", "matchExpressions")}
-    pod["metadata"]["labels"] = labels = {k: v for k, v in labels.items() if k in kept or k not in used} | given
-    is_gated = _NEVER_READY in pod["spec"]["readinessGates"]
+    for key in used - kept:
+        labels.pop(key, None)
+    labels.update(given)
+    is_gated = _NEVER_READY in listed(pod, "spec", "readinessGates")
     for service, selector in zip(services, selectors, strict=True):
         if selects(selector, labels) and (dig(service, "spec", "publishNotReadyAddresses") or not is_gated):
             raise CannotWarmError(f"the Service {name_of(service)} would send it traffic, by labels that it needs")
@@ -192,12 +202,12 @@ def _next_replica(template: Object, stateful_set: Object) -> Object:
     """
     name = f"{name_of(stateful_set)}-99999"
     pod = as_its_controller_makes_it(template, stateful_set | {"metadata": {"name": name}})
-    pod = _for_a_dry_run(pod, name, {POD_INDEX: "0"})
+    pod = for_a_dry_run(pod, name, {POD_INDEX: "0"})
     pod["metadata"]["name"] = name
     return pod
 
 
-def _for_a_dry_run(template: Object, name: str, more_labels: dict[str, str]) -> Object:
+def for_a_dry_run(template: Object, name: str, more_labels: dict[str, str] | None = None) -> Object:
     labels, annotations = (mapped(template, "metadata", part) for part in ("labels", "annotations"))
-    metadata = {"generateName": f"{name[:40]}-", "labels": labels | more_labels, "annotations": annotations}
+    metadata = {"generateName": f"{name[:40]}-", "labels": labels | (more_labels or {}), "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}

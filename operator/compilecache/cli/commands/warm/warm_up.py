@@ -1,5 +1,6 @@
 """Runs one warm-up: waits for its models, has their caches saved, and tells what they compiled."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,11 +11,10 @@ from msgspec import structs
 from compilecache.api import names
 from compilecache.cli.cluster.access import Cluster, ClusterError
 from compilecache.cli.cluster.sidecar_log import SidecarLog
-from compilecache.cli.cluster.temporary_job import TemporaryJob
+from compilecache.cli.cluster.temporary_job import TemporaryJob, TemporaryWorkload
 from compilecache.cli.commands.warm.outcome import NotStartedError, WarmUpError, WarmUpResult
-from compilecache.cli.commands.warm.plan import WarmUpPlan
 from compilecache.injection.containers import agent_command
-from compilecache.injection.summary import NO_IMAGE, Pod, summarize
+from compilecache.injection.summary import NO_IMAGE, Pod, injected_config, summarize
 from compilecache.keys.key import Key, labels_of
 from compilecache.kube.kinds import PodObject
 from compilecache.kube.remote_command import STDERR
@@ -27,22 +27,25 @@ from compilecache.support.threads import Task
 
 _POLL_INTERVAL, _BETWEEN_REMINDERS = 1.0, 60.0
 _FATAL_REASONS = (*NO_IMAGE, "CreateContainerConfigError")
+_LACKS = re.compile(r'(secret|configmap|persistentvolumeclaim) "[^"]+" not found')
 _GIVE_UP_AFTER = 45.0  # The kubelet has tried again by then. Also how long the API server may be out of reach.
 _QUIET = 45.0  # For a server without a probe. More than the sidecar ever waits for a file to settle.
 _LOG_LINES = 30
+_NO_CONFIG = PodConfig(container="", factors={})
 
 
 class WarmUp:
     def __init__(
         self,
         cluster: Cluster,
-        job: TemporaryJob,
-        plan: WarmUpPlan,
-        config: PodConfig,
+        job: TemporaryJob | TemporaryWorkload,
+        size: int,
+        ends_by_itself: bool,
         timeout: float,
         show: Callable[[str], None],
     ) -> None:
-        self._cluster, self._job, self._plan, self._config = cluster, job, plan, config
+        self._cluster, self._job, self._size, self._ends_by_itself = cluster, job, size, ends_by_itself
+        self._config = _NO_CONFIG  # That of its first pod with a probe, or else of its first.
         self._timeout, self._started = timeout, time.monotonic()
         self._show = show
         self._shown, self._shown_at = "", 0.0
@@ -57,9 +60,9 @@ class WarmUp:
             pods = self._poll()
             states = [summarize(pod) for pod in pods]
             keys = [state.load.key for state in states if state.load]
-            if not command and self._plan.size == 1 and states and self._is_warm(states[0]):
+            if not command and self._size == 1 and states and self._is_warm(states[0]):
                 return WarmUpResult("warm", f"key {keys[0]} is warm already", keys=keys)
-            if len(pods) == self._plan.size and all(self._is_done(pod, command) for pod in pods):
+            if len(pods) == self._size and all(self._is_done(pod, command) for pod in pods):
                 break
             self._progress(self._stage(pods))
             time.sleep(_POLL_INTERVAL)
@@ -102,12 +105,13 @@ class WarmUp:
         if (self._has_seen_a_pod and not pods) or any(pod.metadata.deletion_timestamp for pod in pods):
             raise WarmUpError("its pod was deleted or evicted")
         self._has_seen_a_pod = bool(pods)
+        self._config = max(map(_config_of, pods), key=lambda config: config.await_ready, default=self._config)
         if not (obstacle := self._obstacle(pods)):
             self._last_ok_at = time.monotonic()
         elif time.monotonic() - self._last_ok_at > _GIVE_UP_AFTER:
             raise WarmUpError(f"its pod cannot start: {obstacle}")
         if not self._remaining:
-            log = self._tail(pods[0], self._config.container) if pods else ""
+            log = self._tail(pods[0], _config_of(pods[0]).container) if pods else ""
             raise self._timed_out(self._stage(pods), log)
         return pods
 
@@ -117,7 +121,7 @@ class WarmUp:
             raise WarmUpError(f"its pod got no cache: {state.not_injected}")
         sidecars = {container.name for container in pod.spec.init_containers if container.restart_policy}
         for status in pod.status.init_container_statuses + pod.status.container_statuses:
-            ended = status.state.terminated
+            ended = status.state.terminated or status.last_state.terminated  # Another controller's pods restart.
             if ended and ended.exit_code and status.name not in sidecars and not pod.metadata.deletion_timestamp:
                 cause = f"container {status.name} ended with status {ended.exit_code} ({ended.reason})"
                 kind = NotStartedError if ended.reason == "StartError" else WarmUpError
@@ -134,6 +138,10 @@ class WarmUp:
         waits = (status.state.waiting for status in statuses)
         for waiting in (each for each in waits if each and each.reason in _FATAL_REASONS):
             return f"{waiting.reason}: {waiting.message}"
+        for pod in pods:
+            state = summarize(pod)
+            if _LACKS.search(cause := self._job.obstacle(pod) if state.mounting else state.unscheduled):
+                return cause
         return "" if pods else self._job.obstacle(None)
 
     def _is_warm(self, state: Pod) -> bool:
@@ -168,7 +176,7 @@ class WarmUp:
             return state.model.succeeded
         if self._config.await_ready or command:
             return True
-        return not self._plan.ends_by_itself and self._has_gone_quiet(state)
+        return not self._ends_by_itself and self._has_gone_quiet(state)
 
     def _has_gone_quiet(self, state: Pod) -> bool:
         """Whether the sidecar has saved nothing for a while.
@@ -191,11 +199,9 @@ class WarmUp:
                 return f"waiting for a node: {state.unscheduled}".rstrip(": ")
             if not (state.load and (state.model.up_since or state.model.succeeded)):
                 return f"starting on {pod.spec.node_name}: {self._job.obstacle(pod)}".rstrip(": ")
-        if len(pods) < self._plan.size:
+        if len(pods) < self._size:
             return "waiting for its pod"
-        awaited = (
-            "be Ready" if self._config.await_ready else "finish" if self._plan.ends_by_itself else "stop compiling"
-        )
+        awaited = "be Ready" if self._config.await_ready else "finish" if self._ends_by_itself else "stop compiling"
         load = summarize(pods[0]).load
         return f"waiting for the model to {awaited} ({load.message if load else ''})"
 
@@ -206,8 +212,9 @@ class WarmUp:
 
     def _execute(self, command: str, pod: PodObject) -> None:
         self._progress("running --exec")
-        if status := self._run_in(pod, self._config.container, ["sh", "-c", command]):
-            raise WarmUpError(f"--exec ended with status {status}", self._tail(pod, self._config.container))
+        container = _config_of(pod).container
+        if status := self._run_in(pod, container, ["sh", "-c", command]):
+            raise WarmUpError(f"--exec ended with status {status}", self._tail(pod, container))
 
     def _last_logs(self, pods: list[PodObject]) -> list[SidecarLog]:
         """Ends the pods, and reads their sidecars' logs to the end."""
@@ -241,6 +248,10 @@ class WarmUp:
         with suppress(ClusterError):
             return self._cluster.log(pod.metadata.name, container, _LOG_LINES)
         return ""
+
+
+def _config_of(pod: PodObject) -> PodConfig:
+    return injected_config(pod) or _NO_CONFIG
 
 
 def _outcome(keys: list[str], logs: list[SidecarLog], ready_after: float) -> WarmUpResult:
