@@ -47,7 +47,6 @@ def test_the_pod_loses_the_labels_that_selectors_use_but_for_those_it_reads_or_i
     ("workload", "services", "cause"),
     [
         (deployment(MODEL | READS_ITS_LABEL), [service(publishNotReadyAddresses=True)], "front would send it traffic"),
-        (deployment() | {"kind": "LeaderWorkerSet"}, [], "hash of its whole template"),
         (deployment() | {"kind": "RayCluster"}, [], "a RayCluster of apps cannot be warmed"),
         (group() | {"apiVersion": "batch.volcano.sh/v1alpha1"}, [], "a Job of batch.volcano.sh cannot"),
         (group(), [service()], "not headless"),

@@ -8,6 +8,7 @@ import pytest
 from hack.testbed import local, manifests
 from hack.testbed.cluster import eventually, run
 from hack.testbed.commands import said, warm
+from hack.testbed.manifests import config_map
 from hack.testbed.space import PROBE, PROGRAMS
 
 pytestmark = pytest.mark.usefixtures("local_only")
@@ -27,10 +28,6 @@ touch /dev/shm/serving
 echo serving
 sleep infinity & wait
 """
-
-
-def config_map(name, data):
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
 
 
 def build(space, folder, recipe, nodes=("node1", "node2")):
@@ -170,9 +167,12 @@ def test_warm_sees_a_moved_tag_and_an_edited_config_map_and_refuses_what_it_cann
     assert (same["status"], f"the image behind {image}" in same["message"]) == ("warm", True), same
 
     [coming] = warm(space, deployment, config_map("settings", {"A": "b"}))
-    assert (coming["status"], "change ConfigMap settings" in coming["message"]) == ("refused", True)
+    assert (coming["status"], coming["files"]) == ("warmed", 1)
+    assert [each["data"] for each in space.cluster.items("configmaps", space.name) if "A" in each["data"]] == [
+        {"A": "a"}
+    ]
     space.apply(config_map("settings", {"A": "b"}))
-    assert [(each["status"], each["files"]) for each in warm(space, deployment)] == [("warmed", 1)]
+    assert [each["status"] for each in warm(space, deployment)] == ["warm"]
 
     build(space, tmp_path, "RUN echo 2 > /version", ["node2"])
     [mixed] = warm(space, deployment, flags=["--node-selector=kubernetes.io/hostname=node2"])

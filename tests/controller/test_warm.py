@@ -13,8 +13,8 @@ DEPLOYMENT = manifests.workload("Deployment", "llama", {"containers": [{"name": 
 
 @pytest.fixture
 def warm(user, world, tmp_path):
-    def run(*flags):
-        (file := tmp_path / "llama.json").write_text(json.dumps(DEPLOYMENT))
+    def run(*flags, given=(DEPLOYMENT,)):
+        (file := tmp_path / "llama.json").write_text("\n".join(map(json.dumps, given)))
         status, output = user.run("warm", "-f", file, *flags)
         assert not world.api.objects["jobs"]
         [outcome] = output["warm_ups"]
@@ -75,3 +75,62 @@ def test_a_cache_that_only_reads_is_refused(warm, world):
 def test_a_user_who_may_not_create_jobs_is_told_so(warm, user):
     user.forbidden = {("POST", "jobs")}
     assert warm()["message"] == "jobs is forbidden"
+
+
+READS_SETTINGS = {
+    "envFrom": lambda name: ({"envFrom": [{"configMapRef": {"name": name}}]}, []),
+    "valueFrom": lambda name: (
+        {"env": [{"name": "GAIN", "valueFrom": {"configMapKeyRef": {"name": name, "key": "GAIN"}}}]},
+        [],
+    ),
+    "volume": lambda name: (
+        {"volumeMounts": [{"name": "settings", "mountPath": "/settings"}]},
+        [{"name": "settings", "configMap": {"name": name}}],
+    ),
+}
+
+
+def deployment(container, volumes=()):
+    model = {"name": "model", "image": IMAGE} | PROBE | container
+    return manifests.workload("Deployment", "llama", {"containers": [model], "volumes": list(volumes)})
+
+
+@pytest.mark.parametrize("way", READS_SETTINGS)
+@pytest.mark.parametrize("name", ["settings", "settings-generated"])
+def test_it_warms_the_settings_that_are_about_to_be_applied_and_leaves_the_live_ones(warm, user, world, way, name):
+    world.apply_config_map("settings", {"GAIN": "1"})
+    container, volumes = READS_SETTINGS[way](name)
+    user.model = Model(traces="none")
+    assert warm(given=[manifests.config_map(name, {"GAIN": "2"}), deployment(container, volumes)])["status"] == "warmed"
+    assert [each["data"] for each in world.api.objects["configmaps"].values() if "data" in each] == [{"GAIN": "1"}]
+
+    world.apply_config_map(name, {"GAIN": "2"})
+    real = world.start("llama", containers=[PROBE | container], volumes=volumes, traces="none")
+    world.until(lambda: real.is_ready)
+    assert (real.attempts, real.results[0][1]) == ([[]], "hit")
+
+
+def test_a_config_map_that_is_as_the_cluster_has_it_needs_no_right_to_copy(warm, user, world):
+    world.apply_config_map("settings", {"GAIN": "1"})
+    user.forbidden = {("POST", "configmaps")}
+    given = [manifests.config_map("settings", {"GAIN": "1"}), deployment(*READS_SETTINGS["envFrom"]("settings"))]
+    assert warm(given=given)["status"] == "warmed"
+
+
+@pytest.mark.parametrize(
+    ("source", "missing"),
+    [
+        ({"configMap": {"name": "absent"}}, "ConfigMap absent"),
+        ({"projected": {"sources": [{"secret": {"name": "absent"}}]}}, "Secret absent"),
+        ({"secret": {"secretName": "absent"}}, "Secret absent"),
+        ({"persistentVolumeClaim": {"claimName": "absent"}}, "claim absent"),
+    ],
+)
+def test_what_the_cluster_lacks_is_refused_at_once(warm, user, source, missing):
+    outcome = warm(given=[manifests.secret("absent", {}), deployment({}, [{"name": "needed"} | source])])
+    assert (outcome["status"], missing in outcome["message"], user.created) == ("refused", True, [])
+
+
+def test_what_is_optional_may_be_missing(warm):
+    volume = {"name": "wanted", "secret": {"secretName": "absent", "optional": True}}
+    assert warm(given=[deployment({}, [volume])])["status"] == "warmed"

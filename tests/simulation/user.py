@@ -1,6 +1,6 @@
 """The command line in the world: its requests reach the API server in memory, and time passes when it sleeps.
 
-Kubernetes' part is acted here: admission, the Job controller, logs and exec.
+Kubernetes' part is acted here: admission, the Job controller, garbage collection, logs and exec.
 """
 
 import asyncio
@@ -74,10 +74,13 @@ class User:
         if method == "POST":
             body = self._admitted(plural, body, dry_run="dryRun" in query)
         if (method, plural) == ("DELETE", "jobs"):
-            self._delete_pods_of(self._api.get("jobs", name))
+            self._delete_pods_of(job := self._api.get("jobs", name))
+            self._delete_config_maps_of(job)
         answer = self._api.answer(method, path, query, body, "")
-        if (method, plural) == ("POST", "jobs"):
+        if (method, plural) == ("POST", "jobs") and body["spec"].get("parallelism") != 0:
             self._create_pod_of(answer)
+        if (method, plural) == ("POST", "configmaps"):
+            self._world.apply_files(body["metadata"]["name"], body["data"])
         return msgspec.json.encode(answer)
 
     def _admitted(self, plural, body, dry_run=False):
@@ -99,6 +102,11 @@ class User:
     def _run_the_model(self, body):
         self._world.pods.append(pod := Pod(self._world, body, self.model))
         self._pods[pod.name], self._gone[pod.name] = pod, threading.Event()
+
+    def _delete_config_maps_of(self, job):
+        for body in list(self._api.objects["configmaps"].values()):
+            if any(owner["uid"] == job["metadata"]["uid"] for owner in body["metadata"].get("ownerReferences", ())):
+                self._api.delete("configmaps", body["metadata"]["name"])
 
     def _delete_pods_of(self, job):
         for body in (body for body in self.created if body["metadata"]["labels"][OWNER] == job["metadata"]["uid"]):

@@ -172,6 +172,10 @@ class World:
         """Those of a ConfigMap, a claim or a host folder, by its name. Running pods see them at once."""
         write(self.folder / "volumes" / name, files)
 
+    def apply_config_map(self, name, data):
+        self.api.put("configmaps", manifests.config_map(name, data))
+        self.apply_files(name, data)
+
     def admit(self, name, containers=({},), labels=None, by=None, metadata=(), **spec):
         """Creates a pod that no kubelet runs."""
         spec |= {"containers": [{"name": "model", "image": IMAGE} | own for own in containers]}
