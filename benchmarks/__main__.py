@@ -11,6 +11,7 @@ from benchmarks import (
     built_in,
     first_call,
     fleet,
+    history,
     image,
     pod_cost,
     ranks,
@@ -24,7 +25,7 @@ from tests.helpers import forked
 
 LOCAL = {"transfer": transfer.ordinary, "transfer-10x": transfer.ten_times, "slow-store": transfer.slow_store}
 LOCAL |= {"bucket": bucket.run, "crowd": fleet.crowd, "year": fleet.year, "huge-root": fleet.huge_root}
-LOCAL |= {"ranks": ranks.run, "store-load": store_load.run}
+LOCAL |= {"ranks": ranks.run, "store-load": store_load.run, "history": history.run}
 ON_A_CLUSTER = {"vllm": vllm_start.run, "first-call": first_call.run, "pod-cost": pod_cost.run}
 ON_A_CLUSTER |= {"bytecode": image.bytecode_of_torch, "bytecode-vllm": image.bytecode_of_vllm, "seed": image.seed}
 # `scale` comes last: after its 22,000 pods, the throwaway cluster may not even finish a rollout.

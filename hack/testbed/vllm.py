@@ -45,13 +45,16 @@ class Vllm:
         # Unlike the lent folders, this one is looked through for code, as a user's volume of weights would be.
         mounts.append({"name": "weights", "mountPath": "/weights", "readOnly": True})
         volumes.append({"name": "weights", "hostPath": {"path": str(self._model)}})
+        # Under the engine's name, since only then are the engine's own flags known to be harmless.
+        mounts.append({"name": "lent-launcher", "mountPath": "/launcher/vllm", "readOnly": True})
+        volumes.append({"name": "lent-launcher", "hostPath": {"path": str(PROGRAMS / "vllm_server.py")}})
         arguments = (
             part for name, value in (_FLAGS | flags).items() for part in (f"--{name.replace('_', '-')}", value)
         )
         model = {
             "name": "model",
             "image": f"localhost/{BASE_IMAGE}",
-            "command": [f"{self._folder}/bin/python", "-c", (PROGRAMS / "vllm_server.py").read_text()],
+            "command": [f"{self._folder}/bin/python", "/launcher/vllm", "serve"],
             "workingDir": "/weights",
             "args": list(map(str, ["/weights", *arguments])),
             "env": [{"name": name, "value": value} for name, value in (_VARIABLES | dict(env)).items()],

@@ -27,5 +27,5 @@ def world(bare_world):
 
 
 @pytest.fixture
-def user(world, monkeypatch, capfd):
-    return User(world, monkeypatch, capfd)
+def user(world, monkeypatch):
+    return User(world, monkeypatch)

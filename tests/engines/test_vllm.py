@@ -53,7 +53,8 @@ def test_it_starts_warm_after_every_rollout_with_equal_output(space):
     vllm.stop("restored")
 
     harmless = PLANTED | {"VLLM_API_KEY": "hunter3", "VLLM_LOGGING_LEVEL": "DEBUG"}
-    pod, renamed = vllm.start("renamed", vllm.spec(harmless, port=8001, served_model_name="other"))
+    flags = {"port": 8001, "served_model_name": "other", "gpu_memory_utilization": 0.2, "seed": 7}
+    pod, renamed = vllm.start("renamed", vllm.spec(harmless | {"NCCL_DEBUG": "INFO"}, **flags))
     assert (load_result(pod)["key"], renamed["built"], renamed["output"]) == (first_key, [], cold["output"])
     assert LOADED_ITS_MODEL in space.log(pod)
     vllm.stop("renamed")

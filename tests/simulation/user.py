@@ -4,8 +4,10 @@ Kubernetes' part is acted here: admission, the Job controller, garbage collectio
 """
 
 import asyncio
+import io
 import json
 import threading
+from contextlib import redirect_stdout
 from types import SimpleNamespace
 from unittest import mock
 
@@ -25,11 +27,11 @@ USES_TIME = ("cluster.temporary_job", "commands.warm", "commands.warm.warm_up", 
 
 
 class User:
-    def __init__(self, world, monkeypatch, capfd):
-        self._world, self._api, self._capfd = world, world.api, capfd
+    def __init__(self, world, monkeypatch):
+        self._world, self._api = world, world.api
         self.forbidden = set()  # Methods with their plurals.
         self.model = Model()  # Of a Job's pod.
-        self.on_create = self._run_the_model  # Takes a Job's pod.
+        self.on_create = self.run_the_model  # Takes a Job's pod.
         self.created = []  # Every pod of a Job.
         self.commands = []  # Those that were run in containers.
         self._pods, self._gone = {}, {}
@@ -41,10 +43,9 @@ class User:
 
     def run(self, *arguments):
         """Returns the command's exit status and its JSON."""
-        self._capfd.readouterr()
-        with mock.patch("signal.signal"):
+        with mock.patch("signal.signal"), redirect_stdout(io.StringIO()) as output:
             status = main([*map(str, arguments), "--json"])
-        return status, json.loads(self._capfd.readouterr().out)
+        return status, json.loads(output.getvalue())
 
     async def request(self, method, path, query, body, accept):
         # On another thread, since the world has an event loop of its own. The command waits meanwhile.
@@ -99,9 +100,10 @@ class User:
         self.created.append(self._api.put("pods", body))
         self.on_create(self.created[-1])
 
-    def _run_the_model(self, body):
+    def run_the_model(self, body):
         self._world.pods.append(pod := Pod(self._world, body, self.model))
         self._pods[pod.name], self._gone[pod.name] = pod, threading.Event()
+        return pod
 
     def _delete_config_maps_of(self, job):
         for body in list(self._api.objects["configmaps"].values()):

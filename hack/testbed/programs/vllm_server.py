@@ -1,4 +1,4 @@
-"""vllm_server.py ARGUMENTS...: runs `vllm serve ARGUMENTS`, and prints one JSON line about its first completion.
+"""vllm_server.py ARGUMENTS...: runs `vllm ARGUMENTS`, and prints one JSON line about its first completion.
 
 It then serves until SIGTERM, or with ONCE set, ends.
 """
@@ -55,7 +55,7 @@ COMPILER.write_text(COMPILER_SCRIPT)
 COMPILER.chmod(0o755)
 
 with tempfile.NamedTemporaryFile(dir="/dev/shm") as build_log:
-    command = [Path(sys.executable).with_name("vllm"), "serve", *sys.argv[1:]]
+    command = [Path(sys.executable).with_name("vllm"), *sys.argv[1:]]
     variables = os.environ | {"CXX": str(COMPILER), "BUILD_LOG": build_log.name}
     server = subprocess.Popen(command, env=variables, stdout=sys.stderr)
     signal.signal(signal.SIGTERM, lambda *_: server.terminate())
