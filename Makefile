@@ -1,7 +1,8 @@
 PYTHON ?= python3
 # Anything that builds and pushes like docker does, such as podman.
 BUILDER ?= docker
-TAG ?= 0.1.0
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+TAG ?= $(VERSION)
 # Such as linux/amd64,linux/arm64, under one name. If empty, this machine's alone.
 PLATFORMS ?=
 # Of the machine that the GPU kit is for.
@@ -25,9 +26,9 @@ unexport PYTHONDONTWRITEBYTECODE
 READY := .venv/ready
 PYTEST := .venv/bin/pytest --dist loadgroup --no-loadscope-reorder
 CLUSTER := hack/cluster/cluster
-HELM := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH" helm
+WITH_TOOLS := PATH="$${CLUSTER_DIR:-/var/tmp/compilecache-cluster}/tools/bin:$$PATH"
 
-.PHONY: demo test test-cluster test-fast test-engines test-vllm test-newest-torch lint generate bench gpu-kit soak images tools base-image
+.PHONY: demo test test-cluster test-fast test-engines test-vllm test-newest-torch lint generate bench gpu-kit soak images release tools base-image
 
 demo: $(READY)
 	@.venv/bin/python -m hack.demo
@@ -61,7 +62,8 @@ lint: $(READY) tools
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	.venv/bin/python hack/generate.py --check
-	$(HELM) lint --strict charts/compilecache
+	$(WITH_TOOLS) helm lint --strict charts/compilecache
+	$(WITH_TOOLS) actionlint
 
 generate: $(READY)
 	.venv/bin/python hack/generate.py
@@ -82,6 +84,14 @@ images:
 	  image="$(REGISTRY)/compilecache-$$part:$(TAG)"; \
 	  $(BUILD_AND_PUSH) || exit 1; \
 	done
+
+# It needs helm, skopeo and syft, and not .venv.
+release: PLATFORMS = linux/amd64,linux/arm64
+release:
+	@test -n "$(REGISTRY)" || { echo "usage: make release REGISTRY=registry.example.com/team" >&2; exit 2; }
+	$(PYTHON) -m hack.release check "$(firstword $(BUILDER))"
+	$(MAKE) images TAG="$(VERSION)" PLATFORMS="$(PLATFORMS)"
+	$(PYTHON) -m hack.release publish "$(REGISTRY)" "$(VERSION)" "$(PLATFORMS)"
 
 tools:
 	@if $(CLUSTER) check >/dev/null 2>&1; then $(CLUSTER) deps; fi

@@ -36,7 +36,7 @@ spec:
     - name: Failed
       type: integer
       jsonPath: .status.pods.loadFailed
-      priority: 1
+      priority: 0
     - name: Not injected
       type: integer
       jsonPath: .status.pods.notInjected
@@ -80,6 +80,7 @@ spec:
                   claimName:
                     type: string
                     maxLength: 253
+                    nullable: true
                     description: A PersistentVolumeClaim in this namespace that every node can mount.
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
@@ -99,6 +100,7 @@ spec:
                       resources:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                     description: The spec of a claim to create once, as compilecache-NAME. It outlives the CompileCache.
                   bucket:
                     type: object
@@ -134,6 +136,7 @@ spec:
                           message: write a region like us-east-1
                     required:
                     - url
+                    nullable: true
                     description: A bucket, for clusters with no volume that every node can mount.
                   subPath:
                     type: string
@@ -1046,6 +1049,9 @@ spec:
                   acceleratorSecondsSaved:
                     type: integer
                     description: The same, with each pod's share times its accelerators.
+                  estimatedSeconds:
+                    type: integer
+                    description: The part of secondsSaved that is estimated, for pods without a probe.
                   lastCounted:
                     type: string
                     description: The uid of the latest pod in these sums, so that it counts once.

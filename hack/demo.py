@@ -39,7 +39,7 @@ def on_the_cluster():
             say(f"The first pod compiled on {first['spec']['nodeName']}, and its sidecar saved. Scaling to two.")
             story.scale(2)
             second, warm = story.await_first_call(1)
-            eventually(lambda: "warmSeconds" in space.status()["startup"])
+            eventually(lambda: space.status()["startup"]["secondsSaved"])  # Its sidecar tells of it after it is Ready.
             say(f"The second pod started on {second['spec']['nodeName']}.\n\n{space.kubectl('get', 'cc').stdout}")
             say("Scaling to zero. The pods meet a new batch size while they drain.\n")
             story.drain_all()

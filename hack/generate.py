@@ -1,5 +1,6 @@
 """Writes the files that are derived from the source. With --check, fails if one is stale instead."""
 
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -72,12 +73,19 @@ def agents_requirements():
     return "".join(f"{line}\n" for line in [f"# {NOTICE}", *wanted] if not line.startswith(("aiohttp", "kubernetes")))
 
 
+def chart():
+    version = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    text = (REPOSITORY / "charts/compilecache/Chart.yaml").read_text()
+    return re.sub(r"^(version|appVersion): .*", rf"\1: {version}", text, flags=re.MULTILINE)
+
+
 def generated():
     definition = f"# {NOTICE}\n" + yaml.dump(crd.definition(FRAMEWORKS), Dumper=Dumper, sort_keys=False, width=120)
     reference, troubleshooting = "docs/compilecache.md", "docs/troubleshooting.md"
     return {
         "crds/compilecaches.compilecache.dev.yaml": definition,
         "charts/compilecache/files/crd.yaml": definition,
+        "charts/compilecache/Chart.yaml": chart(),
         "images/agent/requirements.txt": agents_requirements(),
         reference: with_tables(reference, spec=field_table("spec"), status=field_table("status")),
         "docs/frameworks.md": with_tables("docs/frameworks.md", frameworks=framework_table(), off=off_table()),

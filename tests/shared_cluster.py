@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("compilecache", "cluster tests on an existing cluster, in place of the throwaway one")
     group.addoption("--kube-context", help="the context to use; the tests install and uninstall compilecache there")
     group.addoption("--registry", help="where `make images` pushed the images")
-    group.addoption("--image-tag", default="0.1.0")
+    group.addoption("--image-tag", default=version("compilecache"))
     group.addoption("--storage-class", help="one that provisions ReadWriteMany volumes")
     group.addoption("--torch-image", default="", help="an image with torch and g++, for the story")
 

@@ -1,8 +1,10 @@
 image:
-  # Where `make images REGISTRY=...` pushed compilecache-agent and compilecache-operator. None are published.
+  # Where compilecache-agent and compilecache-operator are, or a mirror of them.
   registry: localhost
   # Defaults to the chart's appVersion.
   tag: ""
+  # Of `agent` and `operator`. A released chart has them. They are used unless `tag` is set.
+  digests: {}
   pullPolicy: IfNotPresent
 
 # Names of Secrets in the release's namespace, for the operator's image.

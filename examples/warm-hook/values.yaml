@@ -9,6 +9,6 @@ model:
   readinessProbe: {httpGet: {path: /health, port: 8000}}
 warm:
   # The operator's own, which has the command line too.
-  image: registry.example.com/team/compilecache-operator:0.1.0
+  image: registry.example.com/team/compilecache-operator:VERSION
   # More for `compilecache warm`. Give helm a --timeout that is longer than this one.
   args: [--timeout=30m]

@@ -35,8 +35,9 @@ cmd_deps() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-remove --no-install-recommends "${missing[@]}" >/dev/null
   fi
-  [[ -x $CLUSTER_DIR/tools/bin/weed ]] || micromamba create -qy -p "$CLUSTER_DIR/tools" -c conda-forge \
-    kubernetes-{server,node,client}="$KUBERNETES_VERSION" etcd coredns kubernetes-helm prometheus seaweedfs
+  [[ -x $CLUSTER_DIR/tools/bin/actionlint ]] || micromamba create -qy -p "$CLUSTER_DIR/tools" -c conda-forge \
+    kubernetes-{server,node,client}="$KUBERNETES_VERSION" etcd coredns kubernetes-helm prometheus seaweedfs \
+    actionlint syft
   if [[ ! -x $CLUSTER_DIR/tools/bin/docker-registry ]]; then # Installed, it would listen on every address.
     unpack_program docker-registry docker-registry "$CLUSTER_DIR/tools/bin"
   fi

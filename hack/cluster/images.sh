@@ -14,14 +14,19 @@ private_buildah() {
   privately buildah --root "$CLUSTER_DIR/images" --runroot "$CLUSTER_DIR/images-run" --storage-driver overlay "$@"
 }
 
+cmd_buildah() {
+  local trusted=/etc/ssl/certs/ca-certificates.crt
+  [[ $1 != build ]] || set -- build --isolation chroot --cni-config-dir /run/cni -v "$trusted:$trusted:ro" "${@:2}"
+  private_buildah "$@"
+}
+
 cmd_build() ( # One at a time, since each ends by removing what no name refers to.
-  local image=localhost/$1 layout trusted=/etc/ssl/certs/ca-certificates.crt
+  local image=localhost/$1 layout
   layout=$(layout_of "$1")
   mkdir -p "$CLUSTER_DIR"
   exec 8>"$CLUSTER_DIR/images.lock"
   flock 8
-  private_buildah build --isolation chroot --pull-never --cni-config-dir /run/cni \
-    -v "$trusted:$trusted:ro" -t "$image" "${@:2}"
+  cmd_buildah build --pull-never -t "$image" "${@:2}"
   rm -rf "$layout.part"
   # 'buildah push' would spend seconds compressing each layer.
   privately skopeo copy --quiet --dest-oci-accept-uncompressed-layers \
@@ -47,16 +52,16 @@ import_image() { # NAME:TAG CTR...: leaves out the layers that the node has, whi
   "${@:2}" -n k8s.io images tag --force "localhost/$1" "localhost/${1%:*}@$(digest_of "$1")"
 }
 
-build_from_folder() { # NAME:TAG FOLDER CMD
+build_from_folder() { # NAME:TAG FOLDER CMD [ARGS...]
   printf 'FROM scratch\nCOPY . /\nENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin\nCMD %s\n' "$3" >"$2.containerfile"
-  cmd_build "$1" -q -f "$2.containerfile" "$2" >/dev/null
+  cmd_build "$1" -q -f "$2.containerfile" "${@:4}" "$2" >/dev/null
   rm -rf --one-file-system "$2" "$2.containerfile"
 }
 
 cmd_base() { # The host's own release, so that the host's /usr also works when tests mount it into this image.
-  local root=$CLUSTER_DIR/rootfs release mirror components=main
+  local root=$CLUSTER_DIR/rootfs release mirror components=main image=python:stand-in${1:+-$1}
   make_pause_image # Here too, or two clusters that boot at once would both build it.
-  [[ ! -d $(layout_of python:stand-in) ]] || return 0
+  [[ ! -d $(layout_of "$image") ]] || return 0
   release=$(source /etc/os-release && echo "$VERSION_CODENAME")
   if grep -qx ID=ubuntu /etc/os-release; then components=main,universe; fi
   apt-get update -qq
@@ -64,11 +69,11 @@ cmd_base() { # The host's own release, so that the host's /usr also works when t
   [[ -n $mirror ]] || die "apt knows no mirror for $release"
   rm -rf --one-file-system "$root"
   mkdir -p "$root"
-  unshare --mount debootstrap --variant=minbase --components="$components" \
+  unshare --mount debootstrap --variant=minbase --components="$components" ${1:+"--arch=$1"} \
     --include=python3-pip,python3-venv,python-is-python3 "$release" "$root" "$mirror" >"$CLUSTER_DIR/debootstrap.log"
   rm -rf "$root"/{usr/lib/python3*/EXTERNALLY-MANAGED,var/cache/apt/archives/*.deb,var/lib/apt/lists/*}
   rm -rf "$root"/{usr/share/{doc,locale}/*,dev/*}
-  build_from_folder python:stand-in "$root" '["python3"]'
+  build_from_folder "$image" "$root" '["python3"]' ${1:+"--arch=$1"}
 }
 
 make_pause_image() { # Unpacked and not installed: the package would displace the host's own busybox.

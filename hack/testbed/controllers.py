@@ -10,7 +10,7 @@ import os
 import threading
 from contextlib import contextmanager, suppress
 
-from hack.testbed.cluster import CommandError, path_of
+from hack.testbed.cluster import CommandError, eventually, path_of
 
 LWS, JOBSET, KSERVE = "leaderworkerset.sigs.k8s.io", "jobset.sigs.k8s.io", "serving.kserve.io"
 
@@ -130,4 +130,4 @@ def _install(cluster, kind, plural, group, version):
         definition = json.dumps(header | {"metadata": {"name": name}, "spec": spec})
     if cluster.kubectl("get", "crd", name, check=False).returncode:
         cluster.kubectl("create", "-f", "-", stdin=definition)
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
+    eventually(lambda: cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}"))  # It fails on no status.

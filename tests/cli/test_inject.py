@@ -83,17 +83,17 @@ def test_an_alias_stands_for_the_latest_anchor_of_its_name():
     assert pod["spec"]["containers"][0]["args"] == ["one", "one", "two", "two"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "spec", "place"),
-    [
-        ("Rollout", OBJECTS[-1]["spec"], "spec.template.metadata.annotations"),
-        ("InferenceService", {"predictor": {"model": {"storageUri": "hf://m"}}}, "spec.predictor.annotations"),
-    ],
-)
-def test_an_annotation_that_reaches_no_pod_is_told_where_it_belongs(kind, spec, place):
-    owner = OBJECTS[-1] | {"kind": kind, "spec": spec}
-    done = cli("inject", "-f", "-", input=json.dumps([*OBJECTS[:-1], owner]))
-    assert f"{kind} my-model: the annotation compilecache.dev/cache belongs in {place}" in done.stderr
+def test_an_annotation_that_reaches_no_pod_is_told_where_it_belongs():
+    done = cli("inject", "-f", "-", input=json.dumps([*OBJECTS[:-1], OBJECTS[-1] | {"kind": "Rollout"}]))
+    assert "cache does nothing here; it belongs in spec.template.metadata.annotations" in done.stderr
+
+
+def test_a_namespace_in_the_input_opts_its_pods_in():
+    namespace = {"kind": "Namespace", "metadata": {"name": "ml", "labels": {"compilecache.dev/enabled": "all"}}}
+    cache = {"kind": "CompileCache", "metadata": {"name": "default"}}
+    workload = OBJECTS[-1] | {"metadata": {"name": "my-model"}}
+    [pod] = yaml.safe_load_all(cli("inject", "-f", "-", input=json.dumps([namespace, cache, workload])).stdout)
+    assert pod["spec"]["initContainers"][0]["name"] == "compile-cache-load"
 
 
 def test_diff_names_the_factors_in_which_workloads_differ(tmp_path):
@@ -194,7 +194,7 @@ def test_diff_sees_what_a_workloads_file_and_its_controller_add(tmp_path):
         return {"leaderWorkerTemplate": {"size": 2, "leaderTemplate": template, "workerTemplate": worker}}
 
     assert compared("StatefulSet", stateful_set, ('"key": {}', '"key": {"salt": "2"}')) == [["salt"]]
-    assert compared("StatefulSet", stateful_set, ("llama", "qwen")) == [["volume:w"]]
+    assert compared("StatefulSet", stateful_set, ("llama", "qwen")) == [["volume:/llama", "volume:/qwen"]]
     assert compared("LeaderWorkerSet", leader_worker_set, ("", "")) == [[], []]
     assert compared("LeaderWorkerSet", leader_worker_set, ("port=1", "port=2")) == [[], []]
     assert compared("LeaderWorkerSet", leader_worker_set, ("port=1", "dtype=half")) == [["arg:--dtype"], ["group"]]

@@ -84,17 +84,20 @@ def test_the_stores_options_reach_their_objects(cluster):
     assert [group["name"] for group in rules["groups"]] == ["compilecache", "compilecache-store"]
 
 
-def longest_wait(cluster, **webhook):
+def longest_wait(cluster, names="pods", **webhook):
     """For one pod, when no call is answered and a later webhook has us called again."""
     [found] = (o for o in yaml.safe_load_all(render(cluster, webhook=webhook)) if o and "webhooks" in o)
-    pods = [each for each in found["webhooks"] if each["name"].startswith("pods")]
-    return sum(each["timeoutSeconds"] * (1 + (each["reinvocationPolicy"] == "IfNeeded")) for each in pods)
+    pods = [each for each in found["webhooks"] if each["name"].startswith(names)]
+    return sum(each["timeoutSeconds"] * (1 + (each.get("reinvocationPolicy") == "IfNeeded")) for each in pods)
 
 
 def test_an_operator_that_never_answers_holds_a_pod_for_less_than_8_seconds_and_never_fails_it(cluster):
     assert longest_wait(cluster) < 8
     assert max(longest_wait(cluster, attempts=10, timeoutSeconds=seconds) for seconds in (5, 6, 9, 10, 15)) <= 20
+    # With the namespace's webhooks and the warnings, still less than the API server's 34 seconds.
+    assert longest_wait(cluster, ("pods", "namespace-all", "warnings"), attempts=10, timeoutSeconds=10) < 30
 
 
-def test_no_namespace_selector_is_set_for_aks_to_take_over(cluster):
-    assert "namespaceSelector" not in render(cluster, namespaces=["a"])
+def test_aks_is_told_to_leave_the_namespace_selectors_alone(cluster):
+    [found] = (o for o in yaml.safe_load_all(render(cluster)) if o and "webhooks" in o)
+    assert found["metadata"]["annotations"] == {"admissions.enforcer/disabled": "true"}

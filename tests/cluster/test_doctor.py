@@ -8,6 +8,7 @@ from hack.testbed.admission import policy
 from hack.testbed.cluster import eventually
 from hack.testbed.doctor import doctor, failures
 from hack.testbed.space import new_space
+from hack.testbed.store import with_built_in_store
 
 
 def test_a_sound_cluster_passes_and_is_left_as_it_was(cluster):
@@ -25,10 +26,20 @@ def test_a_sound_cluster_passes_and_is_left_as_it_was(cluster):
         assert not cluster.volumes or list((cluster.volumes / f"{space.name}-cache").iterdir()) == []
 
 
-def test_without_a_compilecache_it_says_so(space):
-    assert failures(space) == {
-        "cache": "this namespace has no CompileCache. Apply one first, or name its namespace with -n."
-    }
+def test_without_a_compilecache_it_checks_the_webhook_and_says_what_it_could_not(space):
+    checks = doctor(space)
+    assert [check["name"] for check in checks if check["status"] != "skipped"] == ["webhook"]
+    assert "apply one" in checks[-1]["message"]
+    assert list(failures(space, "absent")) == ["cache"]
+
+
+@pytest.mark.disruptive
+def test_straight_after_the_install_it_tries_the_store_with_a_compilecache_of_its_own(cluster):
+    with with_built_in_store(cluster), new_space(cluster) as space:
+        checks = doctor(space)
+        assert {check["status"] for check in checks} == {"passed"}
+        assert "store: read" in [check["name"] for check in checks]
+        assert space.kubectl("get", "cc,jobs,pods", "-o", "name").stdout == ""
 
 
 def test_a_policy_and_an_agent_that_cannot_run_are_named(space):

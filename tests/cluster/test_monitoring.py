@@ -11,6 +11,7 @@ import yaml
 
 from hack.testbed import manifests
 from hack.testbed.cluster import CHART, SYSTEM, eventually, run
+from hack.testbed.space import PROBE
 
 ADDRESS = "127.0.0.1:9090"  # In the cluster's own network namespace.
 FETCH = "import sys, urllib.request as r; print(r.build_opener(r.ProxyHandler({})).open(sys.argv[1]).read().decode())"
@@ -48,8 +49,8 @@ def test_every_query_finds_data_and_loads_are_counted_once(space, prometheus):
 
     space.with_cache()
     space.apply(manifests.compile_cache("broken", storage={"claimName": "missing"}))
-    space.await_event("Saved", space.start("cold", space.stand_in())[0])
-    space.await_event("StartedWarm", space.start("warm", space.stand_in())[0])
+    space.await_event("Saved", space.start("cold", space.stand_in(PROBE))[0])
+    space.await_event("StartedWarm", space.start("warm", space.stand_in(PROBE))[0])
 
     own = f'namespace="{space.name}"'
     eventually(lambda: value(f'sum(compilecache_loads_total{{{own}, result="loaded"}})') == 1)

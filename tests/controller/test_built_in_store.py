@@ -7,7 +7,7 @@ import pytest
 from compilecache.api import names
 from compilecache.api.resource import CompileCache
 from compilecache.api.status import Authorities
-from compilecache.cli.commands.explain import explanation
+from compilecache.cli.commands.explain.pod import explanation
 from compilecache.controller.admission import admit_pod
 from compilecache.controller.built_in_store import with_its_size_kept
 from compilecache.injection.containers import Installation, agents_of, config_of

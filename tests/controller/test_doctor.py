@@ -40,6 +40,14 @@ def test_a_sound_cluster_passes_and_its_cache_counts_no_pod(doctor, world):
     assert (world.status.pods.cold, world.status.pods.not_injected, world.events()) == (0, 0, [])
 
 
+def test_all_namespaces_are_checked_each_with_its_own_pods(doctor, user, world):
+    world.api.put("compilecaches", world.api.get("compilecaches", "cache") | {"status": {}}, "other")
+    _, output = user.run("doctor", "-A")
+    passed = {(check["namespace"], check["name"]) for check in output["checks"] if check["status"] == "passed"}
+    assert {check["namespace"] for check in output["checks"]} == {"ns", "other"}
+    assert ("ns", "store: read") in passed
+
+
 def test_a_store_that_the_nodes_do_not_share_fails_and_is_cleaned_up(doctor):
     doctor.results["read"] = Result("error", reason="StoreNotShared", message="it is not there")
     assert (doctor(), doctor.steps[-1]) == ({"store: read": "on node: StoreNotShared: it is not there"}, "remove")

@@ -1,6 +1,6 @@
 """What `explain` says of a pod's key."""
 
-from compilecache.cli.commands.explain import explanation
+from compilecache.cli.commands.explain.pod import explanation
 from compilecache.kube.kinds import PodObject
 
 

@@ -38,7 +38,7 @@ def test_a_poisoned_cache_is_replaced_once_two_pods_have_failed_on_it_and_worked
     world.run(30)
     assert (healed.attempts, world.stored(), world.condition("Degraded").status) == ([[]], HEALED, "False")
     told = [event["reason"] for event in world.events(pod=second)]
-    assert sorted(told) == sorted(["Restored", "SetAside", "Quarantined", "Saved", *([] if probe else ["StartedWarm"])])
+    assert sorted(told) == sorted(["Restored", "SetAside", "Quarantined", "Saved"])
 
 
 @PROBES

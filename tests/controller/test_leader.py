@@ -47,10 +47,10 @@ def test_only_the_leader_writes_whichever_replica_is_told(world):
 @pytest.mark.parametrize(("end", "within"), [("crash", 20), ("stop", 5)])
 def test_status_moves_again_soon_after_the_leader_has_gone_and_nothing_is_told_twice(world, end, within):
     before = loads("miss"), loads("loaded")
-    world.start("cold")
+    world.start("cold", probe=True)
     world.run(20)
     getattr(world, end)(world.leader)
-    warm = world.start("warm")
+    warm = world.start("warm", probe=True)
     assert world.until(lambda: world.status.pods.warm == 1) < within
     world.run(30)
     assert (loads("miss"), loads("loaded")) == (before[0] + 1, before[1] + 1)

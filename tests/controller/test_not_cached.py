@@ -4,7 +4,7 @@ import pytest
 
 from compilecache.api.resource import CompileCache
 from compilecache.cli.cluster.sidecar_log import SidecarLog
-from compilecache.cli.commands.explain import explanation
+from compilecache.cli.commands.explain.pod import explanation
 from compilecache.keys.key import Key
 from compilecache.kube.kinds import PodObject
 from hack.testbed import manifests
@@ -58,7 +58,7 @@ def run_with(world, name, **variables):
     return pod.results[-1][1]
 
 
-@pytest.mark.parametrize(("variable", "is_named"), [("CHART_JOB_ID", True), ("MODEL_NAME", False)])
+@pytest.mark.parametrize(("variable", "is_named"), [("CHART_JOB_ID", True), ("MODEL_NAME", False), ("TP_SIZE", False)])
 def test_a_factor_in_which_the_keys_keep_differing_is_named_with_the_line_that_ignores_it(world, variable, is_named):
     for number in range(4):
         assert world.status.changing_factors == ()
@@ -88,3 +88,39 @@ def test_a_key_that_was_stored_with_what_is_now_harmless_is_restored_whole(world
     after = start("after")
     world.run(5)
     assert after.results[-1][1] == expected
+
+
+@pytest.mark.parametrize(("role", "is_named"), [("worker", True), ("launcher", False)])
+def test_a_rank_that_has_written_nothing_is_named_unless_it_only_directs_the_others(world, role, is_named):
+    labels = {"training.kubeflow.org/job-name": "job", "training.kubeflow.org/replica-type": role}
+    pod = world.start("rank", probe=True, labels=labels, kernels=())
+    world.run(5)
+    pod.write("python_bytecode/usr/lib/os.cpython-312.pyc", "no compile's result")
+    world.run(300)
+    assert bool(world.events("NotCached")) == is_named
+
+
+def test_inductor_is_not_missed_where_it_is_not_to_be_cached(world):
+    world.apply_cache(frameworks=["triton"])
+    world.run(2)
+    pod = world.start("tuner", kernels=(), ends_after=5)
+    world.run(2)
+    for name, content in triton_kernel("triton/AAA", name=GENERATED).items():
+        pod.write(name, content)
+    world.run(30)
+    assert (len(world.events("Saved")), world.events("NotCached")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir -p /run/sshd; sshd && vllm serve m",
+        "vllm serve /checkpoints/maxtext-export",
+        "torchrun -m verl.trainer.fsdp_sft_trainer",
+        "python -m verl.trainer.main_ppo actor_rollout_ref.rollout.name=sglang",
+    ],
+)
+def test_a_command_that_only_mentions_such_a_set_up_is_not_named(world, script):
+    world.admit("model", [{"command": ["sh", "-c", script]}])
+    world.run(5)
+    assert world.condition("Degraded").status == "False"

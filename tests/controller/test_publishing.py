@@ -8,7 +8,7 @@ import pytest
 
 from compilecache.agent.connection import BusyError, UnreachableError
 from compilecache.api.resource import CompileCache
-from compilecache.cli.commands.explain import explanation
+from compilecache.cli.commands.explain.pod import explanation
 from compilecache.kube.kinds import PodObject
 from compilecache.protocol.reports import Report
 from compilecache.store import inventory

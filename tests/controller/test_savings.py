@@ -1,5 +1,7 @@
 """Each key keeps its cold time, and the status adds up what warm pods have saved."""
 
+import os
+
 import pytest
 
 from compilecache.api import names
@@ -111,3 +113,45 @@ def test_the_status_keeps_the_ten_latest_keys(world):
 def test_a_workload_has_the_name_that_its_user_gave_it(metadata, name):
     owners = [{"kind": kind, "name": own, "controller": True} for kind, own in filter(None, [metadata.get("owner")])]
     assert workload_of({"metadata": metadata | {"ownerReferences": owners}}, 29876543 * 60) == name
+
+
+def trained(world, name, pauses):
+    """Runs a Job that has no probe, and meets a new kernel after each pause."""
+    pod = world.start(name, containers=[{"resources": GPUS[0]["resources"]}], ends_after=400)
+    world.run(2)
+    for number, pause in enumerate(pauses):
+        world.run(pause)
+        pod.compile(f"kernel-{number}.main.so")
+    return pod
+
+
+def reads_its_kernels(world, pod):
+    for path in pod.root.glob("inductor/ab/*"):
+        os.utime(path, ns=(int(world.clock.now() * 1e9), path.stat().st_mtime_ns))
+
+
+@pytest.mark.parametrize("gets_to_work", [True, False])
+def test_a_pod_without_a_probe_saves_an_estimate_of_its_keys_compile_time(world, gets_to_work):
+    trained(world, "cold", [0, 20, 30, 200, 10])  # The long pause is training.
+    world.run(200)
+    warm = trained(world, "warm", [])
+    if gets_to_work:
+        reads_its_kernels(world, warm)
+    world.run(420)
+
+    startup = world.status.startup
+    assert (startup.estimated_seconds, startup.cold_seconds, startup.warm_seconds) == (
+        startup.seconds_saved,
+        None,
+        None,
+    )
+    assert saved(world) == (pytest.approx((60, 240), abs=8) if gets_to_work else (0, 0))
+    assert ["an estimate" in event["message"] for event in world.events("TimeSaved")] == [True] * gets_to_work
+    assert not [event for event in world.events() if "Ready after" in event["message"]]
+
+
+def test_a_pod_that_only_inherited_is_not_called_warm(world):
+    started(world, "first", 30).delete()
+    same, edited = started(world, "same", 10), started(world, "edited", 10, [GPUS[0] | {"args": ["--new"]}])
+    assert [event["related"]["uid"] for event in world.events("StartedWarm")] == [same.uid]
+    assert [event["related"]["uid"] for event in world.events("StartedPartlyWarm")] == [edited.uid]

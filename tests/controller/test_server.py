@@ -14,7 +14,7 @@ from compilecache.support.clock import Clock
 
 def server():
     replica = Replica(Cluster(None, (), Clock(), None), None, None, "")
-    return Server(SimpleNamespace(peer_token="secret"), replica, (0, 0))
+    return Server(SimpleNamespace(peer_token="secret"), replica, (0, 0), lambda _: [])
 
 
 async def raises(*_, **__):

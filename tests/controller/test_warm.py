@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from compilecache.cli.commands.warm.custom_kinds import plan_a_copy
+from compilecache.cli.commands.warm.outcome import CannotWarmError
 from hack.testbed import manifests
+from hack.testbed.controllers import custom
 from tests.simulation.kubelet import Model
 from tests.simulation.world import IMAGE, PROBE
 
@@ -134,3 +137,53 @@ def test_what_the_cluster_lacks_is_refused_at_once(warm, user, source, missing):
 def test_what_is_optional_may_be_missing(warm):
     volume = {"name": "wanted", "secret": {"secretName": "absent", "optional": True}}
     assert warm(given=[deployment({}, [volume])])["status"] == "warmed"
+
+
+def copied(kind, spec, services=()):
+    return plan_a_copy(custom(kind, "train", spec), list(services), {}, {}, "warm-1").body["spec"]
+
+
+def template(cached=True, **container):
+    metadata = {"labels": {"app": "chat"}, "annotations": {manifests.CACHE: manifests.NAME} if cached else {}}
+    return {"metadata": metadata, "spec": {"containers": [{"name": "model"} | container]}}
+
+
+def predictor(**spec):
+    return {"predictor": template()["metadata"] | spec}
+
+
+def test_a_copy_of_a_leader_worker_set_is_never_ready_for_a_gateway():
+    group = copied(
+        "LeaderWorkerSet", {"leaderWorkerTemplate": {"leaderTemplate": template(), "workerTemplate": template()}}
+    )
+    assert all(each["spec"]["readinessGates"] for each in group["leaderWorkerTemplate"].values())
+
+
+def test_a_copy_of_a_predictor_leaves_a_service_that_also_selects_by_its_controllers_label():
+    service = manifests.core("Service", "front", {"selector": {"app": "chat", "component": "predictor"}})
+    spec = predictor(model={"storageUri": "s3://llama"})
+    assert copied("InferenceService", spec, [service])["predictor"]["labels"] == {}
+
+
+def test_a_copy_of_a_job_set_has_its_own_hosts_and_stays_for_its_logs():
+    job = {"name": "w", "template": {"spec": {"template": template(args=["hosts:\ntrain-w-0-0.train"])}}}
+    spec = copied("JobSet", {"replicatedJobs": [job], "ttlSecondsAfterFinished": 0})
+    assert list(spec) == ["replicatedJobs"]
+    assert "\\ntrain-warm-1-w-0-0.train-warm-1" in json.dumps(spec)
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "words"),
+    [
+        ("InferenceService", predictor(model={"args": ["--model_id=llama"]}), "no storageUri"),
+        ("InferenceService", predictor(containers=[{"args": ["$(K_SERVICE)"]}]), "its own name"),
+        (
+            "LeaderWorkerSet",
+            {"leaderWorkerTemplate": {"size": 2, "leaderTemplate": template(False), "workerTemplate": template()}},
+            "its leader asks for no cache",
+        ),
+    ],
+)
+def test_a_copy_that_would_have_another_key_is_refused(kind, spec, words):
+    with pytest.raises(CannotWarmError, match=words):
+        copied(kind, spec)

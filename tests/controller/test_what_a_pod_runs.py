@@ -4,7 +4,7 @@ import pytest
 
 from compilecache.api import names
 from compilecache.cli.cluster.sidecar_log import SidecarLog
-from compilecache.cli.commands.explain import explanation
+from compilecache.cli.commands.explain.pod import explanation
 from compilecache.kube.kinds import PodObject
 from tests.helpers import contents
 from tests.simulation.group import Job
@@ -195,7 +195,7 @@ def test_without_the_operator_a_pod_on_a_tag_starts_with_what_needs_no_confirmin
     world.run(60)
     assert (counts(world), world.condition("Degraded").reason) == ((0, 1), "Unconfirmed")
     assert sum("went without" in event["message"] for event in world.events("Unconfirmed", pod)) == 1
-    assert not world.events("StartedWarm")
+    assert not world.events("Restored")
 
 
 def test_a_job_that_never_gets_the_word_saves_no_graph_and_says_so_when_it_ends(world):

@@ -312,3 +312,35 @@ def test_a_volume_is_ignored_by_its_name_or_its_path(factor):
 @pytest.mark.parametrize(("name", "alone"), [("kthena", {'"2"': '"1"'}), ("rolebasedgroup", {'"2"': '"1"'})])
 def test_a_group_has_its_size_and_a_lone_pod_is_no_rank(name, alone):
     assert (config_of(injected(FAMILIES[name])).group_size, "rank" in factors(FAMILIES[name], alone)) == (2, False)
+
+
+def test_a_worker_that_learns_the_model_from_its_leader_has_its_workloads_own_key():
+    worker = {'"0"': '"1"'}
+    assert factors(FAMILIES["kthena"], worker) != factors(FAMILIES["kthena"], worker | {"name: chat,": "name: code,"})
+
+
+def plain(model, **spec):
+    return {"pod": yaml.safe_dump({"spec": {"containers": [{"name": "model", "image": "m:1"} | model]} | spec})}
+
+
+def test_an_image_that_is_only_named_like_an_engines_keeps_all_its_flags():
+    assert "arg:--seed" in factors(plain({"image": "acme/vllm-openai-finetune:1", "args": ["--seed", "1"]}))
+
+
+def test_a_stored_flag_of_another_command_is_not_taken_for_the_engines():
+    stored, own = (
+        plain({"command": ["sh", "-c", script]})
+        for script in ("prep.py --seed 1 && vllm serve m", "prep.py && vllm serve m --seed 3")
+    )
+    earlier = config_of(injected(own)).earlier_factors
+    assert as_it_was(Key(factors(own)), earlier, Key(factors(stored))) != Key(factors(stored))
+
+
+def test_it_counts_which_container_has_which_volume_at_one_path():
+    def with_claims(of_the_model, of_the_init):
+        claims = {"a": of_the_model, "b": of_the_init}
+        volumes = [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()]
+        model, init = ({"volumeMounts": [{"name": name, "mountPath": "/data"}]} for name in claims)
+        return factors(plain(model, initContainers=[{"name": "fetch"} | init], volumes=volumes))
+
+    assert with_claims("llama", "qwen") != with_claims("qwen", "llama")

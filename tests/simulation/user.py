@@ -67,7 +67,7 @@ class User:
 
     def _answer(self, method, path, query, body):
         if path.endswith("/log"):
-            pod = self._pods[path.split("/")[-2]]
+            [pod] = (pod for pod in {*self._pods.values(), *self._world.pods} if pod.name == path.split("/")[-2])
             return b"\n".join(pod.output) if query["container"] == names.SIDECAR else b"the model's last line"
         _, plural, name, _ = PATH.fullmatch(path).groups("")
         if (method, plural) in self.forbidden:

@@ -22,8 +22,9 @@ labels:
 {{- end }}
 
 {{- define "compilecache.image" -}}
-{{- $top := index . 0 }}
-{{- trimSuffix "/" $top.Values.image.registry }}/compilecache-{{ index . 1 }}:{{ $top.Values.image.tag | default $top.Chart.AppVersion }}
+{{- $top := index . 0 }}{{ $part := index . 1 }}{{ $image := $top.Values.image }}
+{{- trimSuffix "/" $image.registry }}/compilecache-{{ $part }}:{{ $image.tag | default $top.Chart.AppVersion }}
+{{- if not $image.tag }}{{ with dig "digests" $part "" $image }}@{{ . }}{{ end }}{{ end }}
 {{- end }}
 
 {{- define "compilecache.secret" -}}

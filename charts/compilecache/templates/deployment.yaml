@@ -33,9 +33,7 @@ spec:
     metadata:
       labels:
         {{- merge (include "compilecache.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      annotations: {{ merge (dict "compilecache.dev/enabled" "false") .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       {{- if .Values.hostNetwork }}

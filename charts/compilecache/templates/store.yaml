@@ -21,9 +21,7 @@ spec:
   template:
     metadata:
       labels: {{ merge dict $selector $labels .Values.podLabels | toJson }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      annotations: {{ merge (dict "compilecache.dev/enabled" "false") .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       securityContext:

@@ -35,7 +35,7 @@ rules:
   - {apiGroups: [""], resources: [services, events], verbs: [list]}
   # The pod gets temporary copies of the manifests' ConfigMaps, since the hook runs before those are applied.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, namespaces], verbs: [get]}
   # A LeaderWorkerSet, a JobSet or an InferenceService also needs to get, create and delete its kind.
   - {apiGroups: [compilecache.dev], resources: [compilecaches], verbs: [get]}
 ---
@@ -52,6 +52,8 @@ kind: Job
 spec:
   backoffLimit: 0
   template:
+    metadata:
+      annotations: {compilecache.dev/enabled: "false"}
     spec:
       serviceAccountName: {{ .Release.Name }}-warm
       restartPolicy: Never

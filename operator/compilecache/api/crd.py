@@ -15,7 +15,7 @@ _COLUMNS = (
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status', 0),
     ("Warm", "integer", ".status.pods.warm", 0),
     ("Cold", "integer", ".status.pods.cold", 0),
-    ("Failed", "integer", ".status.pods.loadFailed", 1),
+    ("Failed", "integer", ".status.pods.loadFailed", 0),
     ("Not injected", "integer", ".status.pods.notInjected", 1),
     ("Keys", "integer", ".status.store.keys", 1),
     ("Size", "string", ".status.store.size", 0),

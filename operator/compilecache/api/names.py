@@ -8,6 +8,8 @@ TYPE = {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND}
 
 CACHE = f"{GROUP}/cache"  # The annotation that opts in, and the label that we answer it with.
 CONTAINER = f"{GROUP}/container"
+ENABLED = f"{GROUP}/enabled"  # A label that opts a namespace in, and with "false" the annotation that opts a pod out.
+DEFAULT_CACHE = "default"  # The CompileCache of the pods that their namespace opts in.
 GROUP_SIZE = f"{GROUP}/group-size"  # On a rank's pod, if its controller does not tell how many there are.
 COPIED = f"{GROUP}/copied"  # On a pod template: which of the two annotations came from its owner.
 NOT_INJECTED = f"{GROUP}/not-injected"  # A label with the reason, and an annotation with the message.

@@ -93,7 +93,11 @@ def as_object(value: object) -> Any:
 
 def cache_name(annotations: Mapping[str, object]) -> str | None:
     """The name that the annotations ask for, if a CompileCache could have it."""
-    return valid_name(annotations.get(names.CACHE))
+    return None if has_opted_out(annotations) else valid_name(annotations.get(names.CACHE))
+
+
+def has_opted_out(annotations: Mapping[str, object]) -> bool:
+    return annotations.get(names.ENABLED) == "false"
 
 
 def valid_name(name: object) -> str | None:

@@ -9,6 +9,7 @@ from compilecache.api.fields import DNS_LABEL, DNS_NAME, ApiStruct, Duration, Si
 from compilecache.api.names import BUCKET_PATTERN, ENDPOINT_PATTERN, PUBLIC_KEY_PATTERN, REGION_PATTERN
 
 _FEW = schema(maxItems=64)
+_SEEN_IF_EMPTY = schema(nullable=True)  # The API server would drop it before the webhook could warn.
 _PATH_PART = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
 # Only the first release's frameworks. Later ones must not take away a name that a user's cache already has.
 _RESERVED = [
@@ -56,13 +57,17 @@ class Bucket(ApiStruct, frozen=True):
 class Storage(ApiStruct, frozen=True):
     claim_name: Annotated[
         Annotated[str, matching(DNS_NAME, "must be the name of a PersistentVolumeClaim in this namespace", 253)] | None,
+        _SEEN_IF_EMPTY,
         doc("A PersistentVolumeClaim in this namespace that every node can mount."),
     ] = None
     claim_template: Annotated[
         ClaimTemplate | None,
+        _SEEN_IF_EMPTY,
         doc("The spec of a claim to create once, as compilecache-NAME. It outlives the CompileCache."),
     ] = None
-    bucket: Annotated[Bucket | None, doc("A bucket, for clusters with no volume that every node can mount.")] = None
+    bucket: Annotated[
+        Bucket | None, _SEEN_IF_EMPTY, doc("A bucket, for clusters with no volume that every node can mount.")
+    ] = None
     sub_path: Annotated[
         Annotated[str, matching(f"{_PATH_PART}(/{_PATH_PART})*", "write a relative path like team/llama", 200)] | None,
         doc("The store's folder. It defaults to the name, so that caches do not prune each other."),

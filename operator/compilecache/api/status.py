@@ -141,6 +141,7 @@ class Startup(ApiStruct, frozen=True):
         int, doc("The sum, over all warm pods so far, of their key's cold time less their own.")
     ] = 0
     accelerator_seconds_saved: Annotated[int, doc("The same, with each pod's share times its accelerators.")] = 0
+    estimated_seconds: Annotated[int, doc("The part of secondsSaved that is estimated, for pods without a probe.")] = 0
     last_counted: Annotated[str | None, doc("The uid of the latest pod in these sums, so that it counts once.")] = None
     counted_before: Annotated[
         tuple[str, ...], doc("Those of the pods before it, which may tell a new leader of their saving again.")

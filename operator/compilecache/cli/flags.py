@@ -136,7 +136,10 @@ INJECT = (
 )
 CONTEXT = Flag("--context", "as for kubectl", str, "NAME")
 CLUSTER = (Flag("--namespace", "as for kubectl", str, "NAME", short="-n"), CONTEXT)
-EXPLAIN = (Flag("pod", "its name", str, "POD"), *CLUSTER)
+EVERYWHERE = Flag(
+    "--all-namespaces", "every one that you may read", short="-A", from_variable=False, instead_of="--namespace"
+)
+EXPLAIN = (Flag("pod", "its name, or a workload as KIND/NAME", str, "POD"), *CLUSTER)
 SERVICE_ACCOUNT = Flag("--service-account", "that of your models, for workload identity", str, "NAME")
 LABEL = Flag(
     "--label", "one that your models' pods have, such as azure.workload.identity/use=true", _label, "K=V", many=True
@@ -144,6 +147,7 @@ LABEL = Flag(
 DOCTOR = (
     Flag("cache", "a CompileCache; without it, each one in the namespace", str, "CACHE", bare=""),
     *CLUSTER,
+    EVERYWHERE,
     structs.replace(SERVICE_ACCOUNT, default=lambda: "default"),
     LABEL,
     Flag("--wait", "for each pod that it starts", parse_duration, "TIME", lambda: "3m"),
@@ -264,14 +268,19 @@ COMMANDS = {
             "-f - --node-selector gpu=h100 --node-selector gpu=b200 --exec ./requests.sh",
         ),
     ),
+    "status": Command(
+        "Show what each cache has saved, and the accelerator workloads that have none.",
+        (*CLUSTER, EVERYWHERE, JSON),
+        ("-A", "-n serving --json"),
+    ),
     "explain": Command(
-        "Tell what the cache did for a pod, or why it did nothing.",
+        "Tell what the cache did for a pod or a workload, or why it did nothing.",
         EXPLAIN,
-        ("llama-5d9c-x7k2p -n serving",),
+        ("llama-5d9c-x7k2p -n serving", "deployment/llama -n serving"),
     ),
     "doctor": Command(
-        "Check that a CompileCache will work on this cluster, with pods of its own.",
+        "Check that the install or a CompileCache works on this cluster, with pods of its own.",
         DOCTOR,
-        ("llama -n serving", "llama -n serving --service-account models --json"),
+        ("-A", "llama -n serving --service-account models --json"),
     ),
 }

@@ -13,6 +13,7 @@ from msgspec import structs
 
 from compilecache.api.status import Authorities
 from compilecache.controller import handlers, metrics, peers, process
+from compilecache.controller.admission.warnings import warnings_for
 from compilecache.controller.built_in_store import BuiltInStore
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica
@@ -27,6 +28,7 @@ from compilecache.kube.election import Election
 from compilecache.protocol.chart import POD_ADDRESS, POD_NAME, Config
 from compilecache.protocol.pod_config import OperatorContact
 from compilecache.support.clock import Clock
+from compilecache.support.objects import Object
 
 
 async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> None:
@@ -64,10 +66,13 @@ async def operate(config: Config, api: Kube, session: aiohttp.ClientSession) -> 
         pulling = config.agent_pull_policy, config.agent_pull_secrets
         return Installation(config.agent_image, *pulling, contact, config.defaults)
 
+    def warn(found: Object) -> list[str]:
+        return warnings_for(replica.cluster, installation(), found)
+
     handlers.add_admission(registry := handlers.watching(replica.cluster), replica, installation)
     async with asyncio.TaskGroup() as tasks:
         renewing = tasks.create_task(certificates.keep_current())
-        await process.run(replica, registry, Server(certificates, replica, (config.port, config.metrics_port)))
+        await process.run(replica, registry, Server(certificates, replica, (config.port, config.metrics_port), warn))
         renewing.cancel()
 
 

@@ -11,6 +11,7 @@ from compilecache.controller.built_in_store import with_its_size_kept
 from compilecache.controller.cluster import Cluster
 from compilecache.controller.replica import Replica
 from compilecache.injection.containers import Installation
+from compilecache.injection.namespaces import EVERY_POD, WITH_AN_ACCELERATOR, under_its_namespace
 from compilecache.injection.workloads import with_annotated_template
 from compilecache.kube import resources
 from compilecache.kube.kopf_session import KopfSession
@@ -39,6 +40,16 @@ def add_admission(registry: kopf.OperatorRegistry, replica: Replica, installatio
         admission = await admit_pod(replica, installation(), dict(body), dryrun)
         warnings += admission.warnings
         replace_body(patch, admission.pod)
+
+    def opt_in(label: str) -> Callable[..., Awaitable[None]]:
+        async def handler(body: kopf.Body, patch: kopf.Patch, **_: Any) -> None:
+            replace_body(patch, under_its_namespace(label, dict(body)))
+
+        return handler
+
+    # A review does not hold its namespace's labels, so the chart has a path for each value.
+    for label in (WITH_AN_ACCELERATOR, EVERY_POD):
+        kopf.on.mutate("", "v1", "pods", id=f"namespace-{label}", registry=registry)(opt_in(label))
 
     @kopf.on.mutate("", "v1", "persistentvolumeclaims", id="claim", registry=registry)
     async def keep_size(body: kopf.Body, patch: kopf.Patch, **others: Any) -> None:

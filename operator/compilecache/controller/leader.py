@@ -68,7 +68,11 @@ class _Pending(Struct):
 
 
 def _time_saved(pod: Pod, report: Report) -> TimeSaved | None:
-    if report.cold_seconds is None or pod.startup_seconds is None or pod.is_warm_up:
+    if pod.is_warm_up:
+        return None
+    if report.estimated_saving is not None:
+        return TimeSaved(report.estimated_saving, pod.accelerators, is_estimate=True)
+    if report.cold_seconds is None or pod.startup_seconds is None:
         return None
     return TimeSaved(max(0, report.cold_seconds - pod.startup_seconds), pod.accelerators)
 
@@ -139,6 +143,8 @@ class Leader:
         if (saved := _time_saved(pod, report)) and pending.is_new(pod, "time saved"):
             pending.updates.time_saved[pod.uid] = saved
             metrics.count_time_saved(ref, saved.seconds, saved.accelerators)
+            if saved.is_estimate:
+                self._send_later(ref, events.of_an_estimate(pod, saved.seconds))
         for save in report.saves:
             self._record(pod, events.of_save(pod, save))
         if message := printable(report.recompiled, 600):

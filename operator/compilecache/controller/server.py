@@ -6,7 +6,7 @@ kopf's own webhook server denies a pod on any error, refuses large ones, and dro
 import asyncio
 import hmac
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import kopf
@@ -28,14 +28,18 @@ from compilecache.support.text import printable
 
 log = logging.getLogger(__name__)
 
+_WEBHOOKS = "namespace-true|namespace-all|pods|workloads|claim|warnings"
 _MAX_REVIEW_SIZE = 8 << 20  # Twice the largest object, as in an update.
 
 
 class Server:
     """The operator's listeners. kopf calls this with the function that runs its admission handlers."""
 
-    def __init__(self, certificates: Certificates, replica: Replica, ports: tuple[int, int]) -> None:
+    def __init__(
+        self, certificates: Certificates, replica: Replica, ports: tuple[int, int], warn: Callable[[Object], list[str]]
+    ) -> None:
         """`ports` are for TLS and for plain HTTP."""
+        self._warn = warn
         self._ports = ports
         self._certificates = certificates
         self._replica = replica
@@ -55,15 +59,19 @@ class Server:
                     asked = msgspec.json.decode(await request.read(), type=Object)
                 except ValueError:
                     raise web.HTTPBadRequest from None
-                return _json(await _never_denied(fn, webhook, asked))
+                return _json(await _never_denied(self._warnings if webhook == "warnings" else fn, webhook, asked))
 
         app = web.Application(client_max_size=_MAX_REVIEW_SIZE)
-        app.add_routes([web.post("/{webhook:pods|workloads|claim}", review), web.post(REPORT_PATH, self._report)])
+        app.add_routes([web.post(f"/{{webhook:{_WEBHOOKS}}}", review), web.post(REPORT_PATH, self._report)])
         app.add_routes([web.post(LEADER_PATH, self._from_a_follower)])
         return app
 
     def plain(self) -> web.Application:
         return probes(self._why_unready, prometheus_client.REGISTRY)
+
+    async def _warnings(self, asked: Object, webhook: str) -> Object:
+        """Not a handler of kopf's, which knows only the kinds that existed when it started."""
+        return _allowed(asked, self._warn(asked["request"]["object"]))
 
     def _why_unready(self) -> str:
         if not self._certificates.is_trusted:
@@ -102,8 +110,11 @@ async def _never_denied(fn: Any, webhook: str, asked: Object) -> Object:
         log.exception("admission failed")
         cause = repr(error)
     metrics.ADMISSIONS.labels("Error").inc()
-    warning = printable(f"no compile cache, because of an error in the operator: {cause}", 250)
-    response = {"uid": dig(asked, "request", "uid"), "allowed": True, "warnings": [warning]}
+    return _allowed(asked, [printable(f"no compile cache, because of an error in the operator: {cause}", 250)])
+
+
+def _allowed(asked: Object, warnings: list[str]) -> Object:
+    response = {"uid": dig(asked, "request", "uid"), "allowed": True, "warnings": warnings}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
 

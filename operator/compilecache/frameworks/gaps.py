@@ -14,7 +14,7 @@ class Gap(Struct, frozen=True):
 
 GAPS = (
     Gap(
-        r"\bsshd\b",
+        r"\bsshd( +-\w+)* +-\w*D",  # In the foreground, so it is the container's purpose.
         r"/etc/environment|SetEnv",
         "what sshd starts is not cached, since it gets none of our variables; "
         "run `env | grep /var/cache/compilecache >> /etc/environment` before sshd",
@@ -22,11 +22,11 @@ GAPS = (
     # verl has turned it off against a corruption, so we do not turn it on.
     Gap(
         r"\bverl\.trainer|verlai/verl",
-        "VLLM_DISABLE_COMPILE_CACHE",
+        r"VLLM_DISABLE_COMPILE_CACHE|rollout\.name=(?!vllm)|sft_trainer",
         "vLLM's graphs are not cached, since verl turns that off; set VLLM_DISABLE_COMPILE_CACHE=0 to turn it on",
     ),
     Gap(
-        r"(?i)maxtext",
+        r"(?i)\A\S*maxtext|\bmaxtext[./][\w./]{0,60}(train|decode|maxengine)",
         r"M_JAX_CACHE_DIR|jax_cache_dir=\S*JAX_COMPILATION_CACHE_DIR",
         "JAX is not cached, since MaxText sets its folder; pass it jax_cache_dir=$(JAX_COMPILATION_CACHE_DIR)",
     ),

@@ -1,6 +1,7 @@
 """Undoes the injection of a copied pod, which would otherwise keep its original's key whatever has been edited."""
 
 from compilecache.api import names
+from compilecache.api.resource import cache_name
 from compilecache.frameworks.declarations import BYTECODE, FRAMEWORKS
 from compilecache.injection import header
 from compilecache.injection.containers import config_of
@@ -20,8 +21,8 @@ def is_a_copy(pod: Object, now: float) -> bool:
     if not (config := config_of(pod)):
         return False
     name, admitted_at = config.admitted
-    has_opted_out = names.CACHE not in mapped(pod, "metadata", "annotations")
-    return has_opted_out or name != name_of(pod) or abs(now - admitted_at) > _LONGEST_ADMISSION
+    wants_none = not cache_name(mapped(pod, "metadata", "annotations"))
+    return wants_none or name != name_of(pod) or abs(now - admitted_at) > _LONGEST_ADMISSION
 
 
 def without_injection(injected: Object) -> Object:

@@ -109,6 +109,7 @@ class Factors:
 
     def _process(self, container: Object, owner: str, harmless: HarmlessSettings | None = None) -> Object:
         """Returns what counts of a container's command and variables. Its observed factors begin with `owner`."""
+        commands: list[list[str]] = []
 
         def left_out_of(command: list[str]) -> ValuesOf:
             def left_out(flag: str) -> int | None:
@@ -118,6 +119,7 @@ class Factors:
                     self.earlier[f"arg:{flag}"] = ANY
                 return taken
 
+            commands.append(command)
             is_harmless = harmless.flags_of(command) if harmless else lambda _: None
             return left_out
 
@@ -125,6 +127,10 @@ class Factors:
         words = [self._generated.reduced(f"arg:{before}", word) for before, word in pairwise(["", *written])]
         values: Object = {"image": _image(container.get("image", ""))}
         values |= argument_factors(words, container.get("workingDir", ""), left_out_of, self._is_ignored)
+        if harmless and len(commands) > 1:  # A stored key does not say which command had a flag.
+            flags = (name for name in list(self.earlier) if name.startswith("arg:"))
+            for name in (name for name in flags if harmless.flags_of([])(name.removeprefix("arg:")) is None):
+                del self.earlier[name]
         for variable in listed(container, "env"):
             if not self._generated.has_variable(name := variable["name"]) or matches_any(
                 f"env:{name}", self._options.count
@@ -214,13 +220,13 @@ class Factors:
             if self._is_ignored(factor) or self._is_ignored(by_name):
                 continue
             if source := self._data_source(self._observing_config(volume, own)):
-                found[factor].append([source, places])
+                found[factor].append((own[0][0], [source, places]))
                 if not self._generated.has("volumes", name):
                     self.earlier |= {factor: None, by_name: hashed([source, places])}
             elif self._generated.has("sources", _source_name(volume)):
                 self.earlier[by_name] = ANY
         # Two containers may have different volumes at one path.
-        return {factor: each[0] if len(each) == 1 else sorted(each, key=hashed) for factor, each in found.items()}
+        return {factor: each[0][1] if len(each) == 1 else sorted(each, key=hashed) for factor, each in found.items()}
 
     def _observing_config(self, volume: Object, mounts: list[tuple[str, Object]]) -> Object:
         """Leaves a volume's ConfigMaps to the agent, and returns the volume without them."""

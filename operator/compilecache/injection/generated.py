@@ -26,10 +26,17 @@ _ORDINAL = re.compile(
 
 class Generated:
     def __init__(self, pod: Object, containers: list[Object]) -> None:
-        """`containers` are those whose specs count."""
+        """`containers` are those whose specs count, the model's first."""
         self._labels = mapped(pod, "metadata", "labels")
         self._marks = {"": ""} | mapped(pod, "metadata", "annotations") | self._labels
-        self._controllers = [controller for controller in CONTROLLERS if controller.only_with in self._marks]
+        signs = [f"{name}={value}" for name, value in self._labels.items()]
+        signs += [f"env:{name}" for name in variables(containers[0])]
+        self._controllers = [
+            each
+            for each in CONTROLLERS
+            if each.only_with in self._marks
+            if not each.confirmed_by or any(_matches(each.confirmed_by, sign) for sign in signs)
+        ]
         self._patterns: dict[str, str] = {}
         self._used: dict[str, bool] = {}
         self._variables = [variable for container in containers for variable in listed(container, "env")]

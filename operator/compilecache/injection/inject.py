@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from compilecache.api import names
 from compilecache.api.healing import State
-from compilecache.api.resource import CompileCache, as_object, cache_name
+from compilecache.api.resource import CompileCache, as_object, cache_name, has_opted_out
 from compilecache.api.spec import Spec
 from compilecache.api.status import Problem, Reason
 from compilecache.frameworks.declarations import BYTECODE
@@ -65,7 +65,8 @@ def wanted_cache(pod: Object) -> str | None:
 
 def inject(original: Object, context: AdmissionContext, installation: Installation) -> Admission:
     if not (name := wanted_cache(original)):
-        written = dig(original, "metadata", "annotations", names.CACHE)
+        annotations = mapped(original, "metadata", "annotations")
+        written = not has_opted_out(annotations) and annotations.get(names.CACHE)
         return Admission(original, [f"no compile cache: {written!r} is not a CompileCache's name"] if written else [])
     pod = _labelled(original, name)
     if config := containers.config_of(pod):

@@ -107,6 +107,7 @@ class Pod(Struct, frozen=True):
     last_save: Save | None = None
     model: ModelState = ModelState()
     startup_seconds: float | None = None
+    went_without_graphs: bool = False  # A rank's. Only its sidecar can tell.
 
     def uses(self, cache: CompileCache) -> bool:
         """Whether the pod uses the CompileCache's present store, and not one that it has moved away from."""
@@ -122,6 +123,12 @@ class Pod(Struct, frozen=True):
         if not self.load or self.load.waiting:
             return ""
         return {"loaded": "warm", "miss": "cold"}.get(self.load.status, "failed")
+
+    @property
+    def is_partly_warm(self) -> bool:
+        """Whether it restored kernels, and has to trace its graphs again."""
+        got_less = bool(self.load and (self.load.inherited_from or self.load.withheld))
+        return self.start == "warm" and (got_less or self.went_without_graphs)
 
 
 def summarize(pod: PodObject) -> Pod:

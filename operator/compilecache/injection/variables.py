@@ -20,7 +20,7 @@ _USUAL_HOME = re.compile(r"^(/root|/home/[^/]+)(?=/|$)")
 def planned(pod: Object, model: Object, spec: Spec) -> Environment:
     command = " ".join(map(str, [model.get("image"), *listed(model, "command"), *listed(model, "args")]))
     if not listed(model, "command") and mapped(pod, "metadata", "labels").items() >= _MPI_WORKER.items():
-        command += " sshd"  # Its image's entry point, as a rule.
+        command += " sshd -D"  # Its image's entry point, as a rule.
     extras = [Framework(extra.name, {extra.env: ""}, value=extra.value) for extra in spec.extra_caches]
     own_names, own_variables = ({getattr(extra, part) for extra in spec.extra_caches} for part in ("name", "env"))
     known = chosen(spec.frameworks, command, spec.bytecode and can_keep_bytecode(model))

@@ -1,6 +1,7 @@
 """Kubernetes does not pass a workload's annotations on to its pods, so ours are copied into its template."""
 
 import re
+from collections.abc import Iterator
 
 from compilecache.api import names
 from compilecache.keys.controllers import CONTROLLERS
@@ -30,6 +31,15 @@ def workload_of(pod: Object, now: float) -> str:
 
 def template_path(workload: Object) -> tuple[str, ...]:
     return ("spec", "jobTemplate", "spec", "template") if workload.get("kind") == "CronJob" else ("spec", "template")
+
+
+def pod_templates(value: object, path: str = "spec") -> Iterator[tuple[str, Object]]:
+    """Yields the pod templates in a workload's spec with their paths, at any depth, so that any kind will do."""
+    if isinstance(value, dict) and listed(value, "spec", "containers"):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from pod_templates(item, f"{path}.{name}")
 
 
 def with_annotated_template(workload: Object, old: Object | None = None) -> Object:

@@ -23,6 +23,7 @@ class Controller(Struct, frozen=True):
 
     # For names that a user might choose too: a label or annotation that the pod must have. {} stands for its value.
     only_with: str = ""
+    confirmed_by: str = ""  # If others have that one too: a label as NAME=VALUE, or a variable as env:NAME.
     variables: str = ""
     names: str = ""  # Those variables that may also pick a model. They count if the spec refers to them.
     options: str = ""  # Flags that take a value, without their dashes.
@@ -41,6 +42,7 @@ class Controller(Struct, frozen=True):
     indexes: Mapping[str, str] = {}
     ranked_if: tuple[str, str] = ("", "")  # A label, and the patterns of its values that make those indexes ranks.
     group_labels: str = ""  # Their values name one job. The first is on each of its pods.
+    leader_labels: str = ""  # In a worker's key, their values stand for the leader's spec, which may name the model.
     name_labels: str = ""  # Their values name the workload, as its user does.
 
 
@@ -156,7 +158,11 @@ AIBRIX = Controller(
     group_labels=f"{_AIBRIX}/podset-name",
 )
 
-MPI_JOB = Controller(only_with="training.kubeflow.org/job-name", sources="{}-ssh {}-config")
+MPI_JOB = Controller(
+    only_with="training.kubeflow.org/job-name",
+    confirmed_by="training.kubeflow.org/operator-name=mpi*",
+    sources="{}-ssh {}-config",
+)
 
 _RBG = "rbg.workloads.x-k8s.io"
 ROLE_BASED_GROUP = Controller(
@@ -171,6 +177,7 @@ ROLE_INSTANCE = Controller(
     indexes={"RBG_LWP_WORKER_INDEX": f"{_RBG}/component-index"},
     ranked_if=(f"{_RBG}/component-size", "[2-9] [1-9][0-9]*"),
     size=f"{_RBG}/component-size",
+    leader_labels=f"{_RBG}/group-name {_RBG}/*revision*",
 )
 
 KTHENA = Controller(
@@ -180,6 +187,7 @@ KTHENA = Controller(
     rank_variable="WORKER_INDEX",
     size="GROUP_SIZE",
     group_labels="modelserving.volcano.sh/group-name modelserving.volcano.sh/role-id",
+    leader_labels="modelserving.volcano.sh/name modelserving.volcano.sh/*revision*",
     name_labels="modelserving.volcano.sh/name",
 )
 
@@ -201,6 +209,7 @@ KUBEFLOW_PIPELINES = Controller(
 # Not --inputs. It names a file with the task's parameters, which we cannot read.
 FLYTE = Controller(
     only_with="execution-id",
+    confirmed_by="env:FLYTE_INTERNAL_*",
     variables="FLYTE_ATTEMPT_NUMBER FLYTE_INTERNAL_EXECUTION_ID FLYTE_EXECUTION_URL",
     options="output-prefix raw-output-data-prefix checkpoint-path prev-checkpoint",
     metadata="execution-id",

@@ -144,7 +144,11 @@ _ENTRY_POINT = re.compile(r"(^|[\s/])(vllm|sglang)\s+serve\b|-m\s+(vllm\.entrypo
 
 def is_checked_engine(image: str, command: list[str], arguments: list[str]) -> bool:
     """Whether it starts vLLM or SGLang themselves, whose handwritten kernels we have read."""
-    return bool(_ENTRY_POINT.search(" ".join(command + arguments))) or ("/vllm-openai" in image and not command)
+    return bool(_ENTRY_POINT.search(" ".join(command + arguments))) or (_is_its_image(VLLM, image) and not command)
+
+
+def _is_its_image(engine: Engine, image: str) -> bool:
+    return bool(engine.image and re.search(rf"{engine.image}(-(cpu|rocm|tpu|xpu))?([:@]|$)", image))
 
 
 class HarmlessSettings:
@@ -173,7 +177,7 @@ class HarmlessSettings:
         taken = dict(_VALUES_TAKEN) | dict.fromkeys(self._lists, maxsize)
         start = " ".join(word[:200] for word in command[:20]) + " "
         for engine in self._engines:
-            if (engine.image and engine.image in self._entry_point) or re.match(f"{_WRAPPERS}({engine.runs}) ", start):
+            if _is_its_image(engine, self._entry_point) or re.match(f"{_WRAPPERS}({engine.runs}) ", start):
                 taken |= _values_taken(engine.own_options, engine.own_switches)
                 self.excluded.update(filter(None, engine.keeps_more[1:]))
 

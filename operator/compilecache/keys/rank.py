@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 
 from compilecache.keys.controllers import CONTROLLERS, LWS, RANK_FACTORS, SIZE_FACTORS
 from compilecache.protocol.pod_config import PodConfig
@@ -13,6 +13,7 @@ _LAUNCHER = re.compile(
     r"|(-(tensor|pipeline|data)[-_]parallel[-_]size|\s--?[tpd]p(-size)?)[\s=]+(?!1\b)"
 )
 _RANK_LABELS = [label for controller in CONTROLLERS for label in controller.rank_labels.split()]
+_LEADER_LABEL = re.compile("|".join(translate(name) for each in CONTROLLERS for name in each.leader_labels.split()))
 
 
 def labels_with_a_rank(labels: Mapping[str, str], more_labels: Iterable[str]) -> list[str]:
@@ -31,7 +32,13 @@ def rank_factors(labels: Mapping[str, str], config: PodConfig) -> dict[str, str]
     # A worker often learns the model from its leader. The revision covers that spec too, but with its harmless parts.
     if _WORKER_INDEX in found and is_a_leaders_worker(labels):
         factors["group"] = config.leaders_spec or labels.get(f"{LWS}/template-revision-hash", "")
+    elif not factors["rank"].endswith("=0") and (of_the_leader := _leader_labels(labels)):
+        factors["group"] = " ".join(of_the_leader)
     return factors
+
+
+def _leader_labels(labels: Mapping[str, str]) -> list[str]:
+    return [labels[name] for name in sorted(labels) if _LEADER_LABEL.match(name)]
 
 
 def is_a_leaders_worker(labels: Mapping[str, str]) -> bool:

@@ -72,7 +72,7 @@ class Callers(Generic[P]):
     async def cache(self, pod: P, caches: Informer[CompileCache], address: str) -> CompileCache:
         ref = pod.namespace, pod.calls_for
         if not (cache := caches.get(*ref) or await self.fetch(caches, *ref, address)):
-            raise RefusedError(HTTPStatus.FORBIDDEN, f"there is no CompileCache {pod.calls_for}")
+            raise RefusedError(HTTPStatus.GONE, f"there is no CompileCache {pod.calls_for}")
         return cache
 
     async def fetch(self, watched: Informer[T], namespace: str, name: str, address: str) -> T | None:

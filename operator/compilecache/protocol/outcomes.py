@@ -21,6 +21,7 @@ class ErrorReason(StrEnum):
     STORE_UNWRITABLE = "StoreUnwritable"
     DELETES_DENIED = "DeletesDenied"
     STORE_UNAVAILABLE = "StoreUnavailable"
+    CACHE_NOT_FOUND = "CacheNotFound"
     BUCKET_NOT_FOUND = "BucketNotFound"
     ACCESS_DENIED = "AccessDenied"
     CLOCK_SKEW = "ClockSkew"
@@ -95,6 +96,7 @@ class KeyNote(Struct, frozen=True, omit_defaults=True):
     hardware: Words = ""
     cold_seconds: Seconds | None = None  # This and the next are times to Ready.
     warm_seconds: Seconds | None = None
+    compile_seconds: Seconds | None = None  # An estimate, by a cold pod without a probe.
 
 
 class KeyFigures(Struct, frozen=True):

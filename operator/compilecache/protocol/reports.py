@@ -70,6 +70,7 @@ class Report(Struct, frozen=True):
     saves: Annotated[list[Save], Meta(max_length=MAX_SAVES_PER_REPORT)] = []
     recompiled: str = ""  # Once per pod: which frameworks have compiled again what they were given.
     cold_seconds: Seconds | None = None  # Once per pod that made use of its cache: its key's time to Ready without.
+    estimated_saving: Seconds | None = None  # In its place, from a pod without a probe.
     loaded: Result | None = None  # What the load came to, in every report, if the loader could not know.
     picked_up: PickUp | None = None  # The latest, in every report: it makes even a cold pod a warm one.
     healing: HealingProgress | None = None  # In every report of a sidecar's.

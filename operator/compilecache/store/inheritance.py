@@ -17,7 +17,9 @@ from compilecache.store.stored_keys import key_of
 
 _MOST_COMPARED = 4  # Each costs a read of its indexes.
 _NAMES_THE_MODEL = re.compile(r"command|positional|arg:--model(.path)?|(annotation|volume|init|sidecar):.*")
-_MAY_NAME_A_MODEL = re.compile("model", re.I)
+_MAY_CHANGE_THE_MODEL = re.compile(
+    r"model|parallel|dtype|precision|quantiz|compil|batch|(size|len|[^a-z][tpd]p)$", re.I
+)
 _KEEPS_CHANGING = 3
 _MOST_INHERITED = 1.75
 _FAR_LARGER = 2
@@ -71,7 +73,7 @@ def changing_factor(keys: list[NearKey]) -> str:
     alone = Counter(near.difference.names[0] for near in keys if len(near.difference.names) == 1)
     often = (name for name, count in alone.most_common() if count >= _KEEPS_CHANGING)
     settings = (name for name in often if name.startswith(("env:", "arg:")))
-    return next((name for name in settings if not _MAY_NAME_A_MODEL.search(name)), "")
+    return next((name for name in settings if not _MAY_CHANGE_THE_MODEL.search(name)), "")
 
 
 def _nearest_first(keys: Iterable[NearKey]) -> list[NearKey]:

@@ -58,6 +58,7 @@ def _merged(old: KeyNote, new: KeyNote) -> KeyNote:
         image=old.image or new.image,
         hardware=old.hardware or new.hardware,
         cold_seconds=new.cold_seconds if old.cold_seconds is None else old.cold_seconds,
+        compile_seconds=max(old.compile_seconds or 0, new.compile_seconds or 0) or None,  # It grows with each save.
         warm_seconds=_later_time(old.warm_seconds, new.warm_seconds),
     )
 

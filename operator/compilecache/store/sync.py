@@ -114,8 +114,8 @@ class Sync(Struct, frozen=True):
 
     def _has_its_units(self, layer: Layer, others: list[Layer]) -> bool:
         """Whether other layers of its part hold this one's units. The target may have compacted an earlier copy."""
-        if _has_a_copy(layer, others):
-            return True
+        if _has_a_copy(layer, others) or not others:
+            return bool(others)
         # Whoever trusts this layer's signer may not trust the others'.
         best = merge.winners(o for o in others if self.keyring.verifies or layer.signature.by in ("", o.signature.by))
         return all(unit.name in best and merge.makes_redundant(best[unit.name], unit) for unit in layer.units)

@@ -17,3 +17,5 @@ same:
 different:
   arg:--inputs: {first: second}
   command: {"task-name, train": "task-name, evaluate"}
+  "arg:--output-prefix arg:--raw-output-data-prefix arg:--checkpoint-path arg:--prev-checkpoint env:FLYTE_ATTEMPT_NUMBER env:OWN_ID":
+    {FLYTE_INTERNAL_EXECUTION_ID: OWN_ID}

@@ -13,5 +13,5 @@ pod: |
 same:
   another replica: {chat-3: chat-4}
 different:
-  rank: {'"0"': '"1"'}
+  rank group: {'"0"': '"1"'}
   env:GROUP_SIZE: {'"2"': '"4"'}

@@ -1,6 +1,9 @@
 pod: |
   metadata:
-    labels: {training.kubeflow.org/job-name: monday, training.kubeflow.org/replica-index: "0"}
+    labels:
+      training.kubeflow.org/operator-name: mpi-operator
+      training.kubeflow.org/job-name: monday
+      training.kubeflow.org/replica-index: "0"
   spec:
     containers:
       - name: worker
@@ -14,3 +17,4 @@ same:
 different:
   rank: {'"0"': '"1"'}
   volume:/own: {license: other}
+  volume:/root/.ssh: {mpi-operator: pytorchjob-controller}

@@ -25,6 +25,7 @@ class Reporter:
         self.recompiled = ""
         self.has_a_notice = False
         self.cold_seconds: float | None = None
+        self.estimated_saving: float | None = None
         self._was_ready = False
         self._answer_expiry, self._rest = Timer(clock, _FIRST_ANSWER_WITHIN), Timer(clock)
         self._pause = _SHORTEST_PAUSE
@@ -32,7 +33,8 @@ class Reporter:
 
     @property
     def has_news(self) -> bool:
-        return bool(self.saves or self.recompiled or self.has_a_notice) or self.cold_seconds is not None
+        has_a_time = (self.cold_seconds, self.estimated_saving) != (None, None)
+        return bool(self.saves or self.recompiled or self.has_a_notice or has_a_time)
 
     @property
     def is_heard(self) -> bool:
@@ -53,15 +55,15 @@ class Reporter:
     def send(self, report: Report) -> Reply | None:
         """Sends a report with the pending news. That is kept until the leader has it."""
         del self.saves[:-MAX_SAVES_PER_REPORT]
-        reply = self._ask(
-            structs.replace(report, saves=list(self.saves), recompiled=self.recompiled, cold_seconds=self.cold_seconds)
-        )
+        report = structs.replace(report, cold_seconds=self.cold_seconds, estimated_saving=self.estimated_saving)
+        reply = self._ask(structs.replace(report, saves=list(self.saves), recompiled=self.recompiled))
         if reply:
             self._was_ready |= reply.was_ready
             self._answer_expiry.set(_NEXT_ANSWER_WITHIN)
         if reply and reply.recorded:
             self.saves.clear()
-            self.recompiled, self.cold_seconds, self.has_a_notice = "", None, False
+            self.recompiled, self.has_a_notice = "", False
+            self.cold_seconds = self.estimated_saving = None
         self._pause = _SHORTEST_PAUSE if reply else min(2 * self._pause, _LONGEST_PAUSE)
         self._rest.set(self._pause)
         return reply

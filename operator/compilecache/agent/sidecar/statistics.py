@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from compilecache.agent import container
 from compilecache.agent.container import Log
-from compilecache.agent.sidecar import recompiles
+from compilecache.agent.sidecar import estimate, recompiles
 from compilecache.agent.sidecar.reporter import Reporter
 from compilecache.agent.sidecar.results import Results
 from compilecache.agent.sidecar.unused import unused_folders
@@ -29,13 +29,15 @@ _NOTE_TIMEOUT, _NOTE_AGAIN_AFTER = 5.0, 300.0
 class Statistics:
     def __init__(self, config: PodConfig, cache: Cache, loaded: Result | None, reporter: Reporter, log: Log) -> None:
         self._config, self._cache, self._reporter, self._log = config, cache, reporter, log
-        self._results = Results(cache, container.loaded_at(cache))
+        self._loaded_at = container.loaded_at(cache)
+        self._results = Results(cache, self._loaded_at)
         self._counts: list[ResultCount] | None = None
         self._next_count, self._pause = Timer(cache.clock), _FIRST_PAUSE
         self._has_recompiled = False
         self.unused = ""  # Which of our folders the model has passed by.
         self._worked_since: float | None = None
         self._seconds: float | None = None  # The pod's time to Ready.
+        self._own_compiling: float | None = None  # In its place, of a warm pod without a probe.
         # Exists once the cold time has been reported, also after a restart of the sidecar.
         self._counted_flag = cache.root.state + b"/start-settled"
         self._next_note = Timer(cache.clock)
@@ -45,6 +47,8 @@ class Statistics:
         """Takes the result of the load. Call it before the first save that follows."""
         self._may_recompile = bool(result and result.status == "loaded" and not result.waiting)
         self._note_is_outdated = self._is_warm = bool(result and result.is_a_hit)
+        self._is_cold = not (result and result.status == "loaded")
+        self._load_seconds = result.seconds if result else 0
         self._lost_seconds = result.seconds if result and result.status == "error" else 0
         self._next_count.set(0)
 
@@ -91,6 +95,7 @@ class Statistics:
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             since = self._worked_since
             self._count(has_worked=since is not None and self._cache.clock.monotonic() - since > _FIRST_REQUEST_WITHIN)
+        self._begin_the_estimate(has_had_time_to_start)
         if not (self._note_is_outdated and self._next_note.due) or workload == WorkloadState.UNPROVEN:
             return False
         if self._seconds is not None:  # A pod that recompiled has saved no time, and no save may have checked that yet.
@@ -100,7 +105,18 @@ class Statistics:
     def close(self, workload: WorkloadState) -> bool:
         """As `update`, for the last time."""
         self._count(has_worked=workload in (WorkloadState.WORKS, WorkloadState.UNCHECKED))
+        self._begin_the_estimate(has_started=True)
         return self._note_is_outdated and self._write_the_note()
+
+    def _begin_the_estimate(self, has_started: bool) -> None:
+        """Without a probe, what a warm pod has saved is estimated once its start is surely over."""
+        if has_started and self._is_warm and not self._config.await_ready and self._own_compiling is None:
+            self._own_compiling, self._note_is_outdated = self._compile_seconds(), True
+
+    def _compile_seconds(self) -> float:
+        with suppress(OSError, CacheError):
+            return estimate.compile_seconds(self._cache.root.path, self._results.survey(), self._loaded_at)
+        return 0
 
     def _count(self, has_worked: bool) -> None:
         with suppress(OSError, CacheError):
@@ -108,10 +124,7 @@ class Statistics:
             if (counts := survey.counts()) != self._counts:
                 self._counts = counts
                 self._log("counts", Counts(counts))
-            units = survey.given + survey.others
-            # A group's launcher compiles nothing, and rightly so.
-            is_judged = has_worked and (units or not self._cache.key.in_group)
-            unused = unused_folders(self._cache.root, units) if is_judged else ""
+            unused = unused_folders(self._config, self._cache, survey.given + survey.others) if has_worked else ""
             if unused != self.unused:
                 self._log("notice", Notice(Reason.NOT_CACHED, unused))
             self._reporter.has_a_notice |= unused != self.unused
@@ -133,10 +146,22 @@ class Statistics:
             self._next_note.set(_NOTE_AGAIN_AFTER)
             return False
         self._note_is_outdated = False
-        if self._seconds is not None and not os.path.exists(self._counted_flag):
+        if (self._seconds, self._own_compiling) != (None, None) and not os.path.exists(self._counted_flag):
             os.mkdir(self._counted_flag)
-            self._reporter.cold_seconds = note.cold_seconds if self._has_saved_time else None
+            if self._has_saved_time:
+                self._report_the_saving(note)
         return not cache.settings.read_only
+
+    def _report_the_saving(self, note: KeyNote) -> None:
+        if self._own_compiling is None:
+            self._reporter.cold_seconds = note.cold_seconds
+        elif note.compile_seconds and self._has_used_its_cache:
+            self._reporter.estimated_saving = max(0, note.compile_seconds - self._own_compiling - self._load_seconds)
+
+    @property
+    def _has_used_its_cache(self) -> bool:
+        """False if the node shows that it has read nothing, as when it failed or was stopped early."""
+        return any(count.used != 0 for count in self._counts or ())
 
     @property
     def _has_saved_time(self) -> bool:
@@ -150,4 +175,5 @@ class Statistics:
             printable(describe_hardware(self._cache.key.factors, "/"), 300),
             cold_seconds=None if self._is_warm or self._seconds is None else max(0, self._seconds - self._lost_seconds),
             warm_seconds=self._seconds if self._has_saved_time else None,
+            compile_seconds=self._compile_seconds() if self._is_cold and not config.await_ready else None,
         )

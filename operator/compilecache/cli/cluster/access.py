@@ -20,17 +20,25 @@ from compilecache.kube.remote_command import RemoteCommand
 from compilecache.kube.resources import Resource
 from compilecache.kube.user import Login, log_in, wait_for
 from compilecache.protocol.outcomes import CacheError, ErrorReason
-from compilecache.support.objects import Object, cloned, dig, made
+from compilecache.support.objects import Object, dig
 
 T = TypeVar("T")
+Filter = Callable[[Object], bool]
 
 CLAIM_AWAITS_A_MODEL = "the claim is for a single node and not bound yet, so a model's pod must choose that"
 
 
 class ClusterError(CacheError):
-    def __init__(self, message: str, is_forbidden: bool = False) -> None:
-        super().__init__(ErrorReason.STORE_UNAVAILABLE, " ".join(message.split()))  # A refusal may have several lines.
+    def __init__(
+        self, message: str, is_forbidden: bool = False, reason: ErrorReason = ErrorReason.STORE_UNAVAILABLE
+    ) -> None:
+        super().__init__(reason, " ".join(message.split()))  # A refusal may have several lines.
         self.is_forbidden = is_forbidden
+
+
+class NoSuchCacheError(ClusterError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, reason=ErrorReason.CACHE_NOT_FOUND)
 
 
 def why_not_injected(pod: Object) -> str:
@@ -64,28 +72,32 @@ class Cluster:
     def get(self, resource: Resource, name: str) -> Object | None:
         return answer_to(self._kube.get(self._path(resource, name), Object))
 
-    def find(self, resource: Resource, labels: str = "", fields: str = "") -> list[Object]:
-        return self._list(resource.path() if resource == resources.NODES else self._path(resource), labels, fields)
+    def find(self, resource: Resource, labels: str = "", fields: str = "", where: Filter = bool) -> list[Object]:
+        path = resource.path() if resource == resources.NODES else self._path(resource)
+        return self._list(path, where, labels, fields)
 
-    def find_everywhere(self, resource: Resource) -> list[Object]:
+    def find_everywhere(self, resource: Resource, where: Filter = bool) -> list[Object]:
         """Returns those of all namespaces in which the user may list them."""
-        if (found := self._list_if_allowed(resource.path())) is not None:
+        if (found := self._list_if_allowed(resource.path(), where)) is not None:
             return found
-        if (namespaces := self._list_if_allowed(resources.NAMESPACES.path())) is None:
-            return self.find(resource)
+        if (namespaces := self._list_if_allowed(resources.NAMESPACES.path(), bool)) is None:
+            return self.find(resource, where=where)
         paths = (resource.path(namespace["metadata"]["name"]) for namespace in namespaces)
-        return [item for path in paths for item in self._list_if_allowed(path) or ()]
+        return [item for path in paths for item in self._list_if_allowed(path, where) or ()]
 
-    def _list(self, path: str, labels: str = "", fields: str = "") -> list[Object]:
+    def own_namespace(self) -> Object | None:
+        return answer_to(self._kube.get(resources.NAMESPACES.path(name=_checked(self.namespace)), Object))
+
+    def _list(self, path: str, where: Filter, labels: str = "", fields: str = "") -> list[Object]:
         async def all_pages() -> list[Object]:
             pages = self._kube.pages(path, labels=labels, fields=fields)
-            return [item async for page in pages for item in page.read(Object)]
+            return [item async for page in pages for item in page.read(Object) if where(item)]
 
         return answer_to(all_pages())
 
-    def _list_if_allowed(self, path: str) -> list[Object] | None:
+    def _list_if_allowed(self, path: str, where: Filter) -> list[Object] | None:
         try:
-            return self._list(path)
+            return self._list(path, where)
         except ClusterError as error:
             if not error.is_forbidden:
                 raise
@@ -103,8 +115,9 @@ class Cluster:
         answer_to(self._kube.delete(self._path(resource, name), query))
 
     def dry_run(self, pod: Object, annotations: dict[str, str] | None = None) -> Object:
-        """Returns the pod as admission leaves it, with these annotations added. Nothing is created."""
-        made(pod := cloned(pod), "metadata", "annotations").update(annotations or {})
+        """Returns the pod as admission leaves it, with these annotations if any are given. Nothing is created."""
+        if annotations:
+            pod = pod | {"metadata": pod["metadata"] | {"annotations": annotations}}
         return self.create(resources.PODS, pod, {"dryRun": "All"})
 
     def cache(self, name: str) -> CompileCache | None:
@@ -182,7 +195,10 @@ class Cluster:
         return remote.status
 
     def _path(self, resource: Resource, name: str = "") -> str:
-        for part in filter(None, (self.namespace, name)):
-            if not re.fullmatch(DNS_NAME, part):
-                raise ClusterError(f"{part!r} is not a name in Kubernetes")
-        return resource.path(self.namespace, name)
+        return resource.path(_checked(self.namespace), _checked(name))
+
+
+def _checked(name: str) -> str:
+    if name and not re.fullmatch(DNS_NAME, name):
+        raise ClusterError(f"{name!r} is not a name in Kubernetes")
+    return name

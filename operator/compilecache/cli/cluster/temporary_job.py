@@ -60,9 +60,14 @@ class TemporaryJob:
 
     def create_its_own(self, resource: Resource, body: Object) -> Object:
         """Creates an object that goes when this Job does."""
+        return self._cluster.create(resource, body | {"metadata": body["metadata"] | self._ownership()})
+
+    def adopt(self, resource: Resource, name: str) -> None:
+        self._cluster.patch(resource, name, {"metadata": self._ownership()})
+
+    def _ownership(self) -> Object:
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": self.uid}
-        metadata = body["metadata"] | {"ownerReferences": [owner | {"blockOwnerDeletion": True}]}
-        return self._cluster.create(resource, body | {"metadata": metadata})
+        return {"ownerReferences": [owner | {"blockOwnerDeletion": True}]}
 
     def pods(self) -> list[PodObject]:
         pods = self._cluster.pods(f"batch.kubernetes.io/controller-uid={self.uid}")

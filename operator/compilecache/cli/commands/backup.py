@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from compilecache.api import names
 from compilecache.cli import copies
-from compilecache.cli.cluster.access import Cluster, ClusterError
+from compilecache.cli.cluster.access import Cluster, ClusterError, NoSuchCacheError
 from compilecache.cli.progress import progress_bar
 from compilecache.kube import resources
 from compilecache.kube.kinds import AnyObject
@@ -24,7 +24,7 @@ def backup(options: Namespace) -> int:
     found = cluster.find(resources.CACHES) if options.namespace else cluster.find_everywhere(resources.CACHES)
     described = (AnyObject.parse(cache).metadata for cache in found)
     if not (labels := {CacheName(each.namespace, each.name): each.labels for each in described}):
-        raise ClusterError(f"there is no CompileCache in {options.namespace or 'any namespace that you may read'}")
+        raise NoSuchCacheError(f"there is no CompileCache in {options.namespace or 'any namespace that you may read'}")
     earlier = target.caches()
     outcomes = copies.copy_each(sorted(labels), copy)
     for cache in earlier if options.delete else ():

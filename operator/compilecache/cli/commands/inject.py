@@ -8,17 +8,26 @@ import yaml
 
 from compilecache.api import names
 from compilecache.api.fields import ApiStruct
-from compilecache.api.resource import CompileCache
+from compilecache.api.resource import CompileCache, has_opted_out
 from compilecache.api.status import Reason
 from compilecache.cli.manifests import diff
 from compilecache.cli.manifests.reading import Manifest, of_kind, read_manifests
-from compilecache.cli.manifests.templates import as_its_controller_makes_it, is_annotated, missing_annotation, pods_of
+from compilecache.cli.manifests.templates import (
+    as_its_controller_makes_it,
+    in_its_namespace,
+    is_annotated,
+    namespace_label_in,
+    pods_of,
+)
 from compilecache.cli.output import say
 from compilecache.injection import inject as injection
 from compilecache.injection.claims import claim_problem
 from compilecache.injection.containers import Installation
+from compilecache.injection.misplaced import misplaced, passes_annotations_on
+from compilecache.injection.workloads import with_annotated_template
 from compilecache.kube.kinds import Claim, LimitRange, Volume
-from compilecache.support.objects import Object, dig
+from compilecache.kube.resources import WORKLOADS
+from compilecache.support.objects import Object, dig, mapped
 from compilecache.support.values import InputError
 
 T = TypeVar("T", bound=ApiStruct)
@@ -52,17 +61,26 @@ def _injected_pods(
     """Returns a workload's pods as they would be injected, by the field that holds each one's template."""
     pods = {}
     with owner.must_be_valid():
-        for role, template in pods_of(owner.body):
+        label = namespace_label_in(objects, dig(owner.body, "metadata", "namespace")) or ""
+        body = with_annotated_template(owner.body) if owner.body["kind"] in WORKLOADS else owner.body
+        for warning in misplaced(body):
+            say(f"{owner.title}: {warning}")
+        for role, template in pods_of(in_its_namespace(body, label)):
             pod = as_its_controller_makes_it(template, owner.body) if to_compare else template
             admission = injection.inject(pod, _context_of(pod, objects), installation)
             pods[role] = admission.pod
-            for warning in admission.warnings + ([] if is_annotated(pod) else [missing_annotation(owner.body, role)]):
+            for warning in admission.warnings + ([] if is_annotated(pod) else [_why_it_asks_for_none(pod)]):
                 say(f"{owner.title}: {warning}")
             if admission.declined and admission.declined.reason == Reason.CACHE_NOT_FOUND:
                 say("this command reads no cluster: give it the CompileCache too, as from `kubectl get cc -o yaml`")
-    if not pods and is_annotated(owner.body):
-        say(f"{owner.title}: {missing_annotation(owner.body, '')}")
+    if not pods and is_annotated(body) and passes_annotations_on(body):
+        say(f"{owner.title}: it has no pod template to show; give one of its pods")
     return pods
+
+
+def _why_it_asks_for_none(pod: Object) -> str:
+    is_by_choice = has_opted_out(mapped(pod, "metadata", "annotations"))
+    return "it has opted out" if is_by_choice else f"it has no annotation {names.CACHE}"
 
 
 def _context_of(pod: Object, objects: list[Manifest]) -> injection.AdmissionContext:

@@ -3,19 +3,23 @@
 from collections.abc import Iterator
 
 from compilecache.api import names
+from compilecache.api.resource import has_opted_out
+from compilecache.cli.manifests.reading import Manifest, of_kind
 from compilecache.injection.copies import name_of, without_injection
-from compilecache.injection.workloads import with_annotated_template
+from compilecache.injection.namespaces import is_opted_in_by, label_of, under_its_namespace
+from compilecache.injection.workloads import pod_templates, with_annotated_template
 from compilecache.keys.key import Key
 from compilecache.keys.rank import rank_factors
 from compilecache.kube.resources import WORKLOADS
 from compilecache.protocol.pod_config import PodConfig
-from compilecache.support.objects import Object, cloned, dig, listed, mapped
+from compilecache.support.objects import Object, cloned, dig, listed, made, mapped
 
 _ANNOTATIONS_FOR_PODS = {"InferenceService": "spec.predictor.annotations"}
 
 
 def is_annotated(found: Object) -> bool:
-    return bool(dig(found, "metadata", "annotations", names.CACHE))
+    annotations = mapped(found, "metadata", "annotations")
+    return bool(annotations.get(names.CACHE)) and not has_opted_out(annotations)
 
 
 def missing_annotation(owner: Object, template_path: str) -> str:
@@ -33,19 +37,32 @@ def pods_of(owner: Object) -> Iterator[tuple[str, Object]]:
         yield "", without_injection(owner)
         return
     spec = mapped(with_annotated_template(owner) if owner["kind"] in WORKLOADS else owner, "spec")
-    for role, template in _templates(spec, "spec"):
+    for role, template in pod_templates(spec):
         metadata = {"generateName": f"{dig(owner, 'metadata', 'name')}-", **mapped(template, "metadata")}
         metadata |= {"namespace": namespace} if (namespace := dig(owner, "metadata", "namespace")) else {}
         yield role, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 
 
-def _templates(value: object, path: str) -> Iterator[tuple[str, Object]]:
-    """Yields the pod templates at any depth, so that any controller's workloads will do."""
-    if isinstance(value, dict) and listed(value, "spec", "containers"):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _templates(item, f"{path}.{name}")
+def in_its_namespace(owner: Object, label: str) -> Object:
+    """Returns the workload with the annotation on each template whose pods would get it from that label."""
+    if not label:
+        return owner
+    owner = cloned(with_annotated_template(owner) if owner["kind"] in WORKLOADS else owner)
+    templates = [owner] if owner["kind"] == "Pod" else [template for _, template in pod_templates(owner.get("spec"))]
+    for template in templates:
+        template.update(under_its_namespace(label, template))
+    if owner["kind"] == "InferenceService" and (predictor := mapped(owner, "spec", "predictor")):
+        containers = [*listed(predictor, "containers"), mapped(predictor, "model")]
+        annotations = mapped(owner, "metadata", "annotations") | mapped(predictor, "annotations")
+        if is_opted_in_by(label, {"metadata": {"annotations": annotations}, "spec": {"containers": containers}}):
+            made(predictor, "annotations")[names.CACHE] = names.DEFAULT_CACHE
+    return owner
+
+
+def namespace_label_in(manifests: list[Manifest], namespace: str | None) -> str | None:
+    """Returns our label of that Namespace, or None if the manifests lack it. Without a name, their only one counts."""
+    found = of_kind(manifests, "Namespace", None, namespace or None)
+    return label_of(found[-1].body) if found and (namespace or len(found) == 1) else None
 
 
 def as_its_controller_makes_it(template: Object, owner: Object) -> Object:

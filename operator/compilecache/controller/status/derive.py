@@ -181,6 +181,7 @@ def _startup(old: Startup, updates: Updates) -> Startup:
         seconds_saved=old.seconds_saved + round(sum(each.seconds for each in saved)),
         accelerator_seconds_saved=old.accelerator_seconds_saved
         + round(sum(each.seconds * each.accelerators for each in saved)),
+        estimated_seconds=old.estimated_seconds + round(sum(each.seconds for each in saved if each.is_estimate)),
         last_counted=counted[-1] if counted else None,
         counted_before=tuple(counted[:-1]),
     )

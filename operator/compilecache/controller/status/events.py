@@ -48,12 +48,15 @@ def in_pod(old: Pod | None, pod: Pod) -> Iterator[PodEvent]:
     if pod.last_save and not old.last_save:
         yield of_save(pod, pod.last_save)
     was_told = old.start and (old.startup_seconds is not None or old.model.ready_until)
-    if pod.start and pod.startup_seconds is not None and not was_told:
-        reason, message = (
-            "StartedWarm" if pod.start == "warm" else "StartedCold",
-            f"Ready after {pod.startup_seconds:.0f}s",
-        )
+    if pod.start and pod.startup_seconds is not None and pod.model.has_probe and not was_told:
+        reason = "StartedCold" if pod.start != "warm" else "StartedPartlyWarm" if pod.is_partly_warm else "StartedWarm"
+        message = f"Ready after {pod.startup_seconds:.0f}s"
         yield PodEvent(pod.name, pod.uid, "start", reason, message, pod.model.up_since + pod.startup_seconds)
+
+
+def of_an_estimate(pod: Pod, seconds: float) -> PodEvent:
+    message = f"compiled for about {seconds:.0f}s less than its key's cold pod (an estimate, since it has no probe)"
+    return PodEvent(pod.name, pod.uid, "estimate", "TimeSaved", message)
 
 
 def of_save(pod: Pod, save: Save) -> PodEvent:

@@ -22,6 +22,7 @@ class TimeSaved(Struct, frozen=True):
 
     seconds: float
     accelerators: float = 0
+    is_estimate: bool = False
 
 
 class Facts(Struct):

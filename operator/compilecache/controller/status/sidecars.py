@@ -66,9 +66,11 @@ class Sidecars:
 
     def with_outcome(self, pod: Pod) -> Pod:
         """Returns the pod with what its load has come to, if that was decided after its loader had ended."""
+        if (heard := self._heard.get(pod.uid)) and heard.withheld:
+            pod = structs.replace(pod, went_without_graphs=True)
         if not pod.load or (pod.last_save and pod.last_save.loaded):
             return pod
-        if (heard := self._heard.get(pod.uid)) and heard.loaded:
+        if heard and heard.loaded:
             return structs.replace(pod, load=heard.loaded)
         return _in_vain(pod) if pod.finished and pod.model.started_at else pod
 

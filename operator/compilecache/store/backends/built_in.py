@@ -32,6 +32,7 @@ _READS_AT_ONCE = 2  # Each connection costs the server memory.
 _REASONS = {
     HTTPStatus.UNAUTHORIZED: ErrorReason.ACCESS_DENIED,
     HTTPStatus.FORBIDDEN: ErrorReason.ACCESS_DENIED,
+    HTTPStatus.GONE: ErrorReason.CACHE_NOT_FOUND,
     HTTPStatus.METHOD_NOT_ALLOWED: ErrorReason.STORE_UNWRITABLE,
     HTTPStatus.INSUFFICIENT_STORAGE: ErrorReason.STORE_FULL,
     HTTPStatus.BAD_REQUEST: ErrorReason.STORE_UNAVAILABLE,

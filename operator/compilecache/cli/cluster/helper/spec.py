@@ -8,6 +8,7 @@ from compilecache.injection.containers import agent_command
 from compilecache.injection.volumes import GCS_FUSE_SIDECAR
 from compilecache.support.objects import Object, cloned, listed, mapped
 
+_OPTED_OUT = {names.ENABLED: "false"}  # Or a labelled namespace would have it injected.
 _AMOUNTS = {"cpu": "500m", "memory": "256Mi", "ephemeral-storage": "1Gi"}
 _LOCKED_DOWN = {
     "runAsNonRoot": True,
@@ -26,14 +27,18 @@ _MODELS: dict[str, Object] = {
 
 
 def sample_pods(image: str, name: str, labels: dict[str, str], **spec: object) -> dict[str, Object]:
-    """Returns pods that stand in for a model's, by their description. They have no annotation yet."""
+    """Returns pods that stand in for a model's, by their description. They want no cache yet."""
     # It never passes its probe, so that no Service that its labels match sends it requests.
     own = {"name": "model", "image": image, "readinessProbe": {"tcpSocket": {"port": 1}}}
     return {
         title: {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"generateName": f"{name}-", "labels": {"app.kubernetes.io/name": name} | labels},
+            "metadata": {
+                "generateName": f"{name}-",
+                "labels": {"app.kubernetes.io/name": name} | labels,
+                "annotations": dict(_OPTED_OUT),
+            },
             "spec": {"containers": [own | model], "restartPolicy": "Never"} | spec,
         }
         for title, model in _MODELS.items()
@@ -53,7 +58,7 @@ def helper_pod(sample: Object, injected: Object, label: str, *containers: Object
     asked = {GCS_FUSE_SIDECAR: annotations[GCS_FUSE_SIDECAR]} if GCS_FUSE_SIDECAR in annotations else {}
     pod["metadata"] = {
         "labels": pod["metadata"]["labels"] | {names.CACHE: label},  # As a NetworkPolicy may ask for.
-        "annotations": asked | {names.HELPER_FOR: annotations[names.CACHE]},
+        "annotations": asked | _OPTED_OUT | {names.HELPER_FOR: annotations[names.CACHE]},
     }
     pod["spec"] |= {
         "initContainers": list(containers[:-1]),

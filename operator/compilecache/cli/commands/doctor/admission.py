@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from compilecache.api import names
-from compilecache.api.resource import CompileCache
 from compilecache.api.status import Reason
 from compilecache.cli.cluster.access import Cluster, ClusterError, why_not_injected
 from compilecache.cli.cluster.helper.spec import sample_pods
@@ -12,7 +11,7 @@ from compilecache.injection.containers import config_of
 from compilecache.protocol.remedies import REMEDIES
 from compilecache.support.objects import Object, mapped
 
-_NAME = "compilecache-doctor"
+NAME = "compilecache-doctor"
 _UNREACHED = (
     "Let the API server reach the operator's pods on webhook.port (9443). Private GKE needs webhook.port=10250 or a "
     "firewall rule, and EKS with an overlay network hostNetwork=true. Check that the operator's pods are Ready."
@@ -21,11 +20,12 @@ _NO_POD = "Check your right to create pods. Give what the namespace demands with
 
 
 class Admissions:
-    def __init__(self, cluster: Cluster, cache: CompileCache, service_account: str, labels: dict[str, str]) -> None:
+    def __init__(self, cluster: Cluster, cache: str, image: str, service_account: str, labels: dict[str, str]) -> None:
         self._cluster = cluster
         self._cache = cache
-        self._pods = sample_pods(cache.status.agent_image, _NAME, labels, serviceAccountName=service_account)
+        self._pods = sample_pods(image, NAME, labels, serviceAccountName=service_account)
         self.admitted: tuple[Object, Object] | None = None  # A pod as we wrote it, and as it came out injected.
+        self.has_no_cache = False  # And the operator would make none.
 
     def checks(self) -> Iterator[Check]:
         answers, refusals, causes = dict[str, Object](), dict[str, str](), []
@@ -36,7 +36,7 @@ class Admissions:
                 causes.append(str(error))
                 continue
             try:
-                answers[title] = self._cluster.dry_run(pod, {names.CACHE: self._cache.metadata.name})
+                answers[title] = self._cluster.dry_run(pod, {names.CACHE: self._cache})
             except ClusterError as error:
                 refusals[title] = str(error)
                 continue
@@ -44,6 +44,7 @@ class Admissions:
                 yield failed("webhook", "the API server admitted an annotated pod without its answer", _UNREACHED)
                 yield skipped("policies", "it needs the webhook")
                 return
+            self.has_no_cache |= answers[title]["metadata"]["labels"].get(names.NOT_INJECTED) == Reason.CACHE_NOT_FOUND
             if config_of(answers[title]):
                 self.admitted = self.admitted or (pod, answers[title])
         if not (answers or refusals):

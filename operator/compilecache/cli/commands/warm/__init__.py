@@ -16,7 +16,9 @@ from compilecache.cli.commands.warm.attempt import Attempt
 from compilecache.cli.commands.warm.outcome import CannotWarmError, WarmUpError, WarmUpResult
 from compilecache.cli.commands.warm.plan import wants_a_cache
 from compilecache.cli.manifests.reading import Manifest, read_manifests
+from compilecache.cli.manifests.templates import in_its_namespace, namespace_label_in
 from compilecache.cli.output import say
+from compilecache.injection.namespaces import EVERY_POD, label_of
 from compilecache.support.objects import dig
 from compilecache.support.text import printable
 from compilecache.support.values import InputError
@@ -26,9 +28,9 @@ def warm(options: Namespace) -> int:
     gc.enable()  # It may run for hours.
     unwind_on_signals()
     manifests = [found for path in options.file for found in read_manifests(path)]
-    workloads = [found for found in manifests if _wants_a_cache(found)]
+    workloads = list(filter(_wants_a_cache, (_in_its_namespace(found, manifests, options) for found in manifests)))
     if not workloads:
-        raise InputError(f"the input holds no workload with the annotation {names.CACHE}")
+        raise InputError(f"the input holds no workload with the annotation {names.CACHE}, or in a labelled namespace")
     outcomes = []
     for outcome in _outcomes(workloads, manifests, options):
         outcomes.append(outcome)
@@ -37,6 +39,24 @@ def warm(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"warm_ups": msgspec.to_builtins(outcomes)}, indent=2))
     return int(any(outcome.status in ("refused", "failed") for outcome in outcomes))
+
+
+def _in_its_namespace(found: Manifest, manifests: list[Manifest], options: Namespace) -> Manifest:
+    with found.must_be_valid():
+        if in_its_namespace(found.body, EVERY_POD) == in_its_namespace(found.body, "false"):
+            return found  # No label would change it, so its namespace need not be read.
+        namespace = dig(found.body, "metadata", "namespace") or options.namespace
+        if (label := namespace_label_in(manifests, namespace)) is None:
+            label = _live_label(namespace, options.context)
+        return structs.replace(found, body=in_its_namespace(found.body, label))
+
+
+def _live_label(namespace: str | None, context: str | None) -> str:
+    try:
+        return label_of(Cluster(namespace, context).own_namespace())
+    except ClusterError as error:
+        say(f"only annotated workloads are warmed, since their namespace's label cannot be read: {error}")
+        return ""
 
 
 def _wants_a_cache(manifest: Manifest) -> bool:

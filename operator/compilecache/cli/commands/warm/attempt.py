@@ -13,7 +13,7 @@ from compilecache.cli.cluster.access import Cluster
 from compilecache.cli.cluster.helper.spec import sample_pods
 from compilecache.cli.cluster.temporary_job import TemporaryJob, TemporaryWorkload, temporary_owner
 from compilecache.cli.commands.warm import checks, references
-from compilecache.cli.commands.warm.custom_kinds import plan_a_copy
+from compilecache.cli.commands.warm.custom_kinds import hosts_of, plan_a_copy
 from compilecache.cli.commands.warm.outcome import CannotWarmError, NotStartedError, WarmUpResult
 from compilecache.cli.commands.warm.plan import plan, template_of
 from compilecache.cli.commands.warm.warm_up import WarmUp
@@ -22,7 +22,7 @@ from compilecache.injection.copies import name_of
 from compilecache.injection.inject import wanted_cache
 from compilecache.kube import resources
 from compilecache.protocol.pod_config import PodConfig
-from compilecache.support.objects import Object, dig
+from compilecache.support.objects import Object, dig, mapped
 from compilecache.support.quantities import counted
 
 
@@ -85,6 +85,7 @@ class Attempt:
         with self._workload.must_be_valid():
             planned = plan_a_copy(self._workload.body, services, self._selector, dict(options.label), self._suffix)
         cache = self._cache(planned.cache)
+        self._refuse_hosts_in_config_maps()
         self._copy_config_maps(planned.body)
         admitted = [checks.admitted(cluster, own, real, may_be_a_rank=True) for own, real in planned.pairs]
         if not admitted and not (cache and cache.writes):
@@ -98,6 +99,14 @@ class Attempt:
             warm_up = WarmUp(cluster, copy, planned.size, planned.ends_by_itself, options.timeout, self._show)
             result = warm_up.run(options.exec)
         return self._with_assumptions(result, *admitted[0]) if admitted else result
+
+    def _refuse_hosts_in_config_maps(self) -> None:
+        hosts = hosts_of(self._workload.body)
+        for name in references.config_maps_of(self._workload.body):
+            coming = self._coming("ConfigMap", name)
+            found = coming[-1].body if coming else self._cluster.get(resources.CONFIG_MAPS, name)
+            if any(hosts.search(str(text)) for text in mapped(found, "data").values()):
+                raise CannotWarmError(f"the ConfigMap {name} names its pods' hosts, so a copy would join the real ones")
 
     def _cache(self, name: str) -> CompileCache | None:
         live, coming = self._cluster.cache(name) if name else None, self._coming(names.KIND, name)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,9 +13,10 @@ from compilecache.cli.commands.warm import plan
 from compilecache.cli.commands.warm.outcome import CannotWarmError
 from compilecache.cli.manifests.templates import is_annotated, missing_annotation
 from compilecache.injection.copies import name_of
+from compilecache.keys.container import variables
 from compilecache.keys.controllers import JOBSET_NAME, LWS
 from compilecache.kube.resources import Resource
-from compilecache.support.objects import Object, cloned, dig, made, mapped, without_nulls
+from compilecache.support.objects import Object, append, cloned, dig, listed, made, mapped, without_nulls
 
 _RUNS_ITS_OWN_NAME = re.compile(r"\$[({]?(INFERENCE_SERVICE_NAME|K_SERVICE|K_CONFIGURATION|ISVC_NAME|MODEL_NAME)\b")
 
@@ -41,15 +43,19 @@ def _leader_worker_set(spec: Object, name: str) -> list[Role]:
     if group.get("volumeClaimTemplates"):
         raise CannotWarmError("a copy would leave its volumeClaimTemplates' claims behind")
     size = int(group.get("size") or 1)
-    if leader := group.get("leaderTemplate"):
-        return [Role(leader, 1), Role(group["workerTemplate"], size - 1)]
-    return [Role(group["workerTemplate"], size)]
+    leader, worker = group.get("leaderTemplate"), group["workerTemplate"]
+    if leader and not is_annotated(leader):
+        raise CannotWarmError("its leader asks for no cache, so its workers' keys hold a revision that a copy lacks")
+    spec["startupPolicy"] = "LeaderCreated"  # It will never be Ready.
+    for template in filter(None, (leader, worker)):
+        append(template["spec"], "readinessGates", plan.NEVER_READY)
+    return [Role(leader, 1), Role(worker, size - 1)] if leader else [Role(worker, size)]
 
 
 def _job_set(spec: Object, name: str) -> list[Role]:
     if spec.get("volumeClaimPolicies"):
         raise CannotWarmError("its claims are named after it, so a copy would have another key")
-    for field in ("suspend", "failurePolicy"):
+    for field in ("suspend", "failurePolicy", "ttlSecondsAfterFinished"):
         spec.pop(field, None)
     if dig(spec, "network", "subdomain"):
         spec["network"]["subdomain"] = name
@@ -69,12 +75,21 @@ def _inference_service(spec: Object, name: str) -> list[Role]:
     predictor = spec["predictor"]
     if predictor.get("workerSpec"):
         raise CannotWarmError("its workers run on Ray, and so get no graphs")
-    if use := _RUNS_ITS_OWN_NAME.search(json.dumps(predictor)):
-        raise CannotWarmError(f"it refers to its own name by {use[1]}, so a copy would have another key")
+    _refuse_if_its_name_counts(predictor)
     predictor |= {"minReplicas": 1, "maxReplicas": 1}
     predictor.pop("canaryTrafficPercent", None)
     metadata = {part: made(predictor, part) for part in ("labels", "annotations")}
     return [Role({"metadata": metadata, "spec": predictor}, 1)]
+
+
+def _refuse_if_its_name_counts(predictor: Object) -> None:
+    containers, text = [*listed(predictor, "containers"), mapped(predictor, "model")], json.dumps(predictor)
+    own = {name for container in containers for name in variables(container)}
+    for name in set(_RUNS_ITS_OWN_NAME.findall(text)) - own:
+        raise CannotWarmError(f"it refers to its own name by {name}, so a copy would have another key")
+    has_an_address = "STORAGE_URI" in own or re.search(r'"storage(Uris?)?":', text)
+    if not has_an_address and ("containers" not in predictor or re.search(r"{{\s*\.Name\s*}}", text)):
+        raise CannotWarmError("its model has no storageUri, so its name counts, and a copy would have another key")
 
 
 class _Kind(Struct, frozen=True):
@@ -84,6 +99,7 @@ class _Kind(Struct, frozen=True):
     cut_down: Callable[[Object, str], list[Role]]
     labels: dict[str, str] = {}
     has_pod_templates: bool = True
+    pod_labels: dict[str, str] = {}  # Its controller adds these, and a Service may select by them.
 
 
 _KINDS = {
@@ -95,6 +111,7 @@ _KINDS = {
         _inference_service,
         labels={"networking.kserve.io/visibility": "cluster-local"},
         has_pod_templates=False,
+        pod_labels={"component": "predictor"},
     ),
 }
 
@@ -104,7 +121,7 @@ def is_custom(workload: Object) -> bool:
 
 
 def wants_a_cache(workload: Object) -> bool:
-    return is_custom(workload) and bool(dig(workload, "spec", "predictor", "annotations", names.CACHE))
+    return is_custom(workload) and is_annotated({"metadata": mapped(workload, "spec", "predictor")})
 
 
 def plan_a_copy(
@@ -114,14 +131,14 @@ def plan_a_copy(
     workload, kind = without_nulls(workload), _KINDS[_group_and_kind(workload)]
     real_name = name_of(workload).rstrip("-")
     name = f"{real_name[:20].rstrip('-.')}-{suffix}"
-    spec = _with_its_own_hosts(workload["spec"], real_name, name)
+    spec = _replaced(workload["spec"], hosts_of(workload), rf"{name}\1.{name}")
     roles, real_roles = kind.cut_down(spec, name), kind.cut_down(cloned(workload["spec"]), name)
     annotations = {key: text for key, text in mapped(workload, "metadata", "annotations").items() if _is_kept(key)}
     own_labels = plan.labels_for_a_copy(workload)
     if not kind.has_pod_templates:  # Its controller passes these on to its pods.
         for part, given in (("labels", own_labels), ("annotations", annotations)):
             made(roles[0].template, "metadata", part).update(given | roles[0].template["metadata"][part])
-    pairs = []
+    pairs, services = [], [_ignoring(service, kind.pod_labels) for service in services]
     for role, real in zip(roles, real_roles, strict=True):
         _make_harmless(role.template, real_name, services, selector, labels)
         if is_annotated(role.template) and role.pods and kind.has_pod_templates:
@@ -154,12 +171,25 @@ def _make_harmless(
     plan.remove_selector_labels(template, {}, services, plan.labels_read_by(template), labels, "")
 
 
-def _with_its_own_hosts(spec: Object, real_name: str, name: str) -> Object:
-    """Returns a copy in which the pods' host names are the copy's own. Otherwise they would join the real ones."""
-    subdomain = re.escape(dig(spec, "network", "subdomain") or real_name)
-    host = rf'(?<![\w-]){re.escape(real_name)}(-[^\s."]{{1,63}})\.{subdomain}(?![\w-])'
-    renamed: Object = json.loads(re.sub(host, rf"{name}\1.{name}", json.dumps(spec)))
-    return renamed
+def _ignoring(service: Object, labels: dict[str, str]) -> Object:
+    """Returns the Service without the parts of its selector that these labels meet."""
+    rest = dict(mapped(service, "spec", "selector").items() - labels.items())
+    return service | {"spec": mapped(service, "spec") | {"selector": rest}}
+
+
+def hosts_of(workload: Object) -> re.Pattern[str]:
+    """Matches its pods' host names. A copy that used them would join the real pods."""
+    name = name_of(workload).rstrip("-")
+    subdomain = dig(workload, "spec", "network", "subdomain") or name
+    return re.compile(rf"(?<![\w-]){re.escape(name)}(-[^\s.]{{1,63}})\.{re.escape(subdomain)}(?![\w-])")
+
+
+def _replaced(value: Any, pattern: re.Pattern[str], replacement: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _replaced(item, pattern, replacement) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, pattern, replacement) for item in value]
+    return pattern.sub(replacement, value) if isinstance(value, str) else value
 
 
 def _is_kept(annotation: str) -> bool:

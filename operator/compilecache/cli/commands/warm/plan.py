@@ -22,7 +22,7 @@ _KINDS = {
     "batch": _JOBS,
     "argoproj.io": ("Rollout",),
 }
-_NEVER_READY = {"conditionType": f"{names.GROUP}/never-ready"}
+NEVER_READY = {"conditionType": f"{names.GROUP}/never-ready"}
 _OF_ITS_TOOLS = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by")  # Argo CD would prune our Job.
 _OF_A_LIVE_JOB = re.compile(r"(batch\.kubernetes\.io/)?(job-name|controller-uid)")
 
@@ -144,7 +144,7 @@ def _without_a_jobs(labels: Object) -> Object:
 
 def _spec(template: Object, workload: Object, selector: dict[str, str]) -> Object:
     spec: Object = cloned(template["spec"]) | {"restartPolicy": "Never"}
-    append(spec, "readinessGates", _NEVER_READY)
+    append(spec, "readinessGates", NEVER_READY)
     place(spec, selector)
     for claim in listed(workload, "spec", "volumeClaimTemplates"):
         name = claim["metadata"]["name"]
@@ -168,7 +168,7 @@ def _peers(workload: Object, pod: Object, services: list[Object]) -> Object | No
         )
     if dig(found, "spec", "publishNotReadyAddresses"):
         return found
-    pod["spec"]["readinessGates"].remove(_NEVER_READY)  # Pods that are never Ready would get no addresses.
+    pod["spec"]["readinessGates"].remove(NEVER_READY)  # Pods that are never Ready would get no addresses.
     return found
 
 
@@ -189,7 +189,7 @@ def remove_selector_labels(
     for key in used - kept:
         labels.pop(key, None)
     labels.update(given)
-    is_gated = _NEVER_READY in listed(pod, "spec", "readinessGates")
+    is_gated = NEVER_READY in listed(pod, "spec", "readinessGates")
     for service, selector in zip(services, selectors, strict=True):
         if selects(selector, labels) and (dig(service, "spec", "publishNotReadyAddresses") or not is_gated):
             raise CannotWarmError(f"the Service {name_of(service)} would send it traffic, by labels that it needs")

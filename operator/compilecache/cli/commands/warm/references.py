@@ -33,7 +33,7 @@ def copies_for(cluster: Cluster, workload: Object, coming: list[Manifest], suffi
     Raises CannotWarmError if the pods need anything else that the cluster lacks.
     """
     references = list(_references(workload["spec"]))
-    wanted, copies = {each.name for each in references if each.kind == _CONFIG_MAP}, {}
+    wanted, copies = config_maps_of(workload), {}
     bodies = {name_of(found.body): found for found in coming if name_of(found.body) in wanted}
     for name, found in bodies.items():
         with found.must_be_valid():
@@ -50,6 +50,10 @@ def copies_for(cluster: Cluster, workload: Object, coming: list[Manifest], suffi
             if not cluster.get(_RESOURCES[kind], name):
                 raise CannotWarmError(f"it needs the {kind} {name}, which is not in the cluster; apply that first")
     return copies
+
+
+def config_maps_of(workload: Object) -> set[str]:
+    return {each.name for each in _references(workload["spec"]) if each.kind == _CONFIG_MAP}
 
 
 def point_at(copies: dict[str, Object], value: Object) -> None:
