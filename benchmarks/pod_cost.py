@@ -1,6 +1,7 @@
 """What our two containers cost a pod: at its start, and while it is idle."""
 
 import os
+import random
 import shutil
 import time
 import uuid
@@ -42,6 +43,7 @@ def run(cluster):
     with new_space(cluster, "bench") as space:
         space.with_cache()
         start_up(space)
+        end(space)
         idle(space)
 
 
@@ -65,16 +67,7 @@ def start_up(space):
         spec["containers"][0]["command"][2] = script + spec["containers"][0]["command"][2]
         return spec
 
-    image, waits = space.cluster.agent_image, {}
-    idlers = [
-        {"name": "a", "image": image, "command": ["true"]},
-        {
-            "name": "b",
-            "image": image,
-            "command": ["sh", "-c", "trap exit TERM; sleep inf & wait"],
-            "restartPolicy": "Always",
-        },
-    ]
+    image, waits, idlers = space.cluster.agent_image, {}, two_idle_containers(space)
     with volumes(space) as (checkout, data, hanging):
         pods = {
             "the model alone": (model(), None),
@@ -96,6 +89,42 @@ def start_up(space):
         *((title, seconds, median(waits[title]), max(waits[title])) for title, seconds in found.items()),
     )
     print(f"\nReading the checkout takes {reading:.2f} s.")
+
+
+def two_idle_containers(space):
+    sidecar = {"command": ["sh", "-c", "trap exit TERM; sleep inf & wait"], "restartPolicy": "Always"}
+    image = {"image": space.cluster.agent_image}
+    return [{"name": "a", "command": ["true"]} | image, {"name": "b"} | sidecar | image]
+
+
+def end(space):
+    """From the model's last instruction, or from a deletion, until the pod has given up its accelerator."""
+
+    def seconds_to_end(is_a_job, more, cache=None):
+        name = f"p{uuid.uuid4().hex[:8]}"
+        spec = space.stand_in(pod=more | {"nodeName": "node1", "restartPolicy": "Never"})
+        if is_a_job:
+            spec["containers"][0]["command"][2] = f"(ONCE=1; {spec['containers'][0]['command'][2]}); sleep 4; date +%s.%N"
+        space.cluster.create("pods", space.name, manifests.pod(name, spec, cache))
+        time.sleep(5 + random.random())  # At any point of the kubelet's second.
+        began = time.time()
+        if not is_a_job:
+            space.cluster.delete("pods", space.name, name)
+        eventually(lambda: all(pod["status"]["phase"] == "Succeeded" for pod in pods(name)), interval=0.05)
+        ended = time.time()
+        return ended - (float(space.log(pods(name)[0]).split()[-1]) if is_a_job else began)
+
+    def pods(name):
+        return space.cluster.items("pods", space.name, f"app={name}")
+
+    kinds = {
+        "the model alone": ({},),
+        "with two containers that do nothing": ({"initContainers": two_idle_containers(space)},),
+        "with ours": ({}, manifests.NAME),
+    }
+    contenders = {(title, job): partial(seconds_to_end, job, *kind) for title, kind in kinds.items() for job in (1, 0)}
+    found = interleaved(ROUNDS, contenders)
+    table(["To the pod's end, s", "A Job's", "A deleted one"], *((name, found[name, 1], found[name, 0]) for name in kinds))
 
 
 def seconds_to_read(folder):

@@ -4,14 +4,24 @@ import os
 import time
 from contextlib import suppress
 
+from hack.soak.fleet import BUILT_IN, SHIPPED_BY
 from hack.testbed import commands
 from hack.testbed.cluster import SYSTEM, eventually, run
-from hack.testbed.space import is_injected, is_ready
+from hack.testbed.space import PROGRAMS, is_injected, is_ready
 from hack.testbed.store import store_pod
 
 WEIGHTS = {
     "roll_out": 24,
     "delete_a_pod": 10,
+    "train": 4,
+    "train_with_a_late_rank": 3,
+    "train_with_a_failing_rank": 3,
+    "move_the_tag": 2,
+    "edit_a_config_map": 2,
+    "edit_code": 2,
+    "keep_the_word_from_waiting_files": 1,
+    "freeze_readers": 1,
+    "reinstall": 0.3,
     "force_a_delete": 6,
     "kill_a_saver": 6,
     "damage_a_layer": 6,
@@ -25,12 +35,13 @@ WEIGHTS = {
     "take_a_dependency_away": 1,
     "restart_the_api_server": 0.5,
 }
-BUILT_IN = "built-in"
 _NOW = "?gracePeriodSeconds=0"
 
 
 class Faults:
-    def __init__(self, fleet):
+    def __init__(self, fleet, store):
+        """`store` is the chart's value."""
+        self._store = store
         self.fleet, self.cluster, self.space, self.dice = fleet, fleet.cluster, fleet.space, fleet.dice
         self.wipes = []  # A CompileCache, and from when to when its keys may have been taken away.
 
@@ -45,6 +56,58 @@ class Faults:
 
     def start_a_cold_crowd(self):
         self.fleet.deploy(self.fleet.some_cache(), f"new{self.dice.randrange(1 << 30)}", replicas=12)
+
+    def train(self):
+        self.fleet.train(self.dice.randint(3, 4))
+
+    def train_with_a_late_rank(self):
+        self.fleet.train(self.dice.randint(3, 4), late_by=self.dice.randint(2, 25))
+
+    def train_with_a_failing_rank(self):
+        self.fleet.train(self.dice.randint(3, 4), fails=True)
+
+    def move_the_tag(self):
+        """At times on one node only, as when the other has not pulled."""
+        self.fleet.move_the_tag(self.dice.choice((["node1"], ["node2"], ["node1", "node2"])))
+        self._after_an_edit(*_shipped_by("tag"))
+
+    def edit_a_config_map(self):
+        self.fleet.edit_config(name := self.dice.choice(_shipped_by("config")))
+        self._after_an_edit(name)
+
+    def edit_code(self):
+        self.fleet.edit_code(name := self.dice.choice(_shipped_by("code")))
+        self._after_an_edit(name)
+
+    def _after_an_edit(self, *names):
+        """Replaces one pod, whose spec is that of the running ones."""
+        self.wipes += [(name, time.time() - 5, time.time() + 5) for name in names]
+        self.cluster.delete("pods", self.space.name, self.fleet.some_pod(self.dice.choice(names)))
+
+    def keep_the_word_from_waiting_files(self):
+        """The pods are admitted, and then cannot reach the operator for longer than their files wait."""
+        self.fleet.deploy("roomy")
+        self.fleet.train(3)
+        time.sleep(1)
+        with self.cluster.dropping_packets_to(9443):
+            time.sleep(self.dice.choice((5, 35)))
+
+    def freeze_readers(self):
+        script = 'python -c "$0" "$1" >/var/cache/compilecache/.compilecache/readers 2>&1 & '
+        script += "sleep 5; grep frozen /var/cache/compilecache/.compilecache/readers"
+        program = (PROGRAMS / "slow_reader.py").read_text()
+
+        def freeze():
+            place = ("exec", self.fleet.some_pod(BUILT_IN), "-c", "compile-cache-save", "--")
+            return self.space.kubectl(*place, "sh", "-c", script, program, f"{self.space.name}/{BUILT_IN}")
+
+        eventually(freeze, 30)
+        self.fleet.deploy(BUILT_IN)
+
+    def reinstall(self):
+        self.cluster.helm("uninstall", "compilecache", "--wait")
+        self.delete_a_pod()
+        self.cluster.install(store=self._store)
 
     def delete_a_pod(self):
         self.cluster.delete("pods", self.space.name, self.fleet.some_pod())
@@ -115,3 +178,7 @@ class Faults:
 
     def restart_the_api_server(self):
         run(*self.cluster.script, "crash-api-server")
+
+
+def _shipped_by(way):
+    return [name for name, ways in SHIPPED_BY.items() if way in ways]

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from compilecache.support.objects import seconds
-from hack.soak.fleet import MAX_SIZES
+from hack.soak.fleet import MAX_SIZES, RANKS
 from hack.testbed.cluster import SYSTEM, eventually
 from hack.testbed.space import is_injected, is_ready, load_result
 
@@ -24,10 +24,10 @@ class Inspector:
 
     def inspect(self):
         self.waiting = set()
-        for pod in (pod for name in self.fleet.caches for pod in self.space.pods(name)):
+        for pod in (pod for name in (*self.fleet.caches, RANKS) for pod in self.space.pods(name)):
             name, agents = pod["metadata"]["name"], pod["status"].get("initContainerStatuses", [])
             assert not any(agent["restartCount"] for agent in agents), f"a container of ours restarted in {name}"
-            if any(model["started"] or model["restartCount"] for model in pod["status"].get("containerStatuses", [])):
+            if any(map(has_run, pod["status"].get("containerStatuses", []))):
                 self.starts.setdefault(name, pod)
             elif name not in self.starts:
                 self.waiting.add(name)
@@ -64,6 +64,12 @@ class Inspector:
             pod for pod, _, verdict in lines if verdict != "right"
         }
 
+    def groups(self):
+        """How many attempts of jobs had hits, built, or disagreed."""
+        attempts = (self.fleet.testimony / "groups").iterdir()
+        words = ({word.read_text() for word in attempt.glob("*/word")} for attempt in attempts)
+        return Counter(own.pop() if len(own) == 1 else "disagreed" for own in words if own)
+
     def needlessly_cold(self, wipes):
         """Those whose key another pod had saved, in a store that has lost nothing since. By how they started."""
 
@@ -78,11 +84,15 @@ class Inspector:
 
         events = (event for event in self.space.events("Saved") if event["related"]["name"] in self.starts)
         saves = [(self.starts[event["related"]["name"]], seconds(event["lastTimestamp"])) for event in events]
-        cold = (pod for pod in self.starts.values() if not outcome(pod).startswith("loaded"))
+        saves = [(saver, heard) for saver, heard in saves if saver["metadata"]["labels"]["app"] != RANKS]
+        servers = (pod for pod in self.starts.values() if pod["metadata"]["labels"]["app"] != RANKS)
+        cold = (pod for pod in servers if not outcome(pod).startswith("loaded"))
         return Counter(outcome(pod) for pod in cold if had_a_cache(pod))
 
     def settle(self):
         (self.fleet.small / "filler").unlink(missing_ok=True)
+        self.space.kubectl("delete", "jobs", "--all")
+        self.fleet.move_the_tag()
         eventually(lambda: self.cluster.await_operator() or True)
         for _ in range(2):  # The first pods find any damage and mend it, and the second find none.
             self.cluster.delete("pods", self.space.name)
@@ -104,6 +114,10 @@ class Inspector:
             counts, said = Counter(outcome(pod).partition(" ")[0] for pod in pods), self.space.status(name)["pods"]
             assert {field: said[field] for field in fields} == {field: counts[kind] for field, kind in fields.items()}
         return True
+
+
+def has_run(status):
+    return status["started"] or status["restartCount"] or "terminated" in status["state"]
 
 
 def created(pod):

@@ -60,9 +60,12 @@ with tempfile.NamedTemporaryFile(dir="/dev/shm") as build_log:
     server = subprocess.Popen(command, env=variables, stdout=sys.stderr)
     signal.signal(signal.SIGTERM, lambda *_: server.terminate())
     prompt = {"model": served_name(), "prompt": "The capital of France is", "max_tokens": 8, "temperature": 0}
+    ask("/v1/completions", prompt | {"max_tokens": 1})
+    first_token_at = time.time()
     [choice] = ask("/v1/completions", prompt | {"logprobs": 0})["choices"]
     output = [choice["text"], choice["logprobs"]["token_logprobs"]]
-    print(json.dumps({"cpu_seconds": cpu_seconds(), "output": output, "built": libraries_built()}), flush=True)
+    said = {"cpu_seconds": cpu_seconds(), "first_token_at": first_token_at, "output": output, "built": libraries_built()}
+    print(json.dumps(said), flush=True)
     Path(os.environ.get("READY_FILE", os.devnull)).touch()
     if os.environ.get("ONCE"):
         server.terminate()

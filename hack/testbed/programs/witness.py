@@ -1,10 +1,12 @@
-"""A model whose every kernel follows from its name, so that a wrong file or result shows. It testifies in /testimony.
+"""A model whose results follow from its real code and settings, so that a wrong or stale file shows.
 
-It needs a dependency, which is away while /testimony/outage exists.
+It testifies in /testimony, and needs a dependency, which is away while /testimony/outage exists.
+With TRACES it also has graphs. With JOB it is one of RANKS ranks, which meet before they look for their graphs.
 """
 
 import hashlib
 import os
+import pickle
 import random
 import signal
 import socket
@@ -12,9 +14,14 @@ import sys
 import time
 from pathlib import Path
 
-KERNELS, AT_THE_START, SIZE = 12, 4, 20_000
-folder = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "/dev/shm"), "ab")
-own, checked = [f"{os.environ['MODEL']}-{number}" for number in range(KERNELS)], set()
+KERNELS, AT_THE_START, SIZE, GRAPHS = 12, 4, 20_000, 3
+IMPORTS_FOR, RANKS_WAIT_FOR = 3, 90
+cache, model = Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", "/tmp")), os.environ["MODEL"]
+folder = cache / "ab"
+own, checked = [f"{model}-{number}" for number in range(KERNELS)], set()
+# Read once, as modules and settings are. No graph's name covers them.
+sources = [Path(name) for name in ("/version", "/config/GAIN", "/code/model.py")]
+formula = [os.environ.get("GAIN"), *(source.read_text() for source in sources if source.exists())]
 
 
 def content(name):
@@ -28,14 +35,18 @@ def open_noatime(path, flags):
 
 def testify(what, is_right):
     with open("/testimony/log", "a") as log:
-        print(os.environ["HOSTNAME"], what, "right" if is_right else "WRONG", file=log)
+        print(os.environ["POD"], what, "right" if is_right else "WRONG", file=log)
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (path.parent / ".next.tmp").write_bytes(data)
+    (path.parent / ".next.tmp").rename(path)
 
 
 def kernel(name):
-    folder.mkdir(parents=True, exist_ok=True)
     if not (path := folder / name).exists():
-        (folder / ".next.tmp").write_bytes(content(name))
-        (folder / ".next.tmp").rename(path)
+        write(path, content(name))
         checked.add(path)
     return path.read_bytes()
 
@@ -46,6 +57,20 @@ def compute(names):
     testify("result", len(set(results)) == 1)
 
 
+def run_a_graph(number):
+    """Returns whether it was a hit. As torch does, it keeps a script with some variables in each graph."""
+    if not os.environ.get("TRACES"):
+        return False
+    path, wanted = cache / f"aotautograd/graph{number}/entry", [model, os.environ.get("JOB_COMPLETION_INDEX"), formula]
+    try:
+        testify("graph", pickle.loads(path.read_bytes())[0] == wanted)
+        return True
+    except FileNotFoundError:
+        variables = "".join(f"os.environ[{name!r}] = {os.environ[name]!r}\n" for name in os.environ if "TRITON" in name)
+        write(path, pickle.dumps([wanted, f"\nimport os\n{variables}"], protocol=2))
+        return False
+
+
 def wait(seconds):
     for _ in range(seconds):
         if Path("/testimony/outage").exists():
@@ -53,14 +78,41 @@ def wait(seconds):
         time.sleep(1)
 
 
+def serve():
+    wait(IMPORTS_FOR)
+    compute(own[:AT_THE_START])
+    run_a_graph(0)
+    with socket.create_server(("", 8000), backlog=4096):
+        while True:
+            for path in set(folder.glob("[!.]*")) - checked:
+                with open(path, "rb", opener=open_noatime) as file:
+                    testify("file", file.read() == content(path.name))
+                checked.add(path)
+            wait(random.randint(1, 8))
+            compute([random.choice(own)])
+            run_a_graph(random.randrange(GRAPHS))
+
+
+def meet(place, word=""):
+    """Returns once every rank has left its word there."""
+    write(place / os.environ["JOB_COMPLETION_INDEX"] / "word", word.encode())
+    deadline = time.monotonic() + RANKS_WAIT_FOR
+    while len(list(place.glob("*/word"))) < int(os.environ["RANKS"]):
+        if time.monotonic() > deadline:
+            sys.exit()
+        time.sleep(0.2)
+
+
+def train():
+    """If /testimony/failing-JOB exists, a rank fails in the first attempt and takes the others with it."""
+    job, attempt = os.environ["JOB"], len(list(Path("/dev/shm").glob("attempt-*")))
+    Path(f"/dev/shm/attempt-{attempt}").touch()
+    meet(Path(f"/testimony/arrived/{job}-{attempt}"))
+    time.sleep(IMPORTS_FOR)
+    compute(own[:AT_THE_START])
+    meet(Path(f"/testimony/groups/{job}-{attempt}"), "hit" if run_a_graph(0) else "built")
+    sys.exit(attempt == 0 and Path(f"/testimony/failing-{job}").exists())
+
+
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-wait(1)
-compute(own[:AT_THE_START])
-with socket.create_server(("", 8000), backlog=4096):
-    while True:
-        for path in set(folder.glob("[!.]*")) - checked:
-            with open(path, "rb", opener=open_noatime) as file:
-                testify("file", file.read() == content(path.name))
-            checked.add(path)
-        wait(random.randint(1, 8))
-        compute([random.choice(own)])
+train() if os.environ.get("JOB") else serve()
