@@ -9,6 +9,7 @@ from benchmarks import (
     admission,
     bucket,
     built_in,
+    estimate,
     first_call,
     fleet,
     history,
@@ -29,7 +30,7 @@ LOCAL |= {"ranks": ranks.run, "store-load": store_load.run, "history": history.r
 ON_A_CLUSTER = {"vllm": vllm_start.run, "first-call": first_call.run, "pod-cost": pod_cost.run}
 ON_A_CLUSTER |= {"bytecode": image.bytecode_of_torch, "bytecode-vllm": image.bytecode_of_vllm, "seed": image.seed}
 # `scale` comes last: after its 22,000 pods, the throwaway cluster may not even finish a rollout.
-ON_A_CLUSTER |= {"built-in": built_in.run, "admission": admission.run, "scale": scale.run}
+ON_A_CLUSTER |= {"estimate": estimate.run, "built-in": built_in.run, "admission": admission.run, "scale": scale.run}
 
 
 def succeeds(name, cluster):

@@ -104,7 +104,9 @@ def end(space):
         name = f"p{uuid.uuid4().hex[:8]}"
         spec = space.stand_in(pod=more | {"nodeName": "node1", "restartPolicy": "Never"})
         if is_a_job:
-            spec["containers"][0]["command"][2] = f"(ONCE=1; {spec['containers'][0]['command'][2]}); sleep 4; date +%s.%N"
+            spec["containers"][0]["command"][2] = (
+                f"(ONCE=1; {spec['containers'][0]['command'][2]}); sleep 4; date +%s.%N"
+            )
         space.cluster.create("pods", space.name, manifests.pod(name, spec, cache))
         time.sleep(5 + random.random())  # At any point of the kubelet's second.
         began = time.time()
@@ -122,9 +124,13 @@ def end(space):
         "with two containers that do nothing": ({"initContainers": two_idle_containers(space)},),
         "with ours": ({}, manifests.NAME),
     }
-    contenders = {(title, job): partial(seconds_to_end, job, *kind) for title, kind in kinds.items() for job in (1, 0)}
+    contenders = {
+        (title, job): partial(seconds_to_end, job, *kind) for title, kind in kinds.items() for job in (True, False)
+    }
     found = interleaved(ROUNDS, contenders)
-    table(["To the pod's end, s", "A Job's", "A deleted one"], *((name, found[name, 1], found[name, 0]) for name in kinds))
+    table(
+        ["To the pod's end, s", "A Job's", "A deleted one"], *((name, found[name, 1], found[name, 0]) for name in kinds)
+    )
 
 
 def seconds_to_read(folder):

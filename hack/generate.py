@@ -44,12 +44,17 @@ def remedy_table():
 
 
 def framework_table():
-    yield "| Name | Variables | Unit | Whole when | [Inherited](keys.md#inheritance) | Checked by |"
-    yield "|---|---|---|---|---|---|"
+    yield "| Name | Variables | [Inherited](keys.md#inheritance) | Checked by |"
+    yield "|---|---|---|---|"
     for each in FRAMEWORKS.values():
         variables = ", ".join(f"`{name}`" for name in [*each.folders, *map("=".join, each.settings.items())])
         docs = each.docs
-        yield f"| `{each.name}` | {variables} | {docs.unit} | {docs.whole} | {docs.inherited} | {docs.checked} |"
+        yield f"| `{each.name}` | {variables} | {docs.inherited} | {docs.checked} |"
+
+
+def unit_table():
+    rows = (f"| `{each.name}` | {each.docs.unit} | {each.docs.whole} |" for each in FRAMEWORKS.values())
+    return ["| Name | Unit | Whole when |", "|---|---|---|", *rows]
 
 
 def off_table():
@@ -82,6 +87,7 @@ def chart():
 def generated():
     definition = f"# {NOTICE}\n" + yaml.dump(crd.definition(FRAMEWORKS), Dumper=Dumper, sort_keys=False, width=120)
     reference, troubleshooting = "docs/compilecache.md", "docs/troubleshooting.md"
+    units = "operator/compilecache/frameworks/README.md"
     return {
         "crds/compilecaches.compilecache.dev.yaml": definition,
         "charts/compilecache/files/crd.yaml": definition,
@@ -89,6 +95,7 @@ def generated():
         "images/agent/requirements.txt": agents_requirements(),
         reference: with_tables(reference, spec=field_table("spec"), status=field_table("status")),
         "docs/frameworks.md": with_tables("docs/frameworks.md", frameworks=framework_table(), off=off_table()),
+        units: with_tables(units, units=unit_table()),
         troubleshooting: with_tables(troubleshooting, remedies=remedy_table()),
     }
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from hack.soak.faults import WEIGHTS, Faults
 from hack.soak.fleet import BUILT_IN, Fleet
-from hack.soak.leaks import Leaks
 from hack.soak.inspector import Inspector, outcome
+from hack.soak.leaks import Leaks
 from hack.testbed import local, servers
 from hack.testbed.cluster import CommandError, eventually, run
 from hack.testbed.space import new_space
@@ -60,7 +60,9 @@ def churn(faults, inspector, leaks, pods):
             inspector.inspect()
             inspector.await_room()
             if done.total() % 10 == 0:
-                print(f"{len(inspector.starts)} pods have started, {len(inspector.testimony()[1])} were wrong", flush=True)
+                print(
+                    f"{len(inspector.starts)} pods have started, {len(inspector.testimony()[1])} were wrong", flush=True
+                )
                 inspector.weigh()
                 leaks.search_what_is_told()
             if done.total() % 50 == 0:

@@ -97,7 +97,9 @@ class Fleet:
     def _build_images(self):
         for version in "01":
             with tempfile.TemporaryDirectory() as folder:
-                Path(folder, "Containerfile").write_text(f"FROM localhost/{local.BASE_IMAGE}\nRUN echo {version} >/version")
+                Path(folder, "Containerfile").write_text(
+                    f"FROM localhost/{local.BASE_IMAGE}\nRUN echo {version} >/version"
+                )
                 run(local.SCRIPT, "build", f"witness:{version}", folder)
             self.cluster.load(f"witness:{version}")
         self.move_the_tag()

@@ -1,4 +1,4 @@
-"""Stand-ins for the controllers of LeaderWorkerSet, JobSet and KServe. They make pods with the real ones' marks.
+"""Stand-ins for the controllers of LeaderWorkerSet, JobSet, KServe and KubeRay. They mark pods as the real ones do.
 
 The CRDs take any spec. CRD_FOLDER names a folder with the projects' own, which then validate and default it.
 """
@@ -65,10 +65,21 @@ def inference_service(name, spec):
     yield "deployments", {"metadata": {"name": f"{name}-predictor"}, "spec": deployment}
 
 
+def ray_cluster(name, spec):
+    head = spec["headGroupSpec"] | {"groupName": "headgroup", "replicas": 1}
+    for node_type, group in (("head", head), *(("worker", group) for group in spec["workerGroupSpecs"])):
+        labels = {"ray.io/cluster": name, "ray.io/node-type": node_type, "ray.io/group": group["groupName"]}
+        for number in range(group["replicas"]):
+            pod = with_marks(group["template"], labels, RAY_ADDRESS=f"{name}-head-svc:6379")
+            pod["metadata"]["name"] = f"{name}-{group['groupName']}-{number}"
+            yield "pods", pod
+
+
 KINDS = {
     "LeaderWorkerSet": ("leaderworkerset.x-k8s.io/v1", leader_worker_set),
     "JobSet": ("jobset.x-k8s.io/v1alpha2", job_set),
     "InferenceService": (f"{KSERVE}/v1beta1", inference_service),
+    "RayCluster": ("ray.io/v1", ray_cluster),
 }
 
 
@@ -81,7 +92,7 @@ def controller(space, kind):
     """Runs the stand-in for one kind in one namespace. Yields a function that lists that kind's objects."""
     api_version, children = KINDS[kind]
     plural, cluster = f"{kind.lower()}s", space.cluster
-    _install(cluster, kind, plural, *api_version.split("/"))
+    install(cluster, kind)
     stop, seen, failures = threading.Event(), set(), []
 
     def listed():
@@ -113,7 +124,8 @@ def controller(space, kind):
         assert not failures, failures
 
 
-def _install(cluster, kind, plural, group, version):
+def install(cluster, kind):
+    (group, version), plural = KINDS[kind][0].split("/"), f"{kind.lower()}s"
     name = f"{plural}.{group}"
     if folder := os.environ.get("CRD_FOLDER"):
         with open(f"{folder}/{group}_{plural}.yaml") as file:
@@ -128,6 +140,6 @@ def _install(cluster, kind, plural, group, version):
         }
         header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
         definition = json.dumps(header | {"metadata": {"name": name}, "spec": spec})
-    if cluster.kubectl("get", "crd", name, check=False).returncode:
-        cluster.kubectl("create", "-f", "-", stdin=definition)
+    created = cluster.kubectl("create", "-f", "-", stdin=definition, check=False)
+    assert created.returncode == 0 or "AlreadyExists" in created.stderr, created.stderr
     eventually(lambda: cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}"))  # It fails on no status.

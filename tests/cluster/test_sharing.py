@@ -131,7 +131,7 @@ def test_pods_that_compile_their_restored_cache_again_degrade_it_with_the_cause(
     space.start("second", spec)
     message = space.await_condition("Degraded", "True", "Recompiled")["message"]
     assert (
-        "vllm was given 1 compiled results and built 1 anew, likely because its own key changed in env.VLLM_HOST_IP."
+        "vllm was given 1 compiled results and built 1 anew, likely because its own hash changed in env.VLLM_HOST_IP."
         in message
     )
     assert space.status()["pods"].items() >= {"warm": 1, "recompiled": 1, "inherited": 0}.items()

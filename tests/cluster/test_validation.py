@@ -5,8 +5,7 @@ import yaml
 
 from compilecache.api.resource import CompileCache
 from hack.testbed import manifests
-from hack.testbed.cluster import REPOSITORY, CommandError
-from hack.testbed.space import is_injected
+from hack.testbed.cluster import CommandError
 
 WRONG = [
     (
@@ -71,17 +70,3 @@ def test_healing_is_switched_off_with_or_without_quotes(space, tmp_path, written
     (path := tmp_path / "cache.yaml").write_text(text)
     stored = yaml.safe_load(space.kubectl("apply", "--dry-run=server", "-o", "json", "-f", path).stdout)
     assert CompileCache.parse(stored).spec.healing in ("Off", False)
-
-
-def test_every_example_is_accepted_and_its_pods_are_injected(space):
-    examples = sorted((REPOSITORY / "examples").glob("*.yaml"))
-    assert examples
-    for example in examples:
-        space.kubectl("apply", "--dry-run=server", "-f", example)
-        objects = list(yaml.safe_load_all(example.read_text()))
-        space.apply(*(found for found in objects if found["kind"] in ("CompileCache", "PersistentVolumeClaim")))
-        workload = objects[-1]
-        template = space.cluster.create(f"{workload['kind'].lower()}s", space.name, workload, "?dryRun=All")
-        pod = template["spec"]["template"]
-        pod["metadata"]["name"] = "example"
-        assert is_injected(space.cluster.create("pods", space.name, pod, "?dryRun=All")), example

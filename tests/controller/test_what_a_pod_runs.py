@@ -82,7 +82,7 @@ def test_a_change_misses_once_and_a_rollback_is_warm(world, way, also_on_a_tag):
 def test_the_event_of_a_moved_tag_names_the_image(world):
     start(world, "tag")
     ship(world, "tag", 2)
-    pod = start(world, "tag")
+    pod = start(world, "tag", also=PROBE)
     [event] = world.events("Miss", pod)
     assert "differs in: imageID" in event["message"]
     assert pod.attempts == [["a"]]
@@ -203,7 +203,7 @@ def test_a_job_that_never_gets_the_word_saves_no_graph_and_says_so_when_it_ends(
     ship(world, "tag", 2)
     world.sidecars_are_blocked = True
     pod = start(world, "tag", ends_after=5)
-    assert {event["reason"] for event in world.events(pod=pod)} - {"StartedCold"} == {"Unconfirmed"}
+    assert {event["reason"] for event in world.events(pod=pod)} == {"Unconfirmed"}
     world.sidecars_are_blocked = False
     assert finished(world, "tag") == ("sha256:2", "built")
 

@@ -54,7 +54,7 @@ def test_new_shapes_are_not_taken_for_an_ignored_cache(fleet, access_times, used
     pod, judge = restored(fleet, graphs(*range(5)))
     read(pod, graphs(*range(used)))
     pod.write(graphs(*range(100, 100 + built)))
-    verdict = f"inductor was given 5 compiled results and built {built} anew, likely because its own key changed"
+    verdict = f"inductor was given 5 compiled results and built {built} anew, likely because its own hash changed"
     assert judge() == (verdict if access_times in flagged_with else "")
 
 
@@ -114,7 +114,7 @@ def test_the_cause_is_named_from_vllms_notes_whose_values_are_never_stored(fleet
     assert [name for name, content in fleet.warm_pod().files.items() if b"hunter2" in content] == []
     pod.write(vllm_run("other") | notes("b", VLLM_API_KEY="hunter3"))
     vllm_factors.write_hashes(pod.cache.root.path)
-    assert judge().endswith("likely because its own key changed in env.VLLM_API_KEY")
+    assert judge().endswith("likely because its own hash changed in env.VLLM_API_KEY")
 
 
 def test_new_notes_beside_a_model_that_was_used_are_no_compile(fleet, access_times):

@@ -64,7 +64,12 @@ with tempfile.NamedTemporaryFile(dir="/dev/shm") as build_log:
     first_token_at = time.time()
     [choice] = ask("/v1/completions", prompt | {"logprobs": 0})["choices"]
     output = [choice["text"], choice["logprobs"]["token_logprobs"]]
-    said = {"cpu_seconds": cpu_seconds(), "first_token_at": first_token_at, "output": output, "built": libraries_built()}
+    said = {
+        "cpu_seconds": cpu_seconds(),
+        "first_token_at": first_token_at,
+        "output": output,
+        "built": libraries_built(),
+    }
     print(json.dumps(said), flush=True)
     Path(os.environ.get("READY_FILE", os.devnull)).touch()
     if os.environ.get("ONCE"):

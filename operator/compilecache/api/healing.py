@@ -1,4 +1,4 @@
-"""Healing's record of one pod or group, kept in the CompileCache's status. docs/architecture.md draws the states."""
+"""Healing's record of one pod or group, kept in the CompileCache's status. controller/healing draws the states."""
 
 from enum import StrEnum
 from typing import Annotated

@@ -44,7 +44,7 @@ REMEDIES: dict[str, str] = {
     ErrorReason.ACCESS_DENIED: "Correct the bucket's Secret or workload identity. "
     "On the built-in store, replace the pod.",
     ErrorReason.CLOCK_SKEW: "Set the clock of the pod's node right. Buckets refuse requests that are some minutes off.",
-    ErrorReason.UNKNOWN_SETTING: "Correct that key of the Secret in spec.storage.bucket.secretName, or remove it.",
+    ErrorReason.UNKNOWN_SETTING: "Correct that entry of the Secret in spec.storage.bucket.secretName, or remove it.",
     ErrorReason.TIMED_OUT: "Check the store's speed, or raise spec.limits.loadTimeout.",
     ErrorReason.LAYER_DAMAGED: "The next save replaces it. If this recurs, check the volume.",
     ErrorReason.LAYER_UNTRUSTED: "Purge the key, or add its signer to spec.signing.trustedKeys. Then replace the pods.",

@@ -38,5 +38,5 @@ def _verdict(root: bytes, survey: Survey, results: list[Judged]) -> str:
         cause = "it began to build before they were linked into its new folder"
     else:
         changed = vllm_factors.changed_factors(root, survey.given, survey.others)
-        cause = "its own key changed" + (f" in {', '.join(changed[:5])}" if changed else "")
+        cause = "its own hash changed" + (f" in {', '.join(changed[:5])}" if changed else "")
     return f"was given {len(given)} compiled results and built {len(built)} anew, likely because {cause}"

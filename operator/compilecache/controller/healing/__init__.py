@@ -1,7 +1,7 @@
 """Healing, as a pure state machine: the cases in a status and what pods have done since go in, the next cases come out.
 
 A cold attempt that works proves little, since an outage may have ended just then. So the store changes only when
-a pod fails on the same files after that, and works cold too. docs/architecture.md draws the states.
+a pod fails on the same files after that, and works cold too. README.md draws the states.
 """
 
 from collections.abc import Iterable

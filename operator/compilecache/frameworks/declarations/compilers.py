@@ -58,7 +58,7 @@ COMPILERS = (
         {"TORCHINDUCTOR_CACHE_DIR": ""},
         INDUCTOR,
         DocsRow(
-            "A graph's folder, a file, or a [header](pods.md#inductors-header) with its `.gch`",
+            "A graph's folder, a file, or a header with its `.gch`",
             "Its pickles end; no lock is held on a library",
             "kernels and the header: the same image",
             "running it",
@@ -87,8 +87,8 @@ COMPILERS = (
             "running it, on a made-up GPU",
         ),
         settings={"TRITON_CACHE_AUTOTUNING": "1"},
-        off_because="Triton then fails on an autotune key that JSON cannot hold, such as a dtype. "
-        "It is on for SGLang's image and launchers, whose source has no such key. vLLM sets it itself.",
+        off_because="Triton then fails on an autotuned argument that JSON cannot hold, such as a dtype. "
+        "It is on for SGLang's image and launchers, whose source has no such argument. vLLM sets it itself.",
         safe_for=r"lmsysorg/sglang|sglang\.launch_server|\bsglang serve",
     ),
     Framework(

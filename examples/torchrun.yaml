@@ -1,5 +1,4 @@
-# Two nodes that train together. Each index of the Job is a rank, with a key of its own. On a LeaderWorkerSet, a
-# JobSet or a RayCluster, put the annotation on every pod template. Set the storage class and the image.
+# Two nodes that train together. Each index of the Job is a rank. Set the storage class and the image.
 apiVersion: compilecache.dev/v1alpha1
 kind: CompileCache
 metadata: {name: group}
