@@ -35,6 +35,7 @@ WEIGHTS = {
     "take_a_dependency_away": 1,
     "restart_the_api_server": 0.5,
 }
+_RANKS = (3, 3, 3, 4)  # Mostly one size, so that groups find their graphs.
 _NOW = "?gracePeriodSeconds=0"
 
 
@@ -58,13 +59,13 @@ class Faults:
         self.fleet.deploy(self.fleet.some_cache(), f"new{self.dice.randrange(1 << 30)}", replicas=12)
 
     def train(self):
-        self.fleet.train(self.dice.randint(3, 4))
+        self.fleet.train(self.dice.choice(_RANKS))
 
     def train_with_a_late_rank(self):
-        self.fleet.train(self.dice.randint(3, 4), late_by=self.dice.randint(2, 25))
+        self.fleet.train(self.dice.choice(_RANKS), late_by=self.dice.randint(2, 25))
 
     def train_with_a_failing_rank(self):
-        self.fleet.train(self.dice.randint(3, 4), fails=True)
+        self.fleet.train(self.dice.choice(_RANKS), fails=True)
 
     def move_the_tag(self):
         """At times on one node only, as when the other has not pulled."""

@@ -5,8 +5,9 @@ from difflib import get_close_matches
 
 from compilecache.api import names
 from compilecache.injection.namespaces import EVERY_POD, WITH_AN_ACCELERATOR
-from compilecache.injection.workloads import pod_templates
+from compilecache.injection.workloads import LAST_APPLIED, pod_templates
 from compilecache.support.objects import Object, mapped
+from compilecache.support.text import decoded
 
 _FOR_USERS = (names.CACHE, names.CONTAINER, names.GROUP_SIZE, names.ENABLED)
 _OUR_OWN = (
@@ -78,8 +79,11 @@ def _on_an_owner(owner: Object, templates: dict[str, Object]) -> Iterator[str]:
 
 
 def _empty_storage(found: Object) -> Iterator[str]:
-    """A Helm value that is not set leaves such a field."""
-    storage = mapped(found, "spec", "storage") if found.get("kind") == names.KIND else {}
+    """A Helm value that is not set leaves such a field. `kubectl apply` drops it, and keeps it only in its note."""
+    if found.get("kind") != names.KIND:
+        return
+    applied = decoded(_marks(found)[1].get(LAST_APPLIED, ""), Object)
+    storage = mapped(applied, "spec", "storage") | mapped(found, "spec", "storage")
     places = {name: storage[name] for name in ("claimName", "claimTemplate", "bucket") if name in storage}
     if all(value is None for value in places.values()):
         yield from (f"spec.storage.{name} is empty, so the built-in store is used" for name in places)

@@ -9,7 +9,7 @@ from compilecache.support.objects import Object, cloned, dig, listed, made, mapp
 from compilecache.support.text import decoded
 
 _OURS = (names.CACHE, names.CONTAINER)
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NAMING_LABELS = [label for controller in CONTROLLERS for label in controller.name_labels.split()]
 
 
@@ -80,7 +80,7 @@ def _applied_by_the_user(workload: Object, name: str) -> bool:
     for record in listed(workload, "metadata", "managedFields"):
         if record.get("operation") == "Apply" and dig(record, "fieldsV1", *(f"f:{part}" for part in path)) is not None:
             return True
-    applied = decoded(dig(workload, "metadata", "annotations", _LAST_APPLIED) or "{}", Object)
+    applied = decoded(dig(workload, "metadata", "annotations", LAST_APPLIED) or "{}", Object)
     return bool(dig(applied, *path)) and not dig(applied, *path[:-1], names.COPIED)
 
 

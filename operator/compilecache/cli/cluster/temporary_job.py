@@ -7,6 +7,7 @@ import math
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from compilecache.api import names
@@ -79,13 +80,11 @@ class TemporaryJob:
     def delete(self, wait: float = 0) -> None:
         """Deletes the Job by its label, which no Job of the user's can have. It waits that long for its pods to go."""
         self._is_over.set()
-        own, deadline = f"{names.RUN}={self._run}", time.monotonic() + wait
+        own = f"{names.RUN}={self._run}"
         for job in self._cluster.find(resources.JOBS, own):
             self._cluster.delete(resources.JOBS, name_of(job))
-        while wait and self._cluster.find(resources.JOBS, own):
-            if time.monotonic() > deadline:
-                raise ClusterError(f"its pods have not gone after {wait:g}s")
-            time.sleep(POLL_INTERVAL)
+        if wait:
+            _await_the_end(lambda: self._cluster.find(resources.JOBS, own), wait)
 
     def _renew(self, started: float) -> None:
         while not self._is_over.wait(self._margin / _RENEWALS):
@@ -95,6 +94,14 @@ class TemporaryJob:
             except ClusterError as error:
                 if not self._is_over.is_set():
                     say(f"cannot extend the deadline of Job {self.name}: {error}")
+
+
+def _await_the_end(look: Callable[[], object], wait: float) -> None:
+    deadline = time.monotonic() + wait
+    while look():
+        if time.monotonic() > deadline:
+            raise ClusterError(f"its pods have not gone after {wait:g}s")
+        time.sleep(POLL_INTERVAL)
 
 
 def temporary_owner(cluster: Cluster, pod_spec: Object, outlives_us_by: float) -> TemporaryJob:
@@ -112,6 +119,17 @@ class TemporaryWorkload:
         self._cluster, self._resource, self._name = cluster, resource, name_of(body)
         self._labels = f"{name_label}={self._name}"
         self._uid = owner.create_its_own(resource, body)["metadata"]["uid"]
+
+    def __enter__(self) -> "TemporaryWorkload":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Its owner would not wait for it while the garbage collector has yet to learn of its kind."""
+        try:
+            self.delete()
+            _await_the_end(lambda: self._cluster.get(self._resource, self._name), _TIME_TO_GO)
+        except ClusterError as failure:
+            say(f"{self._name} is left, and will go with its owner: {failure}")
 
     def pods(self) -> list[PodObject]:
         """Returns those that ask for a cache."""

@@ -94,8 +94,10 @@ class Attempt:
         if options.dry_run:
             return _planned(planned.size)
         *_, locked_down = sample_pods(cache.status.agent_image if cache else "", "owner", {}).values()
-        with self._owner((planned.pairs[0][0] if admitted else locked_down)["spec"]) as owner:
-            copy = TemporaryWorkload(cluster, owner, planned.resource, planned.body, planned.name_label)
+        with (
+            self._owner((planned.pairs[0][0] if admitted else locked_down)["spec"]) as owner,
+            TemporaryWorkload(cluster, owner, planned.resource, planned.body, planned.name_label) as copy,
+        ):
             warm_up = WarmUp(cluster, copy, planned.size, planned.ends_by_itself, options.timeout, self._show)
             result = warm_up.run(options.exec)
         return self._with_assumptions(result, *admitted[0]) if admitted else result
