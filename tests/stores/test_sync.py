@@ -9,6 +9,7 @@ from compilecache.keys.key import Key
 from compilecache.protocol.outcomes import CacheError, ErrorReason
 from compilecache.store.backends.interface import VanishedError
 from compilecache.store.layer.signing import Keyring
+from compilecache.store.layer.writer import LayerWriter
 from compilecache.store.sync import Sync
 from compilecache.store.upkeep.compaction import MAX_LAYERS
 from tests.helpers import KEY, Faulty, Fleet, cli, cli_json, damage, kernels, new_signing_key, noise, snapshot
@@ -44,6 +45,14 @@ def test_only_what_is_missing_moves_even_after_the_target_has_compacted(fleet, t
     fleet.pod(kernels("new"), key=OTHER).save()
     assert sync(fleet, target)["files"] == 1
     assert target.warm_pod(key=OTHER).files == kernels("new")
+
+
+def test_an_empty_target_is_never_said_to_have_a_layer(fleet, target):
+    fleet.pod(kernels("a")).save()
+    [layer], writer = fleet.layers, LayerWriter(KEY, 1, Keyring())
+    layer.write_bytes(writer.header() + writer.footer([], {}))  # Any store holds all of its units.
+    assert "already" not in sync(fleet, target)["message"]
+    assert "had 1 already" in sync(fleet, target)["message"]
 
 
 def test_an_unsigned_copy_does_not_stand_in_for_a_signed_one(fleet, target, tmp_path):
