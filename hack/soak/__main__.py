@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from hack.soak.faults import WEIGHTS, Faults
 from hack.soak.fleet import BUILT_IN, Fleet
-from hack.soak.inspector import Inspector, outcome
+from hack.soak.inspector import Inspector
 from hack.soak.leaks import Leaks
 from hack.testbed import local, servers
 from hack.testbed.cluster import CommandError, eventually, run
@@ -83,8 +83,7 @@ def report(faults, inspector, leaks, done):
     rows = {"Pods": totals, "Needlessly cold": cold, "Checked": verdicts, "Faults": done}
     rows |= {"Attempts of groups": groups, "Searched for the secret": leaks.searched}
     for name in faults.fleet.caches:
-        own = [pod for pod in inspector.starts.values() if pod["metadata"]["labels"]["app"] == name]
-        rows[f"Starts in {name}"] = Counter(map(outcome, own))
+        rows[f"Starts in {name}"] = Counter(how for pod, how in inspector.outcomes().items() if pod.startswith(name))
     for title, counts in (rows | {"Peaks": inspector.peaks}).items():
         print(f"{title}: {', '.join(f'{count} {what}' for what, count in counts.items()) or 'none'}", flush=True)
     # A fault may cost a pod its load. A plain miss has no such excuse.

@@ -86,8 +86,18 @@ class Inspector:
         saves = [(self.starts[event["related"]["name"]], seconds(event["lastTimestamp"])) for event in events]
         saves = [(saver, heard) for saver, heard in saves if saver["metadata"]["labels"]["app"] != RANKS]
         servers = (pod for pod in self.starts.values() if pod["metadata"]["labels"]["app"] != RANKS)
-        cold = (pod for pod in servers if not outcome(pod).startswith("loaded"))
-        return Counter(outcome(pod) for pod in cold if had_a_cache(pod))
+        outcomes = self.outcomes()
+        found = (outcomes[pod["metadata"]["name"]] for pod in servers if had_a_cache(pod))
+        return Counter(each for each in found if not each.startswith("loaded"))
+
+    def outcomes(self):
+        """How each pod started. Where files waited for the operator, an Event has the last word."""
+        found = {name: outcome(pod) for name, pod in self.starts.items()}
+        for reason in ("Miss", "Unconfirmed"):
+            for name in (event["related"]["name"] for event in self.space.events(reason)):
+                if found.get(name) in ("loaded", "miss"):
+                    found[name] = reason.lower()
+        return found
 
     def settle(self):
         (self.fleet.small / "filler").unlink(missing_ok=True)
@@ -111,8 +121,9 @@ class Inspector:
         for name in self.fleet.caches:
             pods = self.cluster.items("pods", self.space.name, f"app={name}")
             assert all(map(is_ready, pods))
-            counts, said = Counter(outcome(pod).partition(" ")[0] for pod in pods), self.space.status(name)["pods"]
-            assert {field: said[field] for field in fields} == {field: counts[kind] for field, kind in fields.items()}
+            counts = Counter(self.space.outcome(pod)["status"] if is_injected(pod) else "uninjected" for pod in pods)
+            said = self.space.status(name)["pods"]
+            assert all(said[field] == counts[kind] for field, kind in fields.items()), (name, said, counts)
         return True
 
 
@@ -125,8 +136,9 @@ def created(pod):
 
 
 def workload(pod):
-    """Equal for pods with one spec, and so one key."""
-    return pod["metadata"]["labels"]["app"], pod["metadata"]["labels"]["pod-template-hash"]
+    """Equal for pods with one spec and one image, and so one key."""
+    labels, [model] = pod["metadata"]["labels"], pod["status"]["containerStatuses"]
+    return labels["app"], labels["pod-template-hash"], model["imageID"]
 
 
 def outcome(pod):
