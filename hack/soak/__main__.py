@@ -86,6 +86,8 @@ def report(faults, inspector, leaks, done):
         rows[f"Starts in {name}"] = Counter(how for pod, how in inspector.outcomes().items() if pod.startswith(name))
     for title, counts in (rows | {"Peaks": inspector.peaks}).items():
         print(f"{title}: {', '.join(f'{count} {what}' for what, count in counts.items()) or 'none'}", flush=True)
+    for stale in faults.fleet.testimony.glob("stale/*/graph"):
+        print(f"{stale.parent.name} {stale.read_text()}", flush=True)
     # A fault may cost a pod its load. A plain miss has no such excuse.
     assert (inspector.blocked, wrong, leaks.found) == (set(), set(), set()), (inspector.blocked, wrong, leaks.found)
     assert (groups["disagreed"], quarantines, cold["miss"]) == (0, 0, 0)

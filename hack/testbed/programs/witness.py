@@ -63,7 +63,10 @@ def run_a_graph(number):
         return False
     path, wanted = cache / f"aotautograd/graph{number}/entry", [model, os.environ.get("JOB_COMPLETION_INDEX"), formula]
     try:
-        testify("graph", pickle.loads(path.read_bytes())[0] == wanted)
+        found = pickle.loads(path.read_bytes())[0]
+        testify("graph", found == wanted)
+        if found != wanted:
+            write(Path("/testimony/stale", os.environ["POD"], "graph"), f"wanted {wanted}, found {found}".encode())
         return True
     except FileNotFoundError:
         variables = "".join(f"os.environ[{name!r}] = {os.environ[name]!r}\n" for name in os.environ if "TRITON" in name)
