@@ -32,8 +32,8 @@ def like_a_users(cluster, tmp_path):
     with ExitStack() as afterwards:
         name = local_volume(cluster, "50Gi")
         afterwards.callback(cluster.kubectl, "delete", "--wait=false", f"pv/{name}", f"storageclass/{name}")
-        metadata = {"name": name, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
-        cluster.create("storageclasses", "", {"metadata": metadata, "provisioner": "kubernetes.io/no-provisioner"})
+        default = {"metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}}
+        cluster.patch("storageclasses", "", name, default)
         offer_gpus(cluster, "2")
         afterwards.callback(offer_gpus, cluster, None)
         afterwards.callback(cluster.kubectl, "delete", "pvc", NAME, "--namespace", SYSTEM, "--ignore-not-found")

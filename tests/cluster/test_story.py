@@ -35,9 +35,9 @@ def test_a_second_replica_and_a_rollout_build_nothing(space):
     startup = eventually(lambda: (found := space.status()["startup"])["lastCounted"] and found["warmSeconds"] and found)
     assert startup["secondsSaved"] == pytest.approx(max(0, startup["coldSeconds"] - startup["warmSeconds"]), abs=2)
     header, row = space.kubectl("get", "cc").stdout.splitlines()
-    assert " ".join(header.split()) == "NAME READY WARM COLD SIZE LAST SAVE SECONDS SAVED PROBLEM AGE"
-    name, ready, warm_pods, cold_pods, size, last_save, seconds_saved, problem, _ = row.split()
-    assert (name, ready, warm_pods, cold_pods, problem) == ("cache", "True", "1", "1", "None")
+    assert " ".join(header.split()) == "NAME READY WARM COLD FAILED SIZE LAST SAVE SECONDS SAVED PROBLEM AGE"
+    name, ready, warm_pods, cold_pods, failed, size, last_save, seconds_saved, problem, _ = row.split()
+    assert (name, ready, warm_pods, cold_pods, failed, problem) == ("cache", "True", "1", "1", "0", "None")
     assert int(seconds_saved) == startup["secondsSaved"]
     assert size.endswith("Mi")
     assert last_save.endswith("s")
