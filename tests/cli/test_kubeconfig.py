@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import cli, loopback_tls, serving
 
-NO_CACHES = "this namespace has no CompileCache"
+NO_CACHES = "this namespace has no CompileCache llama"
 
 
 class Api(BaseHTTPRequestHandler):
@@ -53,7 +53,7 @@ def doctor(tmp_path, api):
             "TMPDIR": str(tmp_path / "tmp"),
             "PATH": "/nowhere",
         }
-        return json.loads(cli("doctor", "--json", *flags, env=kept | variables).stdout)["checks"][0]["message"]
+        return json.loads(cli("doctor", "llama", "--json", *flags, env=kept | variables).stdout)["checks"][0]["message"]
 
     return run
 
