@@ -26,6 +26,7 @@ class Inspector:
 
     def inspect(self):
         self.groups()
+        self.explain_the_wrong()
         self.waiting = set()
         for pod in (pod for name in (*self.fleet.caches, RANKS) for pod in self.space.pods(name)):
             name, agents = pod["metadata"]["name"], pod["status"].get("initContainerStatuses", [])
@@ -66,6 +67,12 @@ class Inspector:
         return Counter(f"{verdict} {what}s" for _, what, verdict in lines), {
             pod for pod, _, verdict in lines if verdict != "right"
         }
+
+    def explain_the_wrong(self):
+        """At once, since their logs go with them."""
+        for name in self.testimony()[1] - self._explained:
+            self._explained.add(name)
+            print(f"{name} was wrong:", *timelines.of_a_wrong_pod(self.fleet, name), sep="\n  ", flush=True)
 
     def groups(self):
         """How many attempts of jobs had hits, built, or disagreed. The latter are explained while their pods exist."""

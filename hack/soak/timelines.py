@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from compilecache.api import names
 from hack.soak.fleet import RANKS
 from hack.testbed.space import load_result
 
@@ -14,8 +15,15 @@ def of_a_job(fleet, job):
             lines.append(f"{_time(word.stat().st_mtime)} rank {word.parent.name}: {word.read_text() or step}")
     for name in (pod["metadata"]["name"] for pod in fleet.space.pods(RANKS)):
         if name.startswith(f"{job}-"):
-            log = fleet.space.kubectl("logs", name, "-c", "compile-cache-save", "--timestamps", check=False).stdout
-            lines += [line.replace(" ", f" {name}: ", 1)[:400] for line in log.splitlines()]
+            lines += _log_of(fleet.space, name, names.SIDECAR)
+    return sorted(lines)
+
+
+def of_a_wrong_pod(fleet, name):
+    """What it found, and what our containers logged."""
+    lines = [*_log_of(fleet.space, name, names.LOADER), *_log_of(fleet.space, name, names.SIDECAR)]
+    for found in fleet.testimony.glob(f"stale/{name}/graph"):
+        lines.append(f"{_time(found.stat().st_mtime)} the model {found.read_text()}")
     return sorted(lines)
 
 
@@ -28,6 +36,11 @@ def of_a_miss(space, pod, wipes):
         if (name := event.get("related", {}).get("name", "")).startswith(metadata["generateName"]):
             lines.append(f"{event['lastTimestamp']} {name}: {event['reason']}: {event['message']}")
     return sorted(lines)
+
+
+def _log_of(space, pod, container):
+    log = space.kubectl("logs", pod, "-c", container, "--timestamps", check=False).stdout
+    return [line.replace(" ", f" {pod}: ", 1)[:400] for line in log.splitlines()]
 
 
 def _time(seconds):
