@@ -5,7 +5,9 @@ import pytest
 from compilecache.api import names
 from compilecache.cli.cluster.sidecar_log import SidecarLog
 from compilecache.cli.commands.explain.pod import explanation
+from compilecache.injection.summary import summarize
 from compilecache.kube.kinds import PodObject
+from compilecache.support.objects import cloned
 from tests.helpers import contents
 from tests.simulation.group import Job
 from tests.simulation.kubelet import GRAPH, POISON
@@ -243,3 +245,12 @@ def test_a_short_job_saves_its_graph_although_its_kubelet_is_slow_to_tell_of_it(
     job.status_lag = 10
     world.until(lambda: job.has_ended)
     assert start(world, "tag").results == [(world.image_id, "hit")]
+
+
+@pytest.mark.parametrize(
+    ("reason", "image_id"), [("", ""), ("ContainerCreating", ""), ("CrashLoopBackOff", "sha256:1")]
+)
+def test_the_image_of_a_container_that_is_being_made_is_not_told_as_the_last_attempts(world, reason, image_id):
+    body = cloned(world.api.get("pods", start(world, "tag").name))
+    body["status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": reason}}
+    assert summarize(PodObject.parse(body)).model.image_id == image_id

@@ -275,8 +275,10 @@ def _model(pod: PodObject, config: PodConfig, loaded_at: float) -> ModelState:
     ready = pod.status.condition("ContainersReady", "True")
     unready_at = seconds(unready.last_transition_time) if unready else 0
     failed_at, began_at = (seconds(failure.finished_at), seconds(failure.started_at)) if failure else (0, 0)
+    # Its image is then the next attempt's, and its times are the last one's.
+    is_being_made = state.waiting is not None and state.waiting.reason in ("", "ContainerCreating")
     return ModelState(
-        image_id=status.image_id.rpartition("@")[2],
+        image_id="" if is_being_made else status.image_id.rpartition("@")[2],
         started_at=_running_since(state) or (seconds(ended.started_at) if ended else 0),
         earlier_ended_at=_earlier_ended_at(status),
         ready=status.ready and (not is_proxied or pod.status.container(PROBE_PROXY).ready),
