@@ -2,7 +2,7 @@
 
 import pytest
 
-from compilecache.agent.observing import waiting
+from compilecache.agent.observing import activity
 from compilecache.controller.replica import WordRequest
 from compilecache.protocol.ranks import GraphSet, Offer
 from tests.simulation.group import (
@@ -226,7 +226,7 @@ def test_ranks_that_have_read_their_graphs_are_never_taken_to_have_none(world, m
     Job(world, "first").run().delete()
     job = Job(world, "second")
     if reads_are_hidden_by == "noatime":
-        monkeypatch.setattr(waiting, "keeps_access_times", lambda _: False)
+        monkeypatch.setattr(activity, "keeps_access_times", lambda _: False)
         for pod in job.pods.values():
             pod.keeps_access_times = False
     else:

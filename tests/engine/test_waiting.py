@@ -8,13 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from compilecache.agent.live_sharing import LiveSharing
 from compilecache.agent.loader import load_for_the_model
 from compilecache.agent.observing import starts, waiting
 from compilecache.agent.observing.tracker import Tracker
 from compilecache.api import names
-from compilecache.engine.save import save
-from compilecache.engine.save.publishing import Timing
 from compilecache.keys.key import UNKNOWN, Key, hashed
 from compilecache.protocol.pod_config import Observed, ObservedVariables, PodConfig
 from compilecache.protocol.reports import Reply
@@ -29,15 +26,22 @@ class Started:
     """A pod on a tag, whose loader has run."""
 
     def __init__(self, pod, config=ON_A_TAG, pod_began=math.inf):
-        self.pod, self.restarts = pod, -1
+        self.pod, self.config, self.restarts = pod, config, -1
         self.loaded = load_for_the_model(config, pod.cache, pod_began)
-        self.tracker = Tracker(config, pod.cache, lambda *_: None, lambda: True, lambda *_: None)
+        self.start_the_sidecar()
 
-    def start_the_model(self):
+    def start_the_sidecar(self):
+        self.tracker = Tracker(self.config, self.pod.cache, lambda *_: None, lambda: True, lambda *_: None)
+
+    def start_the_model(self, ago=-1):
+        """By default after every file so far, however coarse their times are."""
+        self.start_the_model_unnoticed(ago)
+        self.tracker.step()
+
+    def start_the_model_unnoticed(self, ago=-1):
         self.restarts += 1
         starts.make_way(str(self.pod.root), math.inf)
-        mount_the_root(self.pod.root, time.time() + 1)  # After every file so far, however coarse their times are.
-        self.tracker.step()
+        mount_the_root(self.pod.root, time.time() - ago)
 
     def confirm(self, image_id):
         self.tracker.hear(Reply(False, self.restarts, True, 2, image_id=image_id, started_at=time.time() + 2))
@@ -136,31 +140,3 @@ def test_an_agent_that_is_another_user_than_the_model_still_takes_its_graphs_awa
         assert forked(as_the_agent)() == 0
         assert not [unit for unit in pod.cache.root.scan().units.values() if unit.files and unit.rule.graph]
         assert (pod.root / "mine").is_dir()
-
-
-def running_on_image_a(fleet):
-    started = Started(fleet.pod(key=Key(PARENT)))
-    started.start_the_model()
-    started.confirm("a")
-    return started
-
-
-@pytest.mark.parametrize("restarts", [False, True])
-def test_a_pick_up_brings_no_graph_once_a_restart_has_overtaken_it(fleet, restarts):
-    started = running_on_image_a(fleet)
-    store(fleet, "a")
-    cache = started.tracker.for_a_pick_up()
-    if restarts:
-        started.start_the_model()
-    LiveSharing().pick_up(cache)
-    if restarts:
-        started.confirm("b")
-    assert (GRAPH in started.pod.files) == (not restarts)
-
-
-def test_a_save_that_a_restart_has_overtaken_stores_nothing_under_the_earlier_key(fleet):
-    started = running_on_image_a(fleet)
-    cache = started.tracker.checked()
-    started.start_the_model()
-    started.pod.write({GRAPH: ALL_KEYS[GRAPH]})
-    assert (save(cache, Timing()).status, fleet.layers) == ("skipped", [])

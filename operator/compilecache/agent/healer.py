@@ -67,6 +67,8 @@ class Healer:
         elif order == Order.RESTORE:
             # Not a load, since the model may be running again. Ranks would not all pick their graphs up in time.
             LiveSharing(has_other_ranks=cache.key.in_group).pick_up(cache)
+            if not cache.is_current():  # The operator repeats its order.
+                return False
         self._progress = HealingProgress(Order(order), cache.clock.now())
         with suppress(OSError), open(self._path, "wb") as file:
             file.write(msgspec.json.encode(self._progress))

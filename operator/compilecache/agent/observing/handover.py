@@ -62,6 +62,11 @@ def is_due(root: CacheRoot, start: Start) -> bool:
     return not os.path.islink(folder) and os.path.exists(os.path.join(folder, START_MOUNT))
 
 
+def is_under_way(root: CacheRoot) -> bool:
+    """Whether our root has become the model's, and our state has yet to follow."""
+    return os.path.islink(root.state)
+
+
 def hand_over(cache: Cache, start: Start, *, is_late: bool = False) -> bool:
     """Takes the model's root for ours, and moves our files into it. Hide those that no longer hold before this.
 
@@ -94,7 +99,7 @@ def _move_in(cache: Cache, former_root: bytes, is_late: bool) -> bool:
 
 def _finish(root: CacheRoot) -> bool:
     """Empties the former root and fetches our state from it, if a handover is under way. Returns whether one was."""
-    if not os.path.islink(root.state):
+    if not is_under_way(root):
         return False
     former_root = os.path.dirname(state := os.path.realpath(root.state))
     for path in {os.path.join(former_root, name) for name in os.listdir(former_root)} - {state}:

@@ -1,5 +1,6 @@
 """Keeps a pod's cache root in line with its key: hides what no longer holds, and brings what does."""
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from compilecache.agent.observing.key_state import KeyState
 from compilecache.engine import seed
 from compilecache.engine.cache import Cache, failure
 from compilecache.engine.load import Load
+from compilecache.engine.root import moves
 from compilecache.keys.key import UNKNOWN, labels_of
 from compilecache.keys.reuse import Difference, difference, refusal
 from compilecache.protocol.outcomes import CacheError, Result
@@ -29,6 +31,8 @@ class RootUpdater:
         self._state, self._log, self._may_load = state, log, may_load
         self._hide_again: Callable[[], bool] | None = None  # Once the root's lock is free.
         self._has_handover_failed = False
+        with suppress(OSError, CacheError), cache.root.locked(0):
+            moves.finish_killed_loads(cache.root)  # Now, since by the next load the key may be another.
 
     @property
     def cache(self) -> Cache:
@@ -57,7 +61,7 @@ class RootUpdater:
             waiting.hide,
             cache,
             lambda unit: refusal(unit, unit.rule, differs, cache.policy),
-            self._state.start.at,
+            math.inf if self._is_out_of_the_models_reach else self._state.start.at,
             keep_in=cache.root.waiting if keep else b"",
             spares_what_was_read=spares_what_was_read,
         )
@@ -121,6 +125,11 @@ class RootUpdater:
             result = result or Result("miss", cache.key.of_rank.id, message="what was restored was for other factors")
             is_in_vain = is_late and result.status == "loaded"
             self._conclude(result.in_vain(_TOO_LATE) if is_in_vain else structs.replace(result, waiting=0))
+
+    @property
+    def _is_out_of_the_models_reach(self) -> bool:
+        """Then no file in our root is this start's, whatever its time says."""
+        return self.is_handover_due and not handover.is_under_way(self._root)
 
     @property
     def _ranks_may_be_looking(self) -> bool:

@@ -153,7 +153,7 @@ class Tracker:
             if self._state.is_unconfirmed and is_a_later_start and self._config.observed.image != "ignored":
                 unsure.append(IMAGE_ID)
             key, starts_so_far = self._key(self._state.observed | dict.fromkeys(unsure, UNKNOWN)), self._state.starts
-            return structs.replace(self._cache.with_key(key), is_current=lambda: self._state.starts == starts_so_far)
+            return structs.replace(self._cache.with_key(key), is_current=lambda: self._is_the_root_of(starts_so_far))
 
     def for_a_pick_up(self) -> Cache:
         """Returns a cache that brings nothing once the key has moved, since nothing would hide those files again."""
@@ -166,6 +166,9 @@ class Tracker:
         with self._lock:
             if self.has_started:
                 self._updater.give_up()
+
+    def _is_the_root_of(self, start: int) -> bool:
+        return self._state.starts == start and not self._updater.is_handover_due
 
     def _notice_a_start(self) -> None:
         state = self._state
@@ -240,16 +243,18 @@ class Tracker:
         self._moves += 1
         # What was pending and is now known has not changed, unless the model has restarted since.
         old = self._key(state.observed) if is_a_restart else self._key(state.observed).assuming(new)
+        is_settled = state.observed == state.held
         if (is_a_restart or old != new) and (differs := difference(new, old)).relevant:
             self._updater.hide(
                 differs,
-                keep=is_of_a_new_start and state.observed == state.held,
+                keep=is_of_a_new_start and is_settled,
                 spares_what_was_read=not is_of_a_new_start,
             )
         if is_a_restart:
             self._updater.hand_over()
         state.observed = observed
-        state.held = state.held if is_of_a_new_start else observed
+        if is_settled and not is_of_a_new_start:  # Otherwise files may still wait, and they are what they were.
+            state.held = observed
         state.write(self._cache.root)
         causes = {name: self._causes[name] for name in new.unknown if name in self._causes}
         if (observation := Observation(observed, causes)) != self._logged:

@@ -10,13 +10,14 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
+from compilecache.agent.observing.activity import Activity
 from compilecache.engine.cache import Cache
 from compilecache.engine.root import SEEDED, CacheRoot, is_unchanged, moves, remove_tree
 from compilecache.engine.root.clear import in_inductors_defaults, remove_caches
 from compilecache.frameworks.scan import LocalUnit, Tree
 from compilecache.frameworks.units import Totals, Unit, ancestors, totals
 from compilecache.keys.reuse import Difference, Policy, refusal
-from compilecache.support.disk import keeps_access_times, modified_at
+from compilecache.support.disk import modified_at
 from compilecache.support.permissions import may_override_permissions
 
 
@@ -60,16 +61,17 @@ def hide(
     Returns whether other files had to go with them.
     """
     root = cache.root
-    tree = root.scan_with_seeds()
+    tree, activity = root.scan_with_seeds(), Activity(cache, started_at)
     out_of_reach = [folder.rstrip(b"/") for folder in tree.unreadable]
     for unit in tree.units.values():
         if unit.is_a_whole_cache and not spares_what_was_read:  # One new file must not keep all the old ones.
-            unit = structs.replace(unit, entries=[entry for entry in unit.entries if entry.mtime < started_at * 1e9])
-        is_spared = is_in_use(root, unit, started_at) if spares_what_was_read else _was_written_since(unit, started_at)
+            new = {entry.path for entry in activity.written_in(unit)}
+            unit = structs.replace(unit, entries=[entry for entry in unit.entries if entry.path not in new])
+        is_spared = activity.has_used(unit) if spares_what_was_read else activity.has_written(unit)
         if unit.files and not is_spared and must_go(unit):
             with suppress(FileNotFoundError, PermissionError):
                 if keep_in:
-                    moves.move_unit(unit, root.path, keep_in, cache.settings.any_uid)
+                    _move_or_remove(cache, unit, keep_in)
                 else:
                     moves.remove_unit(unit, root.path)
             out_of_reach += [path for path in moves.own_paths(unit) if os.path.lexists(b"%s/%s" % (root.path, path))]
@@ -81,9 +83,20 @@ def hide(
     return bool(out_of_reach)
 
 
+def _move_or_remove(cache: Cache, unit: Unit, place: bytes) -> None:
+    try:
+        moves.move_unit(unit, cache.root.path, place, cache.settings.any_uid)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except OSError:  # The disk is full, or another version of it is there. It must not stay for that.
+        moves.remove_unit(unit, cache.root.path)
+        moves.remove_unit(unit, place)
+
+
 def discard_all(cache: Cache) -> None:
     """Empties the root. What is another user's and cannot be deleted goes where no model or save will find it."""
     root = cache.root
+    moves.finish_killed_loads(root)
     remove_caches(root, keep_folders=True)
     hide(cache, lambda _: True, math.inf)
     for place in (root.waiting, root.joint):
@@ -167,38 +180,3 @@ def _remove_seeds(root: CacheRoot, is_stored: Callable[[bytes], bool]) -> None:
         for name, unit in root.scan_with_seeds().units.items():
             if is_stored(name) and is_unchanged(unit, seeds):
                 moves.remove_unit(unit, root.path)
-
-
-def reset_access_times(root: CacheRoot, units: Iterable[Unit]) -> bool:
-    """Returns whether the next read of these units will show. Under relatime, only a file's first read does."""
-    try:
-        for entry in (entry for unit in units for entry in unit.entries if entry.size):
-            os.utime(b"%s/%s" % (root.path, entry.path), ns=(entry.mtime, entry.mtime), follow_symlinks=False)
-    except OSError:
-        return False
-    return keeps_access_times(root.path)
-
-
-def is_in_use(root: CacheRoot, unit: Unit, started_at: float) -> bool:
-    return _was_written_since(unit, started_at) or _was_read_since(root, unit, started_at)
-
-
-def first_use(root: CacheRoot, units: Iterable[Unit], started_at: float) -> float:
-    """Returns how long after its start the model first read or wrote one of the units. Infinity if it has not."""
-    times: list[float] = []
-    for entry in (entry for unit in units for entry in unit.entries if entry.size):
-        with suppress(OSError):
-            times += entry.mtime / 1e9, os.lstat(b"%s/%s" % (root.path, entry.path)).st_atime
-    return min((time - started_at for time in times if time >= started_at), default=math.inf)
-
-
-def _was_written_since(unit: Unit, time: float) -> bool:
-    return any(entry.mtime >= time * 1e9 for entry in unit.entries if entry.size)
-
-
-def _was_read_since(root: CacheRoot, unit: Unit, time: float) -> bool:
-    with suppress(OSError):
-        return any(
-            os.lstat(b"%s/%s" % (root.path, entry.path)).st_atime >= time for entry in unit.entries if entry.size
-        )
-    return False

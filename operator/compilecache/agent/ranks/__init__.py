@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from compilecache.agent.observing import waiting
+from compilecache.agent.observing.activity import Activity, reset_access_times
 from compilecache.agent.ranks import graph_sets, joint
 from compilecache.engine import ranks
 from compilecache.engine.cache import Cache, Deadline
@@ -126,7 +127,7 @@ class Rank:
     def has_used_nothing(self, cache: Cache, started_at: float) -> bool:
         """Whether the model has surely neither read nor built a joint unit, as while it waits for another rank."""
         units = (unit for unit in joint.units_in(cache) if unit.framework != GRAPH_SETS.name)
-        return self._state.reads_show and not any(waiting.is_in_use(cache.root, unit, started_at) for unit in units)
+        return self._state.reads_show and not any(map(Activity(cache, started_at).has_used, units))
 
     def follow_the_key(self, cache: Cache, started_at: float) -> None:
         """Gives the unread graphs back if the key has changed. The next offer then recalls the other ranks' too."""
@@ -180,9 +181,7 @@ class Rank:
         graphs = next((each for each in sets if each.summary.run == word.graphs), None)
         names = {*entries, *(graphs.units if graphs else ())}
         self._records = {name: record for name, record in joint.hidden(cache).read_ledger().items() if name in names}
-        reads_show = waiting.reset_access_times(
-            joint.hidden(cache).root, [units[name] for name in names & units.keys()]
-        )
+        reads_show = reset_access_times(joint.hidden(cache).root, [units[name] for name in names & units.keys()])
         waiting.show(cache, cache.root.joint, units, units.keys() - names, cache.root.scan())
         self._keep(
             structs.replace(

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from compilecache.agent.observing import waiting
+from compilecache.agent.observing.activity import Activity
 from compilecache.engine import ranks
 from compilecache.engine.cache import Cache
 from compilecache.frameworks.declarations import GRAPH_SETS
@@ -55,7 +55,7 @@ class Recorder:
         given = _read(cache.root.path, _name(word.graphs)) if word.graphs else None
         has_news = not names.items() <= (given.graphs if given else {}).items()
         # A cold run shows only when its first file was finished. A warm one shows when that was looked for.
-        latest_word = min(waiting.first_use(cache.root, joint, now - age) / _MARGIN, LATEST_WORD)
+        latest_word = min(Activity(cache, now - age).first_use(joint) / _MARGIN, LATEST_WORD)
         is_quicker = latest_word < word.latest * _WORTH_A_SAVE
         if not (has_news or is_quicker or word.all_record) or not ranks.have_settled(graphs, settled_at, now):
             return

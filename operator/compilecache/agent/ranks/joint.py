@@ -4,6 +4,7 @@ import os
 from functools import partial
 
 from compilecache.agent.observing import waiting
+from compilecache.agent.observing.activity import Activity
 from compilecache.engine import ranks
 from compilecache.engine.cache import Cache
 from compilecache.engine.root import is_unchanged
@@ -14,7 +15,7 @@ from compilecache.keys import reuse
 
 def unread(cache: Cache, shown: list[bytes], started_at: float) -> set[bytes]:
     """Returns those that the model has not read. They may be gone by now."""
-    return set(shown) - {unit.name for unit in units_in(cache) if waiting.is_in_use(cache.root, unit, started_at)}
+    return set(shown) - {unit.name for unit in filter(Activity(cache, started_at).has_used, units_in(cache))}
 
 
 def hide_again(cache: Cache, started_at: float, *, spares_what_was_read: bool) -> None:

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from compilecache.engine import relocation
 from compilecache.engine.cache import Cache
-from compilecache.engine.root import Origin
 from compilecache.frameworks.scan import LocalUnit
 from compilecache.protocol.outcomes import ResultCount
 from compilecache.support.disk import keeps_access_times
@@ -69,7 +68,7 @@ class Results:
         with root.locked(self._cache.settings.load_timeout):  # Kernels that are being linked in would look new.
             ledger, units = self._cache.read_ledger(), [unit for unit in root.scan().units.values() if unit.files]
         for name, record in ledger.items():
-            if record.origin != Origin.OWN or record.age:
+            if record.is_restored:
                 self._given.setdefault(name, bool(record.age))
         results = [
             Judged(unit, self._fate(unit), unit.name in self._given, self._given.get(unit.name, False))

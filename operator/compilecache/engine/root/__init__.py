@@ -53,6 +53,10 @@ class Record(Struct, array_like=True, gc=False, frozen=True):
         """Returns the record of a unit that was compiled here while the store held another pod's version of it."""
         return cls(generation, revision, digest=b"", fingerprint=b"", age=0)
 
+    @property
+    def is_restored(self) -> bool:
+        return self.origin != Origin.OWN or bool(self.age)
+
     def inherited(self) -> "Record":
         """Returns the record under a key that the unit was not built for."""
         return Record(self.generation, 1, self.digest, self.fingerprint, self.age + 1)

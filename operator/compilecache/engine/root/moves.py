@@ -17,16 +17,21 @@ _COMPLETE = b"/complete"
 
 @contextmanager
 def staging_area(root: CacheRoot) -> Iterator[bytes]:
-    """Yields a path to stage in, on the root's own mount. Hold the lock: it first finishes what killed loads left."""
-    for leftover in root.state_paths(b"staging"):
-        with suppress(OSError):  # A load that was killed between two renames may have left half of a unit in the root.
-            _move(_missing(leftover + _COMPLETE, root.path), [])
-        remove_tree(leftover)
+    """Yields a path to stage in, on the root's own mount. Hold the lock."""
+    finish_killed_loads(root)
     path = root.new_folder(b"staging")
     try:
         yield path + b"/tree"
     finally:
         remove_tree(path)
+
+
+def finish_killed_loads(root: CacheRoot) -> None:
+    """A load that was killed between two renames may have left half of a unit in the root. Hold the lock."""
+    for leftover in root.state_paths(b"staging"):
+        with suppress(OSError):
+            _move(_missing(leftover + _COMPLETE, root.path), [])
+        remove_tree(leftover)
 
 
 def add_missing(staging: bytes, root: CacheRoot) -> None:
