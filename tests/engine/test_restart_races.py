@@ -10,7 +10,7 @@ import pytest
 
 from compilecache.agent.healer import Healer
 from compilecache.agent.live_sharing import LiveSharing
-from compilecache.agent.observing import waiting
+from compilecache.agent.observing import handover, waiting
 from compilecache.engine.root import moves
 from compilecache.engine.save import save
 from compilecache.engine.save.publishing import Timing
@@ -148,11 +148,29 @@ def test_a_graph_that_cannot_be_kept_for_later_is_deleted(fleet, monkeypatch):
     assert started.pod.files == {}
 
 
-def test_nothing_is_saved_from_a_root_that_is_not_the_models(fleet, monkeypatch):
+def test_no_graph_is_saved_from_a_root_that_is_not_the_models(fleet, monkeypatch):
     (started := Started(fleet.pod(key=Key(PARENT)))).start_the_model()
     started.pod.write({GRAPH: ALL_KEYS[GRAPH]})
     monkeypatch.setattr(waiting, "hide", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         started.start_the_model()
     started.confirm("b")
-    assert (save(started.tracker.checked(), Timing()).status, fleet.layers) == ("skipped", [])
+    save(started.tracker.checked(), Timing())
+    assert fleet.warm_pod(key=Key(PARENT, {"imageID": "b"})).files == {}
+
+
+def test_a_handover_that_was_killed_in_its_second_try_is_finished(fleet, monkeypatch):
+    started = running_on_image_a(fleet)
+    with monkeypatch.context() as patch:
+        patch.setattr(handover, "exchange", fill_the_disk)
+        started.start_the_model()
+
+    def be_killed_halfway():
+        handover._move_in = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        started.tracker.step()
+
+    assert forked(be_killed_halfway)() == -signal.SIGKILL
+    started.start_the_sidecar()
+    started.tracker.step()
+    started.confirm("b")
+    assert started.tracker.checked().key.observed == {"imageID": "b"}

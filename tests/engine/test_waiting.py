@@ -41,6 +41,7 @@ class Started:
     def start_the_model_unnoticed(self, ago=-1):
         self.restarts += 1
         starts.make_way(str(self.pod.root), math.inf)
+        time.sleep(0.02)  # Starts are told apart by their times, which a kernel may round to a tick.
         mount_the_root(self.pod.root, time.time() - ago)
 
     def confirm(self, image_id):

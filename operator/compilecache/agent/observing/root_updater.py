@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from msgspec import structs
 
@@ -50,21 +49,23 @@ class RootUpdater:
             with suppress(CacheError), self._root.locked(0):
                 self._hide_again()
                 self._hide_again = None
-        if self._has_handover_failed:
+        if self._has_handover_failed or handover.is_under_way(self._root):  # The latter, after a kill.
             self.hand_over()
             self.settle_if_known()
 
     def hide(self, differs: Difference, *, keep: bool, spares_what_was_read: bool) -> None:
         """Hides at once, since the model may be about to look. A save may hold the lock for minutes."""
         cache = self.cache
-        hide = partial(
-            waiting.hide,
-            cache,
-            lambda unit: refusal(unit, unit.rule, differs, cache.policy),
-            math.inf if self._is_out_of_the_models_reach else self._state.start.at,
-            keep_in=cache.root.waiting if keep else b"",
-            spares_what_was_read=spares_what_was_read,
-        )
+
+        def hide() -> bool:
+            return waiting.hide(
+                cache,
+                lambda unit: refusal(unit, unit.rule, differs, cache.policy),
+                math.inf if self._is_out_of_the_models_reach else self._state.start.at,
+                keep_in=cache.root.waiting if keep else b"",
+                spares_what_was_read=spares_what_was_read,
+            )
+
         try:
             with cache.root.locked(0):
                 has_lost_files = hide()

@@ -152,8 +152,10 @@ class Tracker:
             is_a_later_start = self.has_restarted or self._state.restarts >= 0
             if self._state.is_unconfirmed and is_a_later_start and self._config.observed.image != "ignored":
                 unsure.append(IMAGE_ID)
+            if self._updater.is_handover_due:  # Our root is still an earlier start's.
+                unsure += self._state.observed
             key, starts_so_far = self._key(self._state.observed | dict.fromkeys(unsure, UNKNOWN)), self._state.starts
-            return structs.replace(self._cache.with_key(key), is_current=lambda: self._is_the_root_of(starts_so_far))
+            return structs.replace(self._cache.with_key(key), is_current=lambda: self._state.starts == starts_so_far)
 
     def for_a_pick_up(self) -> Cache:
         """Returns a cache that brings nothing once the key has moved, since nothing would hide those files again."""
@@ -166,9 +168,6 @@ class Tracker:
         with self._lock:
             if self.has_started:
                 self._updater.give_up()
-
-    def _is_the_root_of(self, start: int) -> bool:
-        return self._state.starts == start and not self._updater.is_handover_due
 
     def _notice_a_start(self) -> None:
         state = self._state
