@@ -49,7 +49,12 @@ def test_every_query_finds_data_and_loads_are_counted_once(space, prometheus):
 
     def found(expression):
         """One scrape that times out hides its target's series until the next."""
-        return eventually(lambda: prometheus(expression), 20)
+        return eventually(lambda: series_of(expression), 20)
+
+    def series_of(expression):
+        series = prometheus(expression)
+        assert series, f"nothing for {expression}"
+        return series
 
     def raised():
         alerts = prometheus(f'ALERTS{{{own}}} or ALERTS{{namespace=""}}')

@@ -141,6 +141,10 @@ def test_each_way_to_ship_misses_once_and_harmless_changes_and_a_rollback_stay_w
     assert start("new") == "hit 1 1 1 1 1 1"
 
 
+def run_in(space, container, script):
+    return space.kubectl("exec", "model", "-c", container, "--", "sh", "-c", script).stdout.strip()
+
+
 def restart(space):
     count = space.pods("model")[0]["status"]["containerStatuses"][0]["restartCount"]
     space.cluster.crash(space.pods("model")[0])
@@ -166,31 +170,25 @@ def test_a_model_that_restarts_in_place_follows_its_image_and_its_config_map(spa
 
 
 def test_a_model_that_restarts_beside_a_frozen_sidecar_gets_no_old_graph_and_later_gets_its_kernels(space, tmp_path):
-    def run_in(container, script):
-        return space.kubectl("exec", "model", "-c", container, "--", "sh", "-c", script).stdout.strip()
-
     space.with_cache(healing="Off", extraCaches=[{"name": "mine", "env": "MINE"}])
     image = build(space, tmp_path, "RUN echo 1 > /version", ["node1"])
     model = {"name": "model", "image": image, "command": ["sh", "-c", HASTY_MODEL]}
     pod, lines = space.start("model", {"containers": [model], "nodeName": "node1"})
     assert lines[-2:] == ["built", "1"]
-    run_in("model", BUILD_A_KERNEL)
+    run_in(space, "model", BUILD_A_KERNEL)
     space.await_event("Saved", pod)
 
     build(space, tmp_path, "RUN echo 2 > /version", ["node1"])
     with space.cluster.frozen(pod, names.SIDECAR):
         assert restart(space) == ["built", "2"]
-        assert run_in("model", "ls -A $MINE && ls $TORCHINDUCTOR_CACHE_DIR") == "aotautograd"
-    assert eventually(lambda: run_in("model", "cat $TRITON_CACHE_DIR/KERNEL/triton*")) == "{}"
-    assert run_in(names.SIDECAR, f"cat {names.ROOT}/inductor/aotautograd/forward/entry") == "2"
+        assert run_in(space, "model", "ls -A $MINE && ls $TORCHINDUCTOR_CACHE_DIR") == "aotautograd"
+    assert eventually(lambda: run_in(space, "model", "cat $TRITON_CACHE_DIR/KERNEL/triton*")) == "{}"
+    assert run_in(space, names.SIDECAR, f"cat {names.ROOT}/inductor/aotautograd/forward/entry") == "2"
 
 
 def test_restarts_do_not_pile_up_copies_beside_an_agent_that_is_neither_root_nor_the_models_user(space, tmp_path):
-    def run_in(container, script):
-        return space.kubectl("exec", "model", "-c", container, "--", "sh", "-c", script).stdout.split()
-
     def copies_of(name):
-        return len(run_in(names.SIDECAR, f"find {names.ROOTS} -name {name}"))
+        return len(run_in(space, names.SIDECAR, f"find {names.ROOTS} -name {name}").split())
 
     def restart_with(version):
         build(space, tmp_path, f"RUN echo {version} > /version\nUSER 1000", ["node1"])
@@ -200,13 +198,14 @@ def test_restarts_do_not_pile_up_copies_beside_an_agent_that_is_neither_root_nor
     image = build(space, tmp_path, "RUN echo 1 > /version\nUSER 1000", ["node1"])
     model = {"name": "model", "image": image, "command": ["sh", "-c", MODEL], "securityContext": {"runAsNonRoot": True}}
     assert space.start("model", {"containers": [model], "nodeName": "node1"})[1][-2:] == ["built", "1"]
-    assert (run_in("model", "id -u"), run_in(names.SIDECAR, "id -u")) == (["1000"], ["65532"])
+    assert (run_in(space, "model", "id -u"), run_in(space, names.SIDECAR, "id -u")) == ("1000", "65532")
     restart_with("2")
-    run_in("model", f"umask 077 && {BUILD_A_KERNEL}")
+    run_in(space, "model", f"umask 077 && {BUILD_A_KERNEL}")
     for version in ("3", "4"):
         restart_with(version)
         eventually(lambda: copies_of("entry") == 2)  # This attempt's, and the first one's.
-        assert (copies_of("triton_poi_fused_0.json"), run_in("model", "cat $TRITON_CACHE_DIR/*/triton*")) == (1, ["{}"])
+        assert copies_of("triton_poi_fused_0.json") == 1
+        assert run_in(space, "model", "cat $TRITON_CACHE_DIR/*/triton*") == "{}"
 
 
 def test_warm_sees_a_moved_tag_and_an_edited_config_map_and_refuses_what_it_cannot_warm(space, tmp_path):
